@@ -1,0 +1,1 @@
+"""Fast, exact regression on many rows."""
