@@ -21,6 +21,11 @@ settings.load_profile("fastreg")
 needs_numba = pytest.mark.skipif(find_spec("numba") is None, reason="Numba is not installed")
 
 
+def pytest_itemcollected(item):
+    if item.path.is_relative_to(Path(__file__).parent / "kernels"):
+        item.add_marker(pytest.mark.jit_off)
+
+
 @pytest.fixture(params=["numpy", pytest.param("numba", marks=needs_numba)])
 def backend(request):
     """The name of each backend in turn."""
