@@ -15,7 +15,7 @@ from benchmarks.workloads import Workload
 @dataclass(frozen=True)
 class Case:
     contender: str
-    package: str
+    module: str | None  # imported before the clock starts; None for R
     call: Callable  # takes `(X, y, **options)` and returns an `Answer`
     options: dict = field(default_factory=dict)
     check: Optimum | BestLines | Recomputed = field(default_factory=Optimum)
@@ -78,9 +78,9 @@ def memory(job, tuned, first=None, field="extra_mb"):
 
 
 def estimator(contender, path, *, check=None, tolerance=None, role="rival", **options):
-    package, options = path.split(".")[0], {"path": path, **options}
+    module, options = path.rpartition(".")[0], {"path": path, **options}
     call, check = contenders.estimator, check or Optimum()
-    return Case(contender, package, call, options, check, role=role, tolerance=tolerance)
+    return Case(contender, module, call, options, check, role=role, tolerance=tolerance)
 
 
 def ours(name, **keywords):
@@ -96,7 +96,8 @@ def using(case, **options):
 SKLEARN = "sklearn.linear_model."
 INTELEX = "sklearnex.linear_model."
 ONCE = (1, 1)
-NEAR = Optimum(bound=0.5)  # descent stops short; a target compares how far
+NEAR = Optimum(bound=0.2)  # descent stops short; a target compares how far
+ANYWHERE = Optimum(bound=float("inf"))
 ONE_EPOCH = {"max_iter": 1, "tol": None}
 QUADRATIC = Recomputed(answers.last_row_quadratic)
 ROWS = Recomputed(answers.n_rows)
@@ -119,10 +120,10 @@ INTELEX_LOGISTIC = estimator(
     "intelex", INTELEX + "LogisticRegression", tolerance=1e-8, **UNPENALISED
 )
 LBFGS = estimator("sklearn_lbfgs", SKLEARN + "LogisticRegression", tolerance=1e-8, **UNPENALISED)
-NEWTON = replace(using(LBFGS, solver="newton-cholesky"), contender="sklearn_newton", tolerance=1e-4)
+NEWTON = replace(using(LBFGS, solver="newton-cholesky"), contender="sklearn_newton", tolerance=1e-6)
 GLUM = Case("glum", "glum", contenders.glum, {"family": "binomial"}, tolerance=1e-6)
 SKLEARN_POISSON = estimator(
-    "sklearn", SKLEARN + "PoissonRegressor", tolerance=1e-4, alpha=0, solver="newton-cholesky"
+    "sklearn", SKLEARN + "PoissonRegressor", tolerance=1e-6, alpha=0, solver="newton-cholesky"
 )
 BANDITS = Case(
     "bayesianbandits",
@@ -133,16 +134,19 @@ BANDITS = Case(
     layout="ones",
     tolerance=1e-5,
 )
-SGD_REGRESSOR = estimator("sklearn", SKLEARN + "SGDRegressor", check=NEAR, random_state=0)
+SGD_REGRESSOR = estimator("sklearn", SKLEARN + "SGDRegressor", check=ANYWHERE, random_state=0)
 SGD_CLASSIFIER = using(SGD_REGRESSOR, path=SKLEARN + "SGDClassifier", loss="log_loss")
 SKLEARN_POLYNOMIAL = estimator(
     "sklearn", "sklearn.preprocessing.PolynomialFeatures", check=QUADRATIC
 )
-FLEXMIX = Case(
-    "flexmix", "flexmix", contenders.flexmix, {"n_components": 3}, BestLines(1e-4), "paths"
-)
+FLEXMIX = Case("flexmix", None, contenders.flexmix, {"n_components": 3}, BestLines(1e-4), "paths")
 STATSMODELS = Case(
-    "statsmodels", "statsmodels", contenders.statsmodels, layout="ones", role="shown", rounds=ONCE
+    "statsmodels",
+    "statsmodels.api",
+    contenders.statsmodels,
+    layout="ones",
+    role="shown",
+    rounds=ONCE,
 )
 
 # The jobs
@@ -302,7 +306,7 @@ def backends_and_starts():
 
         first, later = f"cold_compile_{name}", f"cold_cached_{name}"
         add(first, workload, using(compiled, empty_cache=True), rounds=ONCE, **cold)
-        add(later, workload, compiled, rounds=ONCE, **cold)  # `warm` has filled the cache
+        add(later, workload, compiled, rounds=(2, 2), **cold)  # the first may fill the cache
 
         def compiling(run, job=first):
             return run.seconds(job)

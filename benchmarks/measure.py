@@ -9,6 +9,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from benchmarks.workloads import cached
 
 SECONDS_PER_CASE = 1.0
-TOLERANCE_EXPONENTS = range(-12, 1)
+TOLERANCE_EXPONENTS = range(-10, 1)
 
 # Forking from a server that has made the common imports saves each case a second.
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -41,6 +42,8 @@ def in_new_process(function, *arguments):
 def measure(case, workload):
     if case.role != "ours":
         warnings.simplefilter("ignore")  # the check decides whether a peer has converged
+    if case.module:
+        import_module(case.module)
     call = partial(case.call, *workload.load(case.layout), **case.options)
 
     @cache

@@ -26,10 +26,10 @@ class Replay:
 CLOCK = Replay()
 
 
-def is_installed(package):
-    if package != "flexmix":
-        return find_spec(package) is not None
-    command = ["Rscript", "-e", "quit(status = !nzchar(system.file(package = 'flexmix')))"]
+def is_installed(case):
+    if case.module:
+        return find_spec(case.module.partition(".")[0]) is not None
+    command = ["Rscript", "-e", f"quit(status = system.file(package = '{case.contender}') == '')"]
     return shutil.which("Rscript") and subprocess.call(command) == 0
 
 
@@ -37,8 +37,8 @@ def is_installed(package):
 @pytest.mark.parametrize("name", CASES)
 def test(name, benchmark, data_folder, pytestconfig):
     case = CASES[name]
-    if not is_installed(case.package):
-        pytest.skip(f"{case.package} is missing")
+    if not is_installed(case):
+        pytest.skip(f"{case.contender} is missing")
     workload = case.workload.stored(data_folder, pytestconfig.getoption("scale"))
     if case.layout == "parquet":
         workload.parquet()  # here, or writing it would count towards the case's memory
