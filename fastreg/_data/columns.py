@@ -1,0 +1,380 @@
+"""One column of NumPy, pandas, Polars or Arrow, read some rows at a time and never copied whole."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import accumulate
+from numbers import Real
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from narwhals import dependencies
+
+from fastreg._data.block import DTYPE_CODES
+from fastreg._typing import Array, Integers, Mask
+
+Rows: TypeAlias = "slice | Integers"  # indices ascend
+Kind: TypeAlias = Literal["number", "text", "category", "other"]
+
+MISSING = -1
+# Whole numbers below this are their own codes, which saves sorting or hashing them.
+_SMALL_INTEGERS = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class Dictionary:
+    """The labels behind some codes. Not all of them need occur."""
+
+    load: Callable[[int], Array]  # at least the first so many labels
+    token: Any = None  # equal where the same code means the same label; None if unknown
+    declared: bool = False  # whether the user chose their order
+
+    @classmethod
+    def of(cls, labels: Array) -> Dictionary:
+        return cls(lambda _: labels)
+
+    def continues(self, other: Dictionary | None) -> bool:
+        if other is None or self.token is None or type(self.token) is not type(other.token):
+            return False
+        return bool(self.token == other.token)
+
+
+class Column(ABC):
+    """A column, and the words for it in messages."""
+
+    kind: Kind
+    view: Array | None = None  # all rows, where the kernels can read them in place
+
+    def __init__(self, native: Any, title: str) -> None:
+        self.native = native
+        self.title = title
+
+    def __len__(self) -> int:
+        return len(self.native)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.native, self.title)
+
+    def take(self, rows: Integers) -> Column:
+        return as_column(self._select(rows), self.title)
+
+    def numbers(self, rows: Rows) -> Array:
+        """The rows in a dtype that the kernels read, with NaN where they are missing."""
+        if self.view is not None:
+            return self.view[rows]
+        if self.kind != "number" and not self.missing(rows).all():
+            raise ValueError(
+                f"{self.title} must hold numbers, but has the type {self.type_name}. "
+                "Convert it to numbers."
+            )
+        if self.kind != "number":
+            return np.full(len(self._select(rows)), np.nan)
+        return readable(self._numbers(rows))
+
+    def missing(self, rows: Rows) -> Mask:
+        if self.kind == "number":
+            return np.asarray(np.isnan(self.numbers(rows)))
+        return self.factorize(rows)[0] == MISSING
+
+    @property
+    def in_place_by_chunk(self) -> bool:
+        return self.view is not None
+
+    def boundaries(self) -> Sequence[int]:
+        """The rows at which the column's chunks end. Within a chunk, numbers come as views."""
+        return ()
+
+    @property
+    def type_name(self) -> str:
+        return str(self.native.dtype)
+
+    @abstractmethod
+    def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
+        """The rows as positions in a dictionary, or `MISSING`."""
+
+    @abstractmethod
+    def _select(self, rows: Rows) -> Any: ...
+
+    @abstractmethod
+    def _numbers(self, rows: Rows) -> Array: ...
+
+
+class NumpyColumn(Column):
+    def __init__(self, native: Array, title: str) -> None:
+        super().__init__(native, title)
+        self.kind = "number"
+        if is_readable(native):
+            self.view = native
+        elif native.dtype.kind == "c":
+            raise ValueError(f"Complex data not supported: {title} has the type {native.dtype}.")
+        elif native.dtype.kind in "OSUT":
+            self.kind = _kind_of_objects(native)
+        elif native.dtype.kind not in "fiub":
+            self.kind = "other"
+
+    def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
+        return factorize_array(self._select(rows))
+
+    def _select(self, rows: Rows) -> Any:
+        return self.native[rows]
+
+    def _numbers(self, rows: Rows) -> Array:
+        values: Array = self._select(rows)
+        if np.ma.isMaskedArray(values):
+            return np.ma.filled(values.astype(np.float64), np.nan)
+        return objects_to_numbers(values, self.title) if values.dtype == object else values
+
+
+class PandasColumn(Column):
+    """A pandas array with one of pandas' own dtypes, not backed by Arrow."""
+
+    def __init__(self, native: Any, title: str) -> None:
+        super().__init__(native, title)
+        if native.dtype.name == "category":
+            self.kind = "category"
+        elif native.dtype.kind in "fiub":
+            self.kind = "number"
+        else:
+            self.kind = "text" if native.dtype.type is str else "other"
+
+    def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
+        if self.kind == "category":
+            labels = self.native.categories
+            dictionary = Dictionary(lambda _: np.asarray(labels), id(labels), declared=True)
+            return self.native.codes[rows], dictionary
+        codes, distinct = self._select(rows).factorize()
+        return codes, Dictionary.of(np.asarray(distinct))
+
+    def _select(self, rows: Rows) -> Any:
+        return self.native[rows]
+
+    def _numbers(self, rows: Rows) -> Array:
+        return np.asarray(self._select(rows).astype(np.float64))
+
+
+class PolarsColumn(Column):
+    def __init__(self, native: Any, title: str) -> None:
+        import polars as pl
+
+        super().__init__(native, title)
+        dtype = native.dtype
+        self._coded = dtype
+        if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+            self.kind = "number"
+            in_place = dtype.is_numeric() and not dtype.is_decimal() and dtype != pl.Int128
+            if in_place and native.n_chunks() == 1 and not native.has_nulls():
+                values = native.to_numpy()
+                self.view = values if is_readable(values) else None
+        elif dtype == pl.String:
+            self.kind = "text"
+            self._coded = None
+        else:
+            self.kind = "category" if dtype in (pl.Categorical, pl.Enum) else "other"
+
+    @property
+    def in_place_by_chunk(self) -> bool:
+        dtype = self.native.dtype
+        return (dtype.is_float() or dtype.is_integer()) and not self.native.has_nulls()
+
+    def boundaries(self) -> Sequence[int]:
+        return list(accumulate(self.native.chunk_lengths()))
+
+    def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
+        import polars as pl
+
+        part = self._select(rows)
+        if self.kind == "text":
+            self._coded = self._coded or private_categorical()
+            part = part.cast(self._coded)
+        elif self.kind != "category":
+            if not part.has_nulls():
+                return factorize_array(part.to_numpy())
+            present = part.is_not_null().to_numpy()
+            return _among(present, *factorize_array(part.drop_nulls().to_numpy()))
+        codes = part.to_physical()
+        if codes.has_nulls():
+            codes = codes.cast(pl.Int32).fill_null(MISSING)
+        dtype = part.dtype
+        if dtype == pl.Enum:
+            dictionary = Dictionary(lambda _: dtype.categories.to_numpy(), dtype, declared=True)
+        else:
+            # Polars forgets a mapping with its last series, so the dictionary keeps one.
+            holder = part.clear()
+            dictionary = Dictionary(lambda _: holder.dtype.categories.to_series().to_numpy(), dtype)
+        return codes.to_numpy(), dictionary
+
+    def _select(self, rows: Rows) -> Any:
+        if isinstance(rows, slice):
+            return self.native.slice(rows.start, rows.stop - rows.start)
+        return self.native.gather(rows)
+
+    def _numbers(self, rows: Rows) -> Array:
+        import polars as pl
+
+        part = self._select(rows)
+        if part.has_nulls() or part.dtype.is_decimal() or part.dtype in (pl.Int128, pl.Null):
+            part = part.cast(pl.Float64)
+        return np.asarray(part.to_numpy())
+
+
+class ArrowColumn(Column):
+    """A chunked array."""
+
+    def __init__(self, native: Any, title: str) -> None:
+        from pyarrow import types
+
+        super().__init__(native, title)
+        dtype = native.type
+        self._in_place = types.is_integer(dtype) or types.is_floating(dtype)
+        if self._in_place and native.num_chunks == 1 and not native.null_count:
+            values = native.chunk(0).to_numpy()
+            self.view = values if is_readable(values) else None
+        if self._in_place or types.is_decimal(dtype) or str(dtype) in ("bool", "null"):
+            self.kind = "number"
+        elif types.is_dictionary(dtype):
+            self.kind = "category"
+        else:
+            self.kind = "text" if "string" in str(dtype) and not dtype.num_fields else "other"
+
+    @property
+    def type_name(self) -> str:
+        return str(self.native.type)
+
+    @property
+    def in_place_by_chunk(self) -> bool:
+        return self._in_place and not self.native.null_count
+
+    def boundaries(self) -> Sequence[int]:
+        return list(accumulate(map(len, self.native.chunks)))
+
+    def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
+        part = self._select(rows)
+        if self._in_place and not part.null_count:
+            return factorize_array(part.to_numpy())
+        coded = part.combine_chunks().dictionary_encode()
+        codes = coded.indices.cast("int32").fill_null(MISSING).to_numpy()
+        labels = coded.dictionary.to_numpy(zero_copy_only=False)
+        if labels.dtype.kind == "f":
+            codes = np.where(np.append(np.isnan(labels), True)[codes], MISSING, codes)
+        return codes, Dictionary(lambda _: labels, declared=self.kind == "category")
+
+    def _select(self, rows: Rows) -> Any:
+        import pyarrow as pa
+
+        if isinstance(rows, slice):
+            return self.native[rows]
+        # Chunk by chunk, because `take` joins all the chunks first.
+        ends = np.array(self.boundaries(), dtype=np.int64)
+        groups = np.split(rows, np.searchsorted(rows, ends[:-1]))
+        dtype = pa.large_string() if str(self.native.type) == "string_view" else self.native.type
+        parts = [
+            chunk.cast(dtype).take(group - (end - len(chunk)))
+            for chunk, end, group in zip(self.native.chunks, ends, groups, strict=False)
+            if len(group)
+        ]
+        return pa.chunked_array(parts, dtype)
+
+    def _numbers(self, rows: Rows) -> Array:
+        part = self._select(rows)
+        if part.null_count or not self._in_place:
+            part = part.cast("float64", safe=False)
+        return np.asarray(part.to_numpy())
+
+
+def as_column(values: Any, title: str) -> Column:
+    """Wrap anything that holds one value per row."""
+    if not isinstance(values, np.ndarray):
+        if dependencies.is_polars_series(values):
+            return PolarsColumn(values, title)
+        if (arrow := dependencies.get_pyarrow()) and isinstance(values, arrow.Array):
+            values = arrow.chunked_array([values])
+        if dependencies.is_pyarrow_chunked_array(values):
+            return ArrowColumn(values, title)
+        if pandas := dependencies.get_pandas():
+            if isinstance(values, pandas.Series | pandas.Index):
+                values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+            if isinstance(values, pandas.arrays.ArrowExtensionArray):
+                return ArrowColumn(values.__arrow_array__(), title)
+            if isinstance(values, pandas.api.extensions.ExtensionArray):
+                return PandasColumn(values, title)
+    array = as_array(values)
+    if array.ndim != 1:
+        raise ValueError(f"{title} should be a 1d array, but has the shape {array.shape}.")
+    return NumpyColumn(array, title)
+
+
+def as_array(values: Any) -> Array:
+    """An array, with no copy where there is one already. Masked entries stay masked."""
+    if type(values) is np.ndarray or np.ma.is_masked(values):
+        return values  # type: ignore[no-any-return]
+    array = np.asarray(values)
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        objects = np.asarray(values, dtype=object)
+        if not all(isinstance(value, str) for value in objects.flat):
+            return objects  # NumPy would have spelled out the numbers, and NaN too
+    return array
+
+
+def private_categorical() -> Any:
+    """A Polars dtype that codes text in order of appearance, apart from the user's categories."""
+    import polars as pl
+
+    return pl.Categorical(pl.Categories.random())
+
+
+def is_readable(array: Array) -> bool:
+    return type(array) is np.ndarray and array.dtype in DTYPE_CODES and array.flags.aligned
+
+
+def readable(array: Array) -> Array:
+    return array if is_readable(array) else np.array(array, dtype=np.float64)
+
+
+def objects_to_numbers(values: Array, title: str) -> Array:
+    try:
+        numbers = [np.nan if _is_missing(value) else float(value) for value in values]
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{title} must hold numbers: {error}") from None
+    return np.array(numbers, dtype=np.float64)
+
+
+def factorize_array(values: Array) -> tuple[Integers, Dictionary]:
+    if np.ma.isMaskedArray(values):
+        present = ~np.ma.getmaskarray(values)
+        return _among(present, *factorize_array(np.ma.getdata(values)[present]))
+    dtype = values.dtype
+    if dtype.kind in "iu" and len(values) and 0 <= values.min() <= values.max() < _SMALL_INTEGERS:
+        dictionary = Dictionary(lambda size: np.arange(size, dtype=dtype), dtype)
+        return values.astype(np.intp, copy=False), dictionary
+    if dtype.kind in "OSUT":
+        found: dict[Any, int] = {}
+        codes = np.array([found.setdefault(value, len(found)) for value in values.tolist()], int)
+        labels = np.fromiter(found, dtype if dtype.kind in "SU" else object, len(found))
+        present = np.array([not _is_missing(label) for label in found], dtype=bool)
+    else:
+        labels, codes = np.unique(values, return_inverse=True)
+        present = labels == labels
+    if not present.all():
+        codes = np.where(present, np.cumsum(present) - 1, MISSING)[codes]
+    return codes, Dictionary.of(labels[present])
+
+
+def _among(present: Mask, codes: Integers, dictionary: Dictionary) -> tuple[Integers, Dictionary]:
+    spread = np.full(len(present), MISSING)
+    spread[present] = codes
+    return spread, dictionary
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def _kind_of_objects(values: Array) -> Kind:
+    """Objects are judged by the first of them that is not missing."""
+    first = next((value for value in values if not _is_missing(value)), 0.0)
+    if isinstance(first, Real | Decimal | np.bool_):
+        return "number"
+    return "text" if isinstance(first, str | bytes) else "other"

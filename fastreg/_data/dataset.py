@@ -1,0 +1,171 @@
+"""Rows that are ready for a fit, and the feeds that they come from."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+
+from fastreg._data.block import Block
+from fastreg._data.checks import TOO_LARGE
+from fastreg._data.columns import as_array
+from fastreg._data.design import Design
+from fastreg._data.encoding import Change, Encoder
+from fastreg._data.labels import UNKNOWN
+from fastreg._data.memory import MemorySource
+from fastreg._data.source import Source
+from fastreg._data.survey import Survey, Totals
+from fastreg._data.table import Arguments, Predictors, Table, no_such_column
+from fastreg._typing import Array
+
+if TYPE_CHECKING:
+    from fastreg._data.schema import Schema
+
+
+class DataSource(Source, Protocol):
+    """What every source of the user's data offers beside its blocks."""
+
+    @property
+    def encoder(self) -> Encoder: ...
+
+    def sample(self, max_rows: int, *, keys: bool = False) -> Block: ...
+
+    def with_encoder(self, encoder: Encoder) -> DataSource: ...
+
+    def search_non_finite(self) -> None: ...
+
+    def scatter(self, values: Array) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    schema: Schema
+    source: DataSource
+    totals: Totals
+
+    def sample(self, max_rows: int, *, keys: bool = False) -> Block:
+        """Up to `max_rows` rows, spread evenly over all of them. Always the same ones."""
+        return self.source.sample(max_rows, keys=keys)
+
+    def refuse_non_finite(self) -> NoReturn:
+        """Explain a summary that is not finite, by the value to blame."""
+        self.source.search_non_finite()
+        raise ValueError(TOO_LARGE)
+
+    def scatter(self, values: Array) -> Array:
+        """Results for the source's rows as results for the user's, NaN where one was dropped."""
+        return self.source.scatter(values) if self.totals.n_dropped else values
+
+    def moved(self, name: str, step: float) -> DataSource:
+        """The same rows, with a step added to a numeric variable."""
+        return self._changed(Change(name, step=step))
+
+    def at_level(self, name: str, level: Any) -> DataSource:
+        """The same rows, with a categorical variable set to one of its levels."""
+        position = int(self.schema.design.levels[name].find(as_array([level]))[0])
+        if position == UNKNOWN:
+            raise ValueError(f"The column {name!r} has no level {level!r}.")
+        return self._changed(Change(name, level=position))
+
+    def _changed(self, change: Change) -> DataSource:
+        return self.source.with_encoder(replace(self.source.encoder, change=change))
+
+
+@dataclass(frozen=True)
+class Opening:
+    """How each piece of the user's data becomes a table that fits a model."""
+
+    arguments: Arguments
+    design: Design | None = None
+    concomitant: Design | None = None
+    estimator_name: str = ""
+
+    def table(self, X: Any, **given: Any) -> Table:
+        arguments = replace(self.arguments, **given) if given else self.arguments
+        table = Table.of(X, arguments)
+        if self.design is not None:
+            table.predictors = self._match(table.predictors, self.design)
+        if self.concomitant is not None and table.concomitant is not None:
+            table.concomitant = self._match(table.concomitant, self.concomitant)
+        return table
+
+    def columns(self, available: Sequence[str]) -> list[str]:
+        """Which of a frame's columns are read."""
+        if self.design is None or not self.design.labelled:
+            return list(available)
+        wanted = dict.fromkeys([*self.design.inputs, *self.arguments.named_columns()])
+        for name in wanted.keys() - available:
+            raise ValueError(no_such_column("X", name, available, None))
+        return list(wanted)
+
+    def _match(self, predictors: Predictors, design: Design) -> Predictors:
+        """By label where both have labels, and otherwise by position."""
+        title, model = predictors.title, self.estimator_name or "the model"
+        if predictors.labelled and design.labelled:
+            for name in design.inputs:
+                predictors.column(name)
+            return predictors
+        claimed = self.arguments.named_columns() if predictors.labelled else ()
+        names = predictors.names
+        if len(names) - len(set(claimed)) != len(design.inputs):
+            raise ValueError(
+                f"{title} has {len(names) - len(set(claimed))} features, but {model} is expecting "
+                f"{len(design.inputs)} features as input."
+            )
+        if predictors.is_sparse and design.terms is not None:
+            raise ValueError(f"{title} cannot be sparse: {model} has categoricals or a formula.")
+        if predictors.labelled == design.labelled:
+            return predictors
+        if design.labelled:
+            message = f"{title} does not have valid feature names, but {model} was fitted with"
+        else:
+            message = f"{title} has feature names, but {model} was fitted without"
+        warnings.warn(f"{message} feature names", UserWarning, stacklevel=2)
+        inputs = iter(design.inputs)
+        return predictors.renamed(
+            [f"={name}" if name in claimed else next(inputs) for name in names]
+        )
+
+
+class Feed(Protocol):
+    """The user's data before it is surveyed: in memory, as a stream, or in partitions."""
+
+    in_memory: bool
+    text_columns: Collection[str]  # text in the user's data, though `first` shows categories
+
+    def names(self) -> Sequence[str] | None:
+        """The columns' names, if they have any."""
+
+    def first(self, opening: Opening) -> Table:
+        """Some rows, perhaps none, that show the columns' types."""
+
+    def survey(self, opening: Opening, survey: Survey) -> Survey: ...
+
+    def source(self, encoder: Encoder) -> DataSource:
+        """The rows that were surveyed."""
+
+
+class MemoryFeed:
+    in_memory = True
+    text_columns: Collection[str] = ()
+
+    def __init__(self, X: Any) -> None:
+        self._X = X
+        self._table: Table | None = None
+
+    def names(self) -> Sequence[str] | None:
+        predictors = Predictors(self._X, "X")
+        return predictors.names if predictors.labelled else None
+
+    def first(self, opening: Opening) -> Table:
+        self._table = self._table or opening.table(self._X)
+        return self._table
+
+    def survey(self, opening: Opening, survey: Survey) -> Survey:
+        self._kept = survey.add(self.first(opening))
+        return survey
+
+    def source(self, encoder: Encoder) -> DataSource:
+        assert self._table is not None
+        return MemorySource(self._table, encoder, self._kept, cache=True)

@@ -1,0 +1,286 @@
+"""Turn some rows of a table into a block."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastreg._data.block import Block, Columns, SparseRows
+from fastreg._data.columns import MISSING, Column, Rows, is_readable, readable
+from fastreg._data.design import Design, Factor, Term
+from fastreg._data.labels import UNKNOWN, Labels
+from fastreg._data.table import Predictors, Table, count_rows
+from fastreg._typing import Array, Integers
+
+DROP_ADVICE = 'Fill or remove such values, or set missing="drop".'
+
+
+@dataclass(frozen=True)
+class Change:
+    """One input moved by a step, or set to the level at a position."""
+
+    column: str
+    step: float = 0.0
+    level: int = 0
+
+
+@dataclass(frozen=True)
+class Encoder:
+    design: Design
+    concomitant: Design | None = None
+    classes: Labels | None = None
+    keys: tuple[Labels, ...] = ()
+    drop: bool = False
+    allow_unknown: bool = False
+    change: Change | None = None
+
+    def encode(self, table: Table, rows: Rows) -> Block:
+        """The given rows, which are complete under `drop`, without their keys."""
+        reader = _Reader(
+            self.design, table.predictors, table, rows, self.allow_unknown, self.change
+        )
+        dense, sparse_part, unseen = reader.predictors()
+        vectors: dict[str, Any] = {
+            role: self._class_codes(table, rows)
+            if role == "y" and self.classes is not None
+            else column.numbers(rows)
+            for role, column in table.vectors.items()
+        }
+        concomitant = None
+        if self.concomitant is not None and table.concomitant is not None:
+            reader = _Reader(self.concomitant, table.concomitant, table, rows, self.allow_unknown)
+            concomitant = Block(reader.dummies())
+        return Block(dense, sparse_part, **vectors, concomitant=concomitant, unseen=unseen)
+
+    def key_codes(self, table: Table, rows: Rows) -> tuple[Integers, ...]:
+        # Only a row of weight zero can have a label that was not counted, and any code suits it.
+        return tuple(
+            labels.recode(*column.factorize(rows)).clip(min=0)
+            for labels, column in zip(self.keys, table.keys, strict=True)
+        )
+
+    def in_place(self, table: Table) -> bool:
+        """Whether a block of all rows would hold only views."""
+        if self.change or not _in_place(self.design, table.predictors):
+            return False
+        if self.concomitant and table.concomitant:
+            if not _in_place(self.concomitant, table.concomitant):
+                return False
+        if self.classes is not None and "y" in table.vectors and not _are_codes(self.classes):
+            return False
+        return all(column.view is not None for column in table.vectors.values())
+
+    def _class_codes(self, table: Table, rows: Rows) -> Array:
+        assert self.classes is not None
+        column, classes = table.vectors["y"], self.classes.values
+        if column.view is not None and _are_codes(self.classes):
+            return column.view[rows]
+        if column.view is not None and len(classes) == 2:
+            return np.asarray(column.view[rows] == classes[1])
+        return self.classes.recode(*column.factorize(rows))
+
+
+def refuse_missing(column: Column, table: Table, rows: Rows, codes: Integers) -> None:
+    if len(codes) and codes.min() < 0 and (missing := codes == MISSING).any():
+        row = table.describe_row(rows, int(missing.argmax()))
+        raise ValueError(f"Input {column.title} contains NaN or null at {row}. {DROP_ADVICE}")
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    def vector(name: str) -> Any:
+        parts = [getattr(block, name) for block in blocks]
+        return None if parts[0] is None else np.concatenate(parts)
+
+    def stacked(name: str) -> SparseRows | None:
+        parts = [getattr(block, name) for block in blocks]
+        if (example := next(filter(None, parts), None)) is None:
+            return None
+        matrices = [
+            part.to_scipy() if part else sparse.csr_array((block.n_rows, example.n_columns))
+            for part, block in zip(parts, blocks, strict=True)
+        ]
+        return SparseRows.of(sparse.vstack(matrices, format="csr"))
+
+    concomitants = [block.concomitant for block in blocks if block.concomitant]
+    return Block(
+        Columns.of(np.concatenate([block.dense.to_array() for block in blocks])),
+        stacked("sparse"),
+        *map(vector, ("y", "weights", "offset", "trials")),
+        keys=tuple(map(np.concatenate, zip(*(block.keys for block in blocks), strict=True))),
+        concomitant=concatenate(concomitants) if concomitants else None,
+        unseen=stacked("unseen"),
+    )
+
+
+@dataclass
+class _Reader:
+    """Some rows of the predictors. Each column is read once, however many terms use it."""
+
+    design: Design
+    source: Predictors
+    table: Table
+    rows: Rows
+    allow_unknown: bool
+    change: Change | None = None
+    _read: dict[str, Any] = field(default_factory=dict)
+    _computed: dict[str, Sequence[Array]] = field(default_factory=dict)
+
+    def predictors(self) -> tuple[Columns, SparseRows | None, SparseRows | None]:
+        design, source = self.design, self.source
+        if design.terms is None and not source.is_frame and _is_numeric(source.native):
+            return *self._split(source.native[self.rows]), None
+        if design.terms is None:
+            columns = self._columns([self._numbers(name) for name in design.inputs])
+            if design.dense_inputs is None:
+                return columns, None, None
+            self.change = None  # it has been made
+            return *self._split(columns.to_array()), None
+        dense = [values for term in design.dense_terms for _, values in self._products(term)]
+        return self._columns(dense), *self._levels()
+
+    def dummies(self) -> Columns:
+        """All the columns as dense ones, in public order."""
+        dense, sparse_part, _ = self.predictors()
+        if sparse_part is None:
+            return dense
+        joined = np.hstack([dense.to_array(), sparse_part.to_scipy().toarray()])
+        return Columns.of(joined if self.design.order is None else joined[:, self.design.order])
+
+    def _columns(self, arrays: list[Array]) -> Columns:
+        n_rows = count_rows(self.rows)
+        return Columns(tuple(arrays) if arrays else np.empty((n_rows, 0)), 0, n_rows)
+
+    def _split(self, matrix: Any) -> tuple[Columns, SparseRows | None]:
+        held_dense = self.design.dense_inputs
+        if self.change:
+            step = np.zeros(matrix.shape)
+            step[:, self.source.positions[self.change.column]] = self.change.step
+            matrix = np.asarray(matrix + step)
+        if held_dense is None:
+            matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+            return Columns.of(readable(matrix)), None
+        matrix = sparse.csr_array(matrix if sparse.issparse(matrix) else readable(matrix))
+        if not held_dense:
+            return self._columns([]), SparseRows.of(matrix)
+        dense = Columns.of(readable(matrix[:, list(held_dense)].toarray()))
+        if len(held_dense) == matrix.shape[1]:
+            return dense, None
+        return dense, SparseRows.of(matrix[:, np.delete(np.arange(matrix.shape[1]), held_dense)])
+
+    def _numbers(self, name: str) -> Array:
+        if name not in self._read:
+            values = self.source.column(name).numbers(self.rows)
+            if self.change and self.change.column == name:
+                values = values.astype(np.float64) + self.change.step
+            self._read[name] = values
+        return self._read[name]  # type: ignore[no-any-return]
+
+    def _codes(self, name: str) -> Integers:
+        if self.change and self.change.column == name:
+            return np.full(count_rows(self.rows), self.change.level, dtype=np.int32)
+        if name not in self._read:
+            column = self.source.column(name)
+            local, dictionary = column.factorize(self.rows)
+            codes = self._read[name] = self.design.levels[name].recode(local, dictionary)
+            refuse_missing(column, self.table, self.rows, codes)
+            if not self.allow_unknown and codes.min(initial=0) == UNKNOWN:
+                position = int(codes.argmin())
+                code = int(local[position])
+                label = dictionary.load(code + 1)[code : code + 1].tolist()[0]
+                raise ValueError(
+                    f"{column.title} has the level {label!r} at "
+                    f"{self.table.describe_row(self.rows, position)}, which the fit did not see. "
+                    'Remove such rows, or set unknown_levels="prior".'
+                )
+        return self._read[name]  # type: ignore[no-any-return]
+
+    def _values(self, factor: Factor) -> Sequence[Array]:
+        if factor.expression is None:
+            return [self._numbers(str(factor.column))]
+        if factor.name not in self._computed:
+            self._computed[factor.name] = factor.expression.evaluate(self._numbers)
+        return self._computed[factor.name]
+
+    def _products(self, term: Term) -> list[tuple[int, Any]]:
+        """The products of a term's numeric factors, each with its first column in the term."""
+        products: list[tuple[int, Any]] = [(0, None)]
+        stride = 1
+        for factor in term.factors:
+            if factor.column not in self.design.levels:
+                products = [
+                    (first + stride * position, _multiply(so_far, values))
+                    for position, values in enumerate(self._values(factor))
+                    for first, so_far in products
+                ]
+            stride *= self.design.width(factor)
+        return products
+
+    def _cells(self, term: Term) -> tuple[Integers, Array, Array | None]:
+        """Each row's column in a term, whether it has one, and whether a level is unknown."""
+        cells, present, unknown = [], [], []
+        stride = 1
+        for factor in term.factors:
+            if factor.column in self.design.levels:
+                codes = self._codes(factor.column)
+                cells.append(np.maximum(codes - int(factor.reduced), 0) * stride)
+                present.append(codes >= int(factor.reduced))
+                if self.allow_unknown and codes.min(initial=0) == UNKNOWN:
+                    unknown.append(codes == UNKNOWN)
+            stride *= self.design.width(factor)
+        any_unknown = reduce(np.logical_or, unknown) if unknown else None
+        return reduce(np.add, cells), reduce(np.logical_and, present), any_unknown
+
+    def _levels(self) -> tuple[SparseRows | None, SparseRows | None]:
+        """The sparse part, with equally many entries in every row, and the unknown levels."""
+        terms, n_rows = self.design.sparse_terms, count_rows(self.rows)
+        entries, unseen, n_columns = [], None, 0
+        for position, term in enumerate(terms):
+            cells, present, unknown = self._cells(term)
+            products = self._products(term)
+            if width := self.design.term_width(term):
+                for first, values in products:
+                    entries.append((cells, n_columns + first, _multiply(values, present)))
+            n_columns += width
+            if unknown is not None:
+                unseen = np.zeros((n_rows, len(terms))) if unseen is None else unseen
+                sizes = [1.0 if values is None else values.astype(float) for _, values in products]
+                unseen[:, position] = reduce(np.hypot, sizes) * unknown
+        unseen_rows = None if unseen is None else SparseRows.of(sparse.csr_array(unseen))
+        if not entries:
+            return None, unseen_rows
+        indices = np.empty((n_rows, len(entries)), dtype=np.int32)
+        data = np.empty((n_rows, len(entries)))
+        for slot, (cells, first, values) in enumerate(entries):
+            np.add(cells, first, out=indices[:, slot])
+            data[:, slot] = values
+        indptr = np.arange(0, indices.size + 1, len(entries), dtype=np.int64)
+        return SparseRows(indptr, indices.ravel(), data.ravel(), n_columns), unseen_rows
+
+
+def _multiply(first: Array | None, second: Array) -> Array:
+    if first is None:
+        return second
+    with np.errstate(invalid="ignore", over="ignore"):  # the fit reports what is not finite
+        return np.asarray(np.multiply(first, second, dtype=np.float64))
+
+
+def _is_numeric(matrix: Any) -> bool:
+    return matrix.dtype.kind in "fiub" and not isinstance(matrix, np.ma.MaskedArray)
+
+
+def _in_place(design: Design, source: Predictors) -> bool:
+    if design.terms is not None or design.dense_inputs is not None:
+        return False
+    if source.is_frame:
+        return all(source.column(name).view is not None for name in design.inputs)
+    return is_readable(source.native)
+
+
+def _are_codes(classes: Labels) -> bool:
+    values = classes.values
+    return values.dtype.kind in "fiub" and values.tolist() == list(range(len(values)))

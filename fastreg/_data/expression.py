@@ -1,0 +1,232 @@
+"""Arithmetic in formulas. It is interpreted, never executed, so a saved one can run no code."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from fastreg._data.columns import Column, Dictionary, Rows, factorize_array
+from fastreg._typing import Array, Floats, Integers
+
+_NUMPY_NAMES = (
+    "abs arccos arcsin arcsinh arctan arctanh cbrt ceil cos cosh exp exp2 expm1 floor log log10 "
+    "log1p log2 maximum minimum power sign sin sinh sqrt square tan tanh clip where"
+)
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "I": lambda values: values,
+    "exp10": lambda values: 10.0**values,
+    **{name: getattr(np, name) for name in _NUMPY_NAMES.split()},
+}
+# formulaic's transforms, which learn something from the training rows.
+_STATEFUL = ("bs", "cc", "center", "cr", "cs", "poly", "scale", "standardize")
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.float_power,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.Invert: np.logical_not,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+}
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A function of numeric columns, with one or several columns as its result."""
+
+    code: str
+    state: dict[str, Any] = field(default_factory=dict)  # JSON values, by call
+    suffixes: tuple[str, ...] = ("",)  # one for each column of the result
+
+    def __post_init__(self) -> None:
+        self.columns  # noqa: B018 - refuses what is not allowed
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(_columns(parse(self.code), self.code)))
+
+    @property
+    def is_stateful(self) -> bool:
+        calls = (node for node in ast.walk(parse(self.code)) if isinstance(node, ast.Call))
+        return any(callee(call) in _STATEFUL for call in calls)
+
+    def trained(self, read: Callable[[str], Array]) -> Expression:
+        """A copy that has learned its state from the given columns."""
+        state: dict[str, Any] = {}
+        result = self._run(read, state)
+        suffixes = tuple(f"[{key}]" for key in result) if isinstance(result, dict) else ("",)
+        return replace(self, state=_to_json(state), suffixes=suffixes)
+
+    def evaluate(self, read: Callable[[str], Array]) -> list[Floats]:
+        result = self._run(read, copy.deepcopy(self.state))
+        parts = result.values() if isinstance(result, dict) else [result]
+        return [np.asarray(part, dtype=np.float64) for part in parts]
+
+    def _run(self, read: Callable[[str], Array], state: dict[str, Any]) -> Any:
+        inputs = {name: np.asarray(read(name), dtype=np.float64) for name in self.columns}
+        try:
+            with np.errstate(all="ignore"):
+                result = _interpret(parse(self.code), inputs, state)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"The formula's {self.code} cannot be computed: {error}") from error
+        # A comparison would otherwise turn a missing value into an answer.
+        invalid = ~np.logical_and.reduce([np.isfinite(values) for values in inputs.values()])
+        if not invalid.any():
+            return result
+        if isinstance(result, dict):
+            return {key: np.where(invalid, np.nan, part) for key, part in result.items()}
+        return np.where(invalid, np.nan, result)
+
+
+class ComputedColumn(Column):
+    """A formula's response, such as `log(y)`."""
+
+    kind = "number"
+
+    @classmethod
+    def of(cls, expression: Expression, find: Callable[[str], Column], title: str) -> Column:
+        inputs = {name: find(name) for name in expression.columns}
+        return cls((expression, inputs), f"{title} ({expression.code})")
+
+    def __len__(self) -> int:
+        return len(next(iter(self.native[1].values())))
+
+    def missing(self, rows: Rows) -> Any:
+        return np.logical_or.reduce([column.missing(rows) for column in self.native[1].values()])
+
+    def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
+        return factorize_array(self._select(rows))
+
+    def _select(self, rows: Rows) -> Any:
+        expression, inputs = self.native
+        return expression.evaluate(lambda name: inputs[name].numbers(rows))[0]
+
+    _numbers = _select
+
+
+@lru_cache(maxsize=1024)
+def parse(code: str) -> ast.expr:
+    """The syntax tree, in which a `quoted name` is a plain name."""
+    source = re.sub(r"`([^`]*)`", lambda match: f"Q({match[1]!r})", code)
+    try:
+        return ast.parse(source.strip(), mode="eval").body
+    except SyntaxError:
+        raise ValueError(f"The formula's {code} is not a valid expression.") from None
+
+
+def column_name(node: ast.expr) -> str | None:
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Call) and callee(node) == "Q" and len(node.args) == 1:
+        name = node.args[0]
+        return str(name.value) if isinstance(name, ast.Constant) else None
+    return None
+
+
+def callee(call: ast.Call) -> str:
+    return ast.unparse(call.func).removeprefix("np.").removeprefix("numpy.")
+
+
+def _columns(node: ast.expr, code: str) -> list[str]:
+    """The columns that a tree reads. Anything that `_interpret` does not know is refused."""
+    if (name := column_name(node)) is not None:
+        return [name]
+    parts: list[ast.expr]
+    match node:
+        case ast.Constant() | ast.Attribute(ast.Name("np"), "pi" | "e"):
+            parts = []
+        case ast.List(elements) | ast.Tuple(elements):
+            parts = elements
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
+            type(op) in _OPERATORS
+        ):
+            parts = [left, right]
+        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+            parts = [operand]
+        case ast.Call() if callee(node) in _STATEFUL and all(
+            keyword.arg and not keyword.arg.startswith("_") for keyword in node.keywords
+        ):
+            parts = [*node.args, *(keyword.value for keyword in node.keywords)]
+        case ast.Call(_, arguments, []) if callee(node) in _FUNCTIONS and len(arguments) == getattr(
+            _FUNCTIONS[callee(node)], "nin", 3 if callee(node) in ("clip", "where") else 1
+        ):  # NumPy would write its result into a further argument
+            parts = arguments
+        case _:
+            raise ValueError(
+                f"A formula cannot use {ast.unparse(node)}, in {code}. It has arithmetic, "
+                f"comparisons and the functions {', '.join(sorted([*_FUNCTIONS, *_STATEFUL]))}. "
+                "Compute anything else as a column of the frame, and pass an offset as `offset=`."
+            )
+    return [name for part in parts for name in _columns(part, code)]
+
+
+def _interpret(node: ast.expr, inputs: dict[str, Floats], state: dict[str, Any]) -> Any:
+    def value(part: ast.expr) -> Any:
+        return _interpret(part, inputs, state)
+
+    if (name := column_name(node)) is not None:
+        return inputs[name]
+    match node:
+        case ast.Attribute(_, constant):
+            return getattr(np, constant)
+        case ast.List(elements) | ast.Tuple(elements):
+            return [value(element) for element in elements]
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+            return _OPERATORS[type(op)](value(left), value(right)) * 1.0
+        case ast.UnaryOp(op, operand):
+            return _OPERATORS[type(op)](value(operand)) * 1.0
+        case ast.Call(_, arguments, keywords) if callee(node) in _STATEFUL:
+            options = {str(keyword.arg): value(keyword.value) for keyword in keywords}
+            own_state = state.setdefault(ast.unparse(node), {})
+            return _transform(callee(node), [*map(value, arguments)], options, own_state)
+        case ast.Call(_, arguments):
+            return _FUNCTIONS[callee(node)](*map(value, arguments))
+    return ast.literal_eval(node)
+
+
+def _transform(name: str, arguments: list[Any], options: dict[str, Any], state: Any) -> Any:
+    for key, entry in state.items():
+        if isinstance(entry, dict):  # JSON has made text of poly's integer keys
+            state[key] = {int(degree): number for degree, number in entry.items()}
+    result = import_formulaic().transforms.TRANSFORMS[name](*arguments, **options, _state=state)
+    values = getattr(result, "__wrapped__", result)
+    if isinstance(values, dict):
+        return {key: np.asarray(part) for key, part in values.items()}
+    values = np.asarray(values)
+    return dict(enumerate(values.T, start=1)) if values.ndim == 2 else values
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _to_json(entry) for key, entry in value.items()}
+    return np.asarray(value).tolist()
+
+
+def import_formulaic() -> Any:
+    try:
+        import formulaic
+        import formulaic.transforms
+    except ImportError as error:
+        raise ImportError(
+            'Formulas need formulaic. In the folder of fastreg, run: pip install ".[formula]"'
+        ) from error
+    return formulaic

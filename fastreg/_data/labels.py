@@ -1,0 +1,199 @@
+"""The distinct labels of a column: levels, classes, or clusters."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fastreg._data.columns import MISSING, Dictionary
+from fastreg._typing import Array, Integers, Mask
+
+UNKNOWN = -2
+
+
+class Labels:
+    """Distinct labels in a fixed order."""
+
+    def __init__(self, values: Array) -> None:
+        self.values = values
+        self._lookup: tuple[Dictionary, Integers] | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Labels, (self.values,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Labels) and self.names() == other.names()
+
+    def __hash__(self) -> int:
+        return len(self)
+
+    def names(self) -> list[str]:
+        """The labels as text. A whole number reads the same whatever its dtype."""
+        whole = self.values.dtype.kind == "f"
+        return [str(value).removesuffix(".0") if whole else str(value) for value in self.values]
+
+    def find(self, labels: Array) -> Integers:
+        """The position of each label, or `UNKNOWN`."""
+        labels = plain(labels)
+        if not len(self) or _family(labels) != _family(self.values):
+            return np.full(len(labels), UNKNOWN, dtype=np.int32)
+        if _family(labels) == "text":
+            found = self._positions.get
+            return np.array([found(label, UNKNOWN) for label in labels.tolist()], dtype=np.int32)
+        order, ascending = self._sorted
+        places = np.searchsorted(ascending, labels).clip(max=len(self) - 1)
+        return np.where(ascending[places] == labels, order[places], UNKNOWN).astype(np.int32)
+
+    def recode(self, codes: Integers, dictionary: Dictionary) -> Integers:
+        """Codes in a dictionary as positions here, `MISSING` or `UNKNOWN`."""
+        size = int(codes.max(initial=0)) + 1
+        lookup = self._lookup
+        if lookup is None or not dictionary.continues(lookup[0]) or size >= len(lookup[1]):
+            lookup = dictionary, np.append(self.find(dictionary.load(size)), np.int32(MISSING))
+            self._lookup = lookup
+        return lookup[1].take(codes)
+
+    def forget_lookup(self) -> None:
+        """Let go of the last dictionary, which may hold on to the user's data."""
+        self._lookup = None
+
+    def extended(self, other: Labels) -> Labels:
+        return Labels(join([self.values, other.values[self.find(other.values) == UNKNOWN]]))
+
+    def to_dict(self) -> dict[str, Any]:
+        values = self.values.astype(str) if self.values.dtype.kind in "mMS" else self.values
+        return {"dtype": self.values.dtype.str, "values": values.tolist()}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Labels:
+        return cls(np.array(saved["values"], dtype=saved["dtype"]))
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {label: position for position, label in enumerate(self.values.tolist())}
+
+    @cached_property
+    def _sorted(self) -> tuple[Integers, Array]:
+        order = np.argsort(self.values, kind="stable")
+        return order, self.values[order]
+
+
+class LabelSet:
+    """The labels that have occurred so far."""
+
+    def __init__(self) -> None:
+        self._parts: list[Array] = []
+        self._n_unmerged = 0
+        self._declared: list[Array] = []
+        # While the dictionary stays the same, labels are only ticked off by their codes.
+        self._dictionary: Dictionary | None = None
+        self._seen: Mask = np.zeros(0, dtype=bool)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._resolve()
+        return self.__dict__
+
+    def add(self, codes: Integers, dictionary: Dictionary) -> None:
+        """Take in codes, none of which is missing."""
+        if not dictionary.continues(self._dictionary):
+            self._resolve()
+            self._dictionary = dictionary
+        size = int(codes.max()) + 1 if len(codes) else 0
+        if size > len(self._seen):
+            self._seen = np.pad(self._seen, (0, size - len(self._seen)))
+        self._seen[codes] = True
+
+    def merge(self, other: LabelSet) -> None:
+        other._resolve()
+        self._resolve()
+        for part in other._parts:
+            self._append(part)
+        for declared in other._declared:
+            self._declare(declared)
+
+    def at_least(self) -> int:
+        """A cheap lower bound on the number of labels."""
+        return max(int(np.count_nonzero(self._seen)), len(self._parts[0]) if self._parts else 0)
+
+    def labels(self) -> Labels:
+        """In declared order where there is one, and sorted otherwise."""
+        self._resolve()
+        found = Labels(distinct(self._parts))
+        if all(np.array_equal(order, distinct([order])) for order in self._declared):
+            return found
+        positions = found.find(join([*self._declared, found.values]))
+        order = list(dict.fromkeys(positions[positions != UNKNOWN].tolist()))
+        return Labels(found.values[order])
+
+    def _resolve(self) -> None:
+        if self._dictionary is not None and self._seen.any():
+            labels = self._dictionary.load(len(self._seen))
+            self._append(plain(labels[np.flatnonzero(self._seen)]))
+            if self._dictionary.declared:
+                self._declare(plain(labels))
+        self._dictionary, self._seen = None, np.zeros(0, dtype=bool)
+
+    def _append(self, labels: Array) -> None:
+        self._parts.append(labels)
+        self._n_unmerged += len(labels)
+        if self._n_unmerged > 2 * len(self._parts[0]) + 10_000:
+            self._parts, self._n_unmerged = [distinct(self._parts)], 0
+
+    def _declare(self, order: Array) -> None:
+        if not any(np.array_equal(order, known) for known in self._declared):
+            self._declared.append(order)
+
+
+def plain(labels: Array) -> Array:
+    """Labels as numbers, dates or text, so that they sort, compare and save."""
+    if labels.dtype != object or not len(labels):
+        return labels
+    values = labels.tolist()
+    types = set(map(type, values))
+    if types == {str}:
+        return labels
+    if all(issubclass(kind, Real | Decimal | np.bool_) for kind in types):
+        numbers = np.array(values)
+        return numbers.astype(np.float64) if numbers.dtype == object else numbers
+    if all(issubclass(kind, datetime.date) for kind in types):
+        utc = datetime.UTC
+        naive = [
+            value.astimezone(utc).replace(tzinfo=None) if getattr(value, "tzinfo", None) else value
+            for value in values
+        ]
+        return np.array(naive, dtype="datetime64")
+    return np.array([str(value) for value in values], dtype=object)
+
+
+def join(parts: Sequence[Array]) -> Array:
+    parts = [part for part in parts if len(part)]
+    if len({_family(part) for part in parts}) > 1:
+        examples = {_family(part): part[:1].tolist()[0] for part in parts}
+        raise ValueError(
+            f"A column mixes labels of different types, such as {list(examples.values())}. "
+            "Give it one type."
+        )
+    return np.concatenate(parts) if parts else np.empty(0, dtype=object)
+
+
+def distinct(parts: Sequence[Array]) -> Array:
+    """The sorted union."""
+    labels = join(parts)
+    if labels.dtype == object:
+        return np.array(sorted(set(labels.tolist())), dtype=object)
+    labels = np.sort(labels)
+    return np.concatenate([labels[:1], labels[1:][labels[1:] != labels[:-1]]])
+
+
+def _family(labels: Array) -> str:
+    kind = labels.dtype.kind
+    return "number" if kind in "fiub" else kind if kind in "mM" else "text"

@@ -1,0 +1,209 @@
+"""Decide which columns a fit reads and how it codes them, before and after the survey."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from fastreg._data.checks import Inputs
+from fastreg._data.columns import as_array
+from fastreg._data.design import MAX_COLUMNS, Design, Factor, Term
+from fastreg._data.labels import UNKNOWN, Labels
+from fastreg._data.table import Predictors, no_such_column
+
+MAX_TEXT_LEVELS = 1_000_000
+_MAX_DENSE_INPUTS = 256
+_LOOKS_NUMERIC = re.compile(r"\s*[-+]?[$€£]?[.,]?\d[\d.,' ]*(e[-+]?\d+)?%?\s*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A design that still lacks its levels."""
+
+    design: Design
+    title: str = "X"
+    categorical: Mapping[str, Any] = field(default_factory=dict)  # to the reference, or None
+    undeclared: Collection[str] = ()  # categorical only because they hold text
+    is_coded: bool = False  # whether the terms come from an earlier fit
+
+    @classmethod
+    def continuing(cls, design: Design, title: str) -> Plan:
+        return cls(design, title, dict.fromkeys(design.levels), is_coded=True)
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.design.inputs, self.categorical)
+
+    def complete(
+        self, found: Mapping[str, Labels], n_rows: int, *, intercept: bool, all_levels: bool
+    ) -> Design:
+        if not self.categorical:
+            return self.design
+        if self.is_coded:
+            levels = {name: old.extended(found[name]) for name, old in self.design.levels.items()}
+            return replace(self.design, levels=levels)
+        for name in self.undeclared:
+            _refuse_doubtful_text(f"{self.title} (column {name!r})", found[name], n_rows)
+        levels = {
+            name: _reference_first(name, found[name], reference)
+            for name, reference in self.categorical.items()
+        }
+        terms = self.design.terms or ()
+        terms = terms if all_levels else _without_redundancy(terms, levels, intercept)
+        design = replace(self.design, terms=terms, levels=levels)
+        for term in terms:
+            if (width := design.term_width(term)) > MAX_COLUMNS:
+                raise ValueError(
+                    f"The term {term.name} has {width:,} columns; the limit is {MAX_COLUMNS:,}."
+                )
+        return design
+
+
+def plan_columns(
+    predictors: Predictors,
+    names: Sequence[str],
+    declared: Mapping[str, Any],
+    terms: tuple[Term, ...] | None = None,
+    text: Collection[str] = (),
+) -> Plan:
+    """The plan for some columns. `text` names those that were text before a stream coded them."""
+    title = predictors.title
+    if predictors.is_sparse:
+        if declared:
+            raise ValueError("categorical_features cannot be used with a sparse matrix.")
+        return Plan(Design(names, False, dense_inputs=_mostly_non_zero(predictors.native)), title)
+    if not predictors.is_frame and not declared:
+        return Plan(Design(names, False), title)
+    categorical, undeclared = {}, []
+    for name in names:
+        column = predictors.column(name)
+        kind = column.kind if predictors.is_frame else "number"
+        if name in declared or kind in ("text", "category"):
+            categorical[name] = declared.get(name)
+            if name not in declared and (kind == "text" or name in text):
+                undeclared.append(name)
+        elif kind == "other":
+            raise ValueError(
+                f"{column.title} has the type {column.type_name}, which is neither numbers nor "
+                "labels. Convert it to a number (a date to days since some origin, say), list it "
+                "in categorical_features, or leave it out."
+            )
+    if terms is None and categorical:
+        terms = tuple(Term(name, (Factor(name, name),)) for name in names)
+    return Plan(Design(names, predictors.labelled, terms), title, categorical, undeclared)
+
+
+def declared_categoricals(features: Any, names: Sequence[str]) -> dict[str, Any]:
+    """`categorical_features` as a dict from a column's name to its reference level, or None."""
+    if features is None:
+        return {}
+    if not isinstance(features, Mapping):
+        features = [features] if isinstance(features, str | Integral) else list(features)
+        if features and all(isinstance(flag, bool | np.bool_) for flag in features):
+            if len(features) != len(names):
+                raise ValueError(
+                    f"categorical_features has {len(features)} flags for {len(names)} columns."
+                )
+            features = np.flatnonzero(features).tolist()
+        features = dict.fromkeys(features)
+    declared = {}
+    for key, reference in features.items():
+        name = names[int(key)] if isinstance(key, Integral) and 0 <= int(key) < len(names) else key
+        if name not in names:
+            raise ValueError(no_such_column("X", name, names, "categorical_features"))
+        declared[name] = reference
+    return declared
+
+
+def refuse_identifiers(title: str, n_levels: int, n_rows: int) -> None:
+    raise ValueError(
+        f"{title} has {n_levels:,} different strings in {n_rows:,} rows, so it looks like an "
+        "identifier or free text. Leave it out, or list it in categorical_features if each "
+        "should get a coefficient."
+    )
+
+
+def _refuse_doubtful_text(title: str, levels: Labels, n_rows: int) -> None:
+    names = levels.names()
+    numeric = [name for name in names if _LOOKS_NUMERIC.fullmatch(name)]
+    if 2 * len(numeric) > len(names):
+        others = [name for name in names if not _LOOKS_NUMERIC.fullmatch(name)]
+        beside = f" (beside {others[0]!r})" if others else ""
+        raise ValueError(
+            f"{title} holds numbers as strings, such as {numeric[0]!r}{beside}. Convert it to "
+            "numbers, or list it in categorical_features if they are labels."
+        )
+    if len(names) > min(max(20, n_rows // 2), MAX_TEXT_LEVELS):
+        refuse_identifiers(title, len(names), n_rows)
+
+
+def _reference_first(name: str, levels: Labels, reference: Any) -> Labels:
+    if reference is None:
+        return levels
+    position = levels.find(as_array([reference]))[0]
+    if position == UNKNOWN:
+        raise ValueError(
+            f"The reference level {reference!r} does not occur in the column {name!r}, whose "
+            f"levels begin {levels.values[:10].tolist()}."
+        )
+    return Labels(levels.values[[position, *np.delete(np.arange(len(levels)), position)]])
+
+
+def _without_redundancy(
+    terms: Sequence[Term], categorical: Collection[str], intercept: bool
+) -> tuple[Term, ...]:
+    """Drop the levels that earlier terms span.
+
+    A term with all its levels spans one piece for each subset of its categorical factors: the
+    product of that subset's contrasts. It keeps the pieces that are new, and joins two of them
+    wherever they make up a factor with all its levels.
+    """
+    spanned: set[frozenset[str]] = {frozenset()} if intercept else set()
+    coded = []
+    for term in terms:
+        labels = [str(factor.column) for factor in term.factors if factor.column in categorical]
+        numeric = {factor.name for factor in term.factors if factor.column not in categorical}
+        pieces: list[dict[str, bool]] = []  # from a column to whether it is reduced
+        for size in range(len(labels) + 1):
+            for subset in combinations(labels, size):
+                if (key := frozenset(numeric.union(subset))) not in spanned:
+                    spanned.add(key)
+                    pieces.append(dict.fromkeys(subset, True))
+        for piece in _joined(pieces):
+            factors = tuple(
+                replace(factor, reduced=piece.get(str(factor.column), False))
+                for factor in term.factors
+                if factor.column in piece or factor.column not in categorical
+            )
+            coded.append(Term(term.name, factors))
+    return tuple(coded)
+
+
+def _joined(pieces: list[dict[str, bool]]) -> list[dict[str, bool]]:
+    for short, long in combinations(pieces, 2):
+        extra = long.items() - short.items()
+        if len(extra) == 1 and len(long) == len(short) + 1:
+            ((name, reduced),) = extra
+            if reduced:
+                rest = [piece for piece in pieces if piece is not short]
+                return _joined(
+                    [{**long, name: False} if piece is long else piece for piece in rest]
+                )
+    return pieces
+
+
+def _mostly_non_zero(matrix: Any) -> tuple[int, ...]:
+    """The columns to hold dense, because only dense columns are shifted to keep their digits."""
+    counts = np.zeros(matrix.shape[1], dtype=np.int64)
+    step = max(1 << 18, matrix.shape[1])
+    for start in range(0, matrix.nnz, step):
+        counts += np.bincount(matrix.indices[start : start + step], minlength=len(counts))
+    full = np.flatnonzero(2 * counts > matrix.shape[0])
+    fullest = full[np.argsort(-counts[full], kind="stable")[:_MAX_DENSE_INPUTS]]
+    return tuple(sorted(fullest.tolist()))

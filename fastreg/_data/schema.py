@@ -1,0 +1,213 @@
+"""What a fitted model remembers of its data's form, in order to read more of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from fastreg._data.checks import inputs_of
+from fastreg._data.dataset import Dataset, Opening
+from fastreg._data.design import Design, Variable
+from fastreg._data.encoding import Encoder
+from fastreg._data.expression import Expression
+from fastreg._data.feeds import feed_of
+from fastreg._data.labels import Labels
+from fastreg._data.prediction import Prediction
+from fastreg._data.source import Source
+from fastreg._data.survey import Survey
+from fastreg._data.table import Arguments
+from fastreg._typing import Array, Integers
+
+_PLAIN_FIELDS = (
+    *("response", "intercept", "missing", "unknown_levels", "estimator_name"),
+    *("has_offset", "offset_name", "trials_name", "named", "dummies"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    design: Design
+    response: str = "real"
+    intercept: bool = True
+    missing: str = "raise"
+    unknown_levels: str = "raise"
+    estimator_name: str = ""
+    classes: Array | None = None
+    concomitant: Schema | None = None
+    formula_response: str | Expression | None = None
+    has_offset: bool = False
+    offset_name: str | None = None
+    trials_name: str | None = None
+    named: bool = False  # of a concomitant: it was given as names of X's columns
+    dummies: bool = False  # of a concomitant: all its columns are dense, in public order
+
+    @property
+    def n_features_in(self) -> int:
+        return len(self.design.inputs)
+
+    @property
+    def feature_names_in(self) -> tuple[str, ...] | None:
+        return tuple(self.design.inputs) if self.design.labelled else None
+
+    @property
+    def dense_names(self) -> tuple[str, ...]:
+        return self.names if self.dummies else self.design.dense_names
+
+    @property
+    def sparse_names(self) -> Sequence[str]:
+        return () if self.dummies else self.design.sparse_names
+
+    @property
+    def order(self) -> Integers | None:
+        """Public column k is column `order[k]` of [dense, sparse]. None for the identity."""
+        return None if self.dummies else self.design.order
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns' names in public order."""
+        names, order = (*self.design.dense_names, *self.design.sparse_names), self.design.order
+        return names if order is None else tuple(names[position] for position in order)
+
+    @cached_property
+    def terms(self) -> dict[str, tuple[int, ...]]:
+        """The positions of each term's columns in [dense, sparse]."""
+        terms, order = self.design.term_positions, self.design.order
+        if not self.dummies or order is None:
+            return terms
+        public = order.argsort()
+        return {name: tuple(public[list(places)].tolist()) for name, places in terms.items()}
+
+    @property
+    def unseen_terms(self) -> tuple[str, ...]:
+        """The terms behind the columns of `Block.unseen`."""
+        return tuple(term.name for term in self.design.sparse_terms)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.design.variables()
+
+    def apply(
+        self,
+        X: Any,
+        function: Callable[[Source], Array],
+        names: Sequence[str],
+        *,
+        offset: Any = None,
+        concomitant: Any = None,
+    ) -> Any:
+        """A value, or a row of values called `names`, for each row of X. Lazy where X is.
+
+        `function` raises `NonFinite` to have the value at fault found and reported.
+        """
+        opening = self.opening(Arguments(offset=offset, concomitant=concomitant))
+        return Prediction(opening, self.encoder(), function, names).of(X)
+
+    def read(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        keys: Any = None,
+        concomitant: Any = None,
+        keys_name: str = "cluster",
+    ) -> Dataset:
+        """More rows in this form. A formula's response, and trials by name, are read if present."""
+        feed = feed_of(X)
+        response = self.formula_response
+        if response is not None or self.trials_name is not None:
+            available = set(feed.names() or ())
+            if response is not None and (
+                y is not None or available.issuperset(Arguments(response).named_columns())
+            ):
+                y = choose_response(y, response)
+            if trials is None and self.trials_name in available:
+                trials = self.trials_name
+        opening = self.opening(Arguments(y, weights, offset, trials, keys, concomitant, keys_name))
+        encoder = self.encoder()
+        kind = "successes" if trials is not None else self.response
+        survey = feed.survey(opening, Survey(kind, inputs_of(encoder), encoder.drop, False))
+        refuse_no_rows(survey, self.n_features_in)
+        classes = encoder.classes if kind == "class" else None
+        labels = tuple(found.labels() for found in survey.keys)
+        totals = survey.totals(classes, labels)
+        return Dataset(self, feed.source(replace(encoder, classes=classes, keys=labels)), totals)
+
+    def encoder(self, keys: tuple[Labels, ...] = ()) -> Encoder:
+        return Encoder(
+            self.design,
+            self.concomitant and self.concomitant.design,
+            Labels(self.classes) if self.classes is not None and self.response == "class" else None,
+            keys,
+            self.missing == "drop",
+            self.unknown_levels == "prior",
+        )
+
+    def opening(self, arguments: Arguments) -> Opening:
+        """Fill in what the fit was given by name, and insist on what it was given as values."""
+        if arguments.offset is None and self.has_offset:
+            if self.offset_name is None:
+                raise ValueError("The model was fitted with an offset, so pass `offset` here too.")
+            arguments = replace(arguments, offset=self.offset_name)
+        concomitant = self.concomitant
+        if concomitant is None and arguments.concomitant is not None:
+            raise ValueError("`concomitant` was given, but the model was fitted without one.")
+        if concomitant is not None and arguments.concomitant is None:
+            if not concomitant.named:
+                raise ValueError("The model was fitted with `concomitant`, so pass it here too.")
+            arguments = replace(arguments, concomitant=concomitant.feature_names_in)
+        design = concomitant and concomitant.design
+        return Opening(arguments, self.design, design, self.estimator_name)
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON values only."""
+        response = self.formula_response
+        return {
+            **{name: getattr(self, name) for name in _PLAIN_FIELDS},
+            "design": self.design.to_dict(),
+            "classes": None if self.classes is None else Labels(self.classes).to_dict(),
+            "concomitant": self.concomitant and self.concomitant.to_dict(),
+            "formula_response": (
+                {"code": response.code} if isinstance(response, Expression) else response
+            ),
+        }
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Schema:
+        response = saved["formula_response"]
+        return cls(
+            Design.from_dict(saved["design"]),
+            classes=saved["classes"] and Labels.from_dict(saved["classes"]).values,
+            concomitant=saved["concomitant"] and cls.from_dict(saved["concomitant"]),
+            formula_response=(
+                Expression(response["code"]) if isinstance(response, dict) else response
+            ),
+            **{name: saved[name] for name in _PLAIN_FIELDS},
+        )
+
+
+def choose_response(y: Any, from_formula: str | Expression) -> Any:
+    """Values may stand in for a plain response, because scikit-learn's splitters pass them."""
+    if y is None:
+        return from_formula
+    if isinstance(from_formula, Expression) or (isinstance(y, str) and y != from_formula):
+        name = from_formula.code if isinstance(from_formula, Expression) else from_formula
+        raise ValueError(f"The formula's response is {name}, so y must be left out.")
+    return y
+
+
+def refuse_no_rows(survey: Survey, n_features: int) -> None:
+    if survey.n_dropped and not survey.n_kept:
+        raise ValueError(f"All {survey.n_dropped} rows have a missing value, so none is left.")
+    if not survey.n_kept:
+        raise ValueError(
+            f"Found array with 0 sample(s) (shape=(0, {n_features})) while a minimum of 1 is "
+            "required: X has no rows."
+        )
+    if not survey.sums[0]:
+        cause = "sample_weight" if survey.weighted and not survey.sums[1] else "trials"
+        raise ValueError(f"Every row has zero weight: {cause} must contain a non-zero number.")

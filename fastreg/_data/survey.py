@@ -1,0 +1,271 @@
+"""What must be known of all the rows before a fit: levels, classes, clusters and totals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from fastreg._data.checks import Inputs, complete_rows, parts_of, refuse_non_finite_values
+from fastreg._data.columns import Column, Rows
+from fastreg._data.encoding import refuse_missing
+from fastreg._data.labels import Labels, LabelSet, distinct, plain
+from fastreg._data.table import Table, count_rows
+from fastreg._typing import Array, Floats
+
+CHUNK_ROWS = 1 << 16
+_FEW_CLASSES = 8  # up to here, comparing with each class beats sorting or hashing
+_LOG_FACTORIALS = gammaln(np.arange(1.0, 1025.0))
+_X_LOG_X = xlogy(np.arange(1024.0), np.arange(1024.0))
+
+
+@dataclass(frozen=True, eq=False)
+class Totals:
+    """Sums over the kept rows."""
+
+    n_rows: int  # of positive weight, and positive trials
+    n_dropped: int
+    weight: float  # Σ w
+    weighted: bool
+    log_weight: float  # Σ log w over those rows
+    trials: float  # Σ w·trials
+    response: float  # Σ w·y, of counts and successes
+    class_weights: Floats
+    log_constant: float  # Σ w·log C(trials, y), or −Σ w·log y!
+    saturated: float  # the saturated model's log-likelihood, without that constant
+    n_keys: tuple[int, ...]  # distinct labels among the rows of positive weight
+
+    def merge(self, other: Totals) -> Totals:
+        """The totals of both, whose classes are the same and whose keys are distinct."""
+        return Totals(
+            self.n_rows + other.n_rows,
+            self.n_dropped + other.n_dropped,
+            self.weight + other.weight,
+            self.weighted or other.weighted,
+            self.log_weight + other.log_weight,
+            self.trials + other.trials,
+            self.response + other.response,
+            self.class_weights + other.class_weights,
+            self.log_constant + other.log_constant,
+            self.saturated + other.saturated,
+            tuple(map(sum, zip(self.n_keys, other.n_keys, strict=True))),
+        )
+
+
+@dataclass
+class Survey:
+    """Tables are added one by one, and surveys of different rows merge."""
+
+    response: str
+    inputs: Sequence[Inputs]
+    drop: bool
+    find_levels: bool
+    n_kept: int = 0
+    n_dropped: int = 0
+    weighted: bool = False
+    # Counted rows, then the sums in the order of `Totals`.
+    sums: list[float] = field(default_factory=lambda: [0.0] * 7)
+    class_weights: dict[Any, float] = field(default_factory=dict)
+    class_parts: list[Array] = field(default_factory=list)
+    levels: dict[tuple[int, str], LabelSet] = field(default_factory=dict)
+    keys: list[LabelSet] = field(default_factory=list)
+
+    def add(self, table: Table) -> list[int]:
+        """Take in a table. Returns the rows kept of each `CHUNK_ROWS`, under `drop`."""
+        vectors = table.vectors
+        self.weighted |= "weights" in vectors
+        self.keys = self.keys or [LabelSet() for _ in table.keys]
+        categorical = [
+            (self.levels.setdefault((part, name), LabelSet()), predictors.column(name))
+            for part, (used, predictors) in enumerate(parts_of(table, self.inputs))
+            if self.find_levels and used.categorical
+            for name in used.names
+            if name in used.categorical
+        ]
+        reads_y = "y" in vectors and self.response != "real"
+        reads = self.drop or reads_y or categorical or table.keys or vectors.keys() - {"y"}
+        step = CHUNK_ROWS if reads else max(table.n_rows, 1)
+        kept = []
+        for start in range(0, table.n_rows, step):
+            window = slice(start, min(start + step, table.n_rows))
+            rows = complete_rows(table, self.inputs, window) if self.drop else window
+            kept.append(count_rows(rows))
+            self.n_kept += kept[-1]
+            self.n_dropped += count_rows(window) - kept[-1]
+            if kept[-1]:
+                counted = self._add_vectors(table, rows)
+                for found, column in categorical:
+                    _add_labels(found, column, table, rows, None)
+                for found, column in zip(self.keys, table.keys, strict=True):
+                    _add_labels(found, column, table, rows, counted)
+        return kept
+
+    def merge(self, other: Survey) -> None:
+        self.n_kept += other.n_kept
+        self.n_dropped += other.n_dropped
+        self.weighted |= other.weighted
+        self._add_sums(other.sums)
+        for part in other.class_parts:
+            self._add_classes(part, [other.class_weights[label] for label in part.tolist()])
+        for key, found in other.levels.items():
+            self.levels.setdefault(key, LabelSet()).merge(found)
+        self.keys = self.keys or [LabelSet() for _ in other.keys]
+        for mine, theirs in zip(self.keys, other.keys, strict=False):
+            mine.merge(theirs)
+
+    def classes(self) -> Labels:
+        return Labels(distinct(self.class_parts))
+
+    def totals(self, classes: Labels | None, keys: Sequence[Labels]) -> Totals:
+        class_weights = np.zeros(0)
+        if classes is not None:
+            labels = classes.values.tolist()
+            if unknown := self.class_weights.keys() - labels:
+                raise ValueError(
+                    f"y has the label {min(unknown)!r}, which is not among the classes {labels}."
+                )
+            class_weights = np.array([self.class_weights.get(label, 0.0) for label in labels])
+        n_rows, weight, log_weight, trials, response, log_constant, saturated = self.sums
+        return Totals(
+            int(n_rows),
+            self.n_dropped,
+            weight,
+            self.weighted,
+            log_weight,
+            trials,
+            response,
+            class_weights,
+            log_constant,
+            saturated,
+            tuple(map(len, keys)),
+        )
+
+    def _add_sums(self, sums: Sequence[float]) -> None:
+        self.sums = [mine + float(theirs) for mine, theirs in zip(self.sums, sums, strict=True)]
+
+    def _add_vectors(self, table: Table, rows: Rows) -> Array | None:
+        """Check and sum the row vectors. Returns which rows count, unless all do."""
+        vectors, n_rows = table.vectors, count_rows(rows)
+        weights = _non_negative(vectors.get("weights"), table, rows)
+        trials = _non_negative(vectors.get("trials"), table, rows)
+        if offset := vectors.get("offset"):
+            refuse_non_finite_values(offset.numbers(rows), offset.title, table, rows)
+        counted = None
+        for values in (weights, trials):
+            if values is not None and not values.all():
+                counted = values > 0 if counted is None else counted & (values > 0)
+
+        def total(values: Array) -> float:
+            if weights is None:
+                return float(values.sum(dtype=np.float64))
+            return float(np.einsum("i,i", weights, values, dtype=np.float64))
+
+        weight, log_weight = float(n_rows), 0.0
+        if weights is not None:
+            weight = float(weights.sum(dtype=np.float64))
+            log_weight = np.log(weights if counted is None else weights[counted], dtype=float).sum()
+        n_counted = n_rows if counted is None else np.count_nonzero(counted)
+        sums = [n_counted, weight, log_weight, weight if trials is None else total(trials), 0, 0, 0]
+        if "y" in vectors and self.response == "class":
+            self._count_classes(vectors["y"], weights, table, rows)
+        elif "y" in vectors and self.response != "real":
+            y = _non_negative(vectors["y"], table, rows)
+            assert y is not None
+            log_factorial, y_log_y = map(total, _count_terms(y))
+            if self.response == "count":
+                sums[4:] = total(y), -log_factorial, y_log_y - total(y)
+            else:
+                trials = np.ones(n_rows) if trials is None else trials
+                _refuse(y > trials, y, f"{vectors['y'].title} must not exceed trials", table, rows)
+                of_trials = [*map(total, _count_terms(trials))]
+                of_failures = [*map(total, _count_terms(np.subtract(trials, y, dtype=np.float64)))]
+                sums[4] = total(y)
+                sums[5] = of_trials[0] - of_failures[0] - log_factorial
+                sums[6] = y_log_y + of_failures[1] - of_trials[1]
+        self._add_sums(sums)
+        return counted
+
+    def _count_classes(self, y: Column, weights: Array | None, table: Table, rows: Rows) -> None:
+        if y.view is not None and self._count_by_comparing(y.view[rows], weights):
+            return
+        codes, dictionary = y.factorize(rows)
+        refuse_missing(y, table, rows, codes)
+        counts = np.bincount(codes)
+        sums = counts if weights is None else np.bincount(codes, weights)
+        present = np.flatnonzero(counts)
+        labels = plain(dictionary.load(len(counts))[present])
+        if labels.dtype.kind == "f":
+            if y.kind == "number":
+                refuse_non_finite_values(y.numbers(rows), y.title, table, rows)
+            if (fractional := labels != np.floor(labels)).any():
+                raise ValueError(
+                    f"Unknown label type: continuous. {y.title} has the value "
+                    f"{labels[fractional][0]}, but a classifier needs discrete classes. "
+                    "For proportions, pass the successes as y, with `trials`."
+                )
+        self._add_classes(labels, sums[present].tolist())
+
+    def _count_by_comparing(self, y: Array, weights: Array | None) -> bool:
+        """Count if every row has one of the classes so far; at first, 0 and 1 are the guess."""
+        labels = list(self.class_weights) or [0, 1]
+        if len(labels) > _FEW_CLASSES or isinstance(labels[0], str):
+            return False
+        found, n_found = {}, 0
+        for label in labels:
+            matches = y == label
+            if count := np.count_nonzero(matches):
+                n_found += count
+                weight = (
+                    count if weights is None else np.einsum("i,i", weights, matches, dtype=float)
+                )
+                found[label] = float(weight)
+        if n_found == len(y):
+            self._add_classes(np.array(list(found), dtype=y.dtype), list(found.values()))
+        return n_found == len(y)
+
+    def _add_classes(self, labels: Array, weights: Sequence[float]) -> None:
+        values = labels.tolist()
+        new = [place for place, label in enumerate(values) if label not in self.class_weights]
+        if new:
+            self.class_parts.append(labels[new])
+        for label, weight in zip(values, weights, strict=True):
+            self.class_weights[label] = self.class_weights.get(label, 0.0) + weight
+
+
+def _add_labels(
+    found: LabelSet, column: Column, table: Table, rows: Rows, counted: Array | None
+) -> None:
+    codes, dictionary = column.factorize(rows)
+    refuse_missing(column, table, rows, codes)
+    found.add(codes if counted is None else codes[counted], dictionary)
+
+
+def _non_negative(column: Column | None, table: Table, rows: Rows) -> Array | None:
+    if column is None:
+        return None
+    values = column.numbers(rows)
+    if not 0 <= values.min() <= values.max() < np.inf:
+        refuse_non_finite_values(values, column.title, table, rows)
+        _refuse(values < 0, values, f"{column.title} must not be negative", table, rows)
+    return values
+
+
+def _refuse(wrong: Array, values: Array, rule: str, table: Table, rows: Rows) -> None:
+    if wrong.any():
+        position = int(wrong.argmax())
+        raise ValueError(
+            f"{rule}, but is {values[position]} at {table.describe_row(rows, position)}."
+        )
+
+
+def _count_terms(counts: Array) -> tuple[Floats, Floats]:
+    """log x! and x·log x. Small whole numbers, the usual case, are looked up."""
+    if counts.max() < len(_LOG_FACTORIALS):
+        whole = counts.astype(np.intp)
+        if counts.dtype.kind != "f" or (whole == counts).all():
+            return _LOG_FACTORIALS.take(whole), _X_LOG_X.take(whole)
+    values = counts.astype(np.float64)
+    return gammaln(values + 1), xlogy(values, values)

@@ -1,0 +1,285 @@
+"""Rows in memory as the user gave them: the predictors, and the row vectors beside them."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, overload
+
+import numpy as np
+from narwhals import dependencies
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from fastreg._data.columns import Column, Rows, as_array, as_column
+from fastreg._data.expression import ComputedColumn, Expression
+from fastreg._typing import Integers
+
+TITLES = {"y": "y", "weights": "sample_weight", "offset": "offset", "trials": "trials"}
+
+
+@dataclass(frozen=True)
+class Numbered(Sequence[str]):
+    """The names x0, x1, ... less those skipped, made only when asked for."""
+
+    n_columns: int
+    skipped: tuple[int, ...] = ()
+
+    def __len__(self) -> int:
+        return self.n_columns - len(self.skipped)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        if isinstance(index, slice):
+            return [f"x{position}" for position in self._positions[index]]
+        return f"x{self._positions[index]}"
+
+    def __iter__(self) -> Iterator[str]:
+        return map("x{}".format, self._positions)
+
+    @cached_property
+    def _positions(self) -> Any:
+        everything = range(self.n_columns)
+        return np.delete(everything, self.skipped) if self.skipped else everything
+
+
+class Predictors:
+    """A frame, a 2-D array or a CSR matrix, whose columns are wrapped when first used."""
+
+    def __init__(self, native: Any, title: str, names: Sequence[str] | None = None) -> None:
+        self.title = title
+        self.is_frame = type(native) is not np.ndarray and is_frame(native)
+        self.is_sparse = type(native) is not np.ndarray and sparse.issparse(native)
+        self.native = native if self.is_frame else _as_matrix(native, title)
+        self.n_rows, n_columns = self.native.shape
+        own_names = _frame_names(native, title) if self.is_frame else None
+        self.labelled = own_names is not None
+        self.names: Sequence[str] = names or own_names or Numbered(n_columns)
+        self._columns: dict[str, Column] = {}
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    def column(self, name: str, argument: str | None = None) -> Column:
+        if name not in self._columns:
+            if name not in self.positions:
+                raise ValueError(no_such_column(self.title, name, self.names, argument))
+            position = self.positions[name]
+            if not self.is_frame:
+                native = self.native[:, position]
+            elif dependencies.is_pandas_dataframe(self.native):
+                native = self.native[self.native.columns[position]]
+            elif dependencies.is_polars_dataframe(self.native):
+                native = self.native.to_series(position)
+            else:
+                native = self.native.column(position)
+            title = f"{argument or self.title} (column {name!r})"
+            self._columns[name] = as_column(native, title)
+        return self._columns[name]
+
+    def renamed(self, names: Sequence[str]) -> Predictors:
+        return Predictors(self.native, self.title, names)
+
+    def take(self, rows: Integers, names: Sequence[str]) -> Predictors:
+        """A copy of some rows, of which only the named columns can be read."""
+        if not self.is_frame:
+            return Predictors(self.native[rows], self.title, self.names)
+        taken = Predictors(np.empty((len(rows), 0)), self.title, names)
+        taken.is_frame, taken.labelled = True, self.labelled
+        taken._columns = {name: self.column(name).take(rows) for name in names}
+        return taken
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """The row vectors of a call. Each is absent, a column's name, or the values themselves."""
+
+    y: Any = None  # also a formula's `Expression`
+    weights: Any = None
+    offset: Any = None
+    trials: Any = None
+    keys: Any = None
+    concomitant: Any = None
+    keys_name: str = "cluster"
+
+    def key_columns(self) -> list[Any]:
+        keys = self.keys
+        if keys is None:
+            return []
+        if isinstance(keys, list | tuple) and 1 <= len(keys) <= 2:
+            if all(isinstance(key, str) or np.ndim(key) == 1 for key in keys):
+                return list(keys)
+        elif isinstance(keys, list | tuple):
+            keys = as_array(keys)
+        if len(getattr(keys, "shape", ())) != 2:
+            return [keys]
+        if not 1 <= keys.shape[1] <= 2:
+            raise ValueError(
+                f"{self.keys_name} must have one or two columns, but has {keys.shape[1]}."
+            )
+        if not is_frame(keys):
+            return [keys[:, position] for position in range(keys.shape[1])]
+        frame = Predictors(keys, self.keys_name)
+        return [frame.column(name).native for name in frame.names]
+
+    def concomitant_names(self) -> tuple[str, ...] | None:
+        given = [self.concomitant] if isinstance(self.concomitant, str) else self.concomitant
+        named = isinstance(given, list | tuple) and all(isinstance(name, str) for name in given)
+        return tuple(given) if named else None
+
+    def named_columns(self) -> list[str]:
+        """The columns of X that these arguments claim."""
+        given = [self.y, self.weights, self.offset, self.trials, *self.key_columns()]
+        names = [name for name in given if isinstance(name, str)]
+        if isinstance(self.y, Expression):
+            names += self.y.columns
+        return names + list(self.concomitant_names() or ())
+
+
+@dataclass(eq=False)
+class Table:
+    predictors: Predictors
+    vectors: dict[str, Column] = field(default_factory=dict)  # by the names in `TITLES`
+    keys: tuple[Column, ...] = ()
+    concomitant: Predictors | None = None
+    first_row: int = 0  # its place in a stream
+    place: str = ""  # for messages, where rows cannot be counted from the start
+
+    @classmethod
+    def of(cls, X: Any, arguments: Arguments) -> Table:
+        predictors = Predictors(X, "X")
+        table = cls(predictors)
+        for role, title in TITLES.items():
+            if (given := getattr(arguments, role)) is not None:
+                table.vectors[role] = _vector(given, title, predictors)
+        if arguments.keys is not None:
+            title = arguments.keys_name
+            table.keys = tuple(_vector(key, title, predictors) for key in arguments.key_columns())
+        if arguments.concomitant is not None:
+            table.concomitant = _concomitant(arguments, predictors)
+        return table
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.predictors.n_rows)
+
+    def describe_row(self, rows: Rows, position: int) -> str:
+        """The words for the row at a position among the given ones."""
+        row = rows.start + position if isinstance(rows, slice) else rows[position]
+        return f"row {self.first_row + row}{self.place}"
+
+    def take(self, rows: Integers, names: Sequence[str], concomitant: Sequence[str]) -> Table:
+        return replace(
+            self,
+            predictors=self.predictors.take(rows, names),
+            vectors={role: column.take(rows) for role, column in self.vectors.items()},
+            keys=tuple(column.take(rows) for column in self.keys),
+            concomitant=self.concomitant and self.concomitant.take(rows, concomitant),
+        )
+
+
+def is_frame(value: Any) -> bool:
+    arrow = dependencies.get_pyarrow()
+    return (
+        dependencies.is_pandas_dataframe(value)
+        or dependencies.is_polars_dataframe(value)
+        or (arrow is not None and isinstance(value, arrow.Table | arrow.RecordBatch))
+    )
+
+
+def count_rows(rows: Rows) -> int:
+    return int(rows.stop - rows.start) if isinstance(rows, slice) else len(rows)
+
+
+def no_such_column(title: str, name: str, names: Sequence[str], argument: str | None) -> str:
+    shown = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
+    purpose = f" for {argument}" if argument else ""
+    return f"{title} has no column {name!r}{purpose}. Its columns are {shown}."
+
+
+def _frame_names(frame: Any, title: str) -> tuple[str, ...] | None:
+    from_arrow = hasattr(type(frame), "column_names")
+    names = tuple(frame.column_names if from_arrow else frame.columns)
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"{title} has more than one column named {repeated!r}.")
+    n_text = sum(isinstance(name, str) for name in names)
+    if 0 < n_text < len(names):
+        raise TypeError(
+            f"Only some of the column names of {title} are strings. "
+            "Convert them all, as with `X.columns = X.columns.astype(str)`."
+        )
+    return tuple(map(str, names)) if n_text else None
+
+
+def _as_matrix(values: Any, title: str) -> Any:
+    if isinstance(values, str | dict | Iterator) or values is None:
+        raise TypeError(
+            f"{title} must be an array, a sparse matrix or a frame, not {type(values).__name__}. "
+            "Files come through polars.scan_parquet or scan_csv, iterators through fastreg.Batches."
+        )
+    matrix = values if sparse.issparse(values) else as_array(values)
+    if matrix.ndim != 2:
+        raise ValueError(
+            f"Expected a 2D array for {title}, got a {matrix.ndim}D array instead. Reshape your "
+            "data with array.reshape(-1, 1) if it has one feature, or array.reshape(1, -1) if it "
+            "is one row."
+        )
+    if matrix.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {title} has the type {matrix.dtype}.")
+    return matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
+
+
+def _vector(given: Any, title: str, predictors: Predictors) -> Column:
+    if isinstance(given, str | Expression):
+        if not predictors.labelled:
+            raise ValueError(f"{title} names a column, but X is not a frame with named columns.")
+        if isinstance(given, str):
+            return predictors.column(given, title)
+        return ComputedColumn.of(given, predictors.column, title)
+    if title != "y" and np.isscalar(given):
+        given = np.broadcast_to(given, predictors.n_rows)
+    elif sparse.issparse(given):
+        raise TypeError(f"{title} must be dense, but is a sparse matrix.")
+    elif not hasattr(given, "dtype") and not hasattr(given, "type") and not is_frame(given):
+        given = as_array(given)
+    if getattr(given, "shape", ())[1:] == (1,):
+        if title == "y":
+            warnings.warn(
+                "A column-vector y was passed when a 1d array was expected. Please change the "
+                "shape of y to (n_samples,), for example using ravel().",
+                DataConversionWarning,
+                stacklevel=2,
+            )
+        frame = Predictors(given, title)
+        given = frame.column(frame.names[0]).native
+    column = as_column(given, title)
+    _require_rows(len(column), title, predictors)
+    return column
+
+
+def _concomitant(arguments: Arguments, predictors: Predictors) -> Predictors:
+    if (names := arguments.concomitant_names()) is not None:
+        for name in names:
+            _vector(name, "concomitant", predictors)
+        return predictors
+    given = arguments.concomitant
+    if not is_frame(given) and np.ndim(given) == 1:
+        given = given.to_frame() if hasattr(given, "to_frame") else as_array(given)[:, None]
+    concomitant = Predictors(given, "concomitant")
+    _require_rows(concomitant.n_rows, "concomitant", predictors)
+    return concomitant
+
+
+def _require_rows(n_rows: int, title: str, predictors: Predictors) -> None:
+    if n_rows != predictors.n_rows:
+        raise ValueError(
+            "Found input variables with inconsistent numbers of samples: "
+            f"X has {predictors.n_rows} rows, but {title} has {n_rows}."
+        )

@@ -1,0 +1,196 @@
+"""Read the data of a fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg._data.checks import Inputs, complete_rows, refuse_non_finite_inputs
+from fastreg._data.columns import as_array
+from fastreg._data.dataset import Dataset, Feed, Opening
+from fastreg._data.design import Design
+from fastreg._data.feeds import feed_of
+from fastreg._data.formula import Formula, read_formula, train_terms
+from fastreg._data.labels import Labels, distinct, plain
+from fastreg._data.plan import Plan, declared_categoricals, plan_columns
+from fastreg._data.schema import Schema, choose_response, refuse_no_rows
+from fastreg._data.survey import Survey
+from fastreg._data.table import Arguments, Table
+from fastreg._typing import Array
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The parameters of an estimator that bear on its data."""
+
+    response: Literal["real", "class", "count", "successes"]
+    formula: str | None = None
+    categorical_features: Any = None
+    missing: str = "raise"
+    unknown_levels: str = "raise"
+    all_levels: bool = False  # under a penalty or prior every level gets a column
+    fit_intercept: bool = True  # without one, the first categorical keeps all its levels
+    estimator_name: str = ""
+    keys_name: str = "cluster"  # the argument that `keys` came as
+
+    def __post_init__(self) -> None:
+        if self.missing not in ("raise", "drop"):
+            raise ValueError(f'missing must be "raise" or "drop", not {self.missing!r}.')
+        if self.unknown_levels not in ("raise", "prior"):
+            raise ValueError(
+                f'unknown_levels must be "raise" or "prior", not {self.unknown_levels!r}.'
+            )
+
+
+def read_training(
+    X: Any,
+    y: Any,
+    reading: Reading,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    keys: Any = None,
+    concomitant: Any = None,
+    classes: Any = None,
+    previous: Schema | None = None,
+) -> Dataset:
+    """Survey the rows and fix their schema, which continues `previous` if there is one."""
+    feed = feed_of(X)
+    arguments = Arguments(y, weights, offset, trials, keys, concomitant, reading.keys_name)
+    formula = None
+    if reading.formula is not None and previous is None:
+        formula = _read_formula(reading.formula, feed, arguments)
+    response = previous.formula_response if previous else formula and formula.response
+    if response is not None:
+        arguments = replace(arguments, y=choose_response(y, response))
+    if previous is not None:
+        opening = previous.opening(arguments)
+    else:
+        opening = Opening(arguments, formula and Design(formula.columns, labelled=True))
+    table = feed.first(opening)
+    if "y" not in table.vectors:
+        raise ValueError(
+            f"{reading.estimator_name or 'This estimator'} requires y to be passed, but the "
+            "target y is None."
+        )
+    if previous is None:
+        plans = _plan(feed, table, opening.arguments, reading, formula)
+        intercept = reading.fit_intercept and (formula is None or formula.intercept)
+    else:
+        plans = [Plan.continuing(previous.design, "X")]
+        if previous.concomitant:
+            plans.append(Plan.continuing(previous.concomitant.design, "concomitant"))
+        intercept = previous.intercept
+
+    name, arguments = reading.estimator_name, opening.arguments
+    opening = Opening(arguments, plans[0].design, plans[1].design if plans[1:] else None, name)
+    inputs = [plan.inputs for plan in plans]
+    survey = feed.survey(opening, Survey(reading.response, inputs, reading.missing == "drop", True))
+    refuse_no_rows(survey, len(plans[0].design.inputs))
+
+    membership = None
+    if plans[1:]:
+        design = _complete(plans, 1, survey, intercept=True, all_levels=False)
+        membership = Schema(design, named=arguments.concomitant_names() is not None, dummies=True)
+    labels = _classes(survey, classes, previous)
+    schema = Schema(
+        _complete(plans, 0, survey, intercept, reading.all_levels),
+        reading.response,
+        intercept,
+        reading.missing,
+        reading.unknown_levels,
+        name,
+        None if labels is None else labels.values,
+        membership,
+        response,
+        arguments.offset is not None,
+        arguments.offset if isinstance(arguments.offset, str) else None,
+        trials if isinstance(trials, str) else None,
+    )
+    key_labels = tuple(found.labels() for found in survey.keys)
+    totals = survey.totals(labels if reading.response == "class" else None, key_labels)
+    return Dataset(schema, feed.source(schema.encoder(key_labels)), totals)
+
+
+def _read_formula(text: str, feed: Feed, arguments: Arguments) -> Formula:
+    if (names := feed.names()) is None:
+        raise ValueError("A formula needs X to be a frame with named columns.")
+    claimed = arguments.named_columns()
+    return read_formula(text, [name for name in names if name not in claimed])
+
+
+def _plan(
+    feed: Feed, table: Table, arguments: Arguments, reading: Reading, formula: Formula | None
+) -> list[Plan]:
+    """The plans for X and, if there is one, for the concomitant."""
+    predictors, concomitant = table.predictors, table.concomitant
+    names, declared, terms = predictors.names, {}, None
+    if reading.categorical_features is not None:
+        known = list(feed.names() or names)
+        if concomitant is not None and concomitant.labelled:
+            known += [name for name in concomitant.names if name not in known]
+        declared = declared_categoricals(reading.categorical_features, known)
+    if formula is not None:
+        names, terms = formula.columns, formula.terms
+        for name, reference in formula.categorical.items():
+            declared[name] = declared.get(name) if reference is None else reference
+    elif predictors.labelled:
+        claimed = arguments.named_columns()
+        names = tuple(name for name in names if name not in claimed)
+    if not names and formula is None:
+        raise ValueError(
+            f"Found array with 0 feature(s) (shape=({table.n_rows}, 0)) while a minimum of 1 is "
+            "required: X has no predictors."
+        )
+    plans = [plan_columns(predictors, names, declared, terms, feed.text_columns)]
+    if concomitant is not None:
+        names = arguments.concomitant_names() or concomitant.names
+        declared = declared if concomitant.labelled else {}
+        plans.append(plan_columns(concomitant, names, declared, None, feed.text_columns))
+    if formula is not None:
+        plans[0] = _train(plans, table if feed.in_memory else None, reading.missing == "drop")
+    return plans
+
+
+def _train(plans: list[Plan], table: Table | None, drop: bool) -> Plan:
+    """The plan for X, once the formula's transforms have learned from the kept rows."""
+    plan = plans[0]
+    for factor in (factor for term in plan.design.terms or () for factor in term.factors):
+        for name in plan.categorical.keys() & factor.columns if factor.expression else ():
+            raise ValueError(f"The formula's {factor.name} needs numbers, but {name!r} has labels.")
+
+    def read(name: str) -> Array:
+        assert table is not None
+        everything = slice(0, table.n_rows)
+        inputs = [plan.inputs for plan in plans]
+        rows = complete_rows(table, inputs, everything) if drop else everything
+        refuse_non_finite_inputs(Table(table.predictors), [Inputs([name], ())], rows)
+        return table.predictors.column(name).numbers(rows)
+
+    terms = train_terms(plan.design.terms or (), None if table is None else read)
+    return replace(plan, design=replace(plan.design, terms=terms))
+
+
+def _complete(
+    plans: list[Plan], part: int, survey: Survey, intercept: bool, all_levels: bool
+) -> Design:
+    plan = plans[part]
+    found = {name: survey.levels[part, name].labels() for name in plan.categorical}
+    return plan.complete(found, survey.n_kept, intercept=intercept, all_levels=all_levels)
+
+
+def _classes(survey: Survey, declared: Any, previous: Schema | None) -> Labels | None:
+    labels = None if declared is None else Labels(distinct([plain(as_array(declared).ravel())]))
+    if previous is not None and previous.classes is not None:
+        if labels is not None and not np.array_equal(labels.values, previous.classes):
+            raise ValueError(
+                f"`classes={declared!r}` is not the same as on the last call to partial_fit, "
+                f"which was {previous.classes!r}."
+            )
+        return Labels(previous.classes)
+    if survey.response != "class":
+        return None
+    return survey.classes() if labels is None else labels
