@@ -10,8 +10,9 @@ import numpy as np
 from fastreg._data.columns import Column, Rows
 from fastreg._data.encoding import DROP_ADVICE, Encoder
 from fastreg._data.table import Predictors, Table, count_rows
-from fastreg._typing import Mask
+from fastreg._typing import Array, Mask
 
+MAX_TEXT_LEVELS = 1_000_000
 TOO_LARGE = (
     "The values are all finite, but too large to compute with: their products overflow float64. "
     "Rescale the columns."
@@ -28,6 +29,7 @@ class Inputs:
 
     names: Sequence[str]
     categorical: Container[str]
+    undeclared: Container[str] = ()  # categorical only because they hold text
 
     def columns(self, predictors: Predictors) -> Iterator[tuple[Column, bool]]:
         return ((predictors.column(name), name in self.categorical) for name in self.names)
@@ -69,6 +71,14 @@ def complete_rows(table: Table, inputs: Sequence[Inputs], rows: slice) -> Rows:
     return np.flatnonzero(~mask) + rows.start if mask.any() else rows
 
 
+def refuse_identifiers(title: str, n_levels: int, n_rows: int) -> None:
+    raise ValueError(
+        f"{title} has {n_levels:,} different strings in {n_rows:,} rows, so it looks like an "
+        "identifier or free text. Leave it out, or list it in categorical_features if each "
+        "should get a coefficient."
+    )
+
+
 def refuse_non_finite_inputs(table: Table, inputs: Sequence[Inputs], rows: Rows) -> None:
     """Raise if a number in these rows is missing or infinite."""
     for used, predictors in parts_of(table, inputs):
@@ -95,17 +105,20 @@ def refuse_non_finite_inputs(table: Table, inputs: Sequence[Inputs], rows: Rows)
 
 def refuse_non_finite_terms(table: Table, encoder: Encoder, rows: Rows) -> None:
     """Raise if a formula makes something that is not finite, as `log` does of zero."""
+
+    def read(name: str) -> Array:
+        return table.predictors.column(name).numbers(rows)
+
     for term in encoder.design.terms or ():
         for factor in term.factors:
             if factor.expression:
-                column = table.predictors.column
-                for values in factor.expression.evaluate(lambda name: column(name).numbers(rows)):  # noqa: B023
+                for values in factor.expression.evaluate(read):
                     title = f"X (the formula's {factor.name})"
                     refuse_non_finite_values(values, title, table, rows, advice="")
 
 
 def refuse_non_finite_values(
-    values: np.ndarray, title: str, table: Table, rows: Rows, advice: str = DROP_ADVICE
+    values: Array, title: str, table: Table, rows: Rows, advice: str = DROP_ADVICE
 ) -> None:
     finite = np.isfinite(values)
     if not finite.all():

@@ -77,7 +77,7 @@ class Column(ABC):
     def missing(self, rows: Rows) -> Mask:
         if self.kind == "number":
             return np.asarray(np.isnan(self.numbers(rows)))
-        return self.factorize(rows)[0] == MISSING
+        return np.asarray(self.factorize(rows)[0] == MISSING)
 
     @property
     def in_place_by_chunk(self) -> bool:
@@ -347,7 +347,10 @@ def factorize_array(values: Array) -> tuple[Integers, Dictionary]:
         return _among(present, *factorize_array(np.ma.getdata(values)[present]))
     dtype = values.dtype
     if dtype.kind in "iu" and len(values) and 0 <= values.min() <= values.max() < _SMALL_INTEGERS:
-        dictionary = Dictionary(lambda size: np.arange(size, dtype=dtype), dtype)
+        # Rounded up, so that ascending values do not ask for a longer one in every block.
+        dictionary = Dictionary(
+            lambda size: np.arange(1 << int(size - 1).bit_length(), dtype=dtype), dtype
+        )
         return values.astype(np.intp, copy=False), dictionary
     if dtype.kind in "OSUT":
         found: dict[Any, int] = {}

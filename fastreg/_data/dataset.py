@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
@@ -132,7 +132,6 @@ class Feed(Protocol):
     """The user's data before it is surveyed: in memory, as a stream, or in partitions."""
 
     in_memory: bool
-    text_columns: Collection[str]  # text in the user's data, though `first` shows categories
 
     def names(self) -> Sequence[str] | None:
         """The columns' names, if they have any."""
@@ -148,7 +147,6 @@ class Feed(Protocol):
 
 class MemoryFeed:
     in_memory = True
-    text_columns: Collection[str] = ()
 
     def __init__(self, X: Any) -> None:
         self._X = X

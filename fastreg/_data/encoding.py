@@ -68,9 +68,12 @@ class Encoder:
         """Whether a block of all rows would hold only views."""
         if self.change or not _in_place(self.design, table.predictors):
             return False
-        if self.concomitant and table.concomitant:
-            if not _in_place(self.concomitant, table.concomitant):
-                return False
+        if (
+            self.concomitant
+            and table.concomitant
+            and not _in_place(self.concomitant, table.concomitant)
+        ):
+            return False
         if self.classes is not None and "y" in table.vectors and not _are_codes(self.classes):
             return False
         return all(column.view is not None for column in table.vectors.values())
@@ -110,7 +113,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     return Block(
         Columns.of(np.concatenate([block.dense.to_array() for block in blocks])),
         stacked("sparse"),
-        *map(vector, ("y", "weights", "offset", "trials")),
+        **{name: vector(name) for name in ("y", "weights", "offset", "trials")},
         keys=tuple(map(np.concatenate, zip(*(block.keys for block in blocks), strict=True))),
         concomitant=concatenate(concomitants) if concomitants else None,
         unseen=stacked("unseen"),
@@ -133,6 +136,8 @@ class _Reader:
     def predictors(self) -> tuple[Columns, SparseRows | None, SparseRows | None]:
         design, source = self.design, self.source
         if design.terms is None and not source.is_frame and _is_numeric(source.native):
+            if source.is_sparse and design.dense_inputs is not None and not self.change:
+                return *_split_sparse(source.native, self.rows, design.dense_inputs), None
             return *self._split(source.native[self.rows]), None
         if design.terms is None:
             columns = self._columns([self._numbers(name) for name in design.inputs])
@@ -165,12 +170,7 @@ class _Reader:
             matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
             return Columns.of(readable(matrix)), None
         matrix = sparse.csr_array(matrix if sparse.issparse(matrix) else readable(matrix))
-        if not held_dense:
-            return self._columns([]), SparseRows.of(matrix)
-        dense = Columns.of(readable(matrix[:, list(held_dense)].toarray()))
-        if len(held_dense) == matrix.shape[1]:
-            return dense, None
-        return dense, SparseRows.of(matrix[:, np.delete(np.arange(matrix.shape[1]), held_dense)])
+        return _split_sparse(matrix, slice(0, matrix.shape[0]), held_dense)
 
     def _numbers(self, name: str) -> Array:
         if name not in self._read:
@@ -260,6 +260,35 @@ class _Reader:
             data[:, slot] = values
         indptr = np.arange(0, indices.size + 1, len(entries), dtype=np.int64)
         return SparseRows(indptr, indices.ravel(), data.ravel(), n_columns), unseen_rows
+
+
+def _split_sparse(
+    matrix: Any, rows: Rows, held_dense: tuple[int, ...]
+) -> tuple[Columns, SparseRows | None]:
+    """Rows of a CSR matrix as a dense and a sparse part, at a cost that follows the entries."""
+    if not isinstance(rows, slice):
+        matrix, rows = matrix[rows], slice(0, len(rows))
+    indptr = matrix.indptr[rows.start : rows.stop + 1].astype(np.int64)
+    entries = slice(indptr[0], indptr[-1])
+    indptr -= indptr[0]
+    indices = np.ascontiguousarray(matrix.indices[entries], dtype=np.int32)
+    values = np.ascontiguousarray(matrix.data[entries], dtype=np.float64)
+    shape = len(indptr) - 1, len(held_dense)
+    dense = np.empty(shape)
+    if held_dense:
+        n_before = np.searchsorted(held_dense, indices).astype(np.int32)
+        is_dense = np.append(held_dense, -1)[n_before] == indices
+        dense_indptr = np.append(0, np.cumsum(is_dense))[indptr]
+        dense = sparse.csr_array(
+            (values[is_dense], n_before[is_dense], dense_indptr), shape
+        ).toarray()
+        indptr, indices, values = (
+            indptr - dense_indptr,
+            (indices - n_before)[~is_dense],
+            values[~is_dense],
+        )
+    n_sparse = matrix.shape[1] - len(held_dense)
+    return Columns.of(dense), SparseRows(indptr, indices, values, n_sparse) if n_sparse else None
 
 
 def _multiply(first: Array | None, second: Array) -> Array:

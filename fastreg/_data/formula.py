@@ -40,11 +40,11 @@ def read_formula(text: str, available: Sequence[str]) -> Formula:
     if not isinstance(right, formulaic.SimpleFormula) or len(left) > 1:
         raise ValueError(f"The formula {text!r} must have one response and one right-hand side.")
     categorical: dict[str, Any] = {}
-    terms = [
-        Term(str(term).replace("`", ""), tuple(_factor(part, categorical) for part in term.factors))
-        for term in right
-        if str(term) != "1"
-    ]
+    terms = []
+    for term in right:
+        if str(term) != "1":
+            factors = tuple(_factor(part, categorical) for part in term.factors)
+            terms.append(Term(":".join(factor.name for factor in factors), factors))
     response = None
     for term in left:
         if len(term.factors) > 1:

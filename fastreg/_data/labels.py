@@ -62,10 +62,6 @@ class Labels:
             self._lookup = lookup
         return lookup[1].take(codes)
 
-    def forget_lookup(self) -> None:
-        """Let go of the last dictionary, which may hold on to the user's data."""
-        self._lookup = None
-
     def extended(self, other: Labels) -> Labels:
         return Labels(join([self.values, other.values[self.find(other.values) == UNKNOWN]]))
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,9 @@ class MemorySource:
         self._kept = kept if self.n_rows < table.n_rows else None
         self._last_chunk: tuple[int, Integers] | None = None
         self._cached: dict[int, Block] = {}
-        self._room = _CACHE_BYTES if cache and encoder.design.terms is not None else 0
+        self._room = (
+            _CACHE_BYTES if cache and (encoder.design.terms or encoder.design.dense_inputs) else 0
+        )
         in_place = self._kept is None and encoder.in_place(table)
         self._whole = encoder.encode(table, slice(0, self.n_rows)) if in_place else None
 
@@ -105,8 +108,7 @@ class MemorySource:
         """Results for the kept rows as results for all rows, with NaN for the dropped ones."""
         if self._kept is None:
             return values
-        kind = values.dtype.kind
-        dtype = values.dtype if kind == "f" else np.float64 if kind in "iub" else object
+        dtype = dtype_with_nan(values.dtype)
         scattered = np.full((self.table.n_rows, *values.shape[1:]), np.nan, dtype=dtype)
         for start, stop in pairwise(self._kept_edges):
             scattered[self._rows(start, stop)] = values[start:stop]
@@ -143,7 +145,7 @@ class MemorySource:
             last = self._last_chunk = chunk, np.r_[rows]
         return last[1]
 
-    def _chunks(self) -> Iterator[Rows]:
+    def _chunks(self) -> Iterator[Any]:
         n_rows = self.table.n_rows
         for start in range(0, n_rows, CHUNK_ROWS):
             yield np.s_[start : min(start + CHUNK_ROWS, n_rows)]
@@ -205,6 +207,10 @@ class MemorySource:
         if concomitant := self.encoder.concomitant:
             n_copied += len(concomitant.dense_names) + len(concomitant.sparse_names)
         return 8 * n_copied
+
+
+def dtype_with_nan(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype if dtype.kind == "f" else np.dtype(float if dtype.kind in "iub" else object)
 
 
 def spread(n_rows: int, max_rows: int) -> Integers:

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data.checks import Inputs
+from fastreg._data.checks import MAX_TEXT_LEVELS, Inputs, refuse_identifiers
 from fastreg._data.columns import as_array
 from fastreg._data.design import MAX_COLUMNS, Design, Factor, Term
 from fastreg._data.labels import UNKNOWN, Labels
 from fastreg._data.table import Predictors, no_such_column
 
-MAX_TEXT_LEVELS = 1_000_000
 _MAX_DENSE_INPUTS = 256
 _LOOKS_NUMERIC = re.compile(r"\s*[-+]?[$€£]?[.,]?\d[\d.,' ]*(e[-+]?\d+)?%?\s*", re.IGNORECASE)
 
@@ -38,7 +37,7 @@ class Plan:
 
     @property
     def inputs(self) -> Inputs:
-        return Inputs(self.design.inputs, self.categorical)
+        return Inputs(self.design.inputs, self.categorical, self.undeclared)
 
     def complete(
         self, found: Mapping[str, Labels], n_rows: int, *, intercept: bool, all_levels: bool
@@ -70,9 +69,8 @@ def plan_columns(
     names: Sequence[str],
     declared: Mapping[str, Any],
     terms: tuple[Term, ...] | None = None,
-    text: Collection[str] = (),
 ) -> Plan:
-    """The plan for some columns. `text` names those that were text before a stream coded them."""
+    """The plan for some columns, each as itself unless a formula gives `terms`."""
     title = predictors.title
     if predictors.is_sparse:
         if declared:
@@ -86,7 +84,7 @@ def plan_columns(
         kind = column.kind if predictors.is_frame else "number"
         if name in declared or kind in ("text", "category"):
             categorical[name] = declared.get(name)
-            if name not in declared and (kind == "text" or name in text):
+            if name not in declared and kind == "text":
                 undeclared.append(name)
         elif kind == "other":
             raise ValueError(
@@ -119,14 +117,6 @@ def declared_categoricals(features: Any, names: Sequence[str]) -> dict[str, Any]
             raise ValueError(no_such_column("X", name, names, "categorical_features"))
         declared[name] = reference
     return declared
-
-
-def refuse_identifiers(title: str, n_levels: int, n_rows: int) -> None:
-    raise ValueError(
-        f"{title} has {n_levels:,} different strings in {n_rows:,} rows, so it looks like an "
-        "identifier or free text. Leave it out, or list it in categorical_features if each "
-        "should get a coefficient."
-    )
 
 
 def _refuse_doubtful_text(title: str, levels: Labels, n_rows: int) -> None:

@@ -140,7 +140,7 @@ class Schema:
     def encoder(self, keys: tuple[Labels, ...] = ()) -> Encoder:
         return Encoder(
             self.design,
-            self.concomitant and self.concomitant.design,
+            self.concomitant.design if self.concomitant else None,
             Labels(self.classes) if self.classes is not None and self.response == "class" else None,
             keys,
             self.missing == "drop",
@@ -160,7 +160,7 @@ class Schema:
             if not concomitant.named:
                 raise ValueError("The model was fitted with `concomitant`, so pass it here too.")
             arguments = replace(arguments, concomitant=concomitant.feature_names_in)
-        design = concomitant and concomitant.design
+        design = concomitant.design if concomitant else None
         return Opening(arguments, self.design, design, self.estimator_name)
 
     def to_dict(self) -> dict[str, Any]:

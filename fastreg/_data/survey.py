@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from fastreg._data.checks import Inputs, complete_rows, parts_of, refuse_non_finite_values
+from fastreg._data.checks import (
+    MAX_TEXT_LEVELS,
+    Inputs,
+    complete_rows,
+    parts_of,
+    refuse_identifiers,
+    refuse_non_finite_values,
+)
 from fastreg._data.columns import Column, Rows
 from fastreg._data.encoding import refuse_missing
 from fastreg._data.labels import Labels, LabelSet, distinct, plain
@@ -101,6 +108,10 @@ class Survey:
                     _add_labels(found, column, table, rows, None)
                 for found, column in zip(self.keys, table.keys, strict=True):
                     _add_labels(found, column, table, rows, counted)
+        for (part, name), found in self.levels.items():
+            # Now, so that a stream's identifiers do not fill the memory first.
+            if name in self.inputs[part].undeclared and found.at_least() > MAX_TEXT_LEVELS:
+                refuse_identifiers(f"The column {name!r}", found.at_least(), self.n_kept)
         return kept
 
     def merge(self, other: Survey) -> None:
@@ -167,7 +178,7 @@ class Survey:
         if weights is not None:
             weight = float(weights.sum(dtype=np.float64))
             log_weight = np.log(weights if counted is None else weights[counted], dtype=float).sum()
-        n_counted = n_rows if counted is None else np.count_nonzero(counted)
+        n_counted = n_rows if counted is None else int(np.count_nonzero(counted))
         sums = [n_counted, weight, log_weight, weight if trials is None else total(trials), 0, 0, 0]
         if "y" in vectors and self.response == "class":
             self._count_classes(vectors["y"], weights, table, rows)
@@ -216,7 +227,7 @@ class Survey:
         found, n_found = {}, 0
         for label in labels:
             matches = y == label
-            if count := np.count_nonzero(matches):
+            if count := int(np.count_nonzero(matches)):
                 n_found += count
                 weight = (
                     count if weights is None else np.einsum("i,i", weights, matches, dtype=float)
@@ -262,7 +273,7 @@ def _refuse(wrong: Array, values: Array, rule: str, table: Table, rows: Rows) ->
 
 
 def _count_terms(counts: Array) -> tuple[Floats, Floats]:
-    """log x! and x·log x. Small whole numbers, the usual case, are looked up."""
+    """The terms log x! and x·log x. Small whole numbers, the usual case, are looked up."""
     if counts.max() < len(_LOG_FACTORIALS):
         whole = counts.astype(np.intp)
         if counts.dtype.kind != "f" or (whole == counts).all():

@@ -112,10 +112,9 @@ class Arguments:
         keys = self.keys
         if keys is None:
             return []
-        if isinstance(keys, list | tuple) and 1 <= len(keys) <= 2:
-            if all(isinstance(key, str) or np.ndim(key) == 1 for key in keys):
-                return list(keys)
-        elif isinstance(keys, list | tuple):
+        if isinstance(keys, list | tuple):
+            if 1 <= len(keys) <= 2 and all(hasattr(key, "__len__") for key in keys):
+                return list(keys)  # names or vectors
             keys = as_array(keys)
         if len(getattr(keys, "shape", ())) != 2:
             return [keys]
@@ -124,7 +123,8 @@ class Arguments:
                 f"{self.keys_name} must have one or two columns, but has {keys.shape[1]}."
             )
         if not is_frame(keys):
-            return [keys[:, position] for position in range(keys.shape[1])]
+            by_position = getattr(keys, "iloc", keys)  # an array, or a Dask frame
+            return [by_position[:, position] for position in range(keys.shape[1])]
         frame = Predictors(keys, self.keys_name)
         return [frame.column(name).native for name in frame.names]
 
@@ -132,6 +132,18 @@ class Arguments:
         given = [self.concomitant] if isinstance(self.concomitant, str) else self.concomitant
         named = isinstance(given, list | tuple) and all(isinstance(name, str) for name in given)
         return tuple(given) if named else None
+
+    def given_as_values(self) -> list[str]:
+        """The arguments that do not name a column of X."""
+        given = [(title, getattr(self, role)) for role, title in TITLES.items()]
+        given += [(self.keys_name, key) for key in self.key_columns()]
+        if self.concomitant_names() is None:
+            given.append(("concomitant", self.concomitant))
+        return [
+            title
+            for title, values in given
+            if not (values is None or np.isscalar(values) or isinstance(values, Expression))
+        ]
 
     def named_columns(self) -> list[str]:
         """The columns of X that these arguments claim."""
@@ -149,6 +161,7 @@ class Table:
     keys: tuple[Column, ...] = ()
     concomitant: Predictors | None = None
     first_row: int = 0  # its place in a stream
+    row_numbers: Any = None  # instead, where its rows need not be consecutive
     place: str = ""  # for messages, where rows cannot be counted from the start
 
     @classmethod
@@ -172,7 +185,8 @@ class Table:
     def describe_row(self, rows: Rows, position: int) -> str:
         """The words for the row at a position among the given ones."""
         row = rows.start + position if isinstance(rows, slice) else rows[position]
-        return f"row {self.first_row + row}{self.place}"
+        number = self.first_row + row if self.row_numbers is None else self.row_numbers[int(row)]
+        return f"row {number}{self.place}"
 
     def take(self, rows: Integers, names: Sequence[str], concomitant: Sequence[str]) -> Table:
         return replace(

@@ -63,13 +63,13 @@ def read_training(
     formula = None
     if reading.formula is not None and previous is None:
         formula = _read_formula(reading.formula, feed, arguments)
-    response = previous.formula_response if previous else formula and formula.response
+    response = previous.formula_response if previous else formula.response if formula else None
     if response is not None:
         arguments = replace(arguments, y=choose_response(y, response))
     if previous is not None:
         opening = previous.opening(arguments)
     else:
-        opening = Opening(arguments, formula and Design(formula.columns, labelled=True))
+        opening = Opening(arguments, Design(formula.columns, labelled=True) if formula else None)
     table = feed.first(opening)
     if "y" not in table.vectors:
         raise ValueError(
@@ -145,11 +145,11 @@ def _plan(
             f"Found array with 0 feature(s) (shape=({table.n_rows}, 0)) while a minimum of 1 is "
             "required: X has no predictors."
         )
-    plans = [plan_columns(predictors, names, declared, terms, feed.text_columns)]
+    plans = [plan_columns(predictors, names, declared, terms)]
     if concomitant is not None:
         names = arguments.concomitant_names() or concomitant.names
         declared = declared if concomitant.labelled else {}
-        plans.append(plan_columns(concomitant, names, declared, None, feed.text_columns))
+        plans.append(plan_columns(concomitant, names, declared))
     if formula is not None:
         plans[0] = _train(plans, table if feed.in_memory else None, reading.missing == "drop")
     return plans

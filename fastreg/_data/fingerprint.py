@@ -1,0 +1,110 @@
+"""Tell whether two passes saw the same rows, in whatever order."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastreg._data.checks import Inputs, parts_of
+from fastreg._data.columns import Column
+from fastreg._data.labels import Labels, plain
+from fastreg._data.table import Table
+from fastreg._typing import Array, Floats
+
+CHANGED = (
+    "X yielded other rows than on its first pass ({}). A fit reads its data several times, so "
+    "every pass must give the same rows: make a new iterator on each call, seed anything random, "
+    "and do not write to the files meanwhile."
+)
+# Not exact: the order of the sums varies, and so may the last bits of a query's derived columns.
+_TOLERANCE = 1e-11
+_STAND_IN = -0.6180339887498949  # for what is not finite
+_VALUES_AT_ONCE = 1 << 18
+
+
+@dataclass
+class Fingerprint:
+    """Σ x·(y + π) for each column x: it changes with a value, and with the pairing to y."""
+
+    inputs: Sequence[Inputs]
+    stable_codes: bool = False  # whether a category has the same code on every pass
+    is_first: bool = True
+    n_rows: int = 0
+    sums: Any = 0.0
+    magnitudes: Any = 0.0  # the sums of absolute values, on the first pass
+
+    def again(self) -> Fingerprint:
+        return Fingerprint(self.inputs, self.stable_codes, is_first=False)
+
+    def add(self, table: Table) -> None:
+        self.n_rows += table.n_rows
+        predictors = table.predictors
+        width = 1 if predictors.is_frame or predictors.is_sparse else len(predictors.names)
+        step = max(_VALUES_AT_ONCE // width, 1)
+        with np.errstate(all="ignore"):
+            for start in range(0, table.n_rows, step):
+                self._add(table, slice(start, min(start + step, table.n_rows)))
+
+    def require_same(self, later: Fingerprint) -> None:
+        if later.n_rows != self.n_rows:
+            raise ValueError(CHANGED.format(f"{later.n_rows:,} rows after {self.n_rows:,}"))
+        with np.errstate(invalid="ignore"):
+            if np.any(np.abs(later.sums - self.sums) > _TOLERANCE * self.magnitudes):
+                raise ValueError(CHANGED.format("as many rows, but with other values"))
+
+    def _add(self, table: Table, rows: slice) -> None:
+        anchor = np.full(rows.stop - rows.start, np.pi)
+        if "y" in table.vectors:
+            anchor += _finite(self._numbers(table.vectors["y"], rows))
+        parts = []
+        for used, predictors in parts_of(table, self.inputs):
+            if used.are_one_matrix(predictors):
+                parts.append(predictors.native[rows])
+            else:
+                parts += [self._numbers(column, rows) for column, _ in used.columns(predictors)]
+        parts += [self._numbers(column, rows) for column in (*table.vectors.values(), *table.keys)]
+        self.sums = self.sums + np.hstack([_dot(anchor, part) for part in parts])
+        if self.is_first:
+            anchor = np.abs(anchor)
+            self.magnitudes = self.magnitudes + np.hstack(
+                [np.abs(_dot(anchor, abs(part))) for part in parts]
+            )
+
+    def _numbers(self, column: Column, rows: slice) -> Array:
+        if column.kind == "number":
+            return column.numbers(rows)
+        codes, dictionary = column.factorize(rows)
+        if self.stable_codes and column.kind == "category":
+            return codes
+        if codes.max() < 0:
+            return np.full(len(codes), np.nan)
+        present = np.flatnonzero(np.bincount(codes + 1)[1:])
+        labels = plain(dictionary.load(present[-1] + 1)[present])
+        hashes = np.full(present[-1] + 2, np.nan)
+        if labels.dtype.kind in "mM":  # a unit may differ from batch to batch
+            hashes[present] = labels.astype(f"{labels.dtype.kind}8[us]").astype(np.int64)
+        else:
+            hashes[present] = [zlib.crc32(name.encode()) for name in Labels(labels).names()]
+        return hashes[codes]
+
+
+def _dot(anchor: Floats, values: Any) -> Any:
+    # Not BLAS, whose threads would spin beside the kernels'.
+    if not isinstance(values, np.ndarray):
+        values = values.copy()
+        values.data = _finite(values.data)
+        return values.T @ anchor
+    values = values.astype(np.float64, copy=False)
+    result = np.einsum("i,i...->...", anchor, values)
+    if np.isfinite(result).all():
+        return result
+    return np.einsum("i,i...->...", anchor, _finite(values))
+
+
+def _finite(values: Array) -> Array:
+    finite = np.isfinite(values)
+    return values if finite.all() else np.where(finite, values, np.float64(_STAND_IN))
