@@ -59,7 +59,7 @@ class Column(ABC):
         return type(self), (self.native, self.title)
 
     def take(self, rows: Integers) -> Column:
-        return as_column(self._select(rows), self.title)
+        return as_column(self._select(rows) if self.view is None else self.view[rows], self.title)
 
     def numbers(self, rows: Rows) -> Array:
         """The rows in a dtype that the kernels read, with NaN where they are missing."""
@@ -172,7 +172,7 @@ class PolarsColumn(Column):
             self.kind = "text"
             self._coded = None
         else:
-            self.kind = "category" if dtype in (pl.Categorical, pl.Enum) else "other"
+            self.kind = "category" if isinstance(dtype, pl.Categorical | pl.Enum) else "other"
 
     @property
     def in_place_by_chunk(self) -> bool:
@@ -198,7 +198,7 @@ class PolarsColumn(Column):
         if codes.has_nulls():
             codes = codes.cast(pl.Int32).fill_null(MISSING)
         dtype = part.dtype
-        if dtype == pl.Enum:
+        if isinstance(dtype, pl.Enum):
             dictionary = Dictionary(lambda _: dtype.categories.to_numpy(), dtype, declared=True)
         else:
             # Polars forgets a mapping with its last series, so the dictionary keeps one.
@@ -209,7 +209,7 @@ class PolarsColumn(Column):
     def _select(self, rows: Rows) -> Any:
         if isinstance(rows, slice):
             return self.native.slice(rows.start, rows.stop - rows.start)
-        return self.native.gather(rows)
+        return self.native[rows]
 
     def _numbers(self, rows: Rows) -> Array:
         import polars as pl

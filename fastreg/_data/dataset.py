@@ -90,6 +90,11 @@ class Opening:
             table.concomitant = self._match(table.concomitant, self.concomitant)
         return table
 
+    def without_keys(self) -> Opening:
+        if self.design is None or not self.design.labelled:
+            return self  # matched by position, the keys' columns would pass for predictors
+        return replace(self, arguments=replace(self.arguments, keys=None))
+
     def columns(self, available: Sequence[str]) -> list[str]:
         """Which of a frame's columns are read."""
         if self.design is None or not self.design.labelled:

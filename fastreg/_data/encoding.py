@@ -227,7 +227,9 @@ class _Reader:
         for factor in term.factors:
             if factor.column in self.design.levels:
                 codes = self._codes(factor.column)
-                cells.append(np.maximum(codes - int(factor.reduced), 0) * stride)
+                cell = codes - int(factor.reduced)
+                np.maximum(cell, 0, out=cell)
+                cells.append(cell * stride if stride > 1 else cell)
                 present.append(codes >= int(factor.reduced))
                 if self.allow_unknown and codes.min(initial=0) == UNKNOWN:
                     unknown.append(codes == UNKNOWN)

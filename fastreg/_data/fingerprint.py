@@ -52,8 +52,10 @@ class Fingerprint:
     def require_same(self, later: Fingerprint) -> None:
         if later.n_rows != self.n_rows:
             raise ValueError(CHANGED.format(f"{later.n_rows:,} rows after {self.n_rows:,}"))
+        read = slice(np.size(later.sums))  # the keys come last, and not every pass reads them
+        sums, magnitudes = np.ravel(self.sums)[read], np.ravel(self.magnitudes)[read]
         with np.errstate(invalid="ignore"):
-            if np.any(np.abs(later.sums - self.sums) > _TOLERANCE * self.magnitudes):
+            if np.any(np.abs(later.sums - sums) > _TOLERANCE * magnitudes):
                 raise ValueError(CHANGED.format("as many rows, but with other values"))
 
     def _add(self, table: Table, rows: slice) -> None:
@@ -67,12 +69,14 @@ class Fingerprint:
             else:
                 parts += [self._numbers(column, rows) for column, _ in used.columns(predictors)]
         parts += [self._numbers(column, rows) for column in (*table.vectors.values(), *table.keys)]
-        self.sums = self.sums + np.hstack([_dot(anchor, part) for part in parts])
+        sums = np.hstack([_dot(anchor, part) for part in parts])
+        self.sums = self.sums + sums
         if self.is_first:
-            anchor = np.abs(anchor)
-            self.magnitudes = self.magnitudes + np.hstack(
-                [np.abs(_dot(anchor, abs(part))) for part in parts]
-            )
+            # Only their order of magnitude matters, so some of the rows will do.
+            step = 1 + len(anchor) // 1024
+            anchor = step * np.abs(anchor[::step])
+            sizes = np.hstack([_dot(anchor, abs(part[::step])) for part in parts])
+            self.magnitudes = self.magnitudes + np.abs(sizes) + np.abs(sums)
 
     def _numbers(self, column: Column, rows: slice) -> Array:
         if column.kind == "number":

@@ -106,7 +106,7 @@ class LabelSet:
         size = int(codes.max()) + 1 if len(codes) else 0
         if size > len(self._seen):
             self._seen = np.pad(self._seen, (0, size - len(self._seen)))
-        self._seen[codes] = True
+        self._seen[codes.astype(np.intp, copy=False)] = True
 
     def merge(self, other: LabelSet) -> None:
         other._resolve()

@@ -219,7 +219,8 @@ def spread(n_rows: int, max_rows: int) -> Integers:
         return np.arange(n_rows)
     edges = np.arange(max_rows + 1) * n_rows // max_rows
     # The golden ratio's multiples fall in with no period of the rows.
-    fractions = np.arange(max_rows) * 0.6180339887498949 % 1
+    fractions = np.arange(max_rows) * 0.6180339887498949
+    fractions -= np.floor(fractions)
     return np.asarray(edges[:-1] + (fractions * np.diff(edges)).astype(np.intp))
 
 

@@ -112,8 +112,9 @@ class PartitionFeed:
         parts = [
             dask.delayed(_survey)(piece, index, shared) for index, piece in enumerate(self.pieces)
         ]
-        self.surveyed: _Surveyed = merge_in_tree(parts).compute()
-        return self.surveyed.survey
+        surveyed: _Surveyed = merge_in_tree(parts).compute()
+        self.surveyed = surveyed
+        return surveyed.survey
 
     def source(self, encoder: Encoder) -> DataSource:
         return PartitionSource(self, encoder)

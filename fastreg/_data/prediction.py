@@ -75,7 +75,7 @@ class Prediction:
         # Categories as text, because other threads add to their mapping while a batch is read.
         inputs = [
             pl.selectors.by_name(name).cast(
-                pl.String if schema[name] == pl.Categorical else schema[name]
+                pl.String if isinstance(schema[name], pl.Categorical) else schema[name]
             )
             for name in self.opening.columns(list(schema))
         ]

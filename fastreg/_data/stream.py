@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,8 @@ from fastreg._data.table import Arguments, Predictors, Table
 from fastreg._typing import Array
 
 SAMPLE_ROWS, SAMPLE_BYTES = 500_000, 96 << 20
-_BATCH_VALUES = 1 << 21
+_BATCH_VALUES = 1 << 22
+_SHORTEST_CHUNK = 16_384
 
 
 class StreamFeed(ABC):
@@ -74,7 +75,7 @@ class StreamSource:
 
     def blocks(self, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
         n_rows, classes = 0, self.encoder.classes
-        with closing(self._parts()) as parts:
+        with closing(self._parts(keys)) as parts:
             for part in parts:
                 n_rows += part.n_rows
                 if n_rows > self.n_rows:
@@ -107,11 +108,14 @@ class StreamSource:
             start += part.n_rows
         return np.concatenate(scattered)
 
-    def _parts(self) -> Generator[MemorySource, None, None]:
+    def _parts(self, keys: bool = False) -> Generator[MemorySource, None, None]:
         feed, seen = self.feed, self.feed.fingerprint.again()
         # Where the survey dropped nothing, a missing value is a change, and need not be sought.
         encoder = self.encoder if feed.surveyed.n_dropped else replace(self.encoder, drop=False)
-        with closing(feed.tables(feed.opening)) as tables:
+        opening = feed.opening
+        if not keys and not encoder.drop:
+            opening = opening.without_keys()
+        with closing(feed.tables(opening)) as tables:
             for table in tables:
                 seen.add(table)
                 yield MemorySource(table, encoder)
@@ -145,14 +149,14 @@ class QueryFeed(StreamFeed):
             text = [name for name in names if self._schema[name] == pl.String]
             self._coded_text = {name: private_categorical() for name in text}
         # Text is coded inside the query, on Polars' threads.
-        query = self._query.select(pl.selectors.by_name(names)).cast(self._coded_text)
+        query = self._query.select(pl.selectors.by_name(names)).cast({name: dtype for name, dtype in self._coded_text.items() if name in names})
         batches = query.collect_batches(chunk_size=min(_BATCH_VALUES // len(names) + 1, 1 << 18))
         try:
             for batch in batches:
                 if self._holder is None:
                     self._holder = batch.clear()  # Polars forgets codes with their last series
-                if batch.height:
-                    yield batch, {}
+                for chunk in _chunks(batch):
+                    yield chunk, {}
         finally:
             del batches  # a traceback would keep it, and the batches that it has read ahead
 
@@ -207,6 +211,14 @@ class BatchFeed(StreamFeed):
         if opening.arguments.y is not None:
             raise ValueError("The batches are (X, y) pairs, so neither y nor a formula may name y.")
         return {"y": y}
+
+
+def _chunks(frame: Any) -> list[Any]:
+    """A frame's rows in pieces whose columns are contiguous, and so can be read in place."""
+    if frame.n_chunks() * _SHORTEST_CHUNK > frame.height:
+        return [frame.rechunk()] if frame.height else []
+    edges = pairwise([0, *accumulate(frame.to_series().chunk_lengths())])
+    return [frame.slice(start, stop - start) for start, stop in edges if stop > start]
 
 
 def require_names(arguments: Arguments, kind: str) -> None:
