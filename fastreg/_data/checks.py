@@ -59,8 +59,11 @@ def incomplete(table: Table, inputs: Sequence[Inputs], rows: slice) -> Mask:
         elif predictors.is_sparse:
             entries = predictors.native[rows].tocoo()
             mask[entries.row[np.isnan(entries.data)]] = True
-        elif (missing := np.isnan(predictors.native[rows])).any():
-            mask |= missing.any(axis=1)
+        elif predictors.native.dtype.kind == "f":
+            matrix = predictors.native[rows]
+            with np.errstate(all="ignore"):
+                suspects = np.flatnonzero(np.isnan(np.einsum("ij->i", matrix)))
+            mask[suspects] |= np.isnan(matrix[suspects]).any(axis=1)  # inf − inf is NaN too
     for column in (*table.vectors.values(), *table.keys):
         mask |= column.missing(rows)
     return mask

@@ -68,7 +68,7 @@ class Column(ABC):
         if self.kind != "number" and not self.missing(rows).all():
             raise ValueError(
                 f"{self.title} must hold numbers, but has the type {self.type_name}. "
-                "Convert it to numbers."
+                "Convert it, or, if it is a predictor with labels, list it in categorical_features."
             )
         if self.kind != "number":
             return np.full(len(self._select(rows)), np.nan)
@@ -114,6 +114,11 @@ class NumpyColumn(Column):
             self.kind = _kind_of_objects(native)
         elif native.dtype.kind not in "fiub":
             self.kind = "other"
+
+    def numbers(self, rows: Rows) -> Array:
+        if self.kind == "other" and self.native.dtype == object:
+            return objects_to_numbers(self._select(rows), self.title)
+        return super().numbers(rows)
 
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
         return factorize_array(self._select(rows))
@@ -353,8 +358,9 @@ def factorize_array(values: Array) -> tuple[Integers, Dictionary]:
         )
         return values.astype(np.intp, copy=False), dictionary
     if dtype.kind in "OSUT":
-        found: dict[Any, int] = {}
-        codes = np.array([found.setdefault(value, len(found)) for value in values.tolist()], int)
+        items = values.tolist()
+        found = {label: code for code, label in enumerate(dict.fromkeys(items))}
+        codes = np.fromiter(map(found.__getitem__, items), np.intp, len(items))
         labels = np.fromiter(found, dtype if dtype.kind in "SU" else object, len(found))
         present = np.array([not _is_missing(label) for label in found], dtype=bool)
     else:

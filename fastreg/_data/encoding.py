@@ -85,7 +85,8 @@ class Encoder:
             return column.view[rows]
         if column.view is not None and len(classes) == 2:
             return np.asarray(column.view[rows] == classes[1])
-        return self.classes.recode(*column.factorize(rows))
+        codes = self.classes.recode(*column.factorize(rows))
+        return codes.astype(np.int8) if len(classes) < 128 else codes
 
 
 def refuse_missing(column: Column, table: Table, rows: Rows, codes: Integers) -> None:

@@ -46,9 +46,7 @@ class MemorySource:
         self._kept = kept if self.n_rows < table.n_rows else None
         self._last_chunk: tuple[int, Integers] | None = None
         self._cached: dict[int, Block] = {}
-        self._room = (
-            _CACHE_BYTES if cache and (encoder.design.terms or encoder.design.dense_inputs) else 0
-        )
+        self._room = _CACHE_BYTES if cache and self._is_dear_to_encode() else 0
         in_place = self._kept is None and encoder.in_place(table)
         self._whole = encoder.encode(table, slice(0, self.n_rows)) if in_place else None
 
@@ -150,6 +148,12 @@ class MemorySource:
         for start in range(0, n_rows, CHUNK_ROWS):
             yield np.s_[start : min(start + CHUNK_ROWS, n_rows)]
 
+    def _is_dear_to_encode(self) -> bool:
+        design, y = self.encoder.design, self.table.vectors.get("y")
+        if design.terms or design.dense_inputs:
+            return True
+        return y is not None and y.kind == "text" and self._copied_bytes_per_row == 8
+
     def _with_keys(self, block: Block, rows: Rows) -> Block:
         return replace(block, keys=self.encoder.key_codes(self.table, rows))
 
@@ -169,7 +173,9 @@ class MemorySource:
     @cached_property
     def _edges(self) -> list[int]:
         """Where the segments start, and the last one ends."""
-        step = min(max(_SEGMENT_BYTES // self._copied_bytes_per_row, 16), 2 * CHUNK_ROWS)
+        # A frame costs some microseconds for each column of each segment.
+        shortest = _SHORTEST_CHUNK // 2 if self.table.predictors.is_frame else 16
+        step = min(max(_SEGMENT_BYTES // self._copied_bytes_per_row, shortest), 2 * CHUNK_ROWS)
         breaks = self._kept_edges if self._kept else self._chunk_edges or [0, self.n_rows]
         edges = []
         for start, stop in pairwise(breaks):

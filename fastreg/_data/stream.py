@@ -149,7 +149,9 @@ class QueryFeed(StreamFeed):
             text = [name for name in names if self._schema[name] == pl.String]
             self._coded_text = {name: private_categorical() for name in text}
         # Text is coded inside the query, on Polars' threads.
-        query = self._query.select(pl.selectors.by_name(names)).cast({name: dtype for name, dtype in self._coded_text.items() if name in names})
+        query = self._query.select(pl.selectors.by_name(names)).cast(
+            {name: dtype for name, dtype in self._coded_text.items() if name in names}
+        )
         batches = query.collect_batches(chunk_size=min(_BATCH_VALUES // len(names) + 1, 1 << 18))
         try:
             for batch in batches:
