@@ -1,0 +1,145 @@
+"""The working coordinates in which kernels and solvers see the predictors."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.sparse import csr_array
+
+from fastreg._data.block import Block
+from fastreg._typing import Floats, Integers
+
+
+def count_monomials(n_inputs: int, degree: int) -> int:
+    """The number of terms of degree 1 to `degree`."""
+    return math.comb(n_inputs + degree, degree) - 1
+
+
+@lru_cache(maxsize=8)
+def monomials(n_inputs: int, degree: int) -> tuple[tuple[int, ...], ...]:
+    """The inputs that each term multiplies: by degree, then in lexicographic order."""
+    return tuple(
+        factors
+        for power in range(1, degree + 1)
+        for factors in combinations_with_replacement(range(n_inputs), power)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Maps a row to its terms: [1, monomials of (x − shift)] R⁻¹, then the sparse columns.
+
+    The shift and the rotation R change the coordinates, never the model: they keep the normal
+    equations well conditioned, and `to_raw` undoes both. So there is a shift only beside an
+    intercept, and R is upper triangular: a term is mixed with earlier terms alone.
+    """
+
+    intercept: bool
+    shift: Floats
+    degree: int = 1
+    n_sparse: int = 0
+    rotation: Floats | None = None
+
+    @classmethod
+    def around(cls, sample: Block, *, intercept: bool, degree: int = 1) -> Basis:
+        """Shift each column by its median in `sample`.
+
+        A median is one of the values, so integers stay exact and a constant column becomes zero.
+        """
+        rows = sample.dense.to_array()
+        if sample.weights is not None:
+            rows = rows[sample.weights > 0]
+        shift = np.zeros(rows.shape[1])
+        if intercept and len(rows):
+            shift[:] = np.sort(rows, axis=0)[len(rows) // 2]
+        return cls(intercept, shift, degree, sample.sparse.n_columns if sample.sparse else 0)
+
+    @cached_property
+    def n_dense(self) -> int:
+        """The number of dense terms, the intercept included."""
+        return self.intercept + count_monomials(len(self.shift), self.degree)
+
+    @property
+    def size(self) -> int:
+        return self.n_dense + self.n_sparse
+
+    @cached_property
+    def products(self) -> Integers:
+        """For each term above degree 1, the positions of the two earlier terms it multiplies."""
+        if self.degree == 1:
+            return np.empty((0, 2), dtype=np.int64)
+        terms = monomials(len(self.shift), self.degree)
+        position = {factors: index for index, factors in enumerate(terms, self.intercept)}
+        pairs = [(position[term[:-1]], position[term[-1:]]) for term in terms[len(self.shift) :]]
+        return np.array(pairs, dtype=np.int64).reshape(-1, 2)
+
+    def with_rotation(self, rotation: Floats | None) -> Basis:
+        return replace(self, rotation=rotation)
+
+    def to_raw(self, coef: Floats) -> Floats:
+        """Coefficients of the raw terms, along the first axis, from working ones."""
+        return self._unshift(self.unrotate(coef), self.shift)
+
+    def from_raw(self, coef: Floats) -> Floats:
+        """The inverse of `to_raw`."""
+        return self.rotate(self._unshift(np.array(coef, dtype=np.float64), -self.shift))
+
+    def rotate(self, coef: Floats) -> Floats:
+        """Working coefficients, along the first axis, from those of the unrotated terms."""
+        result = np.array(coef, dtype=np.float64)
+        if self.rotation is not None:
+            result[: self.n_dense] = self.rotation @ result[: self.n_dense]
+        return result
+
+    def unrotate(self, coef: Floats) -> Floats:
+        """The inverse of `rotate`."""
+        result = np.array(coef, dtype=np.float64)
+        if self.rotation is not None:
+            dense = result[: self.n_dense]
+            dense[:] = solve_triangular(self.rotation, dense, check_finite=False)
+        return result
+
+    def rotate_rows(self, rows: Floats) -> Floats:
+        """Rows of working terms, or a gradient, from the unrotated ones."""
+        if self.rotation is None:
+            return rows
+        result = np.array(rows, dtype=np.float64)
+        dense = result[..., : self.n_dense].T
+        dense[:] = solve_triangular(self.rotation, dense, trans="T", check_finite=False)
+        return result
+
+    def _unshift(self, coef: Floats, shift: Floats) -> Floats:
+        if not self.intercept:
+            return coef
+        if self.degree == 1:
+            coef[0] -= shift @ coef[1 : self.n_dense]
+        else:
+            coef[: self.n_dense] = binomial_expansion(shift, self.degree) @ coef[: self.n_dense]
+        return coef
+
+
+def binomial_expansion(shift: Floats, degree: int) -> csr_array:
+    """The matrix whose column j writes the shifted term j in raw terms, the constant first."""
+    terms = ((), *monomials(len(shift), degree))
+    position = {factors: index for index, factors in enumerate(terms)}
+    expansions: dict[tuple[int, ...], dict[tuple[int, ...], float]] = {(): {(): 1.0}}
+    for term in terms[1:]:
+        expansion = expansions[term] = {}
+        for factors, value in expansions[term[:-1]].items():
+            raised = (*factors, term[-1])
+            expansion[raised] = expansion.get(raised, 0.0) + value
+            expansion[factors] = expansion.get(factors, 0.0) - shift[term[-1]] * value
+    rows, columns, values = zip(
+        *(
+            (position[factors], position[term], value)
+            for term, expansion in expansions.items()
+            for factors, value in expansion.items()
+        ),
+        strict=True,
+    )
+    return csr_array((values, (rows, columns)), shape=(len(terms), len(terms)))

@@ -1,0 +1,80 @@
+"""The kernel contract, which both backends fulfil, and the choice between them."""
+
+from __future__ import annotations
+
+import warnings
+from functools import cache
+from typing import Protocol
+
+from fastreg._data.basis import Basis
+from fastreg._data.block import Block
+from fastreg._kernels.summaries import Derivatives, Family, Residuals
+from fastreg._typing import Floats
+
+BACKENDS = ("auto", "numba", "numpy")
+# Less work than this, in multiply-adds, takes NumPy less time than loading the compiled kernels.
+SMALL_WORK = 2e7
+
+
+class Kernels(Protocol):
+    """Each kernel reads one block, on one thread, and sees its rows as the terms of a basis."""
+
+    def add_derivatives(
+        self,
+        total: Derivatives,
+        block: Block,
+        basis: Basis,
+        family: Family,
+        coef: Floats,
+        every: int = 1,
+    ) -> None:
+        """Add the family's loss at `coef` (n_outputs, n_terms), and its derivatives.
+
+        With `every` above 1, only one tile of rows in that many counts: a sample that needs no
+        copy. The Gaussian family at `coef = 0` gives XᵀWX and −XᵀWy, for weights of any sign.
+        """
+
+    def add_residuals(
+        self, total: Residuals, block: Block, basis: Basis, high: Floats, low: Floats
+    ) -> None:
+        """Add the least-squares residuals at the coefficients `high + low`, in compensated sums."""
+
+    def project(
+        self, block: Block, basis: Basis, coef: Floats, covariance: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """The linear predictors (n_outputs, n_rows), offset included, and each row's xᵀ S x.
+
+        The second is empty without a covariance S, which is symmetric (n_terms, n_terms).
+        """
+
+
+def choose_backend(requested: str, work: float) -> str:
+    """The backend for a job of about `work` multiply-adds: "numba" or "numpy"."""
+    if requested == "numba":
+        load_kernels("numba")
+    if requested != "auto":
+        return requested
+    return "numba" if work >= SMALL_WORK and _numba_imports() else "numpy"
+
+
+def load_kernels(backend: str) -> Kernels:
+    if backend == "numpy":
+        from fastreg._kernels import reference
+
+        return reference
+    try:
+        from fastreg._kernels import compiled
+    except Exception as error:  # a broken Numba or LLVM fails in many ways
+        raise ImportError(f'backend="numba" needs Numba, which did not import: {error}') from error
+    return compiled
+
+
+@cache
+def _numba_imports() -> bool:
+    try:
+        load_kernels("numba")
+    except ImportError as error:
+        message = f"Using the slower NumPy backend, as Numba did not import: {error.__cause__}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return False
+    return True

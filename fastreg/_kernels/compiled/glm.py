@@ -1,0 +1,124 @@
+"""The passes of every model with a linear predictor."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastreg._data.basis import Basis
+from fastreg._data.block import Block
+from fastreg._kernels.compiled.families import ROW_FUNCTIONS
+from fastreg._kernels.compiled.jit import kernel
+from fastreg._kernels.compiled.tile import (
+    TRIALS,
+    WEIGHTS,
+    Loader,
+    Sparse,
+    Tile,
+    add_gram,
+    add_sparse_gram,
+    add_transposed,
+    load,
+    prepare,
+    quadratic_form,
+    read_ahead,
+    read_only,
+    scratch,
+    times,
+)
+from fastreg._kernels.summaries import OVERHANG, TILE_ROWS, Derivatives, Family
+from fastreg._typing import Floats
+
+
+def add_derivatives(
+    total: Derivatives, block: Block, basis: Basis, family: Family, coef: Floats, every: int = 1
+) -> None:
+    n_outputs = len(coef)
+    space = scratch(n_outputs + n_outputs * (n_outputs + 1) // 2)
+    gradient = np.zeros((n_outputs, basis.size + OVERHANG))
+    total.loss += _FOLDS[family](
+        *prepare(block, basis),
+        read_only(coef),
+        every * TILE_ROWS,
+        family == Family.GAUSSIAN,
+        space[:n_outputs],
+        space[n_outputs:],
+        gradient,
+        total.lower,
+    )
+    total.gradient += gradient[:, : basis.size]
+
+
+# Each family's kernel binds this name to its own function.
+row_function: Callable[[Tile, Floats, Floats, bool], float]
+
+
+def _fold(
+    tile: Tile,
+    loader: Loader,
+    sparse: Sparse,
+    coef: Floats,
+    step: int,
+    flat: bool,
+    eta: Floats,
+    curvature: Floats,
+    gradient: Floats,
+    lower: Floats,
+) -> float:
+    n_outputs, n_terms = coef.shape
+    unweighted = loader.columns[WEIGHTS, 0] == 0 and loader.columns[TRIALS, 0] == 0
+    fetch = 1 if len(lower) else 2
+    loss = 0.0
+    for start in range(0, loader.n_rows, step):
+        n_rows = load(tile, loader, start, start + step)
+        unit = unweighted and n_rows == TILE_ROWS
+        read_ahead(tile, 2)
+        for a in range(n_outputs):
+            times(tile, sparse, start, n_rows, coef[a], eta[a])
+        read_ahead(tile, 2)
+        loss += row_function(tile, eta, curvature, unit)
+        for a in range(n_outputs):
+            add_transposed(tile, sparse, start, n_rows, eta[a], gradient[a], fetch)
+            for b in range(a + 1 if len(lower) else 0):
+                row, top, left = curvature[a * (a + 1) // 2 + b], a * n_terms, b * n_terms
+                add_gram(tile, row, unit and flat, lower, top, left)
+                if len(sparse.indptr):
+                    add_sparse_gram(tile, sparse, start, n_rows, row, lower, top, left)
+    return loss
+
+
+_FOLDS = {family: kernel(_fold, row_function=row) for family, row in ROW_FUNCTIONS.items()}
+
+_NO_COVARIANCE = np.empty((0, 0))
+
+
+def project(
+    block: Block, basis: Basis, coef: Floats, covariance: Floats | None = None
+) -> tuple[Floats, Floats]:
+    eta = np.empty((len(coef), block.n_rows))
+    variance = np.empty(0 if covariance is None else block.n_rows)
+    matrix = read_only(_NO_COVARIANCE if covariance is None else covariance)
+    _project(*prepare(block, basis), read_only(coef), matrix, scratch(1)[0], eta, variance)
+    return eta, variance
+
+
+@kernel
+def _project(
+    tile: Tile,
+    loader: Loader,
+    sparse: Sparse,
+    coef: Floats,
+    covariance: Floats,
+    values: Floats,
+    eta: Floats,
+    variance: Floats,
+) -> None:
+    for start in range(0, loader.n_rows, TILE_ROWS):
+        n_rows = load(tile, loader, start, start + TILE_ROWS)
+        for a in range(len(coef) + (len(variance) > 0)):
+            if a < len(coef):
+                times(tile, sparse, start, n_rows, coef[a], values)
+            else:
+                quadratic_form(tile, sparse, start, n_rows, covariance, values)
+            out = eta[a, start:] if a < len(coef) else variance[start:]
+            for i in range(n_rows):
+                out[i] = values[i]

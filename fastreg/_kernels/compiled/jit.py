@@ -1,0 +1,94 @@
+"""How everything in this package is compiled and cached."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from fastreg import _compensated
+from fastreg._kernels import summaries
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+JIT_IS_OFF = bool(numba.config.DISABLE_JIT)
+TARGET = cpu_target.target_context.codegen().magic_tuple()  # the triple, the CPU, its features
+
+# Never "nnan" or "ninf": non-finite input must reach the summary, where it is noticed.
+_FAST_MATH = {"reassoc", "contract", "nsz"}
+# Kernels allocate nothing, and without Numba's runtime their arrays need no reference counts.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# A call would copy every field of every array. LLVM's inlining, unlike Numba's, keeps each
+# function's own fast-math flags.
+_INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
+
+# A child forked in mid-compilation would inherit the lock, held by a thread that it lacks.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def inner(function: Function) -> Function:
+    """A part of a kernel whose sums may be reordered, so that they vectorise."""
+    return cast("Function", numba.njit(fastmath=_FAST_MATH, **_INNER_OPTIONS)(function))
+
+
+def in_order(function: Function) -> Function:
+    """A part of a kernel whose operations may be fused but not reordered."""
+    return cast("Function", numba.njit(fastmath={"contract"}, **_INNER_OPTIONS)(function))
+
+
+def exact(function: Function) -> Function:
+    """A part of a kernel in which every operation is rounded as written."""
+    return cast("Function", numba.njit(fastmath=False, **_INNER_OPTIONS)(function))
+
+
+def kernel(function: Function, **bound: Callable[..., Any]) -> Function:
+    """An entry point: serial, free of the GIL, and compiled for the types of its first call.
+
+    `bound` gives values to global names in `function`, which specialises it. Passing a compiled
+    function as an argument, or closing over one, would defeat the cache.
+    """
+    name = "_".join([function.__name__, *(callee.__name__ for callee in bound.values())])
+    if bound:
+        function = cast("Function", FunctionType(function.__code__, function.__globals__ | bound))
+    if JIT_IS_OFF:
+        return function
+    dispatchers: list[Any] = []
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        if not dispatchers:
+            with global_compiler_lock:
+                if not dispatchers:
+                    signature = tuple(map(numba.typeof, arguments))
+                    dispatchers.append(_compile(function, name, signature))
+        return dispatchers[0](*arguments)
+
+    call.dispatchers = dispatchers  # type: ignore[attr-defined]
+    return cast("Function", call)
+
+
+def _compile(function: Any, name: str, signature: tuple[Any, ...]) -> Any:
+    # Numba's cache overlooks changes to callees, and an entry with several signatures can be
+    # corrupted by two processes. So all that the code depends on goes into the entry's name.
+    digest = hashlib.sha256(repr((signature, TARGET)).encode())
+    shared = Path(_compensated.__file__), Path(summaries.__file__)
+    for path in (*sorted(Path(__file__).parent.glob("*.py")), *shared):
+        digest.update(path.read_bytes())
+    function.__qualname__ = f"{name}_{digest.hexdigest()[:16]}"
+
+    options = {**_OPTIONS, "nogil": True, "fastmath": _FAST_MATH}
+    try:
+        return numba.njit(signature, cache=True, **options)(function)
+    except Exception:  # an unwritable or damaged cache; any other fault is raised again below
+        return numba.njit(signature, **options)(function)

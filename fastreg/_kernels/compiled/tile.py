@@ -1,0 +1,267 @@
+"""A tile of rows in cache, and the few operations from which every model is built.
+
+The loader alone knows dtypes and layouts. A tile is stored term by term, so that all arithmetic
+vectorises across its rows, however few the terms. Rows past a block's end are zero, with weight
+zero, so every loop runs over all `TILE_ROWS`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg._data.basis import Basis
+from fastreg._data.block import DTYPES, Block, locate
+from fastreg._kernels.compiled.jit import inner
+from fastreg._kernels.compiled.micro import (
+    CACHE_LINE,
+    FETCHED_BYTES,
+    STRIDE,
+    add_combination,
+    add_dots_1x4,
+    add_dots_3x4,
+    copy,
+    fill,
+    load_column,
+    load_rows,
+    multiply,
+    prefetch,
+)
+from fastreg._kernels.summaries import OVERHANG, TILE_ROWS
+from fastreg._typing import Array, Floats, Integers
+
+Y, WEIGHTS, OFFSET, TRIALS = range(4)  # the rows of `Tile.vectors`
+_TERMS_IN_CACHE = 240  # about half of a 512 kB second-level cache
+
+
+class Tile(NamedTuple):
+    """The scratch arrays that hold a tile, and the state of the read-ahead."""
+
+    terms: Floats  # (n_dense + OVERHANG, STRIDE); the overhang stays zero
+    vectors: Floats  # (4, STRIDE)
+    work: Floats  # (4, STRIDE), for the operations below
+    n_dense: int
+    ahead: Integers  # address and row stride of each stretch of memory that a tile comes from
+    cursor: Integers  # the next stretch to fetch, and the next tile's first row
+
+
+class Loader(NamedTuple):
+    """Where a block's values lie, and how they become terms."""
+
+    n_rows: int
+    columns: Integers  # what `locate` gives for the four row vectors, then for each input
+    shift: Floats  # for the same columns
+    row_major: bool
+    intercept: int
+    products: Integers
+    rotation: Floats  # −Rᵀ, or empty
+
+
+class Sparse(NamedTuple):
+    """A block's sparse part, read in place. `indptr` is empty if there is none."""
+
+    indptr: Integers
+    indices: Integers
+    values: Floats
+
+
+def scratch(n_terms: int) -> Floats:
+    """A zeroed array for the micro-kernels, aligned to a cache line."""
+    buffer = np.zeros(n_terms * STRIDE + CACHE_LINE // 8)
+    start = -buffer.ctypes.data % CACHE_LINE // 8
+    return buffer[start : start + n_terms * STRIDE].reshape(n_terms, STRIDE)
+
+
+def read_only(array: Array) -> Array:
+    """A contiguous view that Numba gives one type, whether or not the array may be written."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+_NO_ROTATION = np.empty((0, 0))
+_NO_SPARSE = Sparse(*(read_only(np.empty(0, dtype)) for dtype in (np.int64, np.int32, np.float64)))
+
+
+def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
+    """What a kernel needs to walk over `block`, which the caller keeps alive meanwhile."""
+    vectors = block.y, block.weights, block.offset, block.trials
+    columns = np.zeros((4 + len(basis.shift), 3), dtype=np.int64)
+    columns[:4] = [(0, 0, 0) if vector is None else locate(vector) for vector in vectors]
+    columns[4:] = block.dense.locations()
+    ahead = columns[columns[:, 0] != 0, :2]
+
+    array = block.dense.arrays
+    row_major = (
+        not isinstance(array, tuple)
+        and array.dtype in DTYPES[:2]
+        and array.shape[1] >= 2
+        and array.strides[1] == array.itemsize
+    )
+    if row_major:
+        first, stride = columns[4, :2]
+        stretches = np.arange(first, first + stride * TILE_ROWS, FETCHED_BYTES)[: len(basis.shift)]
+        ahead = ahead[: len(ahead) - len(basis.shift) + len(stretches)]
+        ahead[len(ahead) - len(stretches) :, 0] = stretches
+
+    space = scratch(8 + basis.n_dense + OVERHANG)
+    space[TRIALS] = 1.0
+    tile = Tile(space[8:], space[:4], space[4:8], basis.n_dense, ahead, np.zeros(2, dtype=np.int64))
+    loader = Loader(
+        int(block.n_rows),
+        columns,
+        np.concatenate([np.zeros(4), basis.shift]),
+        bool(row_major),
+        int(basis.intercept),
+        basis.products,
+        _NO_ROTATION if basis.rotation is None else np.ascontiguousarray(-basis.rotation.T),
+    )
+    if block.sparse is None or not basis.n_sparse:
+        return tile, loader, _NO_SPARSE
+    parts = block.sparse.indptr, block.sparse.indices, block.sparse.values
+    return tile, loader, Sparse(*map(read_only, parts))
+
+
+@inner
+def load(tile: Tile, loader: Loader, start: int, next_start: int) -> int:
+    """Fill the tile from row `start` on, and return the number of rows that it holds."""
+    terms, columns = tile.terms, loader.columns
+    n_rows = min(TILE_ROWS, loader.n_rows - start)
+    n_inputs, first = len(columns) - 4, loader.intercept
+    tile.cursor[0], tile.cursor[1] = 0, next_start
+
+    if first:
+        fill(terms[0], 1.0)
+    if not columns[WEIGHTS, 0]:
+        fill(tile.vectors[WEIGHTS], 1.0)
+    transposed = loader.row_major and n_rows == TILE_ROWS
+    if transposed:
+        address, stride = columns[4, 0] + start * columns[4, 1], columns[4, 1]
+        load_rows(terms[first:], address, stride, columns[4, 2], n_inputs, loader.shift[4:])
+    for j in range(4 if transposed else len(columns)):
+        if columns[j, 0]:
+            out = tile.vectors[j] if j < 4 else terms[first + j - 4]
+            address = columns[j, 0] + start * columns[j, 1]
+            load_column(out, address, columns[j, 1], columns[j, 2], n_rows, loader.shift[j])
+
+    for j in range(len(loader.products)):
+        left, right = terms[loader.products[j, 0]], terms[loader.products[j, 1]]
+        multiply(terms[first + n_inputs + j], left, right)
+    for j in range(len(loader.rotation)):
+        # Forward substitution, unlike a product with R⁻¹, is backward stable.
+        add_combination(terms[j], terms, loader.rotation[j], j)
+        fill(tile.work[0], -1.0 / loader.rotation[j, j])
+        multiply(terms[j], terms[j], tile.work[0])
+    for i in range(n_rows, TILE_ROWS):
+        tile.vectors[Y, i] = tile.vectors[WEIGHTS, i] = tile.vectors[OFFSET, i] = 0.0
+        for j in range(tile.n_dense):
+            terms[j, i] = 0.0
+    return n_rows
+
+
+@inner
+def read_ahead(tile: Tile, count: int) -> None:
+    """Fetch some of the next tile's memory, so that reading overlaps the arithmetic."""
+    for _ in range(count):
+        stretch = tile.cursor[0]
+        if stretch < len(tile.ahead):
+            prefetch(tile.ahead[stretch, 0] + tile.cursor[1] * tile.ahead[stretch, 1])
+            tile.cursor[0] = stretch + 1
+
+
+@inner
+def times(tile: Tile, sparse: Sparse, start: int, n_rows: int, coef: Floats, out: Floats) -> None:
+    """out = offset + X coef."""
+    copy(out, tile.vectors[OFFSET])
+    count = tile.n_dense
+    while count and coef[count - 1] == 0:  # every fit starts from zero slopes
+        count -= 1
+    add_combination(out, tile.terms, coef, count)
+    if len(sparse.indptr):
+        for i in range(n_rows):
+            for entry in range(sparse.indptr[start + i], sparse.indptr[start + i + 1]):
+                out[i] += sparse.values[entry] * coef[tile.n_dense + sparse.indices[entry]]
+
+
+@inner
+def add_transposed(
+    tile: Tile, sparse: Sparse, start: int, n_rows: int, residual: Floats, total: Floats, fetch: int
+) -> None:
+    """total += Xᵀ residual, where `total` has room for the overhang.
+
+    It reads `fetch` stretches ahead for every four terms.
+    """
+    for j in range(0, tile.n_dense, 4):
+        read_ahead(tile, fetch)
+        add_dots_1x4(total[j:], residual, tile.terms[j:])
+    if len(sparse.indptr):
+        for i in range(n_rows):
+            for entry in range(sparse.indptr[start + i], sparse.indptr[start + i + 1]):
+                total[tile.n_dense + sparse.indices[entry]] += sparse.values[entry] * residual[i]
+
+
+@inner
+def add_gram(tile: Tile, curvature: Floats, unit: bool, lower: Floats, top: int, left: int) -> None:
+    """Add the dense terms' Xᵀ diag(curvature) X to the lower triangle that starts at (top, left).
+
+    `lower` has room for the overhang. `unit` says that the curvature is 1 in every row.
+    """
+    terms, n_dense = tile.terms, tile.n_dense
+    for band in range(0, n_dense, _TERMS_IN_CACHE):
+        end = min(band + _TERMS_IN_CACHE, n_dense)
+        for j in range(0, end, 4):
+            weighted = terms[j:] if unit else tile.work
+            for k in range(0 if unit else 4):
+                multiply(weighted[k], terms[j + k], curvature)
+            for i in range(max(j, band), end, 3):
+                read_ahead(tile, 1)
+                add_dots_3x4(lower, lower.shape[1], top + i, left + j, terms[i:], weighted)
+
+
+@inner
+def add_sparse_gram(
+    tile: Tile,
+    sparse: Sparse,
+    start: int,
+    n_rows: int,
+    curvature: Floats,
+    lower: Floats,
+    top: int,
+    left: int,
+) -> None:
+    """Complete `add_gram` with the rows of the sparse terms."""
+    n_dense = tile.n_dense
+    for i in range(n_rows):
+        first, last = sparse.indptr[start + i], sparse.indptr[start + i + 1]
+        for entry in range(first, last):
+            index, weighted = sparse.indices[entry], curvature[i] * sparse.values[entry]
+            row = lower[top + n_dense + index, left:]
+            for j in range(n_dense):
+                row[j] += weighted * tile.terms[j, i]
+            for other in range(first, last):
+                if sparse.indices[other] <= index:
+                    row[n_dense + sparse.indices[other]] += weighted * sparse.values[other]
+
+
+@inner
+def quadratic_form(
+    tile: Tile, sparse: Sparse, start: int, n_rows: int, matrix: Floats, out: Floats
+) -> None:
+    """out = xᵀ S x for each row, from the lower triangle of S."""
+    terms, n_dense, partial = tile.terms, tile.n_dense, tile.work[0]
+    fill(out, 0.0)
+    for j in range(n_dense):
+        read_ahead(tile, 1)
+        fill(partial, 0.0)
+        add_combination(partial, terms, matrix[j], j)
+        diagonal = matrix[j, j]
+        for i in range(TILE_ROWS):
+            out[i] += terms[j, i] * (2 * partial[i] + diagonal * terms[j, i])
+    for i in range(n_rows if len(sparse.indptr) else 0):
+        first, last = sparse.indptr[start + i], sparse.indptr[start + i + 1]
+        for entry in range(first, last):
+            row, total = matrix[n_dense + sparse.indices[entry]], 0.0
+            for j in range(n_dense):
+                total += 2 * row[j] * terms[j, i]
+            for other in range(first, last):
+                total += row[n_dense + sparse.indices[other]] * sparse.values[other]
+            out[i] += sparse.values[entry] * total

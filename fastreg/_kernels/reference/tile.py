@@ -1,0 +1,106 @@
+"""Some rows of the design matrix, and the few operations from which every model is built."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fastreg._data.basis import Basis
+from fastreg._data.block import Block
+from fastreg._kernels.summaries import TILE_ROWS
+from fastreg._typing import Array, Floats
+
+_TILE_VALUES = 1 << 17
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """X = [dense, sparse] in working coordinates, with its row vectors, all in float64."""
+
+    dense: Floats
+    sparse: csr_array | None
+    y: Floats
+    weights: Floats
+    offset: Floats
+    trials: Floats
+
+    def times(self, coef: Floats) -> Floats:
+        """X cᵀ for each row c of `coef`, shape (n_outputs, n_rows)."""
+        n_dense = self.dense.shape[1]
+        result = coef[:, :n_dense] @ self.dense.T
+        if self.sparse is not None:
+            result += (self.sparse @ coef[:, n_dense:].T).T
+        return result
+
+    def add_transposed(self, total: Floats, residual: Floats) -> None:
+        """Add Xᵀ r, for each row r of `residual`."""
+        n_dense = self.dense.shape[1]
+        total[:, :n_dense] += residual @ self.dense
+        if self.sparse is not None:
+            total[:, n_dense:] += (self.sparse.T @ residual.T).T
+
+    def add_gram(self, lower: Floats, curvature: Floats) -> None:
+        """Add at least the lower triangle of Xᵀ diag(curvature) X, at the top left of `lower`."""
+        n_dense = self.dense.shape[1]
+        weighted = self.dense * curvature[:, None]
+        lower[:n_dense, :n_dense] += self.dense.T @ weighted
+        if self.sparse is not None:
+            below = lower[n_dense : n_dense + self.sparse.shape[1]]
+            below[:, :n_dense] += self.sparse.T @ weighted
+            pairs = (self.sparse.T @ self.sparse.multiply(curvature[:, None])).tocoo()
+            below[pairs.row, n_dense + pairs.col] += pairs.data
+
+    def quadratic_form(self, matrix: Floats) -> Floats:
+        """Each row's xᵀ S x, for a symmetric S."""
+        n_dense = self.dense.shape[1]
+        partial = self.dense @ matrix[:n_dense, :n_dense]
+        if self.sparse is None:
+            return np.asarray((partial * self.dense).sum(axis=1))
+        partial += 2 * (self.sparse @ matrix[n_dense:, :n_dense])
+        result = (partial * self.dense).sum(axis=1)
+        # Pair each row's a-th and b-th entries, so that the cost follows the non-zeros.
+        starts, lengths = self.sparse.indptr[:-1], np.diff(self.sparse.indptr)
+        terms, values = n_dense + self.sparse.indices, self.sparse.data
+        for a in range(lengths.max(initial=0)):
+            rows = np.flatnonzero(lengths > a)
+            first, second = starts[rows, None] + a, starts[rows, None] + np.arange(a + 1)
+            pairs = values[first] * values[second] * matrix[terms[first], terms[second]]
+            result[rows] += 2 * pairs.sum(axis=1) - pairs[:, -1]
+        return np.asarray(result)
+
+
+def load(block: Block, basis: Basis) -> Tile:
+    """The whole block as one tile."""
+    dense = np.empty((block.n_rows, basis.n_dense), order="F")
+    n_linear = basis.intercept + len(basis.shift)
+    dense[:, : basis.intercept] = 1.0
+    dense[:, basis.intercept : n_linear] = block.dense.to_array()
+    dense[:, basis.intercept : n_linear] -= basis.shift
+    for term, (left, right) in enumerate(basis.products, n_linear):
+        dense[:, term] = dense[:, left] * dense[:, right]
+
+    def vector(values: Array | None, default: float) -> Floats:
+        return np.full(block.n_rows, default) if values is None else values.astype(np.float64)
+
+    return Tile(
+        basis.rotate_rows(dense),
+        block.sparse.to_scipy() if block.sparse and basis.n_sparse else None,
+        y=vector(block.y, 0.0),
+        weights=vector(block.weights, 1.0),
+        offset=vector(block.offset, 0.0),
+        trials=vector(block.trials, 1.0),
+    )
+
+
+def tiles(block: Block, basis: Basis, every: int = 1) -> Iterator[Tile]:
+    """The block in tiles of bounded size; with `every`, one run of `TILE_ROWS` in that many."""
+    n_runs = max(_TILE_VALUES // (TILE_ROWS * (basis.n_dense + 8)), 8)
+    span = n_runs * TILE_ROWS * every
+    for start in range(0, block.n_rows, span):
+        part = block if span >= block.n_rows else block.slice(start, start + span)
+        if every > 1:
+            part = part.take(np.flatnonzero(np.arange(part.n_rows) // TILE_ROWS % every == 0))
+        yield load(part, basis)
