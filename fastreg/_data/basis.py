@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations_with_replacement
 
@@ -37,6 +37,7 @@ class Basis:
     The shift and the rotation R change the coordinates, never the model: they keep the normal
     equations well conditioned, and `to_raw` undoes both. So there is a shift only beside an
     intercept, and R is upper triangular: a term is mixed with earlier terms alone.
+    A basis with an empty `shift` reads no columns: it is the intercept alone.
     """
 
     intercept: bool
@@ -78,12 +79,18 @@ class Basis:
         pairs = [(position[term[:-1]], position[term[-1:]]) for term in terms[len(self.shift) :]]
         return np.array(pairs, dtype=np.int64).reshape(-1, 2)
 
-    def with_rotation(self, rotation: Floats | None) -> Basis:
-        return replace(self, rotation=rotation)
-
     def to_raw(self, coef: Floats) -> Floats:
         """Coefficients of the raw terms, along the first axis, from working ones."""
         return self._unshift(self.unrotate(coef), self.shift)
+
+    def covariance_to_raw(self, covariance: Floats) -> Floats:
+        """The raw coefficients' covariance, from that of one or more outputs' working ones."""
+        result = covariance.copy()
+        for side in (result, result.T):
+            for start in range(0, len(result), self.size):
+                dense = side[start : start + self.n_dense]
+                dense[:] = self.to_raw(dense)
+        return result
 
     def from_raw(self, coef: Floats) -> Floats:
         """The inverse of `to_raw`."""

@@ -13,7 +13,7 @@ from fastreg._typing import Floats
 
 BACKENDS = ("auto", "numba", "numpy")
 # Less work than this, in multiply-adds, takes NumPy less time than loading the compiled kernels.
-SMALL_WORK = 2e7
+SMALL_WORK = 5e7
 
 
 class Kernels(Protocol):
@@ -57,6 +57,7 @@ def choose_backend(requested: str, work: float) -> str:
     return "numba" if work >= SMALL_WORK and _numba_imports() else "numpy"
 
 
+@cache
 def load_kernels(backend: str) -> Kernels:
     if backend == "numpy":
         from fastreg._kernels import reference

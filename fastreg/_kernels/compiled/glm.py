@@ -38,6 +38,7 @@ def add_derivatives(
     total.loss += _FOLDS[family](
         *prepare(block, basis),
         read_only(coef),
+        basis.n_dense if coef[:, 1:].any() else min(basis.n_dense, 1),  # fits start at zero slopes
         every * TILE_ROWS,
         family == Family.GAUSSIAN,
         space[:n_outputs],
@@ -57,6 +58,7 @@ def _fold(
     loader: Loader,
     sparse: Sparse,
     coef: Floats,
+    n_used: int,
     step: int,
     flat: bool,
     eta: Floats,
@@ -73,7 +75,7 @@ def _fold(
         unit = unweighted and n_rows == TILE_ROWS
         read_ahead(tile, 2)
         for a in range(n_outputs):
-            times(tile, sparse, start, n_rows, coef[a], eta[a])
+            times(tile, sparse, start, n_rows, coef[a], n_used, eta[a])
         read_ahead(tile, 2)
         loss += row_function(tile, eta, curvature, unit)
         for a in range(n_outputs):
@@ -115,8 +117,9 @@ def _project(
     for start in range(0, loader.n_rows, TILE_ROWS):
         n_rows = load(tile, loader, start, start + TILE_ROWS)
         for a in range(len(coef) + (len(variance) > 0)):
+            read_ahead(tile, 4)
             if a < len(coef):
-                times(tile, sparse, start, n_rows, coef[a], values)
+                times(tile, sparse, start, n_rows, coef[a], tile.n_dense, values)
             else:
                 quadratic_form(tile, sparse, start, n_rows, covariance, values)
             out = eta[a, start:] if a < len(coef) else variance[start:]

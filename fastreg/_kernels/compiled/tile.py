@@ -87,14 +87,14 @@ def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
     vectors = block.y, block.weights, block.offset, block.trials
     columns = np.zeros((4 + len(basis.shift), 3), dtype=np.int64)
     columns[:4] = [(0, 0, 0) if vector is None else locate(vector) for vector in vectors]
-    columns[4:] = block.dense.locations()
+    columns[4:] = block.dense.locations()[: len(basis.shift)]
     ahead = columns[columns[:, 0] != 0, :2]
 
     array = block.dense.arrays
     row_major = (
         not isinstance(array, tuple)
         and array.dtype in DTYPES[:2]
-        and array.shape[1] >= 2
+        and len(basis.shift) >= 2
         and array.strides[1] == array.itemsize
     )
     if row_major:
@@ -169,12 +169,11 @@ def read_ahead(tile: Tile, count: int) -> None:
 
 
 @inner
-def times(tile: Tile, sparse: Sparse, start: int, n_rows: int, coef: Floats, out: Floats) -> None:
-    """out = offset + X coef."""
+def times(
+    tile: Tile, sparse: Sparse, start: int, n_rows: int, coef: Floats, count: int, out: Floats
+) -> None:
+    """out = offset + X coef, where the dense terms past the first `count` may be skipped."""
     copy(out, tile.vectors[OFFSET])
-    count = tile.n_dense
-    while count and coef[count - 1] == 0:  # every fit starts from zero slopes
-        count -= 1
     add_combination(out, tile.terms, coef, count)
     if len(sparse.indptr):
         for i in range(n_rows):

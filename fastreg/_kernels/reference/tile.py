@@ -77,8 +77,9 @@ def load(block: Block, basis: Basis) -> Tile:
     dense = np.empty((block.n_rows, basis.n_dense), order="F")
     n_linear = basis.intercept + len(basis.shift)
     dense[:, : basis.intercept] = 1.0
-    dense[:, basis.intercept : n_linear] = block.dense.to_array()
-    dense[:, basis.intercept : n_linear] -= basis.shift
+    inputs = dense[:, basis.intercept : n_linear]
+    inputs[:] = block.dense.to_array()[:, : len(basis.shift)]
+    inputs -= basis.shift
     for term, (left, right) in enumerate(basis.products, n_linear):
         dense[:, term] = dense[:, left] * dense[:, right]
 

@@ -1,0 +1,157 @@
+"""Run one pass over a source.
+
+Rows are cut into blocks, and blocks dealt to lanes, by the data's shape alone. Each lane is summed
+in order, and so are the lanes: results are bit-identical at every thread count.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+
+from fastreg._data import Block, Source
+from fastreg._engine.threads import map_in_order
+from fastreg._kernels import Kernels, load_kernels
+from fastreg._kernels.summaries import TILE_ROWS
+from fastreg._typing import Array
+
+# Work is counted in multiply-adds, of which a core does about 2e7 in a millisecond.
+_LEAST_WORK = 1e7  # less would not repay handing a block to a thread
+_MOST_WORK = 4e8  # more would keep Ctrl-C waiting
+_MOST_ROWS = 1 << 18
+_WANTED_BLOCKS = 16
+_MOST_LANES = 32
+_LANE_BUDGET = 256 << 20  # bytes
+
+
+class Summary(Protocol):
+    def merge(self, other: Self, /) -> None:
+        """Add, in place, the summary of the rows that come next."""
+
+
+Total = TypeVar("Total", bound=Summary)
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Engine:
+    backend: str
+    n_threads: int
+
+    @property
+    def kernels(self) -> Kernels:
+        return load_kernels(self.backend)
+
+    def fold(
+        self,
+        source: Source,
+        start: Callable[[], Total],
+        add: Callable[[Total, Block], None],
+        *,
+        row_work: float,
+        summary_bytes: int = 0,
+        every: int = 1,
+    ) -> Total:
+        """The summary of all rows, where order does not matter and `add` works in place.
+
+        `every` says that `add` reads only one tile in that many.
+        """
+        # A lane must earn the cost of being zeroed and merged.
+        affordable = min(_LANE_BUDGET, source.n_rows * row_work / every / 32) / (summary_bytes + 1)
+        n_lanes = int(min(max(affordable, 2), _MOST_LANES))
+        lanes: dict[int, Total] = {}
+
+        def add_to_lane(index: int, block: Block) -> None:
+            lane = index % n_lanes
+            if lane not in lanes:
+                lanes[lane] = start()
+            add(lanes[lane], block)
+
+        for _ in self._run(source, add_to_lane, row_work, every=every, most_pending=n_lanes):
+            pass
+        total = lanes.pop(0) if lanes else start()
+        for lane in sorted(lanes):
+            total.merge(lanes.pop(lane))
+        return total
+
+    def collect(
+        self,
+        source: Source,
+        summarise: Callable[[Block], Total],
+        *,
+        row_work: float,
+        keys: bool = False,
+    ) -> Total:
+        """The blocks' summaries, merged in row order. For keyed tables, which are held once."""
+        with closing(self.map(source, summarise, row_work=row_work, keys=keys)) as summaries:
+            total = next(summaries)
+            for summary in summaries:
+                total.merge(summary)
+        return total
+
+    def map(
+        self,
+        source: Source,
+        function: Callable[[Block], Result],
+        *,
+        row_work: float,
+        keys: bool = False,
+    ) -> Generator[Result, None, None]:
+        """The result for each block, in row order."""
+        return self._run(source, lambda _, block: function(block), row_work, keys=keys)
+
+    def per_row(
+        self,
+        source: Source,
+        function: Callable[[Block], Array],
+        *,
+        row_work: float,
+        keys: bool = False,
+    ) -> Array:
+        """One array of what `function` gives for each row."""
+        result, filled = None, 0
+        for part in self.map(source, function, row_work=row_work, keys=keys):
+            if len(part) == source.n_rows:
+                result = np.ascontiguousarray(part)
+                continue
+            if result is None:
+                result = np.empty((source.n_rows, *part.shape[1:]), part.dtype)
+            result[filled : filled + len(part)] = part
+            filled += len(part)
+        return np.empty(0) if result is None else result
+
+    def _run(
+        self,
+        source: Source,
+        task: Callable[[int, Block], Result],
+        row_work: float,
+        *,
+        keys: bool = False,
+        every: int = 1,
+        most_pending: int = _MOST_LANES,
+    ) -> Generator[Result, None, None]:
+        max_rows = block_rows(source.n_rows // every, row_work) * every
+        blocks: Iterator[Block] = source.blocks(max_rows, keys=keys)
+        try:
+            if source.in_memory and (self.n_threads == 1 or source.n_rows <= max_rows):
+                yield from (task(index, block) for index, block in enumerate(blocks))
+            else:
+                window = min(self.n_threads + 2, most_pending)
+                numbered = enumerate(blocks)
+                yield from map_in_order(lambda pair: task(*pair), numbered, self.n_threads, window)
+        finally:
+            if isinstance(blocks, Generator):
+                blocks.close()  # a traceback would keep a reader, and its buffers, alive
+
+
+def block_rows(n_rows: int, row_work: float) -> int:
+    """The rows per block: whole tiles, in blocks of nearly equal size."""
+    work = min(max(n_rows * row_work / _WANTED_BLOCKS, _LEAST_WORK), _MOST_WORK)
+    n_blocks = max(round(n_rows * row_work / work), -(-n_rows // _MOST_ROWS), 1)
+    if n_blocks > 1:
+        n_blocks += n_blocks % 2
+    return max(-(-n_rows // (n_blocks * TILE_ROWS)), 1) * TILE_ROWS

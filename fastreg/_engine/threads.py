@@ -1,0 +1,97 @@
+"""The threads that run kernels, and the BLAS threads that would compete with them."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def usable_threads() -> int:
+    """The cores that affinity, container limits and `OMP_NUM_THREADS` leave this process."""
+    limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    cores = _usable_cores()
+    return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
+
+
+@cache
+def _usable_cores() -> int:
+    return int(cpu_count())
+
+
+@cache
+def _pool(n_threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(n_threads, thread_name_prefix="fastreg")
+
+
+def map_in_order(
+    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int, window: int
+) -> Generator[Result, None, None]:
+    """Like `map`, on threads. Item i starts only once the result of item i − `window` is taken."""
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            if len(pending) == window:
+                yield pending[0].result()
+                pending.popleft()
+            pending.append(_pool(n_threads).submit(function, item))
+        while pending:
+            yield pending[0].result()
+            pending.popleft()
+    finally:
+        # After an error or Ctrl-C, queued blocks must not delay the next pass.
+        wait([future for future in pending if not future.cancel()])
+
+
+class _BlasLimit:
+    """Holds BLAS to one thread while any fit runs: its idle threads spin, and steal the cores."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limiter: Any = None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._limiter = _blas().limit(limits=1)
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limiter.restore_original_limits()
+
+    def forget_other_threads(self) -> None:
+        self._lock = threading.Lock()
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+blas_limit = _BlasLimit()
+
+
+def _after_fork() -> None:
+    # A child has the parent's pools and locks, but none of the threads behind them.
+    _pool.cache_clear()
+    _usable_cores.cache_clear()
+    blas_limit.forget_other_threads()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,165 @@
+"""What the linear, logistic and Poisson models share: a penalty, aliasing and a covariance."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastreg._base import Model
+from fastreg._data import Dataset, Totals
+from fastreg._data.basis import Basis
+from fastreg._data.layout import Layout
+from fastreg._engine import Engine, passes
+from fastreg._kernels.summaries import Family
+from fastreg._parameters import check_choice, check_integer, check_matrix_size, check_number
+from fastreg._solvers.estimate import Estimate
+from fastreg._solvers.glm import GlmFit, fit_glm, null_loss
+from fastreg._solvers.penalty import Penalty
+from fastreg._typing import Floats, Mask
+from fastreg.exceptions import ConvergenceWarning, RankWarning, SeparationWarning
+
+_NAMES_SHOWN = 12
+_TYPICAL_PASSES = 6
+
+
+def listing(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Frequentist(Model):
+    """A maximum-likelihood fit, which has standard errors unless it is penalised."""
+
+    alpha: float = 0.0
+    weight_kind: str = "precision"
+
+    def _read_checked(
+        self, X: Any, y: Any, response: str, **arguments: Any
+    ) -> tuple[Dataset, Layout]:
+        check_number("alpha", self.alpha)
+        check_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
+        return self._read(X, y, response, all_levels=self.alpha > 0, **arguments)
+
+    def _ridge(self, basis: Basis) -> Penalty | None:
+        return Penalty.ridge(basis, self.alpha) if self.alpha else None
+
+    def _count(self, totals: Totals) -> float:
+        """The number of observations: a frequency weight counts as that many rows."""
+        if self.weight_kind == "precision":
+            return totals.n_rows
+        return int(totals.weight) if float(totals.weight).is_integer() else totals.weight
+
+    def _estimate_attributes(
+        self,
+        data: Dataset,
+        layout: Layout,
+        engine: Engine,
+        estimate: Estimate,
+        covariance: Floats | None,
+        unknown: Mask,
+    ) -> tuple[dict[str, Any], list[Warning]]:
+        """`covariance` is in working coordinates; `unknown` marks coefficients that have none."""
+        attributes = self._shared_attributes(data, layout, engine, estimate.basis, estimate.coef)
+        aliased = attributes["param_names_"][~layout.to_public(estimate.active)].tolist()
+        attributes |= {"aliased_": aliased, "n_obs_": self._count(data.totals)}
+        notes: list[Warning] = []
+        if aliased:
+            notes.append(
+                RankWarning(
+                    f"These columns are constant or combinations of earlier ones, and were left "
+                    f"out: {listing(aliased)}."
+                )
+            )
+        if covariance is not None:
+            public = layout.public_covariance(estimate.basis, covariance)
+            blank = layout.to_public(unknown | ~estimate.active).ravel()
+            if blank.any():
+                public[blank] = public[:, blank] = np.nan
+            stderr = np.sqrt(public.diagonal()).reshape(estimate.coef.shape)
+            attributes |= {"cov_": public, "stderr_": stderr[0] if len(stderr) == 1 else stderr}
+        return attributes, notes
+
+
+def information_criteria(log_likelihood: float, n_parameters: int, n_obs: float) -> dict[str, float]:
+    return {
+        "log_likelihood_": log_likelihood,
+        "aic_": 2 * n_parameters - 2 * log_likelihood,
+        "bic_": math.log(n_obs) * n_parameters - 2 * log_likelihood,
+    }
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class GeneralisedLinear(Frequentist):
+    """A fit by Newton's method."""
+
+    max_iter: int = 100
+    tol: float = 1e-8
+
+    _separation_remedy = "Set alpha above 0"
+
+    def _solve(
+        self, engine: Engine, data: Dataset, layout: Layout, basis: Basis, family: Family
+    ) -> GlmFit:
+        return fit_glm(
+            engine,
+            data,
+            basis,
+            family,
+            self._ridge(basis),
+            layout.order,
+            max_iter=self.max_iter,
+            tol=self.tol,
+        )
+
+    def _fit_family(
+        self, data: Dataset, layout: Layout, family: Family, n_outputs: int = 1
+    ) -> tuple[dict[str, Any], list[Warning]]:
+        check_integer("max_iter", self.max_iter)
+        check_number("tol", self.tol)
+        basis, _ = self._shifted_basis(data)
+        check_matrix_size(n_outputs * basis.size)
+        work = _TYPICAL_PASSES * data.source.n_rows * passes.row_work(basis, n_outputs)
+        with self._running(work, n_outputs * basis.size) as engine:
+            fit = self._solve(engine, data, layout, basis, family)
+            estimate, totals = fit.estimate, data.totals
+            covariance = None if self.alpha else estimate.factor.inverse()
+            attributes, notes = self._estimate_attributes(
+                data, layout, engine, estimate, covariance, fit.separated
+            )
+            null = null_loss(engine, data, family)
+
+        params = layout.to_public(estimate.raw())
+        separated = attributes["param_names_"][layout.to_public(fit.separated.any(axis=0))].tolist()
+        attributes |= {
+            "_estimate": estimate,
+            "params_": params[0] if n_outputs == 1 else params,
+            "separated_": separated,
+            "n_iter_": fit.n_iter,
+            "converged_": fit.converged,
+            "deviance_": max(2 * (totals.saturated + fit.loss), 0.0),
+            "null_deviance_": max(2 * (totals.saturated + null), 0.0),
+        }
+        if not self.alpha:
+            n_obs = attributes["n_obs_"]
+            attributes["df_resid_"] = n_obs - estimate.rank
+            attributes |= information_criteria(totals.log_constant - fit.loss, estimate.rank, n_obs)
+        if separated:
+            notes.append(
+                SeparationWarning(
+                    f"Some outcomes are predicted perfectly, so {listing(separated)} have no "
+                    f"finite estimate and no standard error. {self._separation_remedy}, or merge "
+                    "or drop the columns or levels."
+                )
+            )
+        elif not fit.converged:
+            notes.append(
+                ConvergenceWarning(
+                    f"The fit did not converge in {fit.n_iter} iterations. Raise max_iter or tol."
+                )
+            )
+        return attributes, notes

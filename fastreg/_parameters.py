@@ -1,0 +1,59 @@
+"""Checks of the estimators' parameters, and of the size of the problem that they imply."""
+
+import math
+import os
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+MAX_COEFFICIENTS = 20_000
+_MATRICES_HELD = 6
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+
+
+def check_integer(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value!r}.")
+
+
+def check_number(name: str, value: Any, *, positive: bool = False) -> None:
+    """A finite number that is at least zero, or above it."""
+    if isinstance(value, bool) or not isinstance(value, float | int | Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    if not math.isfinite(value) or value < 0 or (positive and value == 0):
+        bound = "above" if positive else "at least"
+        raise ValueError(f"{name} must be finite and {bound} 0, not {value!r}.")
+
+
+def check_level(level: Any) -> None:
+    check_number("level", level)
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+
+
+def check_matrix_size(n_coefficients: int) -> None:
+    """Refuse a model whose Hessian is too large, before anything is allocated."""
+    limit, reason = MAX_COEFFICIENTS, ""
+    if n_coefficients > 1000 and hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if (fitting := math.isqrt(memory // (8 * _MATRICES_HELD))) < limit:
+            limit, reason = fitting, f" with this machine's {memory / 1e9:.0f} GB of memory"
+    if n_coefficients > limit:
+        raise ValueError(
+            f"The model has {n_coefficients:,} coefficients, so each of its matrices would take "
+            f"{8 * n_coefficients**2 // 10**8 / 10:,} GB. The limit is {limit:,} coefficients"
+            f"{reason}. Use fewer columns or levels, a lower degree, or gradient descent."
+        )

@@ -1,0 +1,1 @@
+"""The solvers: NumPy and SciPy on the small summaries that passes return."""

@@ -1,0 +1,139 @@
+"""Find the aliased terms, and working coordinates in which the others are well conditioned.
+
+A Gram matrix squares the condition number, so it cannot tell a nearly collinear column from an
+exactly collinear one. Where that is in doubt, its Cholesky factor becomes the basis's rotation and
+the pass is repeated: shifted Cholesky QR. The product of the factors is then as accurate as the R
+of a Householder QR, and rank is judged on that. Ordinary data needs no further pass.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import lapack, qr, solve_triangular
+
+from fastreg._data.basis import Basis
+from fastreg._solvers.factor import cholesky
+from fastreg._solvers.objective import Objective, Point
+from fastreg._typing import Floats, Integers, Mask
+
+EPSILON = float(np.finfo(np.float64).eps)
+# A variance inflation factor is also the factor by which the normal equations magnify rounding.
+_MOST_INFLATION = 1e5
+_MOST_ROUNDS = 6
+_JITTER = 1e-13
+# A dense term is aliased if errors of this size, relative to the terms, could account for it.
+_DENSE_TOLERANCE = 1e-12
+# Sparse terms are never rotated, so their rank is judged on squares, and far more coarsely.
+_SPARSE_JITTER = 1e-10
+
+
+def condition(
+    objective: Objective, point: Point, order: Integers | None = None
+) -> tuple[Objective, Point, Mask]:
+    """The objective in good coordinates, the same point in them, and the terms to estimate.
+
+    `objective` is not rotated, and `point` has its Hessian. Of collinear terms, those that come
+    later in `order` are left out.
+    """
+    basis = objective.basis
+    active = _gram(point, basis).diagonal() > 0
+    while True:
+        rotated, moved = _condition_dense(objective, point, active[: basis.n_dense])
+        penalty = objective.penalty
+        if not basis.n_sparse or (penalty is not None and penalty.diagonal[basis.n_dense :].all()):
+            return rotated, moved, active
+        aliased = _aliased_by_squares(_gram(moved, basis), active, order)
+        active[aliased] = False
+        # A rotation must not mix a term that is left out into those that stay.
+        if rotated is objective or not (aliased < basis.n_dense).any():
+            return rotated, moved, active
+
+
+def _gram(point: Point, basis: Basis) -> Floats:
+    assert point.hessian is not None
+    return point.hessian[: basis.size, : basis.size]
+
+
+def _condition_dense(objective: Objective, point: Point, active: Mask) -> tuple[Objective, Point]:
+    """Rotate the dense terms if they need it, and clear `active` for the aliased ones."""
+    basis, size = objective.basis, len(active)
+    gram = _gram(point, basis)[:size, :size]
+    norms = np.sqrt(gram.diagonal())
+    noise = _DENSE_TOLERANCE * norms
+    if basis.intercept:  # values were rounded at their own size, before they were shifted
+        noise[1 : 1 + len(basis.shift)] += 8 * EPSILON * norms[0] * np.abs(basis.shift)
+
+    def is_sound(upper: Floats) -> bool:
+        inverse = _inverse(upper)
+        inflation = norms[active] ** 2 * np.einsum("ij,ij->i", inverse, inverse)
+        return bool(
+            inflation.max(initial=0) < _MOST_INFLATION and _are_resolved(inverse, noise[active])
+        )
+
+    upper = cholesky(gram, active, _JITTER)
+    if is_sound(upper):
+        return objective, point
+    for _ in range(_MOST_ROUNDS):
+        independent = _independent(upper, noise[active])
+        if not independent.all():
+            active[active] = independent
+            if is_sound(cholesky(gram, active, _JITTER)):
+                return objective, point
+            upper = qr(upper[:, independent], mode="r", check_finite=False)[0][: active.sum()]
+        rotation = np.eye(size)
+        rotation[np.ix_(active, active)] = upper
+        rotated = objective.with_rotation(rotation)
+        moved = rotated.at(rotated.rotate(point.coef))
+        correction = cholesky(_gram(moved, basis)[:size, :size], active, _JITTER)
+        upper = correction @ upper
+        settled = np.square(_inverse(correction)).sum(axis=1).max(initial=0) < _MOST_INFLATION
+        if settled and _are_resolved(_inverse(upper), noise[active]):
+            break
+    return rotated, moved
+
+
+def _inverse(upper: Floats) -> Floats:
+    return np.asarray(lapack.dtrtri(upper)[0]) if upper.size else upper
+
+
+def _are_resolved(inverse: Floats, noise: Floats) -> bool:
+    # Column j of R⁻¹ is the combination of terms that leaves term j's unit residual.
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(np.square(noise[:, None] * inverse).sum(axis=0).max(initial=0) < 1)
+
+
+def _independent(upper: Floats, noise: Floats) -> Mask:
+    """Which columns of R stand clear of the noise in the independent ones before them."""
+    independent = np.ones(len(upper), dtype=bool)
+    if _are_resolved(_inverse(upper), noise):
+        return independent
+    directions, factor = np.zeros(upper.shape), np.zeros(upper.shape)
+    kept: list[int] = []
+    for column in range(len(upper)):
+        rank, residual = len(kept), upper[:, column].copy()
+        along = np.zeros(rank)
+        for _ in range(2):  # Gram-Schmidt keeps its orthogonality when it is done twice
+            part = directions[:rank] @ residual
+            residual -= part @ directions[:rank]
+            along += part
+        combination = solve_triangular(factor[:rank, :rank], along) if rank else along
+        length = np.linalg.norm(residual)
+        independent[column] = length > np.hypot(
+            noise[column], np.linalg.norm(noise[kept] * combination)
+        )
+        if independent[column]:
+            directions[rank], factor[: rank + 1, rank] = residual / length, (*along, length)
+            kept.append(column)
+    return independent
+
+
+def _aliased_by_squares(gram: Floats, active: Mask, order: Integers | None) -> Integers:
+    """The terms whose pivots, in the given order, consist of the jitter and little else."""
+    terms = np.flatnonzero(active) if order is None else order[active[order]]
+    if not len(terms):
+        return terms
+    norms = np.sqrt(gram.diagonal()[terms])
+    upper = cholesky(gram[np.ix_(terms, terms)], jitter=_SPARSE_JITTER)
+    upper /= norms
+    inverse = lapack.dtrtri(upper, overwrite_c=True)[0]
+    return terms[np.einsum("ij,ij->j", inverse, inverse) > 0.3 / _SPARSE_JITTER]

@@ -1,0 +1,69 @@
+"""The Cholesky factor of a Hessian, over the coefficients that are estimated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastreg._kernels.summaries import mirror_lower
+from fastreg._typing import Floats, Mask
+
+
+def cholesky(matrix: Floats, kept: Mask | None = None, jitter: float = 0.0) -> Floats:
+    """The upper factor U of the kept rows and columns, with the diagonal raised by `jitter` of itself.
+
+    Where rounding has left the matrix indefinite, the jitter grows until it is not.
+    """
+    while True:
+        work = matrix.copy() if kept is None or kept.all() else matrix[np.ix_(kept, kept)]
+        if not work.size:
+            return work
+        if jitter:
+            np.fill_diagonal(work, np.maximum(work.diagonal() * (1 + jitter), 1e-290))
+        upper, failed = lapack.dpotrf(work.T, overwrite_a=True)
+        if not failed:
+            return np.asarray(upper)
+        if jitter > 1:
+            raise np.linalg.LinAlgError("The Hessian is not positive semidefinite.")
+        del work, upper
+        jitter = max(10 * jitter, 1e-14)
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """H = UᵀU over the `active` coefficients. The others are held at zero."""
+
+    upper: Floats
+    active: Mask
+
+    @classmethod
+    def of(cls, hessian: Floats, active: Mask) -> Factor:
+        return cls(cholesky(hessian, active), active)
+
+    def solve(self, vector: Floats) -> Floats:
+        """H⁻¹ v."""
+        result = np.zeros(vector.shape)
+        if self.upper.size:
+            result[self.active] = lapack.dpotrs(self.upper, vector[self.active])[0]
+        return result
+
+    def squared_norm(self, vector: Floats) -> float:
+        """vᵀ H v."""
+        image = self.upper @ vector[self.active]
+        return float(image @ image)
+
+    def inverse(self) -> Floats:
+        """H⁻¹, with zeros for the other coefficients."""
+        if not self.upper.size:
+            return np.zeros((len(self.active), len(self.active)))
+        inverse = mirror_lower(lapack.dpotri(self.upper)[0].T)
+        if self.active.all():
+            return inverse
+        result = np.zeros((len(self.active), len(self.active)))
+        result[np.ix_(self.active, self.active)] = inverse
+        return result
+
+    def log_determinant(self) -> float:
+        return 2 * float(np.log(self.upper.diagonal()).sum())

@@ -1,0 +1,208 @@
+"""Minimise ½ Σ w (y − offset − xᵀθ)² plus a quadratic penalty.
+
+One pass and a Cholesky factor serve when the error bounds of the coefficients and of the residual
+sum of squares are both small. Otherwise the solution is refined with compensated residuals.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from fastreg._compensated import dot, two_sum
+from fastreg._data import Block, Dataset
+from fastreg._data.basis import Basis, binomial_expansion
+from fastreg._engine import Engine, passes
+from fastreg._kernels.summaries import Family
+from fastreg._solvers.conditioning import EPSILON, condition
+from fastreg._solvers.estimate import Estimate
+from fastreg._solvers.factor import Factor
+from fastreg._solvers.objective import Objective, Point
+from fastreg._solvers.penalty import Penalty
+from fastreg._typing import Floats, Integers
+
+_RSS_TOLERANCE = 1e-10
+_COEF_TOLERANCE = 1e-11  # in standard errors of a fit to one row
+_MOST_REFINEMENTS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquares:
+    """The minimum, with all that is needed to add more rows to it later."""
+
+    estimate: Estimate
+    params: Floats  # raw; refinement makes them more accurate than `estimate.raw()`
+    minimum: float  # of the sum of squares with the penalty, not halved
+    rss: float
+    aliased_columns: Floats  # Qᵀ times the aliased terms, which more rows may yet tell apart
+    y_mean: float  # weighted, and net of the offset; 0 without an intercept
+    tss: float  # about `y_mean`
+
+    def as_penalty(self) -> Penalty:
+        """The objective, less its minimum, as a function of the unrotated coefficients."""
+        basis, factor = self.estimate.basis, self.estimate.factor
+        rows = np.empty((self.estimate.rank, basis.size))
+        rows[:, factor.active], rows[:, ~factor.active] = factor.upper, self.aliased_columns
+        if basis.rotation is not None:
+            rows[:, : basis.n_dense] = rows[:, : basis.n_dense] @ basis.rotation
+        return Penalty(rows, np.zeros(basis.size), basis.unrotate(self.estimate.coef[0]))
+
+
+@dataclass(frozen=True, eq=False)
+class Earlier:
+    """A fit to which rows are added."""
+
+    fit: LeastSquares
+    weight: float  # of its rows
+    alpha: float
+    positions: Integers  # of its terms among the new ones, which may include new levels
+
+
+def fit_least_squares(
+    engine: Engine,
+    data: Dataset,
+    basis: Basis,
+    sample: Block,
+    penalty: Penalty | None = None,
+    order: Integers | None = None,
+) -> tuple[LeastSquares, Floats]:
+    """The fit, and the inverse of its Hessian.
+
+    `sample` gives a typical y, which is subtracted before anything is squared.
+    """
+    start = np.zeros(basis.size)
+    if basis.intercept:
+        start[0] = _typical_response(sample)
+    objective = Objective(engine, data.source, basis, Family.GAUSSIAN, penalty)
+    point = objective.at(start)
+    if not point.is_finite:
+        data.refuse_non_finite()
+    y_mean, tss = _centre(objective, point, data.totals.weight)
+
+    objective, point, active = condition(objective, point, order)
+    hessian = point.hessian
+    assert hessian is not None
+    factor = Factor.of(hessian, active)
+    aliased_columns = hessian[:, ~active][active]
+    if aliased_columns.size:
+        aliased_columns = solve_triangular(factor.upper, aliased_columns, trans="T")
+    norms = hessian.diagonal().copy()
+    point = point.without_hessian()
+    del hessian
+
+    step = -factor.solve(point.gradient)
+    coef, minimum = point.coef + step, 2 * point.value + float(point.gradient @ step)
+    inverse = factor.inverse()
+    rss = minimum - 2 * _penalty_at(objective, coef)
+    size = 2 * point.value + float(norms @ step**2)  # of the terms that cancel in `rss`
+    inflation = float((norms * inverse.diagonal()).max())
+    if (
+        objective.basis.rotation is None
+        and EPSILON * size <= _RSS_TOLERANCE * rss
+        and EPSILON**2 * inflation * size <= _COEF_TOLERANCE**2 * rss
+    ):
+        params = objective.basis.to_raw(coef)
+    else:
+        high, low, rss = _refine(objective, factor, coef)
+        coef, params = objective.rotate(high), _to_raw(basis, high, low)
+        minimum = rss + 2 * _penalty_at(objective, coef)
+    estimate = Estimate(objective.basis, coef[None], factor)
+    return LeastSquares(estimate, params, minimum, rss, aliased_columns, y_mean, tss), inverse
+
+
+def add_rows(
+    engine: Engine,
+    data: Dataset,
+    basis: Basis,
+    sample: Block,
+    earlier: Earlier,
+    order: Integers | None = None,
+) -> tuple[LeastSquares, Floats]:
+    """The fit of the earlier rows and these together: the earlier ones become a penalty."""
+    fit, before = earlier.fit, earlier.fit.as_penalty()
+    new = np.setdiff1d(np.arange(basis.size), earlier.positions)
+    rows, centre = np.zeros((len(before.rows), basis.size)), np.zeros(basis.size)
+    rows[:, earlier.positions], centre[earlier.positions] = before.rows, before.centre
+    diagonal = np.zeros(basis.size)
+    diagonal[new] = earlier.alpha
+    added, inverse = fit_least_squares(
+        engine, data, basis, sample, Penalty(rows, diagonal, centre), order
+    )
+    minimum = fit.minimum + added.minimum
+    slopes = added.params[basis.intercept :]
+    share = data.totals.weight / (earlier.weight + data.totals.weight)
+    gap = added.y_mean - fit.y_mean
+    return replace(
+        added,
+        minimum=minimum,
+        rss=max(minimum - earlier.alpha * float(slopes @ slopes), 0.0),
+        y_mean=fit.y_mean + share * gap,
+        tss=fit.tss + added.tss + earlier.weight * share * gap**2,
+    ), inverse
+
+
+def effective_rank(estimate: Estimate, inverse: Floats, alpha: float) -> float:
+    """The trace of the hat matrix: the rank, less what a ridge penalty holds back."""
+    if not alpha:
+        return estimate.rank
+    variances = estimate.basis.covariance_to_raw(inverse).diagonal()
+    return estimate.rank - alpha * float(variances[estimate.basis.intercept :].sum())
+
+
+def _typical_response(sample: Block) -> float:
+    assert sample.y is not None
+    y = sample.y if sample.offset is None else np.subtract(sample.y, sample.offset, dtype=float)
+    if sample.weights is not None:
+        y = y[sample.weights > 0]
+    return float(np.sort(y)[len(y) // 2]) if len(y) else 0.0
+
+
+def _centre(objective: Objective, point: Point, weight: float) -> tuple[float, float]:
+    """The mean of y and the sum of squares about it, from the pass at a constant."""
+    if not objective.basis.intercept:
+        return 0.0, 2 * point.loss
+    slope = point.gradient[0]
+    if objective.penalty is not None:
+        slope -= objective.penalty.at(point.coef[None])[1][0, 0]
+    return point.coef[0] - slope / weight, max(2 * point.loss - slope**2 / weight, 0.0)
+
+
+def _penalty_at(objective: Objective, coef: Floats) -> float:
+    penalty = objective.working_penalty
+    return 0.0 if penalty is None else penalty.at(coef[None])[0]
+
+
+def _refine(objective: Objective, factor: Factor, coef: Floats) -> tuple[Floats, Floats, float]:
+    """The unrotated coefficients as a high and a low part, and the residual sum of squares."""
+    basis, penalty = objective.basis, objective.working_penalty
+    unrotated = replace(basis, rotation=None)
+    high, low, last = basis.unrotate(coef), np.zeros(basis.size), np.inf
+    signal = factor.squared_norm(coef)
+    for _ in range(_MOST_REFINEMENTS):
+        total = passes.residuals(objective.engine, objective.source, unrotated, high, low)
+        data_pull = basis.rotate_rows(total.high + total.low)
+        pull, rss = data_pull, total.sum_of_squares
+        if penalty is not None:
+            pull = pull - penalty.at((basis.rotate(high) + basis.rotate(low))[None])[1][0]
+        step = factor.solve(pull)
+        high, low = two_sum(high, low + basis.unrotate(step))
+        gain = float(pull @ step)
+        # A step this small leaves an error smaller still, and changes `rss` by less than rounding.
+        if gain <= max(1e-18 * rss, 1e-50 * signal) or gain > last / 4:
+            break
+        last = gain
+    return high, low, max(rss - float(data_pull @ step), 0.0)
+
+
+def _to_raw(basis: Basis, high: Floats, low: Floats) -> Floats:
+    """Undo the shift in compensated sums: a small intercept is a difference of large terms."""
+    params = high.copy()
+    if basis.intercept:
+        expansion = binomial_expansion(basis.shift, basis.degree)
+        for term in np.flatnonzero(np.diff(expansion.indptr) > 1):
+            row = slice(*expansion.indptr[term : term + 2])
+            used, weights = expansion.indices[row], expansion.data[row, None]
+            params[term] = dot(high[used], low[used], weights)[0][0]
+    return params

@@ -1,0 +1,157 @@
+"""Newton's method with a line search, for a smooth convex objective.
+
+Where a pass for the gradient alone is much cheaper than one with the Hessian, BFGS updates of the
+last Hessian stand in for it. The last pass always has the exact Hessian, on all rows.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from fastreg._engine.passes import row_work
+from fastreg._solvers.factor import Factor
+from fastreg._solvers.objective import Objective, Point
+from fastreg._typing import Floats
+
+# Separation is suspected once the curvature along the step has fallen to this share of what it
+# was at the start, and the step gains this little per row.
+_FLAT = 1e-4
+_EXHAUSTED = 1e-11
+_FAR = 1e4  # steps, to where a separated objective must still be no higher
+_MOST_TRIALS = 60
+_CHEAP_PASS = 2e7  # multiply-adds below which a pass costs less than the Python around it
+
+
+@dataclass(frozen=True, eq=False)
+class Minimum:
+    point: Point
+    factor: Factor  # of the exact Hessian
+    n_iter: int
+    converged: bool
+    # Set if the objective falls for ever in some direction: the factor of the Hessian at the
+    # start, and the share of that curvature which is left along the direction.
+    separation: tuple[Factor, float] | None = None
+
+
+@dataclass
+class Curvature:
+    """The inverse of a Hessian, with a BFGS update for each step since it was computed."""
+
+    factor: Factor
+    updates: list[tuple[Floats, Floats, float]] = field(default_factory=list)
+
+    def update(self, before: Point, after: Point) -> None:
+        step, change = after.coef - before.coef, after.gradient - before.gradient
+        if (curvature := float(step @ change)) > 0:
+            self.updates.append((step, change, curvature))
+
+    def step(self, gradient: Floats) -> Floats:
+        vector, shares = -gradient, []
+        for step, change, curvature in reversed(self.updates):
+            shares.append(float(step @ vector) / curvature)
+            vector = vector - shares[-1] * change
+        vector = self.factor.solve(vector)
+        for step, change, curvature in self.updates:
+            vector += (shares.pop() - float(change @ vector) / curvature) * step
+        return vector
+
+
+def minimise(
+    objective: Objective,
+    point: Point,
+    factor: Factor,
+    *,
+    exact: bool,
+    information: float,
+    max_iter: int,
+    tol: float,
+) -> Minimum:
+    """Go on from `point`, whose Hessian `factor` gives, exactly or not.
+
+    It stops when the next step would change the linear predictor by less than `tol`, in root mean
+    square; that step is then taken. `information`, the rows' summed curvature, makes it a mean.
+    """
+    first, curvature = factor, Curvature(factor)
+    slowest = _slowest_useful_rate(objective, len(point.coef) // objective.basis.size)
+    last_size, n_iter = math.inf, 0
+    while True:
+        n_iter += 1
+        step = curvature.step(point.gradient)
+        gain = max(-float(point.gradient @ step), 0.0)
+        size = math.sqrt(gain / information)
+        if exact:
+            # Rows that are fitted almost perfectly have no curvature left, but they still count.
+            reach = math.sqrt(first.squared_norm(step) / information)
+            stalled = size >= 0.9 * last_size and size <= max(tol, 1e-13)
+            if max(size, reach) <= tol or stalled:
+                return Minimum(_advance(objective, point, step), curvature.factor, n_iter, True)
+            flatness = (size / reach) ** 2
+            suspect = flatness < _FLAT and size**2 < _EXHAUSTED
+            if suspect and _recedes(objective, point, step, information):
+                return Minimum(point, curvature.factor, n_iter, False, (first, flatness))
+            if n_iter > max_iter:
+                return Minimum(point, curvature.factor, max_iter, False)
+
+        # A fresh Hessian is about as wrong as the step is long.
+        rate = min(size, 1.0) / 2 if exact or n_iter == 1 else size / max(last_size, 1e-300)
+        hessian = size * rate <= tol or rate >= slowest or n_iter >= max_iter
+        if (found := search(objective, point, step, information, hessian=hessian)) is None:
+            if exact:
+                return Minimum(point, curvature.factor, n_iter, False)
+            found = objective.at(point.coef)
+        if found.hessian is None:
+            curvature.update(point, found)
+        else:
+            del curvature  # large factors are held one at a time
+            curvature = Curvature(Factor.of(found.hessian, first.active))
+        last_size = size if exact or found.hessian is None else math.inf
+        point, exact = found.without_hessian(), found.hessian is not None
+        del found
+
+
+def search(
+    objective: Objective, point: Point, step: Floats, information: float, *, hessian: bool
+) -> Point | None:
+    """A point along `step` that lowers the objective enough, if there is one."""
+    slope, length = float(point.gradient @ step), 1.0
+    for _ in range(_MOST_TRIALS):
+        trial = objective.at(point.coef + length * step, hessian=hessian)
+        change = trial.value - point.value if trial.is_finite else math.inf
+        if change <= 1e-4 * length * slope + _rounding(point, information):
+            return trial
+        del trial
+        parabola = -slope * length / (2 * (change - length * slope))
+        length *= min(max(parabola, 0.1), 0.5)
+    return None
+
+
+def _rounding(point: Point, information: float) -> float:
+    return 1e-12 * (abs(point.value) + information)
+
+
+def _recedes(objective: Objective, point: Point, step: Floats, information: float) -> bool:
+    """Whether nothing changes far along `step`, as it would if only an outlier held it back."""
+    far = objective.at(point.coef + _FAR * step, hessian=False)
+    allowed = -10 * float(point.gradient @ step) + _rounding(point, information)
+    return abs(far.value - point.value) <= allowed
+
+
+def _advance(objective: Objective, point: Point, step: Floats) -> Point:
+    """The end of a last, tiny step, from the quadratic model."""
+    coef, value = point.coef + step, point.value + float(point.gradient @ step) / 2
+    penalty = objective.working_penalty
+    extra = 0.0 if penalty is None else penalty.at(coef.reshape(-1, objective.basis.size))[0]
+    return Point(coef, value - extra, value, 0 * step, None)
+
+
+def _slowest_useful_rate(objective: Objective, n_outputs: int) -> float:
+    """The slowest convergence at which gradient passes gain a digit faster than Newton's would."""
+    basis, source = objective.basis, objective.source
+    gradient_work = row_work(basis, n_outputs, hessian=False)
+    hessian_work = row_work(basis, n_outputs)
+    n_rows = source.n_rows / objective.every
+    hessian_work += (n_outputs * basis.size) ** 3 / 3 / n_rows
+    if not source.in_memory or n_rows * hessian_work < _CHEAP_PASS:
+        return 0.0
+    return float(0.05 ** (gradient_work / hessian_work))

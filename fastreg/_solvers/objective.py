@@ -1,0 +1,79 @@
+"""What the solvers minimise: a family's loss summed over a source, plus a penalty."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fastreg._data import Source
+from fastreg._data.basis import Basis
+from fastreg._engine import Engine, passes
+from fastreg._kernels.summaries import Family
+from fastreg._solvers.penalty import Penalty
+from fastreg._typing import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """The objective at some coefficients. Vectors hold one output's terms after another's."""
+
+    coef: Floats
+    loss: float
+    value: float  # with the penalty, as are the derivatives
+    gradient: Floats
+    hessian: Floats | None
+
+    @property
+    def is_finite(self) -> bool:
+        curvature = 0.0 if self.hessian is None else self.hessian.trace()
+        return math.isfinite(self.value + curvature) and bool(np.isfinite(self.gradient).all())
+
+    def without_hessian(self) -> Point:
+        return replace(self, hessian=None)
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    engine: Engine
+    source: Source
+    basis: Basis
+    family: Family
+    penalty: Penalty | None = None  # of the unrotated coefficients
+    every: int = 1  # count one tile of rows in this many
+
+    def at(self, coef: Floats, *, hessian: bool = True) -> Point:
+        """One pass."""
+        matrix = coef.reshape(-1, self.basis.size)
+        total = passes.derivatives(
+            self.engine,
+            self.source,
+            self.basis,
+            self.family,
+            matrix,
+            hessian=hessian,
+            every=self.every,
+        )
+        value, gradient, second = total.loss, total.gradient, total.hessian() if hessian else None
+        if self.working_penalty is not None:
+            extra, slope = self.working_penalty.at(matrix)
+            value, gradient = value + extra, gradient + slope
+            if second is not None:
+                self.working_penalty.add_hessian(second)
+        return Point(coef, total.loss, value, gradient.ravel(), second)
+
+    @cached_property
+    def working_penalty(self) -> Penalty | None:
+        return self.penalty and self.penalty.rotated(self.basis)
+
+    def with_rotation(self, rotation: Floats | None) -> Objective:
+        return replace(self, basis=replace(self.basis, rotation=rotation))
+
+    def rotate(self, coef: Floats) -> Floats:
+        """Working coefficients from unrotated ones, for every output."""
+        return self.basis.rotate(coef.reshape(-1, self.basis.size).T).T.ravel()
+
+    def unrotate(self, coef: Floats) -> Floats:
+        return self.basis.unrotate(coef.reshape(-1, self.basis.size).T).T.ravel()
