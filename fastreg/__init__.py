@@ -1,3 +1,15 @@
 """Fast, exact regression on many rows."""
 
+from fastreg._data.batches import Batches
+from fastreg.linear import LinearRegression
+from fastreg.logistic import LogisticRegression
+from fastreg.poisson import PoissonRegression
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "Batches",
+    "LinearRegression",
+    "LogisticRegression",
+    "PoissonRegression",
+]

@@ -100,7 +100,9 @@ class Model(BaseEstimator):  # type: ignore[misc]
     def _shifted_basis(self, data: Dataset) -> tuple[Basis, Block]:
         """The basis of a first fit, and the sample of rows that gave its shift."""
         sample = data.sample(SHIFT_SAMPLE_ROWS)
-        return Basis.around(sample, intercept=data.schema.intercept, degree=int(self.degree)), sample
+        return Basis.around(
+            sample, intercept=data.schema.intercept, degree=int(self.degree)
+        ), sample
 
     def _engine(self, work: float) -> Engine:
         """The engine for a job of about `work` multiply-adds."""
@@ -135,16 +137,16 @@ class Model(BaseEstimator):  # type: ignore[misc]
         return attributes
 
     def _commit(self, attributes: dict[str, Any], notes: Sequence[Warning] = ()) -> Self:
-        """Raise the fit's warnings, which `summary` repeats, then replace the last fit's results."""
+        """Raise the fit's warnings, which `summary` repeats, then replace the results."""
         for note in notes:
             warnings.warn(note, stacklevel=_user_stack_level())
         attributes["_notes"] = tuple(f"{type(note).__name__}: {note}" for note in notes)
         attributes["_fitted_names"] = tuple(attributes)
         stale = vars(self).get("_fitted_names", ())
-        vars(self).update(attributes)
+        self.__dict__.update(attributes)
         for name in stale:
             if name not in attributes:
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
         return self
 
     def _apply(

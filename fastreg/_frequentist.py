@@ -85,7 +85,9 @@ class Frequentist(Model):
         return attributes, notes
 
 
-def information_criteria(log_likelihood: float, n_parameters: int, n_obs: float) -> dict[str, float]:
+def information_criteria(
+    log_likelihood: float, n_parameters: int, n_obs: float
+) -> dict[str, float]:
     return {
         "log_likelihood_": log_likelihood,
         "aic_": 2 * n_parameters - 2 * log_likelihood,
@@ -134,7 +136,7 @@ class GeneralisedLinear(Frequentist):
             null = null_loss(engine, data, family)
 
         params = layout.to_public(estimate.raw())
-        separated = attributes["param_names_"][layout.to_public(fit.separated.any(axis=0))].tolist()
+        separated = attributes["param_names_"][layout.to_public(fit.separated).any(axis=0)].tolist()
         attributes |= {
             "_estimate": estimate,
             "params_": params[0] if n_outputs == 1 else params,

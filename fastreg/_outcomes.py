@@ -32,7 +32,7 @@ class _Fit:
         y, weights = np.asarray(block.y, dtype=np.float64), _weights(block)
         weight = weights.sum()
         mean = y[0] + weights @ (y - y[0]) / weight if weight else 0.0
-        return cls(weight, mean, weights @ (y - mean) ** 2, weights @ (y - predicted) ** 2)
+        return cls(weight, mean, *(float(weights @ (y - fit) ** 2) for fit in (mean, predicted)))
 
     def merge(self, other: _Fit) -> None:
         share = other.weight / (self.weight + other.weight) if other.weight else 0.0
@@ -72,11 +72,11 @@ def _compare(model: Model, data: Dataset, summarise: Callable[[Block, Floats], T
             return engine.collect(data.source, compare, row_work=work)
         except NonFinite:
             pass
-    data.refuse_non_finite()
+    return data.refuse_non_finite()
 
 
 def linear_predictor(block: Block, eta: Floats, variance: Floats) -> Floats:
-    return eta[0]
+    return eta.ravel()
 
 
 class Regressor(RegressorMixin, Model):  # type: ignore[misc]
@@ -143,7 +143,9 @@ def log_probabilities(block: Block, eta: Floats, variance: Floats) -> Floats:
 
 
 def _likeliest(eta: Floats) -> Array:
-    return (eta[0] > 0).astype(np.intp) if len(eta) == 1 else _with_baseline(eta).argmax(axis=1)
+    if len(eta) == 1:
+        return (eta.ravel() > 0).astype(np.intp)
+    return np.asarray(_with_baseline(eta).argmax(axis=1))
 
 
 def _labels(classes: Array, block: Block, eta: Floats, variance: Floats) -> Array:
@@ -243,7 +245,7 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
         """
         self._check_fitted()
         data = self._layout.schema.read(X, y, weights=sample_weight, offset=offset, trials=trials)
-        return _compare(self, data, _hits).weight / data.totals.trials
+        return float(_compare(self, data, _hits).weight / data.totals.trials)
 
     def _class_columns(self, prefix: str) -> list[str]:
         self._check_fitted()

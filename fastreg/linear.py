@@ -16,7 +16,13 @@ from fastreg._engine.passes import row_work
 from fastreg._frequentist import Frequentist, information_criteria
 from fastreg._outcomes import Regressor
 from fastreg._parameters import check_matrix_size
-from fastreg._solvers.least_squares import Earlier, LeastSquares, add_rows, effective_rank, fit_least_squares
+from fastreg._solvers.least_squares import (
+    Earlier,
+    LeastSquares,
+    add_rows,
+    effective_rank,
+    fit_least_squares,
+)
 from fastreg._typing import Floats
 
 
@@ -53,7 +59,9 @@ class LinearRegression(Regressor, Frequentist):
             data = replace(data, totals=self._totals.merge(data.totals))
             return self._publish(data, layout, engine, *fit)
 
-    def _publish(self, data: Dataset, layout: Layout, engine: Engine, fit: LeastSquares, inverse: Floats) -> Self:
+    def _publish(
+        self, data: Dataset, layout: Layout, engine: Engine, fit: LeastSquares, inverse: Floats
+    ) -> Self:
         estimate, n_obs = fit.estimate, self._count(data.totals)
         df_resid = n_obs - effective_rank(estimate, inverse, self.alpha)
         variance = fit.rss / df_resid if df_resid > 0 else math.nan

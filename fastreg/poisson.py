@@ -16,7 +16,7 @@ from fastreg._typing import Floats
 
 
 def _expected_count(block: Block, eta: Floats, variance: Floats) -> Floats:
-    return np.exp(eta[0])
+    return np.exp(eta.ravel())
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

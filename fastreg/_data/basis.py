@@ -92,6 +92,14 @@ class Basis:
                 dense[:] = self.to_raw(dense)
         return result
 
+    def variances_to_raw(self, covariance: Floats) -> Floats:
+        """The diagonal of `covariance_to_raw`, without a copy of the sparse terms' part."""
+        result = covariance.diagonal().copy()
+        for start in range(0, len(result), self.size):
+            dense = slice(start, start + self.n_dense)
+            result[dense] = self.to_raw(self.to_raw(covariance[dense, dense]).T).diagonal()
+        return result
+
     def from_raw(self, coef: Floats) -> Floats:
         """The inverse of `to_raw`."""
         return self.rotate(self._unshift(np.array(coef, dtype=np.float64), -self.shift))

@@ -56,9 +56,9 @@ class Columns:
     def locations(self) -> Integers:
         """What `locate` gives for each column, shape (n_columns, 3)."""
         if not self._located:
-            table = np.empty((self.n_columns, 3), dtype=np.int64)
+            table: Integers = np.empty((self.n_columns, 3), dtype=np.int64)
             if isinstance(self.arrays, tuple):
-                table.flat = [entry for column in self.arrays for entry in locate(column)]
+                table.ravel()[:] = [entry for column in self.arrays for entry in locate(column)]
             else:
                 table[:] = locate(self.arrays)
                 table[:, 0] += np.arange(self.n_columns) * self.arrays.strides[1]

@@ -64,7 +64,7 @@ class Layout:
         if self.order is None:
             return raw
         order = self.to_public(np.arange(len(raw)).reshape(-1, basis.size)).ravel()
-        return raw[np.ix_(order, order)]
+        return np.asarray(raw[np.ix_(order, order)])
 
     def positions_of(self, earlier: Layout) -> Integers:
         """Where the terms of an earlier layout, which had fewer levels, are in this one."""

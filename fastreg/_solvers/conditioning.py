@@ -136,4 +136,4 @@ def _aliased_by_squares(gram: Floats, active: Mask, order: Integers | None) -> I
     upper = cholesky(gram[np.ix_(terms, terms)], jitter=_SPARSE_JITTER)
     upper /= norms
     inverse = lapack.dtrtri(upper, overwrite_c=True)[0]
-    return terms[np.einsum("ij,ij->j", inverse, inverse) > 0.3 / _SPARSE_JITTER]
+    return np.compress(np.einsum("ij,ij->j", inverse, inverse) > 0.3 / _SPARSE_JITTER, terms)

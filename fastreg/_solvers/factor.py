@@ -12,7 +12,7 @@ from fastreg._typing import Floats, Mask
 
 
 def cholesky(matrix: Floats, kept: Mask | None = None, jitter: float = 0.0) -> Floats:
-    """The upper factor U of the kept rows and columns, with the diagonal raised by `jitter` of itself.
+    """The upper factor of the kept rows and columns, their diagonal raised by a share, `jitter`.
 
     Where rounding has left the matrix indefinite, the jitter grows until it is not.
     """

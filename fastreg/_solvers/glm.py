@@ -195,8 +195,5 @@ def _separated(basis: Basis, found: Minimum) -> Mask:
     if found.separation is None:
         return np.zeros(len(found.point.coef), dtype=bool)
     first, flatness = found.separation
-    before, after = (
-        basis.covariance_to_raw(factor.inverse()).diagonal().copy()
-        for factor in (first, found.factor)
-    )
+    before, after = (basis.variances_to_raw(factor.inverse()) for factor in (first, found.factor))
     return np.asarray(after > before / math.sqrt(flatness))

@@ -6,6 +6,7 @@ sum of squares are both small. Otherwise the solution is refined with compensate
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,7 +25,7 @@ from fastreg._solvers.penalty import Penalty
 from fastreg._typing import Floats, Integers
 
 _RSS_TOLERANCE = 1e-10
-_COEF_TOLERANCE = 1e-11  # in standard errors of a fit to one row
+_COEF_TOLERANCE = 1e-11
 _MOST_REFINEMENTS = 8
 
 
@@ -96,15 +97,13 @@ def fit_least_squares(
     coef, minimum = point.coef + step, 2 * point.value + float(point.gradient @ step)
     inverse = factor.inverse()
     rss = minimum - 2 * _penalty_at(objective, coef)
+    params = objective.basis.to_raw(coef)
     size = 2 * point.value + float(norms @ step**2)  # of the terms that cancel in `rss`
-    inflation = float((norms * inverse.diagonal()).max())
     if (
-        objective.basis.rotation is None
-        and EPSILON * size <= _RSS_TOLERANCE * rss
-        and EPSILON**2 * inflation * size <= _COEF_TOLERANCE**2 * rss
+        objective.basis.rotation is not None
+        or EPSILON * size > _RSS_TOLERANCE * rss
+        or _digits_in_doubt(basis, params, inverse, norms * size, rss, data.totals.n_rows)
     ):
-        params = objective.basis.to_raw(coef)
-    else:
         high, low, rss = _refine(objective, factor, coef)
         coef, params = objective.rotate(high), _to_raw(basis, high, low)
         minimum = rss + 2 * _penalty_at(objective, coef)
@@ -147,8 +146,25 @@ def effective_rank(estimate: Estimate, inverse: Floats, alpha: float) -> float:
     """The trace of the hat matrix: the rank, less what a ridge penalty holds back."""
     if not alpha:
         return estimate.rank
-    variances = estimate.basis.covariance_to_raw(inverse).diagonal()
+    variances = estimate.basis.variances_to_raw(inverse)
     return estimate.rank - alpha * float(variances[estimate.basis.intercept :].sum())
+
+
+def _digits_in_doubt(
+    basis: Basis, params: Floats, inverse: Floats, rounded: Floats, rss: float, n_rows: int
+) -> bool:
+    """Whether the coefficients' error bounds call for refinement.
+
+    `rounded` holds the squared sizes at which the normal equations were rounded.
+    """
+    # Each coefficient may be off by this multiple of its standard error over sigma.
+    error = EPSILON * math.sqrt((rounded * inverse.diagonal()).max())
+    if error > _COEF_TOLERANCE * math.sqrt(rss):
+        return True
+    # That is harmless, but for a coefficient far nearer to zero than chance would put it.
+    scale = np.sqrt(np.abs(basis.variances_to_raw(inverse)))
+    improbable = 0.01 / len(params) * math.sqrt(rss / n_rows)
+    return bool((np.abs(params) < scale * min(improbable, error / _COEF_TOLERANCE)).any())
 
 
 def _typical_response(sample: Block) -> float:

@@ -74,6 +74,8 @@ def minimise(
     """
     first, curvature = factor, Curvature(factor)
     slowest = _slowest_useful_rate(objective, len(point.coef) // objective.basis.size)
+    if not slowest and objective.source.in_memory:
+        tol /= 100  # passes are so cheap that two more digits come almost free
     last_size, n_iter = math.inf, 0
     while True:
         n_iter += 1

@@ -50,7 +50,7 @@ def binomial(tile: Tile, eta: Floats, curvature: Floats, unit: bool) -> float:
 
 @exact
 def difference(a: float, b: float) -> float:
-    """a − b, kept from being merged with the sums around it."""
+    """A − b, kept from being merged with the sums around it."""
     return a - b
 
 

@@ -1,7 +1,5 @@
 """The passes of every model with a linear predictor."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from fastreg._data.basis import Basis
@@ -35,7 +33,9 @@ def add_derivatives(
     n_outputs = len(coef)
     space = scratch(n_outputs + n_outputs * (n_outputs + 1) // 2)
     gradient = np.zeros((n_outputs, basis.size + OVERHANG))
-    total.loss += _FOLDS[family](
+    total.loss += _FOLDS[
+        family
+    ](
         *prepare(block, basis),
         read_only(coef),
         basis.n_dense if coef[:, 1:].any() else min(basis.n_dense, 1),  # fits start at zero slopes
@@ -49,8 +49,7 @@ def add_derivatives(
     total.gradient += gradient[:, : basis.size]
 
 
-# Each family's kernel binds this name to its own function.
-row_function: Callable[[Tile, Floats, Floats, bool], float]
+row_function = ROW_FUNCTIONS[Family.GAUSSIAN]  # each family's kernel binds this name to its own
 
 
 def _fold(

@@ -22,7 +22,7 @@ _TERM = 8 * STRIDE  # bytes
 
 
 def _view(address: int, strides: tuple[int, ...], shape: tuple[int, ...], code: int) -> Array:
-    first = (ctypes.c_char * DTYPES[code].itemsize).from_address(int(address))
+    first = memoryview((ctypes.c_char * DTYPES[code].itemsize).from_address(int(address)))
     return np.lib.stride_tricks.as_strided(np.frombuffer(first, DTYPES[code]), shape, strides)
 
 
@@ -60,7 +60,9 @@ def _emit_load_column(
 
 
 @emitted_by(_emit_load_column)
-def load_column(out: Floats, address: int, stride: int, code: int, n_rows: int, shift: float) -> None:
+def load_column(
+    out: Floats, address: int, stride: int, code: int, n_rows: int, shift: float
+) -> None:
     """Read a column of any dtype and stride."""
     out[:n_rows] = _view(address, (stride,), (n_rows,), code).astype(np.float64) - shift
 

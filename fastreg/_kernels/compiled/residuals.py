@@ -1,7 +1,5 @@
 """Least-squares residuals in twice the working precision, for iterative refinement."""
 
-import numpy as np
-
 from fastreg import _compensated
 from fastreg._data.basis import Basis
 from fastreg._data.block import Block

@@ -172,7 +172,7 @@ def read_ahead(tile: Tile, count: int) -> None:
 def times(
     tile: Tile, sparse: Sparse, start: int, n_rows: int, coef: Floats, count: int, out: Floats
 ) -> None:
-    """out = offset + X coef, where the dense terms past the first `count` may be skipped."""
+    """Out = offset + X coef, where the dense terms past the first `count` may be skipped."""
     copy(out, tile.vectors[OFFSET])
     add_combination(out, tile.terms, coef, count)
     if len(sparse.indptr):
@@ -185,7 +185,7 @@ def times(
 def add_transposed(
     tile: Tile, sparse: Sparse, start: int, n_rows: int, residual: Floats, total: Floats, fetch: int
 ) -> None:
-    """total += Xᵀ residual, where `total` has room for the overhang.
+    """Total += Xᵀ residual, where `total` has room for the overhang.
 
     It reads `fetch` stretches ahead for every four terms.
     """
@@ -245,7 +245,7 @@ def add_sparse_gram(
 def quadratic_form(
     tile: Tile, sparse: Sparse, start: int, n_rows: int, matrix: Floats, out: Floats
 ) -> None:
-    """out = xᵀ S x for each row, from the lower triangle of S."""
+    """Out = xᵀ S x for each row, from the lower triangle of S."""
     terms, n_dense, partial = tile.terms, tile.n_dense, tile.work[0]
     fill(out, 0.0)
     for j in range(n_dense):

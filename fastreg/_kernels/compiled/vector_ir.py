@@ -26,7 +26,7 @@ class Emitter:
         self.builder = builder
 
     def at(self, address: Value, *products: tuple[Value, Value]) -> Value:
-        """address + Σ index · bytes."""
+        """Address + Σ index · bytes."""
         for index, size in products:
             address = self.builder.add(address, self.builder.mul(_integer(index), _integer(size)))
         return address
@@ -44,7 +44,9 @@ class Emitter:
 
     def splat(self, scalar: Value, lanes: int = LANES) -> Value:
         blank = ir.Constant(ir.VectorType(DOUBLE, lanes), ir.Undefined)
-        return self.shuffle(self.builder.insert_element(blank, scalar, INT32(0)), blank, [0] * lanes)
+        return self.shuffle(
+            self.builder.insert_element(blank, scalar, INT32(0)), blank, [0] * lanes
+        )
 
     def accumulator(self, start: Value = None) -> Value:
         """A vector variable, zero unless given, that LLVM will keep in a register."""
@@ -71,7 +73,9 @@ class Emitter:
     def prefetch(self, address: Value) -> None:
         pointer = ir.IntType(8).as_pointer()
         signature = ir.FunctionType(ir.VoidType(), [pointer, INT32, INT32, INT32])
-        function = cgutils.get_or_insert_function(self.builder.module, signature, "llvm.prefetch.p0")
+        function = cgutils.get_or_insert_function(
+            self.builder.module, signature, "llvm.prefetch.p0"
+        )
         read, into_second_level, data = INT32(0), INT32(2), INT32(1)
         self.builder.call(
             function, [self.builder.inttoptr(address, pointer), read, into_second_level, data]
@@ -79,7 +83,7 @@ class Emitter:
 
     @contextmanager
     def loop(self, stop: Value, step: int = 1, *, plain: bool = True) -> Iterator[Value]:
-        """for index in range(0, stop, step). LLVM neither unrolls nor widens a plain loop."""
+        """For index in range(0, stop, step). LLVM neither unrolls nor widens a plain loop."""
         bounds = INT64(0), _integer(stop), INT64(step)
         with cgutils.for_range_slice(self.builder, *bounds) as (index, _):
             yield index
