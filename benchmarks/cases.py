@@ -326,16 +326,23 @@ def floors():
     ]:
         add(job, Workload(*size, "normal"), Case("blas", "numpy", call, check=check, role="shown"))
 
-    for name, (call, outcome, check, operations) in passes.PASSES.items():
+    for name, outcome, family, hessian in [
+        ("gram", "normal", "GAUSSIAN", True),
+        ("logistic_gradient", "binary", "BINOMIAL", False),
+        ("logistic_hessian", "binary", "BINOMIAL", True),
+    ]:
+        options = {"family": family, "hessian": hessian}
+        check = Recomputed(passes.gradient_and_hessian if hessian else passes.gradient)
+        case = Case("fastreg", "fastreg", passes.one_pass, options, check, role="ours")
         for shape, size in SHAPES.items():
             job = f"pass_{name}_{shape}"
-            case = Case("fastreg", "fastreg", call, check=check, role="ours", rounds=(3, 10))
-            add(job, Workload(*size, outcome), case)
+            add(job, Workload(*size, outcome), case, rounds=(3, 10))
 
-            def distance(run, job=job, operations=operations):
+            def distance(run, job=job, hessian=hessian):
                 n, p = run.info(job)["shape"]
-                floor = max(8 * n * (p + 1) / run.bandwidth(), operations(n, p) / run.dgemm_rate())
-                return run.seconds(job) / floor
+                reading = 8 * n * (p + 1) / run.bandwidth()
+                computing = passes.operations(n, p, hessian) / run.dgemm_rate()
+                return run.seconds(job) / max(reading, computing)
 
             TARGETS.append(Target("One pass: time over its floor", f"{name}_{shape}", distance))
 
