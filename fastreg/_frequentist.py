@@ -3,36 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastreg._base import Model
 from fastreg._data import Dataset, Totals
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine, passes
 from fastreg._kernels.summaries import Family
 from fastreg._parameters import check_choice, check_integer, check_matrix_size, check_number
+from fastreg._reporting import Inference, listing
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.glm import GlmFit, fit_glm, null_loss
 from fastreg._solvers.penalty import Penalty
 from fastreg._typing import Floats, Mask
 from fastreg.exceptions import ConvergenceWarning, RankWarning, SeparationWarning
 
-_NAMES_SHOWN = 12
 _TYPICAL_PASSES = 6
 
 
-def listing(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
-
-
 @dataclass(kw_only=True, repr=False, eq=False)
-class Frequentist(Model):
+class Frequentist(Inference):
     """A maximum-likelihood fit, which has standard errors unless it is penalised."""
 
     alpha: float = 0.0
