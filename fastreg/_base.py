@@ -18,6 +18,7 @@ from fastreg._data import Block, Dataset, Reading, Source, read_training
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine, passes
+from fastreg._engine.progress import Progress, progress_bar
 from fastreg._engine.threads import blas_limit, usable_threads
 from fastreg._kernels import BACKENDS, SMALL_WORK, choose_backend
 from fastreg._parameters import check_choice, check_flag, check_integer
@@ -90,7 +91,9 @@ class Model(BaseEstimator):  # type: ignore[misc]
             type(self).__name__,
             arguments.pop("keys_name", "cluster"),
         )
-        data = read_training(X, y, reading, **arguments)
+        with progress_bar(self.verbose) as progress:
+            on_rows = progress.advance if progress else None
+            data = read_training(X, y, reading, on_rows=on_rows, **arguments)
         if self.degree > 1 and self.formula is not None:
             raise ValueError("degree cannot be used with a formula: write the powers in it.")
         if self.degree > 1 and data.schema.sparse_names and not data.schema.terms:
@@ -104,16 +107,18 @@ class Model(BaseEstimator):  # type: ignore[misc]
             sample, intercept=data.schema.intercept, degree=int(self.degree)
         ), sample
 
-    def _engine(self, work: float) -> Engine:
+    def _engine(self, work: float, progress: Progress | None = None) -> Engine:
         """The engine for a job of about `work` multiply-adds."""
-        return Engine(choose_backend(self.backend, work), self.n_threads or usable_threads())
+        return Engine(
+            choose_backend(self.backend, work), self.n_threads or usable_threads(), progress
+        )
 
     @contextmanager
     def _running(self, work: float, n_terms: int = 0) -> Iterator[Engine]:
         """The engine of a fit, with BLAS kept from competing with it."""
         limited = work >= SMALL_WORK / 10 and n_terms <= _THREADED_FACTOR_TERMS
-        with blas_limit.held() if limited else nullcontext():
-            yield self._engine(work)
+        with blas_limit.held() if limited else nullcontext(), progress_bar(self.verbose) as bar:
+            yield self._engine(work, bar)
 
     def _shared_attributes(
         self, data: Dataset, layout: Layout, engine: Engine, basis: Basis, coef: Floats

@@ -244,7 +244,9 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
         float
         """
         self._check_fitted()
-        data = self._layout.schema.read(X, y, weights=sample_weight, offset=offset, trials=trials)
+        data = self._layout.schema.read(
+            X, y, weights=sample_weight, offset=offset, trials=trials, new_classes=True
+        )
         return float(_compare(self, data, _hits).weight / data.totals.trials)
 
     def _class_columns(self, prefix: str) -> list[str]:

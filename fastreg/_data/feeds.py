@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,11 @@ from fastreg._data.partitions import PartitionFeed, is_dask
 from fastreg._data.stream import BatchFeed, QueryFeed
 
 
-def feed_of(X: Any) -> Feed:
+def feed_of(X: Any, on_rows: Callable[[int], None] | None = None) -> Feed:
     if type(X) is np.ndarray:
         return MemoryFeed(X)
     if isinstance(X, Batches):
-        return BatchFeed(X)
+        return BatchFeed(X, on_rows)
     if is_polars_lazyframe(X):
-        return QueryFeed(X)
+        return QueryFeed(X, on_rows)
     return PartitionFeed(X) if is_dask(X) else MemoryFeed(X)

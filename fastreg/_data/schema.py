@@ -115,8 +115,12 @@ class Schema:
         keys: Any = None,
         concomitant: Any = None,
         keys_name: str = "cluster",
+        new_classes: bool = False,
     ) -> Dataset:
-        """More rows in this form. A formula's response, and trials by name, are read if present."""
+        """More rows in this form. A formula's response, and trials by name, are read if present.
+
+        With `new_classes`, a label that the fit did not see gets a code after those of its classes.
+        """
         feed = feed_of(X)
         response = self.formula_response
         if response is not None or self.trials_name is not None:
@@ -133,6 +137,8 @@ class Schema:
         survey = feed.survey(opening, Survey(kind, inputs_of(encoder), encoder.drop, False))
         refuse_no_rows(survey, self.n_features_in)
         classes = encoder.classes if kind == "class" else None
+        if new_classes and classes is not None:
+            classes = classes.extended(survey.classes())
         labels = tuple(found.labels() for found in survey.keys)
         totals = survey.totals(classes, labels)
         return Dataset(self, feed.source(replace(encoder, classes=classes, keys=labels)), totals)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -33,6 +33,8 @@ class StreamFeed(ABC):
     in_memory = False
     stable_codes = False  # whether a category has the same code on every pass
 
+    on_rows: Callable[[int], None] | None
+
     @abstractmethod
     def pieces(self, opening: Opening) -> Generator[tuple[Any, dict[str, Any]], None, None]:
         """One pass: each batch, with the row vectors that come beside it."""
@@ -55,6 +57,8 @@ class StreamFeed(ABC):
                 survey.add(table)
                 self.fingerprint.add(table)
                 self.sample.add(table)
+                if self.on_rows:
+                    self.on_rows(table.n_rows)
         return survey
 
     def source(self, encoder: Encoder) -> DataSource:
@@ -127,7 +131,8 @@ class QueryFeed(StreamFeed):
 
     stable_codes = True
 
-    def __init__(self, query: Any) -> None:
+    def __init__(self, query: Any, on_rows: Callable[[int], None] | None = None) -> None:
+        self.on_rows = on_rows
         self._query = query
         self._schema = query.collect_schema()
         self._coded_text: dict[str, Any] = {}
@@ -164,7 +169,10 @@ class QueryFeed(StreamFeed):
 
 
 class BatchFeed(StreamFeed):
-    def __init__(self, batches: Batches, *, with_y: bool = True) -> None:
+    def __init__(
+        self, batches: Batches, on_rows: Callable[[int], None] | None = None, *, with_y: bool = True
+    ) -> None:
+        self.on_rows = on_rows
         self._batches = batches
         self._with_y = with_y
         self._begun: Iterator[tuple[Any, Any]] | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -56,9 +57,13 @@ def read_training(
     concomitant: Any = None,
     classes: Any = None,
     previous: Schema | None = None,
+    on_rows: Callable[[int], None] | None = None,
 ) -> Dataset:
-    """Survey the rows and fix their schema, which continues `previous` if there is one."""
-    feed = feed_of(X)
+    """Survey the rows and fix their schema, which continues `previous` if there is one.
+
+    `on_rows` hears how many more rows of a stream the survey has read.
+    """
+    feed = feed_of(X, on_rows)
     arguments = Arguments(y, weights, offset, trials, keys, concomitant, reading.keys_name)
     formula = None
     if reading.formula is not None and previous is None:

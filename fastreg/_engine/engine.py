@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Protocol, Self, TypeVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from fastreg._data import Block, Source
+from fastreg._data import Block, PartitionSource, Source
+from fastreg._engine.dask import map_partitions, summarise_partitions
+from fastreg._engine.progress import Progress
 from fastreg._engine.threads import map_in_order
 from fastreg._kernels import Kernels, load_kernels
 from fastreg._kernels.summaries import TILE_ROWS
@@ -41,6 +44,7 @@ Result = TypeVar("Result")
 class Engine:
     backend: str
     n_threads: int
+    progress: Progress | None = None
 
     @property
     def kernels(self) -> Kernels:
@@ -60,6 +64,15 @@ class Engine:
 
         `every` says that `add` reads only one tile in that many.
         """
+        if isinstance(source, PartitionSource):
+            options: dict[str, Any] = {
+                "row_work": row_work,
+                "summary_bytes": summary_bytes,
+                "every": every,
+            }
+            return self._on_partitions(
+                source, partial(self._worker.fold, start=start, add=add, **options)
+            )
         # A lane must earn the cost of being zeroed and merged.
         affordable = min(_LANE_BUDGET, source.n_rows * row_work / every / 32) / (summary_bytes + 1)
         n_lanes = int(min(max(affordable, 2), _MOST_LANES))
@@ -87,6 +100,11 @@ class Engine:
         keys: bool = False,
     ) -> Total:
         """The blocks' summaries, merged in row order. For keyed tables, which are held once."""
+        if isinstance(source, PartitionSource):
+            collect = partial(
+                self._worker.collect, summarise=summarise, row_work=row_work, keys=keys
+            )
+            return self._on_partitions(source, collect, keys)
         with closing(self.map(source, summarise, row_work=row_work, keys=keys)) as summaries:
             total = next(summaries)
             for summary in summaries:
@@ -102,6 +120,9 @@ class Engine:
         keys: bool = False,
     ) -> Generator[Result, None, None]:
         """The result for each block, in row order."""
+        if isinstance(source, PartitionSource):
+            run = partial(self._worker.map, function=function, row_work=row_work, keys=keys)
+            return map_partitions(source, lambda part: list(run(part)), keys=keys)
         return self._run(source, lambda _, block: function(block), row_work, keys=keys)
 
     def per_row(
@@ -124,6 +145,30 @@ class Engine:
             filled += len(part)
         return np.empty(0) if result is None else result
 
+    def show_loss(self, loss: float) -> None:
+        if self.progress:
+            self.progress.show_loss(loss)
+
+    def blocks(self, source: Source, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
+        """One pass over a source, which the progress bar follows."""
+        blocks = source.blocks(max_rows, keys=keys)
+        return self.progress.follow(blocks, source.n_rows) if self.progress else blocks
+
+    @property
+    def _worker(self) -> Engine:
+        """The engine inside a Dask task. Dask has threads of its own."""
+        return replace(self, n_threads=1, progress=None)
+
+    def _on_partitions(
+        self, source: PartitionSource, summarise: Callable[[Source], Total], keys: bool = False
+    ) -> Total:
+        if self.progress:
+            self.progress.begin(source.n_rows)
+        total = summarise_partitions(source, summarise, keys=keys)
+        if self.progress:
+            self.progress.advance(source.n_rows)
+        return total
+
     def _run(
         self,
         source: Source,
@@ -135,7 +180,7 @@ class Engine:
         most_pending: int = _MOST_LANES,
     ) -> Generator[Result, None, None]:
         max_rows = block_rows(source.n_rows // every, row_work) * every
-        blocks: Iterator[Block] = source.blocks(max_rows, keys=keys)
+        blocks = self.blocks(source, max_rows, keys=keys)
         try:
             if source.in_memory and (self.n_threads == 1 or source.n_rows <= max_rows):
                 yield from (task(index, block) for index, block in enumerate(blocks))

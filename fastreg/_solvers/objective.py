@@ -62,6 +62,7 @@ class Objective:
             value, gradient = value + extra, gradient + slope
             if second is not None:
                 self.working_penalty.add_hessian(second)
+        self.engine.show_loss(value)
         return Point(coef, total.loss, value, gradient.ravel(), second)
 
     @cached_property

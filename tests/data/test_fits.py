@@ -1,0 +1,180 @@
+"""Every kind of X gives the fit of the same rows in memory."""
+
+import os
+import re
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+from data_kinds import EAGER, LAZY, computed, frame_of
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from fastreg import Batches, LinearRegression, LogisticRegression, PoissonRegression
+
+RNG = np.random.default_rng(0)
+N_ROWS = 900
+X = RNG.normal(size=N_ROWS)
+LEVELS = np.sort(RNG.choice(["a", "b", "c"], N_ROWS))[::-1]  # the reference comes last
+DUMMIES = np.column_stack([X, LEVELS == "b", LEVELS == "c"])
+COUNTS = RNG.poisson(np.exp(DUMMIES @ [0.3, -0.5, 0.2]))
+WEIGHTS = RNG.uniform(0.5, 2, N_ROWS)
+MODELS = {
+    "linear": (LinearRegression, COUNTS + X),
+    "logistic": (LogisticRegression, np.where(COUNTS > 0, "some", "none")),
+    "multinomial": (LogisticRegression, np.minimum(COUNTS, 2)),
+    "poisson": (PoissonRegression, COUNTS),
+}
+
+
+def assert_same_fit(model, expected):
+    assert_allclose(model.params_, expected.params_, rtol=1e-9)
+    assert_allclose(model.stderr_, expected.stderr_, rtol=1e-9)
+    assert_allclose(model.log_likelihood_, expected.log_likelihood_, rtol=1e-12)
+    assert model.n_obs_ == expected.n_obs_
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("kind", [*EAGER, *LAZY])
+def test_frames_equal_dense_dummies(kind, name, backend):
+    estimator, y = MODELS[name]
+    expected = estimator(backend=backend).fit(DUMMIES, y, WEIGHTS)
+    frame = frame_of(kind, {"x": X, "g": LEVELS, "w": WEIGHTS, "y": y})
+    model = estimator(backend=backend).fit(frame, "y", "w")
+    assert list(model.param_names_) == ["Intercept", "x", "g[b]", "g[c]"]
+    assert_same_fit(model, expected)
+    assert_allclose(model.score(frame, "y", "w"), expected.score(DUMMIES, y, WEIGHTS), rtol=1e-9)
+    predicted = computed(model.predict(frame), ["prediction"]).ravel()
+    if estimator is LogisticRegression:
+        assert_array_equal(predicted, expected.predict(DUMMIES))
+    else:
+        assert_allclose(predicted, expected.predict(DUMMIES), rtol=1e-8)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("kind", ["sparse", "memory-mapped", "pairs", "dask"])
+def test_matrices_equal_the_array(kind, name, backend, tmp_path):
+    estimator, y = MODELS[name]
+    matrix, given = sparse.csr_array(DUMMIES), y
+    if kind == "memory-mapped":
+        np.save(tmp_path / "X.npy", DUMMIES)
+        matrix = np.load(tmp_path / "X.npy", mmap_mode="r")
+    elif kind == "pairs":
+        parts = np.split(np.arange(N_ROWS), [1, 1, 500])
+        matrix, given = Batches(lambda: ((DUMMIES[rows], y[rows]) for rows in parts)), None
+    elif kind == "dask":
+        matrix = pytest.importorskip("dask.array").from_array(DUMMIES, (90, 2))
+    model = estimator(backend=backend).fit(matrix, given)
+    assert_same_fit(model, estimator(backend=backend).fit(DUMMIES, y))
+
+
+@pytest.mark.parametrize("kind", ["pandas", *LAZY])
+def test_a_formula_with_missing_values_equals_statsmodels(kind):
+    pytest.importorskip("formulaic")
+    smf = pytest.importorskip("statsmodels.formula.api")
+    columns = {"x": np.where(X > 1.5, np.nan, X), "g": LEVELS, "w": WEIGHTS, "y": COUNTS}
+    formula = "y ~ x * C(g) + np.log(w)"
+    expected = smf.poisson(formula, frame_of("pandas", columns)).fit(disp=False, tol=1e-12)
+    params = expected.params.rename(lambda name: name.replace("[T.", "["))
+    model = PoissonRegression(formula=formula, missing="drop").fit(frame_of(kind, columns))
+    assert model.n_dropped_ == np.count_nonzero(X > 1.5)
+    assert_allclose(model.params_, params[model.param_names_], rtol=1e-8)
+    predicted = computed(model.predict(frame_of(kind, columns)), ["prediction"]).ravel()
+    assert_array_equal(np.isnan(predicted), X > 1.5)
+    assert_allclose(predicted[X <= 1.5], expected.predict(), rtol=1e-8)
+
+
+def test_a_query_whose_order_changes_after_a_join(tmp_path):
+    pl = pytest.importorskip("polars")
+    rows = pl.DataFrame({"x": X, "id": np.unique(LEVELS, return_inverse=True)[1], "y": COUNTS})
+    rows.write_parquet(tmp_path / "rows.parquet", row_group_size=100)
+    names = pl.LazyFrame({"id": [0, 1, 2], "g": ["a", "b", "c"]})
+    query = pl.scan_parquet(tmp_path / "rows.parquet").join(names, on="id").drop("id")
+    query = query.sort(pl.int_range(pl.len()).shuffle())
+    model = PoissonRegression().fit(query, "y")
+    assert_same_fit(model, PoissonRegression().fit(DUMMIES, COUNTS))
+    model.predict(query).sink_parquet(tmp_path / "scored.parquet")
+    scored = pl.read_parquet(tmp_path / "scored.parquet")
+    assert_allclose(scored["prediction"], model.predict(scored))
+
+
+@pytest.mark.parametrize("kind", ["polars", *LAZY])
+def test_a_bad_value_in_the_last_row_is_named(kind):
+    columns = {"x": np.append(X[1:], np.inf), "y": COUNTS}
+    row = "row 299 of partition 2" if kind == "dask" else "row 899"
+    message = rf"column 'x'\) contains infinity \(inf\) at {row}\."
+    with pytest.raises(ValueError, match=message):
+        LinearRegression().fit(frame_of(kind, columns), "y")
+    model = LinearRegression().fit(frame_of(kind, {"x": X, "y": COUNTS}), "y")
+    with pytest.raises(ValueError, match=message):
+        computed(model.predict(frame_of(kind, columns)), ["prediction"])
+
+
+def test_a_class_that_the_fit_did_not_see_scores_as_a_miss():
+    model = LogisticRegression().fit(DUMMIES, COUNTS > 0)
+    y = np.where(X > 1, -5, COUNTS > 0)
+    assert model.score(DUMMIES, y) == np.mean(model.predict(DUMMIES) == y)
+
+
+def test_progress_shows_the_pass_its_rows_and_the_loss(capsys):
+    frame = frame_of("batches", {"x": X, "y": COUNTS})
+    PoissonRegression().fit(frame, "y").predict(frame)
+    assert capsys.readouterr() == ("", "")
+    model = PoissonRegression(verbose=True).fit(frame, "y")
+    printed = capsys.readouterr()
+    assert "survey: 900 rows" in printed.err
+    last = printed.err.splitlines()[-1]
+    loss = re.fullmatch(r"pass \d+: 100%.* 900/900 .* rows/s, loss (.*)\]", last)[1]
+    mean = model.predict(frame)
+    assert_allclose(float(loss), np.sum(mean - COUNTS * np.log(mean)))
+
+
+@pytest.mark.parametrize("interrupted_pass", [1, 2])
+def test_ctrl_c_stops_a_stream_and_the_next_fit_works(interrupted_pass):
+    opened, closed = [], []
+
+    def pairs():
+        opened.append(threading.current_thread())
+        try:
+            for start in range(0, N_ROWS, 100):
+                if len(opened) == interrupted_pass and start == 500:
+                    signal.raise_signal(signal.SIGINT)
+                yield DUMMIES[start : start + 100], COUNTS[start : start + 100]
+        finally:
+            closed.append(start)
+
+    model = PoissonRegression()
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(Batches(pairs))
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert closed[-1] == 500
+    assert not hasattr(model, "params_")
+    assert_same_fit(model.fit(Batches(pairs)), PoissonRegression().fit(DUMMIES, COUNTS))
+
+
+@pytest.mark.slow
+def test_ctrl_c_stops_a_query_from_reading_on():
+    pl = pytest.importorskip("polars")
+    frame, n_read = pl.DataFrame({"x": np.tile(X, 100), "y": np.tile(COUNTS, 100)}), [0]
+
+    def source(with_columns, *_):
+        for n_read[0] in range(100_000):
+            if n_read[0] == 20:
+                os.kill(os.getpid(), signal.SIGINT)
+            yield frame.select(with_columns or frame.columns)
+
+    query = pl.io.plugins.register_io_source(source, schema=frame.schema)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            LinearRegression().fit(query, "y")
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    time.sleep(0.5)
+    assert n_read[0] < 200
+    assert LinearRegression().fit(frame.lazy(), "y").n_obs_ == frame.height
