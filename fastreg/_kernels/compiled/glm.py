@@ -67,15 +67,15 @@ def _fold(
 ) -> float:
     n_outputs, n_terms = coef.shape
     unweighted = loader.columns[WEIGHTS, 0] == 0 and loader.columns[TRIALS, 0] == 0
-    fetch = 1 if len(lower) else 2
+    fetch = 0 if len(lower) else 2
     loss = 0.0
     for start in range(0, loader.n_rows, step):
         n_rows = load(tile, loader, start, start + step)
         unit = unweighted and n_rows == TILE_ROWS
-        read_ahead(tile, 2)
+        read_ahead(tile, 3)
         for a in range(n_outputs):
             times(tile, sparse, start, n_rows, coef[a], n_used, eta[a])
-        read_ahead(tile, 2)
+        read_ahead(tile, 3)
         loss += row_function(tile, eta, curvature, unit)
         for a in range(n_outputs):
             add_transposed(tile, sparse, start, n_rows, eta[a], gradient[a], fetch)

@@ -17,7 +17,7 @@ from fastreg._typing import Array, Floats
 # One cache line more than a tile's rows, so that successive terms fall into different cache sets.
 STRIDE = TILE_ROWS + 8
 CACHE_LINE = 64
-FETCHED_BYTES = 8 * TILE_ROWS
+FETCHED_BYTES = 4 * TILE_ROWS  # half a column of float64 values
 _TERM = 8 * STRIDE  # bytes
 
 
@@ -37,7 +37,14 @@ def _load_float64(e: Emitter, address: Value, dtype: Any, lanes: int | None) -> 
 
 
 def _emit_load_column(
-    e: Emitter, out: Value, address: Value, stride: Value, code: Value, n_rows: Value, shift: Value
+    e: Emitter,
+    out: Value,
+    address: Value,
+    stride: Value,
+    code: Value,
+    n_rows: Value,
+    shift: Value,
+    skip: Value,
 ) -> None:
     b = e.builder
     done = b.append_basic_block("loaded")
@@ -50,6 +57,7 @@ def _emit_load_column(
         full = b.icmp_signed("==", n_rows, INT64(TILE_ROWS))
         with b.if_else(b.and_(packed, full)) as (in_vectors, one_by_one):
             with in_vectors, e.loop(TILE_ROWS, 16) as row:
+                e.prefetch(e.at(address, (skip, stride), (row, min(dtype.itemsize, 4))))
                 values = _load_float64(e, e.at(address, (row, dtype.itemsize)), dtype, 16)
                 e.store(b.fsub(values, e.splat(shift, 16)), e.at(out, (row, 8)))
             with one_by_one, e.loop(n_rows) as row:
@@ -61,16 +69,24 @@ def _emit_load_column(
 
 @emitted_by(_emit_load_column)
 def load_column(
-    out: Floats, address: int, stride: int, code: int, n_rows: int, shift: float
+    out: Floats, address: int, stride: int, code: int, n_rows: int, shift: float, skip: int
 ) -> None:
-    """Read a column of any dtype and stride."""
+    """Read a column of any dtype and stride, and fetch `FETCHED_BYTES` from `skip` rows on."""
     out[:n_rows] = _view(address, (stride,), (n_rows,), code).astype(np.float64) - shift
 
 
 def _emit_load_rows(
-    e: Emitter, out: Value, address: Value, stride: Value, code: Value, width: Value, shift: Value
+    e: Emitter,
+    out: Value,
+    address: Value,
+    stride: Value,
+    code: Value,
+    width: Value,
+    shift: Value,
+    skip: Value,
 ) -> None:
     b = e.builder
+    ahead, half_row = e.at(address, (skip, stride)), e.at(INT64(0), (width, 4))
     with b.if_else(b.icmp_signed("==", code, INT64(0))) as branches:
         for branch, dtype in zip(branches, DTYPES[:2], strict=True):
             # Eight rows at a time fill whole cache lines of the tile, two columns at a time.
@@ -80,6 +96,7 @@ def _emit_load_rows(
                 column = b.select(b.icmp_signed("<", pair, last), pair, last)
                 source = e.at(address, (row, stride), (column, dtype.itemsize))
                 target = e.at(out, (column, _TERM), (row, 8))
+                e.prefetch(e.at(ahead, (row, half_row), (pair, 32)))
                 shifts = e.load(e.at(shift, (column, 8)), 2)
                 shifts = e.shuffle(shifts, shifts, (0, 1, 0, 1))
                 for first in (0, 4):
@@ -95,8 +112,13 @@ def _emit_load_rows(
 
 
 @emitted_by(_emit_load_rows)
-def load_rows(out: Floats, address: int, stride: int, code: int, width: int, shift: Floats) -> None:
-    """Transpose a full tile of row-major float64 or float32 values, at least two columns wide."""
+def load_rows(
+    out: Floats, address: int, stride: int, code: int, width: int, shift: Floats, skip: int
+) -> None:
+    """Transpose a full tile of row-major float64 or float32 values, at least two columns wide.
+
+    For each column, it fetches `FETCHED_BYTES` from `skip` rows on.
+    """
     rows = _view(address, (stride, DTYPES[code].itemsize), (TILE_ROWS, width), code)
     out[:width, :TILE_ROWS] = (rows - shift[:width]).T
 

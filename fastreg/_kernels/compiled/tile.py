@@ -78,30 +78,30 @@ def read_only(array: Array) -> Array:
     return view
 
 
+_IS_WIDE = np.array([dtype.itemsize == 8 for dtype in DTYPES])
 _NO_ROTATION = np.empty((0, 0))
 _NO_SPARSE = Sparse(*(read_only(np.empty(0, dtype)) for dtype in (np.int64, np.int32, np.float64)))
 
 
 def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
     """What a kernel needs to walk over `block`, which the caller keeps alive meanwhile."""
-    vectors = block.y, block.weights, block.offset, block.trials
-    columns = np.zeros((4 + len(basis.shift), 3), dtype=np.int64)
+    vectors, n_inputs = (block.y, block.weights, block.offset, block.trials), len(basis.shift)
+    columns = np.zeros((4 + n_inputs, 3), dtype=np.int64)
     columns[:4] = [(0, 0, 0) if vector is None else locate(vector) for vector in vectors]
-    columns[4:] = block.dense.locations()[: len(basis.shift)]
-    ahead = columns[columns[:, 0] != 0, :2]
-
+    columns[4:] = block.dense.locations()[:n_inputs]
     array = block.dense.arrays
     row_major = (
         not isinstance(array, tuple)
         and array.dtype in DTYPES[:2]
-        and len(basis.shift) >= 2
+        and n_inputs >= 2
         and array.strides[1] == array.itemsize
     )
+    # A core has few reads in flight at once, so the next tile is fetched all through this one's
+    # work: `FETCHED_BYTES` a column by the loader, and the rest by `read_ahead`.
+    ahead = columns[:, :2] + (FETCHED_BYTES, 0)
     if row_major:
-        first, stride = columns[4, :2]
-        stretches = np.arange(first, first + stride * TILE_ROWS, FETCHED_BYTES)[: len(basis.shift)]
-        ahead = ahead[: len(ahead) - len(basis.shift) + len(stretches)]
-        ahead[len(ahead) - len(stretches) :, 0] = stretches
+        ahead[4:, 0] = columns[4, 0] + FETCHED_BYTES * np.arange(n_inputs, 2 * n_inputs)
+    ahead = ahead[(columns[:, 0] != 0) & _IS_WIDE[columns[:, 2]]]
 
     space = scratch(8 + basis.n_dense + OVERHANG)
     space[TRIALS] = 1.0
@@ -126,7 +126,7 @@ def load(tile: Tile, loader: Loader, start: int, next_start: int) -> int:
     """Fill the tile from row `start` on, and return the number of rows that it holds."""
     terms, columns = tile.terms, loader.columns
     n_rows = min(TILE_ROWS, loader.n_rows - start)
-    n_inputs, first = len(columns) - 4, loader.intercept
+    n_inputs, first, skip = len(columns) - 4, loader.intercept, next_start - start
     tile.cursor[0], tile.cursor[1] = 0, next_start
 
     if first:
@@ -136,12 +136,12 @@ def load(tile: Tile, loader: Loader, start: int, next_start: int) -> int:
     transposed = loader.row_major and n_rows == TILE_ROWS
     if transposed:
         address, stride = columns[4, 0] + start * columns[4, 1], columns[4, 1]
-        load_rows(terms[first:], address, stride, columns[4, 2], n_inputs, loader.shift[4:])
+        load_rows(terms[first:], address, stride, columns[4, 2], n_inputs, loader.shift[4:], skip)
     for j in range(4 if transposed else len(columns)):
         if columns[j, 0]:
             out = tile.vectors[j] if j < 4 else terms[first + j - 4]
             address = columns[j, 0] + start * columns[j, 1]
-            load_column(out, address, columns[j, 1], columns[j, 2], n_rows, loader.shift[j])
+            load_column(out, address, columns[j, 1], columns[j, 2], n_rows, loader.shift[j], skip)
 
     for j in range(len(loader.products)):
         left, right = terms[loader.products[j, 0]], terms[loader.products[j, 1]]
