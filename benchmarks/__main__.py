@@ -1,4 +1,4 @@
-"""Read saved runs. Of several runs, the later ones replace the cases that they repeat."""
+"""Prepare a run, or read saved ones. Later runs replace the cases that they repeat."""
 
 import argparse
 import json
@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 from benchmarks import report
+from benchmarks.cases import CASES
+from benchmarks.measure import prepare
 from benchmarks.results import Run
 
 ROOT = Path(__file__).parent.parent
@@ -13,14 +15,31 @@ CHART = "images/performance.png"
 BEGIN, END = "<!-- begin results -->", "<!-- end results -->"
 
 
-def print_table(run, arguments):
+def prepare_all(arguments):
+    arguments.data.mkdir(parents=True, exist_ok=True)
+    for case in CASES.values():
+        if case.is_installed():
+            print(case.name, flush=True)
+            prepare(case, case.workload.stored(arguments.data.resolve(), arguments.scale))
+
+
+def load_run(arguments):
+    saved = sorted(ROOT.glob(".benchmarks/*/*.json"), key=lambda path: path.stat().st_mtime)
+    if not (paths := arguments.runs or saved[-1:]):
+        sys.exit("There is no saved run: `tox -e bench` makes one.")
+    return Run.load(paths)
+
+
+def print_table(arguments):
+    run = load_run(arguments)
     print(report.markdown(run))
     if arguments.check and (missed := report.misses(run, arguments.check)):
         names = "".join(f"\n  {target.section}: {target.label}" for target in missed)
         sys.exit(f"Targets missed or not measured:{names}")
 
 
-def rebuild_page(run, arguments):
+def rebuild_page(arguments):
+    run = load_run(arguments)
     before, rest = arguments.page.read_text(encoding="utf-8").split(BEGIN)
     _, after = rest.split(END)
     report.draw_chart(run, arguments.page.parent / CHART)
@@ -28,8 +47,8 @@ def rebuild_page(run, arguments):
     arguments.page.write_text(page, encoding="utf-8")
 
 
-def write_merged(run, arguments):
-    arguments.output.write_text(json.dumps(run.saved, indent=1))
+def write_merged(arguments):
+    arguments.output.write_text(json.dumps(load_run(arguments).saved, indent=1))
 
 
 def main():
@@ -42,6 +61,10 @@ def main():
         own.set_defaults(action=action)
         return own
 
+    ahead = commands.add_parser("prepare", help="do the untimed work of a run ahead of it")
+    ahead.add_argument("--data", type=Path, required=True)
+    ahead.add_argument("--scale", type=float, default=1.0)
+    ahead.set_defaults(action=prepare_all)
     table = command("table", print_table, "print the ratios against their targets")
     table.add_argument("--check", choices=["first", "tuned"], help="fail unless these are met")
     docs = command("docs", rebuild_page, "rebuild the results and chart of the performance page")
@@ -50,10 +73,7 @@ def main():
     merge.add_argument("--output", type=Path, required=True)
 
     arguments = parser.parse_args()
-    saved = sorted(ROOT.glob(".benchmarks/*/*.json"), key=lambda path: path.stat().st_mtime)
-    if not (paths := arguments.runs or saved[-1:]):
-        parser.error("there is no saved run: `tox -e bench` makes one")
-    arguments.action(Run.load(paths), arguments)
+    arguments.action(arguments)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 A check's `error` is a distance from the exact answer, and `bound` is the most that it accepts.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
@@ -32,9 +33,12 @@ class Optimum:
     repeats: int = 1  # how many times the contender sees each row
     bound: float = 1e-7
 
-    def error(self, answer, workload):
+    def exact(self, workload):
         path = workload.path(f"exact-{self.alpha}-{self.intercept_alpha}-{self.centred}.npy")
-        params, stderr = np.load(cached(path, lambda: self._solve(workload)))
+        return np.load(cached(path, lambda: self._solve(workload)))
+
+    def error(self, answer, workload):
+        params, stderr = self.exact(workload)
         errors = [np.abs(answer.values - params).max()]
         if answer.stderr is not None:
             if workload.outcome == "normal":  # the residual variance divides by n − p
@@ -103,9 +107,11 @@ class BestLines:
 
     bound: float = 1e-7
 
+    def exact(self, workload):
+        return np.load(cached(workload.path("exact.npy"), lambda: self._solve(workload)))
+
     def error(self, answer, workload):
-        best = np.load(cached(workload.path("exact.npy"), lambda: self._solve(workload)))
-        return np.maximum(best - expectation(workload, answer.values)[0], 0)
+        return np.maximum(self.exact(workload) - expectation(workload, answer.values)[0], 0)
 
     def _solve(self, workload):
         count = workload.n_lines
@@ -145,11 +151,15 @@ def expectation(workload, lines):
 class Recomputed:
     """The answer equals `formula(workload)`, relative to the largest value."""
 
-    formula: object
+    formula: Callable
     bound: float = 1e-9
 
+    def exact(self, workload):
+        path = workload.path(f"{self.formula.__name__}.npy")
+        return np.load(cached(path, lambda: self.formula(workload)))
+
     def error(self, answer, workload):
-        expected = self.formula(workload)
+        expected = self.exact(workload)
         return np.abs(answer.values - expected).max() / np.abs(expected).max()
 
 

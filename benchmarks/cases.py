@@ -3,8 +3,11 @@
 A job is one task on one data set. A case is a contender doing a job, and is named `job-contender`.
 """
 
+import shutil
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 
 from benchmarks import answers, contenders, passes
 from benchmarks.answers import BestLines, Optimum, Recomputed
@@ -29,6 +32,12 @@ class Case:
     @property
     def name(self):
         return f"{self.job}-{self.contender}"
+
+    def is_installed(self):
+        if self.module:
+            return find_spec(self.module.partition(".")[0]) is not None
+        test = f"quit(status = system.file(package = '{self.contender}') == '')"
+        return bool(shutil.which("Rscript")) and subprocess.call(["Rscript", "-e", test]) == 0
 
 
 @dataclass(frozen=True)
@@ -56,11 +65,16 @@ def add(job, workload, *cases, **changes):
         CASES[case.name] = case
 
 
+def fastest_rival(run, job):
+    rivals = [case.contender for case in CASES.values() if case.job == job and case.role == "rival"]
+    return run.fastest(job, rivals)
+
+
 def race(job, workload, cases, tuned=None, first=None, section="Against the fastest peer"):
     add(job, workload, *cases)
 
     def value(run):
-        return run.seconds(job, run.fastest_rival(job)) / run.seconds(job)
+        return run.seconds(job, fastest_rival(run, job)) / run.seconds(job)
 
     TARGETS.append(Target(section, job, value, tuned, first, at_least=True, job=job))
 
@@ -214,7 +228,7 @@ def frames_and_files():
     add("parquet", workload, LOGISTIC, batches, whole, layout="parquet", rounds=(2, 3))
 
     def reads(run):
-        return run.seconds("parquet") / run.seconds("parquet", run.fastest_rival("parquet"))
+        return run.seconds("parquet") / run.seconds("parquet", fastest_rival(run, "parquet"))
 
     TARGETS.append(Target("Time over Polars' for one read", "parquet", reads, 6))
     memory("parquet", 1000, field="peak_mb")
@@ -229,10 +243,12 @@ def other_estimators():
 def other_widths():
     for p in (1, 3, 17, 100, 1000):
         n_rows, section = {1000: 20_000}.get(p, 10_000_000 // (p + 3)), "Other widths"
-        cases = [LINEAR, INTELEX_LINEAR, NUMPY]
-        race(f"width{p}_linear", Workload(n_rows, p, "normal"), cases, section=section)
-        cases = [LOGISTIC, INTELEX_LOGISTIC, NEWTON]
-        race(f"width{p}_logistic", Workload(n_rows, p, "binary"), cases, section=section)
+        for name, outcome, *cases in [
+            ("linear", "normal", LINEAR, INTELEX_LINEAR, NUMPY),
+            ("logistic", "binary", LOGISTIC, INTELEX_LOGISTIC, NEWTON),
+        ]:
+            cases = [replace(case, rounds=(2, 5)) for case in cases]
+            race(f"width{p}_{name}", Workload(n_rows, p, outcome), cases, section=section)
 
 
 def small_fits():
@@ -259,15 +275,15 @@ def conditions():
             if outcome == "binary" or shape == "tall":  # one Gram pass cares little for order
                 limits |= {"sorted_y": 2, "sorted_x": 2}
             for layout, limit in limits.items():
-                add(f"{job}_{layout}", workload, case, layout=layout, rounds=(3, 6))
+                add(f"{job}_{layout}", workload, case, layout=layout, rounds=(3, 10))
                 compare(section, f"{job}, {layout}", f"{job}_{layout}", job, limit)
             if outcome == "binary":
-                add(f"{job}_rare", replace(workload, outcome="rare"), case, rounds=(3, 6))
+                add(f"{job}_rare", replace(workload, outcome="rare"), case, rounds=(3, 10))
                 compare(section, f"{job}, 1% outcome", f"{job}_rare", job, 2)
 
             one, two = f"{job}_threads1", f"{job}_threads2"
-            add(one, workload, using(case, n_threads=1), rounds=(3, 6))
-            add(two, workload, using(case, n_threads=2), rounds=(3, 6))
+            add(one, workload, using(case, n_threads=1), rounds=(3, 10))
+            add(two, workload, using(case, n_threads=2), rounds=(3, 10))
             compare("Gain from a second thread", job, one, two, 1.7, at_least=True)
 
         job, workload = f"{name}_tall_tenfold", Workload(*SHAPES["tall"], outcome)
@@ -300,7 +316,7 @@ def backends_and_starts():
         workload = lines(200_000) if outcome == "lines" else Workload(200_000, 10, outcome)
         compiled, plain = using(case, backend="numba"), using(case, backend="numpy")
         warm, fallback = f"backend_numba_{name}", f"backend_numpy_{name}"
-        add(warm, workload, compiled, rounds=(3, 6))
+        add(warm, workload, compiled, rounds=(3, 10))
         add(fallback, workload, plain, rounds=(2, 6))
         compare("NumPy backend: time over Numba's", name, fallback, warm)
 

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import multiprocessing
+import os
 import re
 import time
 import warnings
@@ -18,6 +19,7 @@ from benchmarks.workloads import cached
 
 SECONDS_PER_CASE = 1.0
 TOLERANCE_EXPONENTS = range(-10, 1)
+THREAD_LIMITS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"
 
 # Forking from a server that has made the common imports saves each case a second.
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -35,41 +37,49 @@ class Measurement:
 
 
 def in_new_process(function, *arguments):
+    for name in THREAD_LIMITS:  # a limit left in the shell would hold back some contenders only
+        os.environ.pop(name, None)
     with ProcessPoolExecutor(1, CONTEXT) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def measure(case, workload):
+def prepare(case, workload):
+    """Fill the cache with what the case needs: its data, exact answer and tolerance."""
+    case.check.exact(workload)
+    if case.layout == "parquet":
+        workload.parquet()
+    if not case.tolerance:
+        return None
+    path = workload.path(f"tolerance-{case.name}.npy")
+    return float(np.load(cached(path, lambda: in_new_process(loosest_tolerance, case, workload))))
+
+
+def load(case, workload):
+    """The case as a function that needs no more arguments."""
     if case.role != "ours":
         warnings.simplefilter("ignore")  # the check decides whether a peer has converged
     if case.module:
         import_module(case.module)
-    call = partial(case.call, *workload.load(case.layout), **case.options)
+    return partial(case.call, *workload.load(case.layout), **case.options)
 
-    @cache
-    def attempt(tolerance):
-        seconds, answer = timed(call if tolerance is None else partial(call, tol=tolerance))
-        return seconds, float(case.check.error(answer, workload))
 
-    def reaches(tolerance):
-        return attempt(tolerance)[1] <= case.check.bound
-
-    tolerance = None
-    if case.tolerance:
-        path = workload.path(f"tolerance-{case.name}.npy")
-        tolerance = float(np.load(cached(path, lambda: loosest(reaches, case.tolerance))))
+def measure(case, workload, tolerance):
+    call = load(case, workload)
+    if tolerance:
         call = partial(call, tol=tolerance)
-    checked, error = attempt(tolerance)
+    checked, answer = timed(call)
+    error = float(case.check.error(answer, workload))
+    reached = error <= case.check.bound
 
     # The checked call counts as a round. It is the best one only where warming up is no gain.
     seconds = [checked]
     before = reset_peak_memory()
     deadline = time.perf_counter() + SECONDS_PER_CASE
-    fewest, most = case.rounds if reaches(tolerance) else (1, 1)
+    fewest, most = case.rounds if reached else (1, 1)
     while len(seconds) < fewest or (len(seconds) < most and time.perf_counter() < deadline):
         seconds.append(timed(call)[0])
     peak = memory_mb("VmHWM")
-    return Measurement(seconds, error, reaches(tolerance), tolerance, peak, peak - before)
+    return Measurement(seconds, error, reached, tolerance, peak, peak - before)
 
 
 def timed(call):
@@ -78,15 +88,19 @@ def timed(call):
     return answer.seconds or time.perf_counter() - start, answer
 
 
-def loosest(reaches, guess):
-    """The largest power of ten that `reaches`, searched from a guess; else the smallest tried."""
-    exponent = round(np.log10(guess))
-    if reaches(10.0**exponent):
-        while exponent + 1 in TOLERANCE_EXPONENTS and reaches(10.0 ** (exponent + 1)):
-            exponent += 1
-    else:
-        while exponent - 1 in TOLERANCE_EXPONENTS and not reaches(10.0**exponent):
-            exponent -= 1
+def loosest_tolerance(case, workload):
+    """The largest power of ten with which the peer reaches the answer; else the smallest tried."""
+    call = load(case, workload)
+
+    @cache
+    def reaches(exponent):
+        return case.check.error(call(tol=10.0**exponent), workload) <= case.check.bound
+
+    exponent = round(np.log10(case.tolerance))
+    while reaches(exponent) and exponent + 1 in TOLERANCE_EXPONENTS and reaches(exponent + 1):
+        exponent += 1
+    while not reaches(exponent) and exponent - 1 in TOLERANCE_EXPONENTS:
+        exponent -= 1
     return 10.0**exponent
 
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from benchmarks.cases import CASES, TARGETS
+from benchmarks.cases import CASES, TARGETS, fastest_rival
 from benchmarks.results import UnmeasuredError
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -49,7 +49,7 @@ def target_row(run, target, value):
     measured = not isinstance(value, str)
     row = [target.label, "", "", "", figure(value) + target.unit if measured else value]
     if measured and target.job:
-        rival = run.fastest_rival(target.job)
+        rival = fastest_rival(run, target.job)
         row[1:4] = (
             duration(run.seconds(target.job)),
             rival,
@@ -134,7 +134,7 @@ def draw_chart(run, path):
         color=[BLUE if value >= 1 else VERMILION for _, value in races],
     )
     for bar, (target, value) in zip(bars, races, strict=True):
-        label = f"{value:.1f}× {run.fastest_rival(target.job)}"
+        label = f"{value:.1f}× {fastest_rival(run, target.job)}"
         end = max(value, 1), bar.get_center()[1]
         ax.annotate(label, end, (4, 0), textcoords="offset points", va="center")
     ratios = [1, *(value for _, value in races)]

@@ -39,22 +39,17 @@ class Run:
         return self._entry(job, contender)["stats"]["min"]
 
     def info(self, job, contender="fastreg"):
-        """The fields of the case's `Measurement`, its role, and the data's shape."""
+        """The fields of the case's `Measurement`, and the data's shape."""
         return self._entry(job, contender)["extra_info"]
 
-    def fastest_rival(self, job):
-        """Of those that reach the exact answer."""
-        self._entry(job, "fastreg")
-        seconds = {
-            entry["param"].removeprefix(f"{job}-"): entry["stats"]["min"]
-            for entry in self.saved["benchmarks"]
-            if entry["group"] == job
-            and entry["extra_info"]["role"] == "rival"
-            and entry["extra_info"]["reached"]
-        }
-        if not seconds:
-            raise UnmeasuredError("no peer's answer")
-        return min(seconds, key=seconds.get)
+    def fastest(self, job, contenders):
+        """Of those that reach the exact answer. Only a peer that is not installed may be absent."""
+        absent = self.saved["suite"]["absent"]
+        present = [name for name in contenders if absent.get(f"{job}-{name}") != "missing"]
+        exact = [name for name in present if self.info(job, name)["reached"]]
+        if not exact:
+            raise UnmeasuredError("no exact peer")
+        return min(exact, key=lambda name: self.seconds(job, name))
 
     def bandwidth(self):
         """Bytes read per second."""
