@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ Rows: TypeAlias = "slice | Integers"  # indices ascend
 Kind: TypeAlias = Literal["number", "text", "category", "other"]
 
 MISSING = -1
+_NUMPY_TYPES_OF_POLARS = re.compile(r"U?Int(8|16|32|64)|Float(32|64)")
 # Whole numbers below this are their own codes, which saves sorting or hashing them.
 _SMALL_INTEGERS = 1 << 22
 
@@ -120,6 +122,11 @@ class NumpyColumn(Column):
             return objects_to_numbers(self._select(rows), self.title)
         return super().numbers(rows)
 
+    def missing(self, rows: Rows) -> Mask:
+        if self.native.dtype == object:
+            return np.array([_is_missing(value) for value in self._select(rows)], dtype=bool)
+        return super().missing(rows)
+
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
         return factorize_array(self._select(rows))
 
@@ -166,23 +173,21 @@ class PolarsColumn(Column):
 
         super().__init__(native, title)
         dtype = native.dtype
-        self._coded = dtype
-        if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+        self._coded: Any = None
+        self._in_place = _NUMPY_TYPES_OF_POLARS.fullmatch(type(dtype).__name__) is not None
+        if self._in_place or dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
             self.kind = "number"
-            in_place = dtype.is_numeric() and not dtype.is_decimal() and dtype != pl.Int128
-            if in_place and native.n_chunks() == 1 and not native.has_nulls():
+            if self._in_place and native.n_chunks() == 1 and not native.has_nulls():
                 values = native.to_numpy()
                 self.view = values if is_readable(values) else None
         elif dtype == pl.String:
             self.kind = "text"
-            self._coded = None
         else:
             self.kind = "category" if isinstance(dtype, pl.Categorical | pl.Enum) else "other"
 
     @property
     def in_place_by_chunk(self) -> bool:
-        dtype = self.native.dtype
-        return (dtype.is_float() or dtype.is_integer()) and not self.native.has_nulls()
+        return self._in_place and not self.native.has_nulls()
 
     def boundaries(self) -> Sequence[int]:
         return list(accumulate(self.native.chunk_lengths()))
@@ -220,7 +225,7 @@ class PolarsColumn(Column):
         import polars as pl
 
         part = self._select(rows)
-        if part.has_nulls() or part.dtype.is_decimal() or part.dtype in (pl.Int128, pl.Null):
+        if part.has_nulls() or not (self._in_place or part.dtype == pl.Boolean):
             part = part.cast(pl.Float64)
         return np.asarray(part.to_numpy())
 
@@ -357,6 +362,8 @@ def factorize_array(values: Array) -> tuple[Integers, Dictionary]:
             lambda size: np.arange(1 << int(size - 1).bit_length(), dtype=dtype), dtype
         )
         return values.astype(np.intp, copy=False), dictionary
+    if dtype.kind in "SU" and (few := _factorize_few(values)):
+        return few
     if dtype.kind in "OSUT":
         items = values.tolist()
         found = {label: code for code, label in enumerate(dict.fromkeys(items))}
@@ -369,6 +376,17 @@ def factorize_array(values: Array) -> tuple[Integers, Dictionary]:
     if not present.all():
         codes = np.where(present, np.cumsum(present) - 1, MISSING)[codes]
     return codes, Dictionary.of(labels[present])
+
+
+def _factorize_few(values: Array) -> tuple[Integers, Dictionary] | None:
+    """By comparing, which for a few labels beats making a Python string of every row."""
+    labels = np.unique(values[:: len(values) // 64 + 1])
+    if len(labels) > 8:
+        return None
+    codes = np.full(len(values), MISSING, dtype=np.int8)
+    for code, label in enumerate(labels, start=1):
+        codes += (values == label).view(np.int8) * np.int8(code)
+    return None if MISSING in codes else (codes, Dictionary.of(labels))
 
 
 def _among(present: Mask, codes: Integers, dictionary: Dictionary) -> tuple[Integers, Dictionary]:

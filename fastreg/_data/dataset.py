@@ -111,11 +111,12 @@ class Opening:
             for name in design.inputs:
                 predictors.column(name)
             return predictors
-        claimed = self.arguments.named_columns() if predictors.labelled else ()
         names = predictors.names
-        if len(names) - len(set(claimed)) != len(design.inputs):
+        claimed = set(self.arguments.named_columns() if predictors.labelled else ())
+        claimed = claimed and claimed.intersection(names)
+        if len(names) - len(claimed) != len(design.inputs):
             raise ValueError(
-                f"{title} has {len(names) - len(set(claimed))} features, but {model} is expecting "
+                f"{title} has {len(names) - len(claimed)} features, but {model} is expecting "
                 f"{len(design.inputs)} features as input."
             )
         if predictors.is_sparse and design.terms is not None:

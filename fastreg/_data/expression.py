@@ -207,6 +207,8 @@ def _transform(name: str, arguments: list[Any], options: dict[str, Any], state: 
     for key, entry in state.items():
         if isinstance(entry, dict):  # JSON has made text of poly's integer keys
             state[key] = {int(degree): number for degree, number in entry.items()}
+    if name == "bs":  # as R does; otherwise no row could be predicted beyond the training range
+        options.setdefault("extrapolation", "extend")
     result = import_formulaic().transforms.TRANSFORMS[name](*arguments, **options, _state=state)
     values = getattr(result, "__wrapped__", result)
     if isinstance(values, dict):

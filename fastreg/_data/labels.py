@@ -66,7 +66,8 @@ class Labels:
         return Labels(join([self.values, other.values[self.find(other.values) == UNKNOWN]]))
 
     def to_dict(self) -> dict[str, Any]:
-        values = self.values.astype(str) if self.values.dtype.kind in "mMS" else self.values
+        as_json = {"m": np.int64, "M": np.int64, "S": str}.get(self.values.dtype.kind)
+        values = self.values.astype(as_json) if as_json else self.values
         return {"dtype": self.values.dtype.str, "values": values.tolist()}
 
     @classmethod
@@ -89,7 +90,8 @@ class LabelSet:
     def __init__(self) -> None:
         self._parts: list[Array] = []
         self._n_unmerged = 0
-        self._declared: list[Array] = []
+        self._declared = Labels(np.empty(0, dtype=object))
+        self._declared_sorted = True
         # While the dictionary stays the same, labels are only ticked off by their codes.
         self._dictionary: Dictionary | None = None
         self._seen: Mask = np.zeros(0, dtype=bool)
@@ -113,8 +115,8 @@ class LabelSet:
         self._resolve()
         for part in other._parts:
             self._append(part)
-        for declared in other._declared:
-            self._declare(declared)
+        self._declared = self._declared.extended(other._declared)
+        self._declared_sorted &= other._declared_sorted
 
     def at_least(self) -> int:
         """A cheap lower bound on the number of labels."""
@@ -124,11 +126,10 @@ class LabelSet:
         """In declared order where there is one, and sorted otherwise."""
         self._resolve()
         found = Labels(distinct(self._parts))
-        if all(np.array_equal(order, distinct([order])) for order in self._declared):
+        if self._declared_sorted:
             return found
-        positions = found.find(join([*self._declared, found.values]))
-        order = list(dict.fromkeys(positions[positions != UNKNOWN].tolist()))
-        return Labels(found.values[order])
+        positions = found.find(self._declared.extended(found).values)
+        return Labels(found.values[positions[positions != UNKNOWN]])
 
     def _resolve(self) -> None:
         if self._dictionary is not None and self._seen.any():
@@ -145,8 +146,8 @@ class LabelSet:
             self._parts, self._n_unmerged = [distinct(self._parts)], 0
 
     def _declare(self, order: Array) -> None:
-        if not any(np.array_equal(order, known) for known in self._declared):
-            self._declared.append(order)
+        self._declared = self._declared.extended(Labels(order))
+        self._declared_sorted &= bool(np.all(order[:-1] <= order[1:]))
 
 
 def plain(labels: Array) -> Array:

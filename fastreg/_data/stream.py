@@ -205,6 +205,8 @@ class BatchFeed(StreamFeed):
 
     def _pairs(self) -> Iterator[tuple[Any, Any]]:
         for batch in self._batches.make_iterator():
+            if isinstance(batch, list) and batch and len(getattr(batch[0], "shape", ())) == 2:
+                batch = tuple(batch)
             if isinstance(batch, tuple) and len(batch) != 2:
                 raise ValueError(
                     f"A batch must be a frame or an (X, y) pair, not a tuple of {len(batch)}. "

@@ -126,3 +126,10 @@ def test_a_saved_formula_runs_no_code(code, tmp_path):
     with pytest.raises(ValueError, match="cannot use"):
         Schema.from_dict(saved)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_spline_goes_on_beyond_the_training_range():
+    interpolate = pytest.importorskip("scipy.interpolate")
+    schema = read("pandas", "y ~ bs(x, df=3)", {"y": [1] * 4, "x": [0, 1, 2, 3]}).schema
+    expected = interpolate.BSpline([0] * 4 + [3] * 4, np.eye(4), 3)([-1, 4])[:, 1:]
+    assert_allclose(schema.apply(frame_of("polars", {"x": [-1, 4]}), columns_of, []), expected)

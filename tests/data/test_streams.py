@@ -151,3 +151,16 @@ def test_partitions_that_change_are_an_error():
     noisy = da.from_array(X, 100).map_blocks(lambda part: part + RNG.random(), dtype=float)
     with pytest.raises(ValueError, match="other rows"):
         design_of(read_training(noisy, Y, REAL))
+
+
+@pytest.mark.parametrize(
+    ("orders", "names"),
+    [(["bc", "ac"], ("g[b]", "g[c]")), (["cb", "cab"], ("g[b]", "g[a]"))],
+)
+def test_batches_that_declare_different_levels(orders, names):
+    pd = pytest.importorskip("pandas")
+    frames = [pd.DataFrame({"g": pd.Categorical([*order], [*order]), "y": 1}) for order in orders]
+    dataset = read_training(Batches(lambda: frames), "y", REAL)
+    assert dataset.schema.names == names
+    expected = [[f"g[{level}]" == name for name in names] for level in "".join(orders)]
+    assert_array_equal(design_of(dataset), expected)
