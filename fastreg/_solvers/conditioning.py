@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
 from fastreg._data.basis import Basis
-from fastreg._solvers.factor import cholesky
+from fastreg._solvers.factor import Factor, cholesky
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Integers, Mask
 
@@ -47,6 +47,21 @@ def condition(
         # A rotation must not mix a term that is left out into those that stay.
         if rotated is objective or not (aliased < basis.n_dense).any():
             return rotated, moved, active
+
+
+def recondition(objective: Objective, factor: Factor) -> Objective | None:
+    """Better coordinates, if the rows' curvatures have spoiled those found at the start."""
+    basis = objective.basis
+    active = factor.active[: basis.n_dense]
+    upper = factor.upper[: active.sum(), : active.sum()]
+    inflation = np.square(upper).sum(axis=0) * np.square(_inverse(upper)).sum(axis=1)
+    if inflation.max(initial=0) < 10 * _MOST_INFLATION:
+        return None
+    rotation = np.eye(basis.n_dense)
+    rotation[np.ix_(active, active)] = upper
+    return objective.with_rotation(
+        rotation if basis.rotation is None else rotation @ basis.rotation
+    )
 
 
 def _gram(point: Point, basis: Basis) -> Floats:

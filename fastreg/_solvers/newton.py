@@ -73,8 +73,8 @@ def minimise(
     square; that step is then taken. `information`, the rows' summed curvature, makes it a mean.
     """
     first, curvature = factor, Curvature(factor)
-    slowest = _slowest_useful_rate(objective, len(point.coef) // objective.basis.size)
-    if not slowest and objective.source.in_memory:
+    cost = _hessian_cost(objective, len(point.coef) // objective.basis.size)
+    if cost == 1 and objective.source.in_memory and objective.every == 1:
         tol /= 100  # passes are so cheap that two more digits come almost free
     last_size, n_iter = math.inf, 0
     while True:
@@ -97,7 +97,9 @@ def minimise(
 
         # A fresh Hessian is about as wrong as the step is long.
         rate = min(size, 1.0) / 2 if exact or n_iter == 1 else size / max(last_size, 1e-300)
-        hessian = size * rate <= tol or rate >= slowest or n_iter >= max_iter
+        # Newton's method gains over a digit a pass: buy it once waiting has cost as much.
+        slow = cost == 1 or (rate**cost >= 0.05 and len(curvature.updates) + 1 >= cost)
+        hessian = size * rate <= tol or slow or n_iter >= max_iter
         if (found := search(objective, point, step, information, hessian=hessian)) is None:
             if exact:
                 return Minimum(point, curvature.factor, n_iter, False)
@@ -147,13 +149,10 @@ def _advance(objective: Objective, point: Point, step: Floats) -> Point:
     return Point(coef, value - extra, value, 0 * step, None)
 
 
-def _slowest_useful_rate(objective: Objective, n_outputs: int) -> float:
-    """The slowest convergence at which gradient passes gain a digit faster than Newton's would."""
-    basis, source = objective.basis, objective.source
-    gradient_work = row_work(basis, n_outputs, hessian=False)
-    hessian_work = row_work(basis, n_outputs)
-    n_rows = source.n_rows / objective.every
-    hessian_work += (n_outputs * basis.size) ** 3 / 3 / n_rows
-    if not source.in_memory or n_rows * hessian_work < _CHEAP_PASS:
-        return 0.0
-    return float(0.05 ** (gradient_work / hessian_work))
+def _hessian_cost(objective: Objective, n_outputs: int) -> float:
+    """How many passes for the gradient cost as much as one with the Hessian, and its factor."""
+    basis, n_rows = objective.basis, objective.source.n_rows / objective.every
+    work = n_rows * row_work(basis, n_outputs) + (n_outputs * basis.size) ** 3 / 3
+    if not objective.source.in_memory or work < _CHEAP_PASS:
+        return 1.0
+    return work / (n_rows * row_work(basis, n_outputs, hessian=False))

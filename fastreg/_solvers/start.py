@@ -1,0 +1,139 @@
+"""Where Newton's method begins: on many rows, near the optimum, thanks to a sample.
+
+A sample decides only how many passes follow. The optimum is always that of all the rows.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg._data import BlockSource, Dataset
+from fastreg._engine.passes import row_work
+from fastreg._solvers.conditioning import condition
+from fastreg._solvers.factor import Factor
+from fastreg._solvers.newton import minimise
+from fastreg._solvers.objective import Objective, Point
+from fastreg._solvers.penalty import Penalty
+from fastreg._typing import Floats, Integers
+
+_LEAST_WORK_TO_SAMPLE = 5e7
+_INFORMATION_PER_COEF = 12  # that a sample needs for its fit to be a good start
+_MOST_THINNING = 32
+_HESSIAN_THINNING = 4  # of the sample whose Hessian guides the passes over all rows
+_MOST_SAMPLE_ITERATIONS = 15
+
+
+class Start(NamedTuple):
+    objective: Objective  # in good coordinates
+    point: Point
+    factor: Factor
+    exact: bool  # whether `factor` is that of the Hessian at `point`, or a sample's guess at it
+
+
+def start_at(objective: Objective, data: Dataset, point: Point, order: Integers | None) -> Start:
+    """Condition the objective at a point that has its Hessian, and factor that."""
+    if not point.is_finite:
+        data.refuse_non_finite()
+    objective, point, terms = condition(objective, point, order)
+    assert point.hessian is not None
+    active = np.tile(terms, len(point.coef) // len(terms))
+    factor = Factor.of(point.hessian, active)
+    if point.coef[~active].any():  # the same linear predictor, from the active terms alone
+        point = replace(point, coef=factor.solve(point.hessian @ point.coef))
+    return Start(objective, point.without_hessian(), factor, True)
+
+
+def start_from_sample(
+    objective: Objective, data: Dataset, coef: Floats, information: float, order: Integers | None
+) -> Start | None:
+    """A start better than `coef`, if a sample is worth taking and proves a good guide."""
+    basis, source, totals = objective.basis, objective.source, data.totals
+    if source.n_rows * row_work(basis, len(coef) // basis.size) < _LEAST_WORK_TO_SAMPLE:
+        return None
+    unit_weight = totals.weight / totals.n_rows
+    needed = _INFORMATION_PER_COEF * len(coef) * unit_weight
+    every = int(min(min(information, totals.weight) / needed, _MOST_THINNING))
+    if not source.in_memory:
+        rows = BlockSource(data.sample(source.n_rows))
+        share = rows.n_rows / source.n_rows
+        sample = _sample(replace(objective, source=rows), share, unit_weight)
+    elif every >= 2 * _HESSIAN_THINNING:
+        share = 1 / every
+        sample = _sample(replace(objective, every=every), share, unit_weight)
+    elif source.n_rows >= _HESSIAN_THINNING * _INFORMATION_PER_COEF * len(coef):
+        return _guided(objective, data, coef, information, order, fitted=every >= 2)
+    else:
+        return None
+
+    sample, point, factor, _ = start_at(sample, data, sample.at(coef), order)
+    # A last step of length s leaves an error near s², which should match the sampling error.
+    sampling_error = math.sqrt(len(coef) * unit_weight / (share * information))
+    rough = minimise(
+        sample,
+        point,
+        factor,
+        exact=True,
+        information=share * information,
+        max_iter=_MOST_SAMPLE_ITERATIONS,
+        tol=min(math.sqrt(sampling_error) / 2, 0.3),
+    )
+    if not rough.converged:
+        return None
+    coef = sample.unrotate(rough.point.coef)
+    del rough, factor
+    start = _guided(objective, data, coef, information, order, fitted=True)
+    if start is None and (point := objective.at(coef)).is_finite:
+        start = start_at(objective, data, point, order)
+    # Rows outside the sample, such as outliers, may be fitted far worse than by a constant.
+    return start if start and _length(start.point, start.factor, information) < 1 else None
+
+
+def _sample(objective: Objective, share: float, unit_weight: float) -> Objective:
+    """The objective with the penalty that is due to a share of the rows."""
+    basis = objective.basis
+    penalty = objective.penalty and objective.penalty.scaled(share)
+    if basis.n_sparse:  # a weak ridge holds the levels that the sample hardly sees
+        penalty = penalty or Penalty.ridge(basis, 0.0)
+        least = np.repeat([0.0, unit_weight / 4], [basis.n_dense, basis.n_sparse])
+        penalty = replace(penalty, diagonal=np.maximum(penalty.diagonal, least))
+    return replace(objective, penalty=penalty)
+
+
+def _guided(
+    objective: Objective,
+    data: Dataset,
+    coef: Floats,
+    information: float,
+    order: Integers | None,
+    *,
+    fitted: bool,
+) -> Start | None:
+    """Begin with the Hessian of a large sample, and with its Newton step if that is `fitted`.
+
+    Not on streams, whose passes cost the same with the Hessian, nor with sparse terms.
+    """
+    if objective.basis.n_sparse or not objective.source.in_memory:
+        return None
+    share = 1 / _HESSIAN_THINNING
+    sample = _sample(replace(objective, every=_HESSIAN_THINNING), share, 0.0)
+    if not (point := sample.at(coef)).is_finite:
+        return None
+    sample, point, factor, _ = start_at(sample, data, point, order)
+    if not factor.active.all():  # only full rank in a sample says anything about all the rows
+        return None
+    coef = point.coef
+    if fitted and _length(point, factor, share * information) < 1:
+        coef = coef - factor.solve(point.gradient)
+    objective = objective.with_rotation(sample.basis.rotation)
+    point = objective.at(coef, hessian=False)
+    guess = Factor(factor.upper / math.sqrt(share), factor.active)
+    return Start(objective, point, guess, False) if point.is_finite else None
+
+
+def _length(point: Point, factor: Factor, information: float) -> float:
+    """The mean square change in the linear predictor that Newton's step would make."""
+    return float(point.gradient @ factor.solve(point.gradient)) / information
