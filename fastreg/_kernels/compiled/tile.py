@@ -211,7 +211,8 @@ def add_gram(tile: Tile, curvature: Floats, unit: bool, lower: Floats, top: int,
             weighted = terms[j:] if unit else tile.work
             for k in range(0 if unit else 4):
                 multiply(weighted[k], terms[j + k], curvature)
-            for i in range(max(j, band), end, 3):
+            # Three terms at a time from the diagonal down, each three in the band where it starts.
+            for i in range(max(j, band + (j - band) % 3), end, 3):
                 read_ahead(tile, 1)
                 add_dots_3x4(lower, lower.shape[1], top + i, left + j, terms[i:], weighted)
 
