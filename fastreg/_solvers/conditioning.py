@@ -21,6 +21,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 _MOST_INFLATION = 1e5
 _MOST_ROUNDS = 6
 _JITTER = 1e-13
+_LEAST_SQUARE = 1e-280
 # A dense term is aliased if errors of this size, relative to the terms, could account for it.
 _DENSE_TOLERANCE = 1e-12
 # Sparse terms are never rotated, so their rank is judged on squares, and far more coarsely.
@@ -36,7 +37,13 @@ def condition(
     later in `order` are left out.
     """
     basis = objective.basis
-    active = _gram(point, basis).diagonal() > 0
+    squares = _gram(point, basis).diagonal()
+    active = squares > 0
+    if (active & (squares < _LEAST_SQUARE)).any():
+        raise ValueError(
+            "A column's values, or the weights, are too small to compute with: their products "
+            "underflow float64. Rescale them."
+        )
     while True:
         rotated, moved = _condition_dense(objective, point, active[: basis.n_dense])
         penalty = objective.penalty

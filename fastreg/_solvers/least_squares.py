@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastreg._compensated import dot, two_sum
+from fastreg._compensated import dot, two_product, two_sum
 from fastreg._data import Block, Dataset
 from fastreg._data.basis import Basis, binomial_expansion
 from fastreg._engine import Engine, passes
@@ -105,7 +105,7 @@ def fit_least_squares(
         or _digits_in_doubt(basis, params, inverse, norms * size, rss, data.totals.n_rows)
     ):
         high, low, rss = _refine(objective, factor, coef)
-        coef, params = objective.rotate(high), _to_raw(basis, high, low)
+        coef, params = objective.rotate(high), _to_raw(basis, high, low)[0]
         minimum = rss + 2 * _penalty_at(objective, coef)
     estimate = Estimate(objective.basis, coef[None], factor)
     return LeastSquares(estimate, params, minimum, rss, aliased_columns, y_mean, tss), inverse
@@ -193,13 +193,11 @@ def _penalty_at(objective: Objective, coef: Floats) -> float:
 def _refine(objective: Objective, factor: Factor, coef: Floats) -> tuple[Floats, Floats, float]:
     """The unrotated coefficients as a high and a low part, and the residual sum of squares."""
     basis, penalty = objective.basis, objective.working_penalty
-    unrotated = replace(basis, rotation=None)
     high, low, last = basis.unrotate(coef), np.zeros(basis.size), np.inf
     signal = factor.squared_norm(coef)
     for _ in range(_MOST_REFINEMENTS):
-        total = passes.residuals(objective.engine, objective.source, unrotated, high, low)
-        data_pull = basis.rotate_rows(total.high + total.low)
-        pull, rss = data_pull, total.sum_of_squares
+        data_pull, rss = _residuals(objective, high, low)
+        pull = data_pull = basis.rotate_rows(data_pull)
         if penalty is not None:
             pull = pull - penalty.at((basis.rotate(high) + basis.rotate(low))[None])[1][0]
         step = factor.solve(pull)
@@ -212,13 +210,27 @@ def _refine(objective: Objective, factor: Factor, coef: Floats) -> tuple[Floats,
     return high, low, max(rss - float(data_pull @ step), 0.0)
 
 
+def _residuals(objective: Objective, high: Floats, low: Floats) -> tuple[Floats, float]:
+    """XᵀWr in unrotated terms, and Σ w r², for unrotated coefficients."""
+    basis = replace(objective.basis, rotation=None)
+    if basis.degree > 1 or not basis.intercept:
+        total = passes.residuals(objective.engine, objective.source, basis, high, low)
+        return total.high + total.low, total.sum_of_squares
+    # Shifting rounds each value, which nearly singular columns magnify: read them as they are.
+    raw = replace(basis, shift=np.zeros(len(basis.shift)))
+    total = passes.residuals(objective.engine, objective.source, raw, *_to_raw(basis, high, low))
+    shift = np.concatenate([[0], basis.shift, np.zeros(basis.n_sparse)])
+    moved, error = two_product(shift, np.full(basis.size, total.high[0]))
+    return total.high - moved + (total.low - error - shift * total.low[0]), total.sum_of_squares
+
+
 def _to_raw(basis: Basis, high: Floats, low: Floats) -> Floats:
     """Undo the shift in compensated sums: a small intercept is a difference of large terms."""
-    params = high.copy()
+    params = np.array([high, low])
     if basis.intercept:
         expansion = binomial_expansion(basis.shift, basis.degree)
         for term in np.flatnonzero(np.diff(expansion.indptr) > 1):
             row = slice(*expansion.indptr[term : term + 2])
             used, weights = expansion.indices[row], expansion.data[row, None]
-            params[term] = dot(high[used], low[used], weights)[0][0]
+            params[:, term] = np.ravel(dot(high[used], low[used], weights))
     return params

@@ -18,7 +18,7 @@ from fastreg._typing import Floats
 # was at the start, and the step gains this little per row.
 _FLAT = 1e-4
 _EXHAUSTED = 1e-11
-_FAR = 1e4  # steps, to where a separated objective must still be no higher
+_FAR = 1e-3  # the rise per row that curvature predicts where a separated objective is still level
 _MOST_TRIALS = 60
 _CHEAP_PASS = 2e7  # multiply-adds below which a pass costs less than the Python around it
 
@@ -89,7 +89,7 @@ def minimise(
             if max(size, reach) <= tol or stalled:
                 return Minimum(_advance(objective, point, step), curvature.factor, n_iter, True)
             flatness = (size / reach) ** 2
-            suspect = flatness < _FLAT and size**2 < _EXHAUSTED
+            suspect = flatness < _FLAT and 0 < size**2 < _EXHAUSTED
             if suspect and _recedes(objective, point, step, information):
                 return Minimum(point, curvature.factor, n_iter, False, (first, flatness))
             if n_iter > max_iter:
@@ -135,10 +135,10 @@ def _rounding(point: Point, information: float) -> float:
 
 
 def _recedes(objective: Objective, point: Point, step: Floats, information: float) -> bool:
-    """Whether nothing changes far along `step`, as it would if only an outlier held it back."""
-    far = objective.at(point.coef + _FAR * step, hessian=False)
-    allowed = -10 * float(point.gradient @ step) + _rounding(point, information)
-    return abs(far.value - point.value) <= allowed
+    """Whether nothing changes far along `step`. Near a finite optimum, something would."""
+    gain = -float(point.gradient @ step)
+    far = objective.at(point.coef + math.sqrt(_FAR * information / gain) * step, hessian=False)
+    return abs(far.value - point.value) <= 10 * gain + _rounding(point, information)
 
 
 def _advance(objective: Objective, point: Point, step: Floats) -> Point:

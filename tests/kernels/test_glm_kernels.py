@@ -1,0 +1,142 @@
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from kernel_cases import assert_close, design_matrix, problems
+
+from fastreg._data import Block, Columns
+from fastreg._data.basis import Basis
+from fastreg._kernels import load_kernels
+from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Family, Residuals
+
+
+def derivatives(backend, block, basis, family, coef, every=1, hessian=True):
+    total = Derivatives.zeros(len(coef), basis.size, hessian)
+    load_kernels(backend).add_derivatives(total, block, basis, family, coef, every)
+    return total
+
+
+def assert_same(actual, expected):
+    assert_close(actual.loss, expected.loss)
+    assert_close(actual.gradient, expected.gradient)
+    assert_close(actual.hessian(), expected.hessian())
+
+
+@pytest.mark.parametrize("family", Family)
+@given(data=st.data())
+def test_compiled_derivatives_equal_their_twin(family, data):
+    pytest.importorskip("numba")
+    block, basis, coef = data.draw(problems(family))
+    expected = derivatives("numpy", block, basis, family, coef)
+    assert_same(derivatives("numba", block, basis, family, coef), expected)
+    alone = derivatives("numba", block, basis, family, coef, hessian=False)
+    assert_close(alone.gradient, expected.gradient)
+
+
+@pytest.mark.parametrize("family", Family)
+@settings(max_examples=6)
+@given(data=st.data())
+def test_derivatives_equal_finite_differences(backend, family, data):
+    block, basis, coef = data.draw(problems(family))
+    step = 1e-6 * np.random.default_rng(0).normal(size=coef.shape)
+    here, up, down = (
+        derivatives(backend, block, basis, family, coef + k * step) for k in (0, 1, -1)
+    )
+    assert_close((up.loss - down.loss) / 2e-6, np.vdot(here.gradient, step) / 1e-6, 1e-6)
+    assert_close(
+        (up.gradient - down.gradient).ravel() / 2e-6, here.hessian() @ step.ravel() / 1e-6, 1e-6
+    )
+
+
+@given(problem=problems(), cut=st.floats(0, 1))
+def test_merged_blocks_equal_the_normal_equations_of_the_whole(backend, problem, cut):
+    block, basis, coef = problem
+    middle = int(cut * block.n_rows)
+    total = derivatives(backend, block.slice(0, middle), basis, Family.GAUSSIAN, coef)
+    total.merge(
+        derivatives(backend, block.slice(middle, block.n_rows), basis, Family.GAUSSIAN, coef)
+    )
+
+    X = design_matrix(block, basis)
+    weights = np.ones(len(X)) if block.weights is None else block.weights
+    error = X @ coef[0] + (0 if block.offset is None else block.offset) - block.y
+    assert_close(total.loss, weights @ error**2 / 2)
+    assert_close(total.gradient[0], X.T @ (weights * error))
+    assert_close(total.hessian(), X.T @ (weights[:, None] * X))
+
+
+def test_gram_matrix_wider_than_the_cache_band(backend):
+    X = np.random.default_rng(0).normal(size=(TILE_ROWS + 2, 251))
+    block, basis = Block(Columns.of(X), weights=X[:, 0]), Basis(False, np.zeros(251))
+    total = derivatives(backend, block, basis, Family.GAUSSIAN, np.zeros((1, 251)))
+    assert_close(total.hessian(), X.T @ (X[:, :1] * X))
+
+
+@settings(max_examples=10)
+@given(problem=problems(Family.BINOMIAL), every=st.integers(2, 3))
+def test_thinning_counts_one_tile_in_so_many(backend, problem, every):
+    block, basis, coef = problem
+    rows = np.flatnonzero(np.arange(block.n_rows) // TILE_ROWS % every == 0)
+    expected = derivatives("numpy", block.take(rows), basis, Family.BINOMIAL, coef)
+    assert_same(derivatives(backend, block, basis, Family.BINOMIAL, coef, every), expected)
+
+
+@pytest.mark.parametrize("eta", [-600.0, -40.0, 0.0, -0.0, 40.0, 600.0])
+def test_logistic_tails_keep_their_relative_accuracy(backend, eta):
+    mpmath = pytest.importorskip("mpmath")
+    block = Block(Columns.of(np.array([[eta]])), y=np.array([eta > 0]))
+    total = derivatives(backend, block, Basis(False, np.zeros(1)), Family.BINOMIAL, np.ones((1, 1)))
+    smaller = float(1 / (1 + mpmath.exp(abs(eta))))
+    assert total.gradient[0, 0] == pytest.approx(-abs(eta) * smaller, rel=1e-14, abs=0)
+    assert total.hessian()[0, 0] == pytest.approx(
+        eta**2 * smaller * (1 - smaller), rel=1e-14, abs=0
+    )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's own, with the JIT off
+@pytest.mark.parametrize("family", Family)
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_non_finite_value_reaches_the_summary(backend, family, value):
+    X = np.ones((TILE_ROWS + 1, 2))
+    X[-1, 1] = value
+    block = Block(Columns.of(X), y=np.zeros(len(X)), weights=np.arange(len(X))[::-1])
+    coef = np.zeros((1 + (family == Family.MULTINOMIAL), 3))
+    total = derivatives(backend, block, Basis(True, np.zeros(2)), family, coef, hessian=False)
+    assert not np.isfinite(total.gradient).all()
+
+
+@given(problem=problems(Family.MULTINOMIAL) | problems())
+def test_projection_and_its_variance(backend, problem):
+    block, basis, coef = problem
+    root = np.random.default_rng(0).normal(size=(basis.size, basis.size))
+    eta, variance = load_kernels(backend).project(block, basis, coef, root @ root.T)
+    X = design_matrix(block, basis)
+    assert_close(eta, coef @ X.T + (0 if block.offset is None else block.offset))
+    assert_close(variance, np.square(X @ root).sum(axis=1))
+
+
+@settings(max_examples=10)
+@given(problem=problems())
+def test_residuals_agree_with_the_gaussian_derivatives(backend, problem):
+    block, basis, coef = problem
+    basis, total = replace(basis, rotation=None), Residuals.zeros(basis.size)
+    load_kernels(backend).add_residuals(total, block, basis, coef[0], 0 * coef[0])
+    expected = derivatives("numpy", block, basis, Family.GAUSSIAN, coef)
+    assert_close(total.sum_of_squares, 2 * expected.loss)
+    assert_close(total.high + total.low, -expected.gradient[0])
+
+
+def test_residuals_have_twice_the_working_precision(backend):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(TILE_ROWS + 9, 3)), rng.random(TILE_ROWS + 9)
+    high, low = rng.normal(size=3), 1e-17 * rng.normal(size=3)
+    y, total = X @ high + rng.normal(size=len(X)), Residuals.zeros(3)
+    block = Block(Columns.of(X), y=y, weights=weights)
+    load_kernels(backend).add_residuals(total, block, Basis(False, np.zeros(3)), high, low)
+
+    exact = np.vectorize(Fraction, otypes=[object])
+    expected = exact(X).T @ (exact(weights) * (exact(y) - exact(X) @ (exact(high) + exact(low))))
+    assert np.abs(exact(total.high) + exact(total.low) - expected).max() < 1e-27
