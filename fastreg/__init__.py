@@ -1,6 +1,7 @@
 """Fast, exact regression on many rows."""
 
 from fastreg._data.batches import Batches
+from fastreg._storage import load
 from fastreg.linear import LinearRegression
 from fastreg.logistic import LogisticRegression
 from fastreg.poisson import PoissonRegression
@@ -12,4 +13,5 @@ __all__ = [
     "LinearRegression",
     "LogisticRegression",
     "PoissonRegression",
+    "load",
 ]

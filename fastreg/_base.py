@@ -22,6 +22,7 @@ from fastreg._engine.progress import Progress, progress_bar
 from fastreg._engine.threads import blas_limit, usable_threads
 from fastreg._kernels import BACKENDS, SMALL_WORK, choose_backend
 from fastreg._parameters import check_choice, check_flag, check_integer
+from fastreg._storage import Saveable
 from fastreg._typing import Array, Floats
 
 SHIFT_SAMPLE_ROWS = 255
@@ -32,7 +33,7 @@ Finish = Callable[[Block, Floats, Floats], Array]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Model(BaseEstimator):  # type: ignore[misc]
+class Model(Saveable, BaseEstimator):  # type: ignore[misc]
     """A fit collects its attributes in a dict and sets them last, so a failed one changes nothing.
 
     Every fitted model has `_settings`, the parameters that it was fitted with; `_layout`; `_basis`;
@@ -153,6 +154,20 @@ class Model(BaseEstimator):  # type: ignore[misc]
             if name not in attributes:
                 self.__dict__.pop(name, None)
         return self
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if state:  # compiled kernels trust these shapes, and would read past an array's end
+            schema, basis = state["_layout"].schema, state["_basis"]
+            shapes = [
+                (basis.shift.shape, (len(schema.dense_names),)),
+                (basis.n_sparse, len(schema.sparse_names)),
+                (state["_coef"].shape[1:], (basis.size,)),
+            ]
+            if basis.rotation is not None:
+                shapes.append((basis.rotation.shape, (basis.n_dense, basis.n_dense)))
+            if any(found != expected for found, expected in shapes):
+                raise ValueError("its coefficients do not match its columns")
+        super()._restore(state)
 
     def _apply(
         self,

@@ -1,9 +1,12 @@
 """The same rows as every kind of X, and blocks as plain matrices."""
 
+import json
+
 import numpy as np
 import pytest
 
 from fastreg._data import Batches, NonFinite
+from fastreg._storage.values import Reader, Writer
 
 EAGER = ["pandas", "pandas-nullable", "polars", "arrow", "arrow-chunked"]
 LAZY = ["lazy", "batches", "dask"]
@@ -64,3 +67,10 @@ def computed(result, names):
     if hasattr(result, "collect"):
         return result.select(names).collect().to_numpy()
     return np.asarray(result.compute() if hasattr(result, "compute") else result)
+
+
+def reloaded(value):
+    """A value after a trip through the saved form."""
+    writer = Writer()
+    text = json.dumps(writer.encode(value), allow_nan=False)
+    return Reader(writer.arrays.__getitem__).decode(json.loads(text))

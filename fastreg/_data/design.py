@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -143,34 +143,6 @@ class Design:
             for name, places in uses.items()
         )
 
-    def to_dict(self) -> dict[str, Any]:
-        terms = self.terms and [
-            {"name": term.name, "factors": [_factor_to_dict(factor) for factor in term.factors]}
-            for term in self.terms
-        ]
-        return {
-            "inputs": list(self.inputs) if self.labelled else len(self.inputs),
-            "terms": None if terms is None else list(terms),
-            "levels": {name: labels.to_dict() for name, labels in self.levels.items()},
-            "dense_inputs": None if self.dense_inputs is None else list(self.dense_inputs),
-        }
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> Design:
-        inputs, terms, dense_inputs = saved["inputs"], saved["terms"], saved["dense_inputs"]
-        if terms is not None:
-            terms = tuple(
-                Term(term["name"], tuple(map(_factor_from_dict, term["factors"]))) for term in terms
-            )
-        labelled = isinstance(inputs, list)
-        return cls(
-            tuple(inputs) if labelled else Numbered(inputs),
-            labelled,
-            terms,
-            {name: Labels.from_dict(labels) for name, labels in saved["levels"].items()},
-            None if dense_inputs is None else tuple(dense_inputs),
-        )
-
     def _is_sparse(self, term: Term) -> bool:
         return any(factor.column in self.levels for factor in term.factors)
 
@@ -181,17 +153,3 @@ class Design:
                 for factor in reversed(term.factors)
             ]
             yield from (":".join(reversed(names)) for names in product(*parts))
-
-
-def _factor_to_dict(factor: Factor) -> dict[str, Any]:
-    saved = asdict(factor)
-    if factor.expression:
-        saved["expression"]["suffixes"] = list(factor.expression.suffixes)
-    return saved
-
-
-def _factor_from_dict(saved: dict[str, Any]) -> Factor:
-    if expression := saved["expression"]:
-        suffixes = tuple(expression["suffixes"])
-        expression = Expression(expression["code"], expression["state"], suffixes)
-    return Factor(saved["name"], saved["column"], expression, saved["reduced"])

@@ -54,7 +54,7 @@ class Expression:
     """A function of numeric columns, with one or several columns as its result."""
 
     code: str
-    state: dict[str, Any] = field(default_factory=dict)  # JSON values, by call
+    state: dict[str, Any] = field(default_factory=dict)  # what each call of a transform learned
     suffixes: tuple[str, ...] = ("",)  # one for each column of the result
 
     def __post_init__(self) -> None:
@@ -74,7 +74,7 @@ class Expression:
         state: dict[str, Any] = {}
         result = self._run(read, state)
         suffixes = tuple(f"[{key}]" for key in result) if isinstance(result, dict) else ("",)
-        return replace(self, state=_to_json(state), suffixes=suffixes)
+        return replace(self, state=state, suffixes=suffixes)
 
     def evaluate(self, read: Callable[[str], Array]) -> list[Floats]:
         result = self._run(read, copy.deepcopy(self.state))
@@ -204,9 +204,6 @@ def _interpret(node: ast.expr, inputs: dict[str, Floats], state: dict[str, Any])
 
 
 def _transform(name: str, arguments: list[Any], options: dict[str, Any], state: Any) -> Any:
-    for key, entry in state.items():
-        if isinstance(entry, dict):  # JSON has made text of poly's integer keys
-            state[key] = {int(degree): number for degree, number in entry.items()}
     if name == "bs":  # as R does; otherwise no row could be predicted beyond the training range
         options.setdefault("extrapolation", "extend")
     result = import_formulaic().transforms.TRANSFORMS[name](*arguments, **options, _state=state)
@@ -215,12 +212,6 @@ def _transform(name: str, arguments: list[Any], options: dict[str, Any], state: 
         return {key: np.asarray(part) for key, part in values.items()}
     values = np.asarray(values)
     return dict(enumerate(values.T, start=1)) if values.ndim == 2 else values
-
-
-def _to_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _to_json(entry) for key, entry in value.items()}
-    return np.asarray(value).tolist()
 
 
 def import_formulaic() -> Any:

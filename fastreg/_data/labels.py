@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -17,12 +18,12 @@ from fastreg._typing import Array, Integers, Mask
 UNKNOWN = -2
 
 
+@dataclass(eq=False)
 class Labels:
     """Distinct labels in a fixed order."""
 
-    def __init__(self, values: Array) -> None:
-        self.values = values
-        self._lookup: tuple[Dictionary, Integers] | None = None
+    values: Array
+    _lookup: tuple[Dictionary, Integers] | None = field(default=None, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -38,8 +39,12 @@ class Labels:
 
     def names(self) -> list[str]:
         """The labels as text. A whole number reads the same whatever its dtype."""
-        whole = self.values.dtype.kind == "f"
-        return [str(value).removesuffix(".0") if whole else str(value) for value in self.values]
+        if self.values.dtype.kind == "f":
+            return [str(value).removesuffix(".0") for value in self.values]
+        return [
+            value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+            for value in self.values
+        ]
 
     def find(self, labels: Array) -> Integers:
         """The position of each label, or `UNKNOWN`."""
@@ -64,15 +69,6 @@ class Labels:
 
     def extended(self, other: Labels) -> Labels:
         return Labels(join([self.values, other.values[self.find(other.values) == UNKNOWN]]))
-
-    def to_dict(self) -> dict[str, Any]:
-        as_json = {"m": np.int64, "M": np.int64, "S": str}.get(self.values.dtype.kind)
-        values = self.values.astype(as_json) if as_json else self.values
-        return {"dtype": self.values.dtype.str, "values": values.tolist()}
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> Labels:
-        return cls(np.array(saved["values"], dtype=saved["dtype"]))
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
@@ -156,7 +152,7 @@ def plain(labels: Array) -> Array:
         return labels
     values = labels.tolist()
     types = set(map(type, values))
-    if types == {str}:
+    if types in ({str}, {bytes}):
         return labels
     if all(issubclass(kind, Real | Decimal | np.bool_) for kind in types):
         numbers = np.array(values)
@@ -168,6 +164,8 @@ def plain(labels: Array) -> Array:
             for value in values
         ]
         return np.array(naive, dtype="datetime64")
+    if all(issubclass(kind, datetime.timedelta) for kind in types):
+        return np.array(values, dtype="timedelta64[us]")
     return np.array([str(value) for value in values], dtype=object)
 
 

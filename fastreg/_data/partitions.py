@@ -39,9 +39,11 @@ def constant(value: Any) -> Any:
     return dask.delayed(_Opaque(value), traverse=False).value
 
 
-@dataclass(frozen=True, eq=False)
 class _Opaque:
-    value: Any
+    """Not a dataclass, which Dask would take apart."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
 def merge_in_tree(parts: Sequence[Any]) -> Any:
@@ -174,7 +176,7 @@ class PartitionSource:
         shared = constant((feed.opening, self.encoder if keys else replace(self.encoder, keys=())))
         places = zip(feed.pieces, surveyed.fingerprints, surveyed.kept, strict=True)
         return [
-            (piece, index, shared, constant((fingerprint, kept)))
+            (piece, index, shared, _Opaque((fingerprint, kept)))
             for index, (piece, fingerprint, kept) in enumerate(places)
             if sum(kept) or (all_rows and fingerprint.n_rows)
         ]
@@ -233,7 +235,7 @@ def partition_table(piece: Any, index: int, opening: Opening) -> Table:
 
 
 def open_partition(piece: Any, index: int, shared: Any, surveyed: Any) -> MemorySource:
-    (opening, encoder), (fingerprint, kept) = shared, surveyed
+    (opening, encoder), (fingerprint, kept) = shared, surveyed.value
     table, seen = partition_table(piece, index, opening), fingerprint.again()
     seen.add(table)
     fingerprint.require_same(seen)

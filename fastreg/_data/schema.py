@@ -20,11 +20,6 @@ from fastreg._data.survey import Survey
 from fastreg._data.table import Arguments
 from fastreg._typing import Array, Integers
 
-_PLAIN_FIELDS = (
-    *("response", "intercept", "missing", "unknown_levels", "estimator_name"),
-    *("has_offset", "offset_name", "trials_name", "named", "dummies"),
-)
-
 
 @dataclass(frozen=True, eq=False)
 class Schema:
@@ -168,32 +163,6 @@ class Schema:
             arguments = replace(arguments, concomitant=concomitant.feature_names_in)
         design = concomitant.design if concomitant else None
         return Opening(arguments, self.design, design, self.estimator_name)
-
-    def to_dict(self) -> dict[str, Any]:
-        """JSON values only."""
-        response = self.formula_response
-        return {
-            **{name: getattr(self, name) for name in _PLAIN_FIELDS},
-            "design": self.design.to_dict(),
-            "classes": None if self.classes is None else Labels(self.classes).to_dict(),
-            "concomitant": self.concomitant and self.concomitant.to_dict(),
-            "formula_response": (
-                {"code": response.code} if isinstance(response, Expression) else response
-            ),
-        }
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> Schema:
-        response = saved["formula_response"]
-        return cls(
-            Design.from_dict(saved["design"]),
-            classes=saved["classes"] and Labels.from_dict(saved["classes"]).values,
-            concomitant=saved["concomitant"] and cls.from_dict(saved["concomitant"]),
-            formula_response=(
-                Expression(response["code"]) if isinstance(response, dict) else response
-            ),
-            **{name: saved[name] for name in _PLAIN_FIELDS},
-        )
 
 
 def choose_response(y: Any, from_formula: str | Expression) -> Any:

@@ -1,13 +1,11 @@
 """Formulas, against the matrices that formulaic itself builds."""
 
-import json
-
 import numpy as np
 import pytest
-from data_kinds import EAGER, LAZY, columns_of, design_of, frame_of, vector_of
+from data_kinds import EAGER, LAZY, columns_of, design_of, frame_of, reloaded, vector_of
 from numpy.testing import assert_allclose
 
-from fastreg._data import Reading, Schema, read_training
+from fastreg._data import Reading, read_training
 
 formulaic = pytest.importorskip("formulaic")
 
@@ -64,8 +62,7 @@ def test_the_columns_are_formulaics(kind, formula):
 def test_saved_transforms_replay_on_new_rows(formula):
     frame = frame_of("pandas", ROWS)
     expected = without_intercept(formulaic.model_matrix(formula, frame).rhs)
-    saved = json.dumps(read("pandas", formula).schema.to_dict(), allow_nan=False)
-    schema = Schema.from_dict(json.loads(saved))
+    schema = reloaded(read("pandas", formula).schema)
     result = schema.apply(frame[:5].drop(columns="y"), columns_of, [])
     assert_allclose(result[:, slice(None) if schema.order is None else schema.order], expected[:5])
 
@@ -114,18 +111,6 @@ def test_what_is_not_finite_is_traced_to_its_cause():
 def test_bad_formulas_are_explained(kind, formula, message):
     with pytest.raises(ValueError, match=message):
         read(kind, formula)
-
-
-@pytest.mark.parametrize(
-    "code", ["open({path!r}, 'w')", "np.save({path!r}, x)", "x.tofile({path!r})"]
-)
-def test_a_saved_formula_runs_no_code(code, tmp_path):
-    saved = read("pandas", "y ~ log(x)").schema.to_dict()
-    expression = saved["design"]["terms"][0]["factors"][0]["expression"]
-    expression["code"] = code.format(path=str(tmp_path / "written"))
-    with pytest.raises(ValueError, match="cannot use"):
-        Schema.from_dict(saved)
-    assert not list(tmp_path.iterdir())
 
 
 def test_a_spline_goes_on_beyond_the_training_range():

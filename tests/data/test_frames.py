@@ -1,16 +1,25 @@
 """Named columns, on every kind of frame."""
 
 import datetime
-import json
 import pickle
 from decimal import Decimal
 
 import numpy as np
 import pytest
-from data_kinds import EAGER, LAZY, columns_of, computed, design_of, frame_of, keys_of, vector_of
+from data_kinds import (
+    EAGER,
+    LAZY,
+    columns_of,
+    computed,
+    design_of,
+    frame_of,
+    keys_of,
+    reloaded,
+    vector_of,
+)
 from numpy.testing import assert_array_equal
 
-from fastreg._data import Reading, Schema, read_training
+from fastreg._data import Reading, read_training
 
 REAL = Reading("real")
 ROWS = {
@@ -85,7 +94,7 @@ def test_intervals_and_dates_are_labels_too():
     frame["day"] = pd.to_datetime(["2020-01-02", "2020-01-01"] * 2)
     schema = read_training(frame, "y", Reading("real", categorical_features=["day"])).schema
     assert schema.names[:2] == ("age[(5, 10]]", "age[(10, 100]]")
-    loaded = Schema.from_dict(json.loads(json.dumps(schema.to_dict())))
+    loaded = reloaded(schema)
     expected = [[0, 0, 1], [0, 1, 0], [1, 0, 1], [0, 1, 0]]
     assert_array_equal(loaded.apply(frame, columns_of, []), expected)
 
@@ -162,7 +171,7 @@ def test_prediction_matches_columns_and_levels_by_label(kind):
     schema = read("pandas", training).schema
     new = {"other": ["?"] * 3, "x": [7, 8, 9], "g": ["c", "c", "b"]}
     names = ["p", "q", "r"]
-    for copy in (pickle.loads(pickle.dumps(schema)), Schema.from_dict(schema.to_dict())):
+    for copy in (pickle.loads(pickle.dumps(schema)), reloaded(schema)):
         result = copy.apply(frame_of(kind, new), columns_of, names)
         assert_array_equal(computed(result, names), [[7, 0, 1], [8, 0, 1], [9, 1, 0]])
     if kind == "lazy":

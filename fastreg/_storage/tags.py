@@ -1,0 +1,30 @@
+"""The only classes that a saved file can name: each tag, and where its class lives today.
+
+Tags and field names are part of the format. A class may move or gain a field with a default, but
+every later release must still open a file that has the old tags and fields.
+"""
+
+ESTIMATORS = {
+    "LinearRegression": "fastreg.linear:LinearRegression",
+    "LogisticRegression": "fastreg.logistic:LogisticRegression",
+    "PoissonRegression": "fastreg.poisson:PoissonRegression",
+}
+
+# The dataclasses and enums of fitted state.
+RECORDS = {
+    "Basis": "fastreg._data.basis:Basis",
+    "Cholesky": "fastreg._solvers.factor:Factor",
+    "Design": "fastreg._data.design:Design",
+    "Estimate": "fastreg._solvers.estimate:Estimate",
+    "Expression": "fastreg._data.expression:Expression",
+    "Factor": "fastreg._data.design:Factor",
+    "Family": "fastreg._kernels.summaries:Family",
+    "Labels": "fastreg._data.labels:Labels",
+    "Layout": "fastreg._data.layout:Layout",
+    "LeastSquares": "fastreg._solvers.least_squares:LeastSquares",
+    "Numbered": "fastreg._data.table:Numbered",
+    "Penalty": "fastreg._solvers.penalty:Penalty",
+    "Schema": "fastreg._data.schema:Schema",
+    "Term": "fastreg._data.design:Term",
+    "Totals": "fastreg._data.survey:Totals",
+}

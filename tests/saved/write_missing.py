@@ -1,0 +1,58 @@
+"""Write a saved file, with the answers that it must give, for each estimator that has none.
+
+    python tests/saved/write_missing.py
+
+A file that a release has written is never replaced: every later version must open it.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import fastreg
+
+FOLDER = Path(__file__).parent
+METHODS = ("predict", "predict_proba", "transform")
+# Each estimator's parameters, and the arguments of its fit beside `rows()`.
+CASES = {
+    "LinearRegression": ({"formula": "np.log(amount) ~ poly(x, 2) + z * C(city)"}, {}),
+    "LogisticRegression": ({"categorical_features": {"month": 11}}, {"y": "grade"}),
+    "PoissonRegression": ({"degree": 2, "missing": "drop"}, {"y": "count", "offset": "z"}),
+}
+
+
+def rows(name, n_rows=200):
+    """The same rows in every version of NumPy, which keeps `RandomState` as it is."""
+    rng = np.random.RandomState(0)
+    x, z = rng.normal(size=(2, n_rows))
+    predictors = {"x": x, "z": z / 4, "city": rng.choice(["Århus", "Łódź", "東京"], n_rows)}
+    predictors["month"] = rng.choice([2, 11, 12], n_rows)
+    responses = {
+        "amount": np.exp(x + rng.normal(size=n_rows)),
+        "count": rng.poisson(np.exp(x / 2)),
+        "grade": np.array(["low", "mid", "top"])[np.digitize(rng.logistic(x), [-1, 1])],
+        "won": rng.logistic(x) > 0,
+        "lines": np.where(rng.rand(n_rows) < 0.7, 3 + x, -2 * x) + rng.normal(0, 0.2, n_rows),
+    }
+    if name == "PolynomialFeatures":
+        return pd.DataFrame({"x": x, "z": z})
+    y = CASES[name][1].get("y", "amount")
+    return pd.DataFrame(predictors | {y: responses[y]})
+
+
+def answers(model):
+    new = rows(type(model).__name__)[:5]
+    found = {name: getattr(model, name)(new) for name in METHODS if hasattr(model, name)}
+    found |= {name: getattr(model, name) for name in ("params_", "stderr_") if hasattr(model, name)}
+    return {name: np.asarray(values).tolist() for name, values in found.items()}
+
+
+if __name__ == "__main__":
+    for name, (parameters, arguments) in CASES.items():
+        if not (path := FOLDER / f"{name}.fastreg").exists():
+            model = getattr(fastreg, name)(**parameters).fit(rows(name), **arguments)
+            model.save(path)
+            path.with_suffix(".json").write_text(json.dumps(answers(model)) + "\n")
+            print("wrote", path.name)
