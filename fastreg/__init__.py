@@ -2,6 +2,7 @@
 
 from fastreg._data.batches import Batches
 from fastreg._storage import load
+from fastreg.bayes import BayesianLogisticRegression
 from fastreg.linear import LinearRegression
 from fastreg.logistic import LogisticRegression
 from fastreg.poisson import PoissonRegression
@@ -10,6 +11,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Batches",
+    "BayesianLogisticRegression",
     "LinearRegression",
     "LogisticRegression",
     "PoissonRegression",

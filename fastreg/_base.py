@@ -66,7 +66,7 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
     def _check_unchanged(self, *names: str) -> None:
         """Refuse to go on with a fit if these parameters, or those of its terms, have changed."""
         for name in ("fit_intercept", "degree", "formula", *names):
-            if getattr(self, name) != self._settings[name]:
+            if not np.array_equal(getattr(self, name), self._settings[name]):
                 raise ValueError(
                     f"{name} was {self._settings[name]!r} when the fit began, so partial_fit "
                     "cannot go on with another value. Set it back, or call fit."
@@ -186,11 +186,11 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
         self._check_fitted()
         settings = Model(backend=self.backend, n_threads=self.n_threads)
         coef = self._coef if coef is None else coef
-        function = partial(_predict, settings, self._basis, coef, covariance, finish)
+        function = partial(predict_rows, settings, self._basis, coef, covariance, finish)
         return self._layout.schema.apply(X, function, names, **vectors)
 
 
-def _predict(
+def predict_rows(
     settings: Model,
     basis: Basis,
     coef: Floats,

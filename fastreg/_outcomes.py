@@ -174,7 +174,7 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
         ndarray of shape (n_rows,) for two classes, else (n_rows, n_classes)
         """
         names = self._class_columns("decision")
-        return self._apply(X, decision, ["decision"] if len(names) == 2 else names, offset=offset)
+        return self._from_log_odds(X, decision, ["decision"] if len(names) == 2 else names, offset)
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """Predict the likeliest class.
@@ -207,7 +207,7 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
         ndarray of shape (n_rows, n_classes)
             A LazyFrame gains a column `proba_<class>` for each class instead.
         """
-        return self._apply(X, probabilities, self._class_columns("proba"), offset=offset)
+        return self._from_log_odds(X, probabilities, self._class_columns("proba"), offset)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
         """The logarithm of `predict_proba`, accurate however small the probability.
@@ -221,7 +221,7 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
         -------
         ndarray of shape (n_rows, n_classes)
         """
-        return self._apply(X, log_probabilities, self._class_columns("log_proba"), offset=offset)
+        return self._from_log_odds(X, log_probabilities, self._class_columns("log_proba"), offset)
 
     def score(
         self,
@@ -248,6 +248,10 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
             X, y, weights=sample_weight, offset=offset, trials=trials, new_classes=True
         )
         return float(_compare(self, data, _hits).weight / data.totals.trials)
+
+    def _from_log_odds(self, X: Any, finish: Finish, names: list[str], offset: Any) -> Any:
+        """The log odds are the linear predictors, unless a model averages over them."""
+        return self._apply(X, finish, names, offset=offset)
 
     def _class_columns(self, prefix: str) -> list[str]:
         self._check_fitted()

@@ -1,0 +1,186 @@
+"""The Laplace posterior of a logistic model: a Gaussian at the mode, with the curvature there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from fastreg._data import Block, Dataset
+from fastreg._data.basis import Basis
+from fastreg._engine import Engine
+from fastreg._engine.passes import row_work
+from fastreg._kernels.summaries import Derivatives, Family
+from fastreg._solvers.estimate import Estimate
+from fastreg._solvers.factor import Factor, cholesky
+from fastreg._solvers.glm import fit_glm, null_model
+from fastreg._solvers.newton import minimise
+from fastreg._solvers.objective import Objective, Point
+from fastreg._solvers.prior import Belief
+from fastreg._typing import Floats, Mask
+
+_MOST_INFLATION = 1e5  # of a variance, and so of the rounding in the normal equations
+_MOST_ROTATIONS = 6
+_JITTER = 1e-13
+_RESOLVED = 1e13  # the inflation past which less than three digits of a variance are left
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    estimate: Estimate  # the mean, and the factor of the precision
+    log_evidence: float
+    n_iter: int
+    converged: bool
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """Of the working coefficients."""
+        return self.estimate.factor.inverse()
+
+    def draw(self, normals: Floats) -> Floats:
+        """Working coefficients, from standard normal ones of shape (n_samples, n_terms)."""
+        errors = solve_triangular(self.estimate.factor.upper, normals.T, check_finite=False)
+        return np.asarray(self.estimate.coef + errors.T)
+
+    def lost_in_rounding(self) -> Mask:
+        """The collinear terms that are so large that rounding rivals the prior between them."""
+        basis, upper, covariance = self.estimate.basis, self.estimate.factor.upper, self.covariance
+        lost = np.einsum("ij,ij->j", upper, upper) * covariance.diagonal() > _RESOLVED
+        if basis.rotation is not None:  # which works on the terms, not on their squares
+            dense = slice(basis.n_dense)
+            norms = np.square(upper[dense, dense] @ basis.rotation).sum(axis=0)
+            variances = basis.unrotate(basis.unrotate(covariance[dense, dense]).T).diagonal()
+            lost[dense] |= norms * variances > _RESOLVED**2
+        return np.asarray(lost)
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """The rows of one fit or update, and how far to go in fitting them."""
+
+    engine: Engine
+    data: Dataset
+    basis: Basis  # not rotated
+    max_iter: int
+    tol: float
+
+    def information(self, belief: Belief) -> float:
+        """The scale of a step's gain: the rows' curvature, and what the prior mean rounds by."""
+        origin = np.zeros((1, self.basis.size))
+        return null_model(Family.BINOMIAL, self.data.totals)[1] + belief.penalty.at(origin)[0]
+
+
+def row_trials(block: Block) -> Floats:
+    """The number of trials that each row stands for, its weight included."""
+    trials = np.ones(block.n_rows)
+    for factor in (block.weights, block.trials):
+        if factor is not None:
+            trials *= factor
+    return trials
+
+
+def add_sums(engine: Engine, total: Derivatives, block: Block, basis: Basis, by: Floats) -> None:
+    """Add Xᵀ `by` to the gradient, and Xᵀ diag(`by`) X to the Hessian if there is one."""
+    rows = Block(block.dense, block.sparse, y=np.broadcast_to(-1.0, block.n_rows), weights=by)
+    engine.kernels.add_derivatives(total, rows, basis, Family.GAUSSIAN, np.zeros((1, basis.size)))
+
+
+def term_means(likelihood: Likelihood) -> Floats | None:
+    """The mean of each unrotated term over the trials, if there is an intercept."""
+    engine, data, basis = likelihood.engine, likelihood.data, likelihood.basis
+    if not basis.intercept:
+        return None
+    zeros = np.zeros((1, basis.size))
+
+    def add(total: Derivatives, block: Block) -> None:
+        # At even odds and with no successes the gradient is half the sum: no other kernel compiles.
+        failures = Block(block.dense, block.sparse, weights=block.weights, trials=block.trials)
+        engine.kernels.add_derivatives(total, failures, basis, Family.BINOMIAL, zeros)
+
+    (sums,) = engine.fold(
+        data.source,
+        lambda: Derivatives.zeros(1, basis.size, hessian=False),
+        add,
+        row_work=row_work(basis, hessian=False),
+        summary_bytes=8 * basis.size,
+    ).gradient
+    if not np.isfinite(sums).all():
+        data.refuse_non_finite()
+    return np.asarray(sums / sums[0])
+
+
+def fit_laplace(likelihood: Likelihood, belief: Belief) -> Posterior:
+    """The posterior, with nothing known about where its mode lies."""
+    fit = fit_glm(
+        likelihood.engine,
+        likelihood.data,
+        likelihood.basis,
+        Family.BINOMIAL,
+        belief.penalty,
+        max_iter=likelihood.max_iter,
+        tol=likelihood.tol,
+    )
+    estimate = fit.estimate
+    if estimate.active.all() and (fit.converged or fit.n_iter >= likelihood.max_iter):
+        evidence = _log_evidence(likelihood, belief, estimate, fit.value)
+        return Posterior(estimate, evidence, fit.n_iter, fit.converged)
+    # A weak prior can pass for aliasing or separation, but a posterior has neither.
+    return refit_laplace(likelihood, belief, estimate.basis.unrotate(estimate.coef[0]))
+
+
+def refit_laplace(likelihood: Likelihood, belief: Belief, start: Floats) -> Posterior:
+    """The posterior, by Newton's method from some unrotated coefficients near its mode."""
+    data = likelihood.data
+    objective = Objective(
+        likelihood.engine, data.source, likelihood.basis, Family.BINOMIAL, belief.penalty
+    )
+    point = objective.at(start)
+    if not point.is_finite:
+        data.refuse_non_finite()
+    objective, point = _whiten(objective, point)
+    assert point.hessian is not None
+    factor = Factor.of(point.hessian, np.ones(len(start), dtype=bool))
+    point = point.without_hessian()
+    found = minimise(
+        objective,
+        point,
+        factor,
+        exact=True,
+        information=likelihood.information(belief),
+        max_iter=likelihood.max_iter,
+        tol=likelihood.tol,
+    )
+    estimate = Estimate(objective.basis, found.point.coef[None], found.factor)
+    evidence = _log_evidence(likelihood, belief, estimate, found.point.value)
+    return Posterior(estimate, evidence, found.n_iter, found.converged)
+
+
+def log_determinant(estimate: Estimate) -> float:
+    """Of the precision of the unrotated coefficients."""
+    rotation = estimate.basis.rotation
+    jacobian = 0.0 if rotation is None else float(np.log(abs(rotation.diagonal())).sum())
+    return estimate.factor.log_determinant() + 2 * jacobian
+
+
+def _log_evidence(likelihood: Likelihood, belief: Belief, mode: Estimate, value: float) -> float:
+    occam = (belief.log_determinant - log_determinant(mode)) / 2
+    return likelihood.data.totals.log_constant - value + occam
+
+
+def _whiten(objective: Objective, point: Point) -> tuple[Objective, Point]:
+    """Rotate the dense terms until they are well conditioned, leaving none out."""
+    size, start = objective.basis.n_dense, point.coef
+    rotation = np.eye(size)
+    for _ in range(_MOST_ROTATIONS if size else 0):
+        assert point.hessian is not None
+        gram = point.hessian[:size, :size]
+        upper = cholesky(gram, jitter=_JITTER)
+        variances = np.square(lapack.dtrtri(upper)[0]).sum(axis=1)
+        if (gram.diagonal() * variances).max() < _MOST_INFLATION:
+            break
+        rotation = upper @ rotation
+        objective = replace(objective, basis=replace(objective.basis, rotation=rotation))
+        point = objective.at(objective.rotate(start))
+    return objective, point

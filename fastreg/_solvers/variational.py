@@ -1,0 +1,186 @@
+"""Maximise Jaakkola and Jordan's lower bound on the evidence, over Gaussians N(m, S).
+
+With each row's ξ at its best, ξ² = μ² + xᵀSx, the bound is
+
+    Σ w [(y − n/2) μ − n log 2cosh(ξ/2)] − KL(N(m, S) ‖ prior).
+
+The textbook update never lowers it, but crawls where outcomes are rare. So each round first tries
+Newton's step in m, extrapolated from the last few rounds, and keeps that only if the bound rises.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastreg._data import Block
+from fastreg._data.basis import Basis
+from fastreg._engine import Engine
+from fastreg._engine.passes import row_work
+from fastreg._kernels.summaries import Derivatives, Family
+from fastreg._solvers.estimate import Estimate
+from fastreg._solvers.evidence import Learned
+from fastreg._solvers.factor import Factor
+from fastreg._solvers.laplace import (
+    Likelihood,
+    Posterior,
+    add_sums,
+    log_determinant,
+    row_trials,
+)
+from fastreg._solvers.prior import Belief, Prior
+from fastreg._typing import Floats
+
+HYPER_SHAPE, HYPER_RATE = 1e-2, 1e-4  # of the Gamma prior on α
+_ROUNDS_REMEMBERED = 5
+
+# The prior that suits a Gaussian and its covariance best, and what its own prior adds to the bound.
+BestPrior = Callable[[Estimate, Floats], tuple[Belief, float]]
+
+
+@dataclass(eq=False)
+class _Sums:
+    """The rows' part of the bound. `tangent` has its gradient in m, negated, and Σ 2λ(ξ) x xᵀ."""
+
+    bound: float
+    tangent: Derivatives
+    newton: Derivatives
+
+    def merge(self, other: _Sums) -> None:
+        self.bound += other.bound
+        self.tangent.merge(other.tangent)
+        self.newton.merge(other.newton)
+
+
+@dataclass(frozen=True, eq=False)
+class _Round:
+    """The bound at one Gaussian, and the ways on from it."""
+
+    estimate: Estimate
+    bound: float
+    gradient: Floats  # in m
+    newton_step: Floats
+    precision: Floats  # the best one, for these ξ
+
+    def residual(self, information: float) -> Floats:
+        """What the next round would change, free of units."""
+        upper = self.estimate.factor.upper
+        growth = self.precision.diagonal() / np.einsum("ij,ij->j", upper, upper)
+        return np.concatenate([upper @ self.newton_step / math.sqrt(information), np.log(growth)])
+
+
+def fit_variational(likelihood: Likelihood, belief: Belief, start: Estimate) -> Posterior:
+    """The posterior under a given prior."""
+    return _ascend(likelihood, lambda *_: (belief, 0.0), start, likelihood.information(belief))
+
+
+def learn_variational(likelihood: Likelihood, prior: Prior, laplace: Posterior) -> Learned:
+    """The posterior under a Gamma prior on the slopes' precision, and that precision's mean."""
+    basis, start = likelihood.basis, laplace.estimate
+    shape = HYPER_SHAPE + (basis.size - basis.intercept) / 2
+
+    def mean_alpha(estimate: Estimate, covariance: Floats) -> float:
+        squares = (estimate.raw()[0] - prior.mean) ** 2 + start.basis.variances_to_raw(covariance)
+        return shape / (HYPER_RATE + float(squares[basis.intercept :].sum()) / 2)
+
+    def best_prior(estimate: Estimate, covariance: Floats) -> tuple[Belief, float]:
+        alpha = mean_alpha(estimate, covariance)
+        # E log p(α) − E log q(α), and the gap between E log α and log E α in the Gaussian's part.
+        constant = math.lgamma(shape) - math.lgamma(HYPER_SHAPE) + shape * (1 - math.log(shape))
+        extra = constant + HYPER_SHAPE * math.log(HYPER_RATE * alpha) - HYPER_RATE * alpha
+        return prior.with_alpha(alpha).belief(basis), extra
+
+    posterior = _ascend(likelihood, best_prior, start, likelihood.information(prior.belief(basis)))
+    return Learned(posterior, mean_alpha(posterior.estimate, posterior.covariance))
+
+
+def _ascend(
+    likelihood: Likelihood, best_prior: BestPrior, start: Estimate, information: float
+) -> Posterior:
+    current = _evaluate(likelihood, best_prior, start)
+    history: deque[tuple[Floats, Floats, Floats]] = deque(maxlen=_ROUNDS_REMEMBERED)
+    n_iter = 0
+    while True:
+        residual = current.residual(information)
+        converged = bool(abs(residual).max() <= likelihood.tol)
+        if converged or n_iter == likelihood.max_iter:
+            return Posterior(current.estimate, current.bound, max(n_iter, 1), converged)
+        n_iter += 1
+        history.append((residual, current.estimate.coef + current.newton_step, current.precision))
+        least = current.bound - 1e-13 * (abs(current.bound) + information)
+        for candidate in _candidates(current, history):
+            if (found := _evaluate(likelihood, best_prior, candidate)).bound >= least:
+                break
+        current = found
+
+
+def _candidates(
+    current: _Round, history: deque[tuple[Floats, Floats, Floats]]
+) -> Iterator[Estimate]:
+    """From the boldest to the textbook's, which cannot lower the bound."""
+    estimate = current.estimate
+    residuals, means, precisions = zip(*history, strict=True)
+    if len(history) > 1:  # Anderson's mixture of the last updates, whose residual is least
+        changes = np.array(residuals[:-1]) - residuals[-1]
+        shares = np.linalg.lstsq(changes.T, -residuals[-1], rcond=1e-10)[0]
+        mean, precision = (
+            parts[-1] + sum(s * (part - parts[-1]) for s, part in zip(shares, parts, strict=False))
+            for parts in (means, precisions)
+        )
+        upper, indefinite = lapack.dpotrf(precision.T, overwrite_a=True)
+        if not indefinite:
+            yield replace(estimate, coef=mean, factor=Factor(upper, estimate.active))
+    factor = Factor.of(current.precision, estimate.active)
+    yield replace(estimate, coef=means[-1], factor=factor)
+    yield replace(estimate, coef=estimate.coef + factor.solve(current.gradient), factor=factor)
+
+
+def _evaluate(likelihood: Likelihood, best_prior: BestPrior, estimate: Estimate) -> _Round:
+    engine, basis, coef = likelihood.engine, estimate.basis, estimate.coef
+    covariance = estimate.factor.inverse()
+    sums = engine.fold(
+        likelihood.data.source,
+        lambda: _Sums(0.0, *(Derivatives.zeros(1, basis.size, hessian=True) for _ in range(2))),
+        lambda total, block: _add_block(engine, total, block, basis, coef, covariance),
+        row_work=4 * row_work(basis),
+        summary_bytes=16 * basis.size**2,
+    )
+    belief, extra = best_prior(estimate, covariance)
+    penalty = belief.penalty.rotated(basis)
+    misfit, pull = penalty.at(coef)
+    precision = np.zeros(covariance.shape)
+    penalty.add_hessian(precision)
+    spread = float(np.vdot(precision, covariance)) - basis.size
+    divergence = misfit + (spread + log_determinant(estimate) - belief.log_determinant) / 2
+    bound = likelihood.data.totals.log_constant + sums.bound - divergence + extra
+
+    gradient = -(sums.tangent.gradient + pull)[0]
+    step = Factor.of(sums.newton.hessian() + precision, estimate.active).solve(gradient)
+    precision += sums.tangent.hessian()
+    return _Round(estimate, bound, gradient, step, precision)
+
+
+def _add_block(
+    engine: Engine, total: _Sums, block: Block, basis: Basis, coef: Floats, covariance: Floats
+) -> None:
+    (mean,), variance = engine.kernels.project(block, basis, coef, covariance)
+    np.maximum(variance, 1e-200, out=variance)  # ξ is then never 0
+    xi = np.sqrt(mean**2 + variance)
+    odds = np.exp(-xi)
+    tangent = -np.expm1(-xi) / ((1 + odds) * 2 * xi)  # 2λ(ξ) = tanh(ξ/2) / 2ξ
+    newton = (tangent * variance + odds * (mean / (1 + odds)) ** 2) / xi**2
+
+    trials, surplus = row_trials(block), np.array(block.y, dtype=np.float64)
+    if block.trials is not None:
+        np.divide(surplus, block.trials, out=surplus, where=block.trials > 0)
+    surplus -= 0.5
+    total.bound += float((trials * (surplus * mean - xi / 2 - np.log1p(odds))).sum())
+    # The bound is least squares on these working responses and weights.
+    working = Block(block.dense, block.sparse, surplus / tangent - mean, trials * tangent)
+    engine.kernels.add_derivatives(total.tangent, working, basis, Family.GAUSSIAN, 0 * coef)
+    add_sums(engine, total.newton, block, basis, trials * newton)

@@ -1,0 +1,332 @@
+"""Bayesian logistic regression: a Gaussian posterior to predict from, update and sample."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from fastreg._base import split_params
+from fastreg._data import Dataset
+from fastreg._data.basis import Basis
+from fastreg._data.feeds import feed_of
+from fastreg._data.layout import Layout
+from fastreg._engine.passes import row_work
+from fastreg._inference import Summary
+from fastreg._outcomes import check_classes
+from fastreg._parameters import check_choice, check_integer, check_matrix_size, check_number
+from fastreg._predictive import PREDICTIVES, PosteriorPredictor
+from fastreg._priors import DEFAULT_ALPHA, Newcomers, read_prior
+from fastreg._reporting import Intervals, listing
+from fastreg._solvers.evidence import maximise_evidence
+from fastreg._solvers.laplace import Likelihood, Posterior, fit_laplace, refit_laplace, term_means
+from fastreg._solvers.prior import Prior, carry_forward
+from fastreg._solvers.variational import fit_variational, learn_variational
+from fastreg._typing import Floats
+from fastreg.exceptions import ConvergenceWarning, RankWarning
+
+_TYPICAL_PASSES = {"laplace": 6, "variational": 30}
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class BayesianLogisticRegression(PosteriorPredictor, Intervals):
+    """Binary logistic regression with a Gaussian prior, and a Gaussian posterior.
+
+    Parameters
+    ----------
+    alpha : float, array, dict or "auto", default=0.1
+        The prior precision of every coefficient but the intercept. An array has a value for each,
+        in the order of `coef_`. A dict's keys name columns, terms or coefficients, and the rest
+        get 0.1. "auto" learns one value from the first data, and keeps it.
+    prior_mean : float, array or dict, default=0
+        The prior mean of those coefficients. An array shaped like `params_`, or the key
+        "Intercept", gives the intercept's too.
+    intercept_alpha : float, default=1e-4
+        The prior precision of the linear predictor at the first data's column means.
+    method : {"laplace", "variational"}, default="laplace"
+        A Gaussian at the mode, or the one that maximises Jaakkola and Jordan's bound.
+    predictive : {"probit", "quadrature", "map"}, default="probit"
+        How probabilities are averaged over the posterior: in closed form, approximately; by
+        numerical integration; or not at all. It can be changed without fitting again.
+    forgetting : float, default=1.0
+        The share of what it has learned that the model keeps at each step of `partial_fit`.
+    max_iter : int, default=100
+        The most iterations of one solve.
+    tol : float, default=1e-8
+        Stop when a step would change the linear predictor by less, in root mean square.
+    fit_intercept : bool, default=True
+    degree : int, default=1
+        The degree of the polynomial in the numeric columns.
+    formula : str, optional
+        Such as "y ~ x * C(g)".
+    categorical_features : list or dict, optional
+        Further columns to treat as categorical. Every level gets a coefficient.
+    missing : {"raise", "drop"}, default="raise"
+    unknown_levels : {"prior", "raise"}, default="prior"
+        Under "prior", a level that the model has not seen adds its prior variance to a
+        prediction, and nothing to its mean.
+    backend : {"auto", "numba", "numpy"}, default="auto"
+    n_threads : int, optional
+        By default, all usable cores.
+    verbose : bool, default=False
+        Show a progress bar on standard error.
+
+    Attributes
+    ----------
+    params_, stderr_ : ndarray of shape (n_params,)
+        The posterior's means and standard deviations, the intercept first.
+    param_names_ : ndarray of shape (n_params,)
+    coef_ : ndarray of shape (1, n_coefficients)
+    intercept_ : ndarray of shape (1,)
+    alpha_ : float or ndarray of shape (n_coefficients,)
+        The prior precision: an array if `alpha` is an array or a dict.
+    log_evidence_ : float
+        The log probability of all the outcomes so far, given the model: Laplace's approximation,
+        or the variational lower bound.
+    classes_ : ndarray of shape (2,)
+    n_obs_, n_dropped_ : int
+        The rows used, and those left out as incomplete, over all updates.
+    n_iter_ : ndarray of shape (1,)
+    converged_ : bool
+        Both of the last fit or update.
+    backend_ : str
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+    """
+
+    alpha: Any = DEFAULT_ALPHA
+    prior_mean: Any = 0.0
+    intercept_alpha: float = 1e-4
+    method: str = "laplace"
+    forgetting: float = 1.0
+    max_iter: int = 100
+    tol: float = 1e-8
+    unknown_levels: str = "prior"
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Self:
+        """Find the posterior, starting from the prior.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
+        y : array or str, optional
+            Two classes; or, with `trials`, counts of successes. With a frame, this and each other
+            row vector may be a column's name.
+        sample_weight : array or str, optional
+            How many times each row counts.
+        offset : array or str, optional
+            Added to the linear predictor.
+        trials : array or str, optional
+            The number of trials behind each count in y.
+
+        Returns
+        -------
+        self
+        """
+        data, layout = self._read_rows(X, y, weights=sample_weight, offset=offset, trials=trials)
+        check_classes(data, binary=True, each_present=trials is None)
+        return self._begin(data, layout)
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        classes: Any = None,
+        steps: float = 1,
+    ) -> Self:
+        """Update with more rows, taking the last posterior as the prior.
+
+        New levels join at their prior. The rows may all have the same outcome.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, trials
+            As in `fit`. An offset or trials that were given by name are read again.
+        classes : array of shape (2,), optional
+            Needed only if the first call sees a single label, and that is neither 0 nor 1.
+        steps : float, default=1
+            The time since the last update. The posterior first falls back towards the prior,
+            keeping the share ``forgetting ** steps`` of what it has learned.
+
+        Returns
+        -------
+        self
+        """
+        check_number("steps", steps)
+        read = partial(self._read_rows, X, y, weights=sample_weight, offset=offset)
+        if self.__sklearn_is_fitted__():
+            self._check_unchanged("alpha", "prior_mean", "intercept_alpha")
+            known = self._layout.schema
+            name = known.trials_name
+            if trials is None and name is not None and name in (feed_of(X).names() or ()):
+                trials = name
+            return self._update(*read(trials=trials, classes=classes, previous=known), steps)
+
+        data, layout = read(trials=trials, classes=classes)
+        seen = data.schema.classes
+        if classes is None and seen is not None and seen.tolist() in ([0], [1]):
+            data, layout = read(trials=trials, classes=np.arange(2).astype(seen.dtype))
+        check_classes(data, binary=True, each_present=False)
+        return self._begin(data, layout)
+
+    @property
+    def cov_(self) -> Floats:
+        """The posterior covariance of `params_`."""
+        self._check_fitted()
+        return self._layout.public_covariance(self._basis, self._posterior.covariance)  # type: ignore[no-any-return]
+
+    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
+        """Posterior means, standard deviations and credible intervals, with the evidence.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The posterior probability of each interval.
+        exponentiate : bool, default=False
+            Show odds ratios.
+
+        Returns
+        -------
+        Summary
+            It prints as text, renders in a notebook, and has `to_dict()`.
+        """
+        tables = self._tables(level, exponentiate, "odds ratio")
+        statistics = {
+            "method": self._settings["method"],
+            **({} if np.ndim(self.alpha_) else {"alpha": self.alpha_}),
+            "log_evidence": self.log_evidence_,
+            "n_iter": self.n_iter_[0],
+            "converged": self.converged_,
+        }
+        note = "Estimates, standard errors and intervals describe the posterior."
+        return self._summary("Bayesian logistic regression", statistics, tables, [note])
+
+    def _read_rows(self, X: Any, y: Any, **arguments: Any) -> tuple[Dataset, Layout]:
+        check_number("intercept_alpha", self.intercept_alpha, positive=True)
+        check_choice("method", self.method, _TYPICAL_PASSES)
+        check_choice("predictive", self.predictive, PREDICTIVES)
+        check_number("forgetting", self.forgetting, positive=True)
+        if self.forgetting > 1:
+            raise ValueError(f"forgetting must be at most 1, not {self.forgetting!r}.")
+        check_integer("max_iter", self.max_iter)
+        check_number("tol", self.tol)
+        known = arguments.get("previous")
+        counted = arguments["trials"] is not None or (known and known.classes is None)
+        return self._read(X, y, "successes" if counted else "class", all_levels=True, **arguments)
+
+    def _work(self, data: Dataset, basis: Basis) -> float:
+        check_matrix_size(basis.size)
+        return _TYPICAL_PASSES[self.method] * data.source.n_rows * row_work(basis)
+
+    def _begin(self, data: Dataset, layout: Layout) -> Self:
+        basis, _ = self._shifted_basis(data)
+        learn = isinstance(self.alpha, str) and self.alpha == "auto"
+        alpha, notes = DEFAULT_ALPHA if learn else self.alpha, []
+        with self._running(self._work(data, basis), basis.size) as engine:
+            likelihood = Likelihood(engine, data, basis, self.max_iter, self.tol)
+            stated = read_prior(layout, alpha, self.prior_mean, self.intercept_alpha)
+            prior, newcomers = stated.anchored(basis, term_means(likelihood)), stated.newcomers
+            belief = prior.belief(basis)
+            posterior = fit_laplace(likelihood, belief)
+            if learn and basis.size > basis.intercept:
+                search = maximise_evidence if self.method == "laplace" else learn_variational
+                posterior, alpha, unbounded = search(likelihood, prior, posterior)
+                prior, newcomers = prior.with_alpha(alpha), newcomers.with_alpha(alpha)
+                notes = [ConvergenceWarning(_NO_EFFECT.format(alpha=alpha))] * unbounded
+            elif self.method == "variational":
+                posterior = fit_variational(likelihood, belief, posterior.estimate)
+            attributes = self._attributes(likelihood, layout, posterior, prior, newcomers)
+        if not hasattr(alpha, "keys") and not np.ndim(alpha):
+            attributes["alpha_"] = float(alpha)
+        return self._commit(attributes, [*notes, *_doubts(posterior, layout)])
+
+    def _update(self, data: Dataset, layout: Layout, steps: float) -> Self:
+        known = self._layout.schema
+        trials_name = layout.schema.trials_name or known.trials_name
+        schema = replace(layout.schema, response=known.response, trials_name=trials_name)
+        layout = replace(layout, schema=schema)
+        basis = replace(self._basis, n_sparse=len(schema.sparse_names), rotation=None)
+        with self._running(self._work(data, basis), basis.size) as engine:
+            likelihood = Likelihood(engine, data, basis, self.max_iter, self.tol)
+            positions = layout.positions_of(self._layout)
+            prior = self._newcomers.widen(self._prior, layout, positions)
+            last, retention = self._posterior.estimate, self.forgetting**steps
+            belief = carry_forward(last, self._prior, retention, prior, positions)
+            posterior = refit_laplace(likelihood, belief, belief.penalty.centre)
+            if self.method == "variational":
+                posterior = fit_variational(likelihood, belief, posterior.estimate)
+            attributes = self._attributes(likelihood, layout, posterior, prior, self._newcomers)
+        for name in ("n_obs_", "n_dropped_", "log_evidence_"):
+            attributes[name] += getattr(self, name)
+        if not np.ndim(self.alpha_):
+            attributes["alpha_"] = self.alpha_
+        return self._commit(attributes, _doubts(posterior, layout))
+
+    def _attributes(
+        self,
+        likelihood: Likelihood,
+        layout: Layout,
+        posterior: Posterior,
+        prior: Prior,
+        newcomers: Newcomers,
+    ) -> dict[str, Any]:
+        estimate, basis = posterior.estimate, posterior.estimate.basis
+        params = layout.to_public(estimate.raw())
+        intercept, coef = split_params(params, basis.intercept)
+        data, engine = likelihood.data, likelihood.engine
+        return {
+            "classes_": np.arange(2),  # unless y has labels
+            **self._shared_attributes(data, layout, engine, basis, estimate.coef),
+            "_posterior": posterior,
+            "_prior": prior,
+            "_newcomers": newcomers,
+            "params_": params[0],
+            "intercept_": intercept,
+            "coef_": coef,
+            "stderr_": np.sqrt(layout.to_public(basis.variances_to_raw(posterior.covariance))),
+            "alpha_": layout.to_public(prior.precision)[basis.intercept :].copy(),
+            "log_evidence_": posterior.log_evidence,
+            "n_iter_": np.array([posterior.n_iter]),
+            "converged_": posterior.converged,
+        }
+
+
+_NO_EFFECT = (
+    "These rows show no effect of any column, so the evidence rises for ever with alpha. It was "
+    "left at {alpha:.3g}, which holds the coefficients at their prior mean, in later updates too. "
+    "Set alpha to a number, or begin with more rows."
+)
+
+
+def _doubts(posterior: Posterior, layout: Layout) -> list[Warning]:
+    notes: list[Warning] = []
+    if (lost := posterior.lost_in_rounding()).any():
+        names = listing(layout.names()[layout.to_public(lost)].tolist())
+        notes.append(
+            RankWarning(
+                "These columns are collinear, and so large beside their prior that rounding "
+                f"decides the posterior: {names}. Centre, rescale or drop them, or raise alpha."
+            )
+        )
+    if not posterior.converged:
+        notes.append(
+            ConvergenceWarning(
+                f"The fit did not converge in {posterior.n_iter} iterations. Raise max_iter, tol "
+                "or alpha."
+            )
+        )
+    return notes
