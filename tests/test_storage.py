@@ -54,6 +54,19 @@ RIDGE = {"ridge": ({"alpha": 2.0, "unknown_levels": "prior"}, FRAME, {})}
 FREQUENTIST = SHARED | RIDGE | {"aliased": ({}, X[:, [0, 0, 1]], {})}
 # Each estimator's y, and its configurations.
 CONFIGURATIONS = {
+    "BayesianLogisticRegression": (
+        BINARY,
+        SHARED
+        | {
+            "daily": (
+                {"alpha": "auto", "forgetting": 0.9},
+                FRAME,
+                {"y": COUNT, "trials": COUNT + 2},
+            ),
+            "by column": ({"alpha": {"city": 2}, "prior_mean": np.ones(5)}, FRAME, {}),
+            "variational": ({"method": "variational", "predictive": "quadrature"}, X, {}),
+        },
+    ),
     "LinearRegression": (REAL, FREQUENTIST),
     "LogisticRegression": (
         BINARY,

@@ -5,6 +5,7 @@ every later release must still open a file that has the old tags and fields.
 """
 
 ESTIMATORS = {
+    "BayesianLogisticRegression": "fastreg.bayes:BayesianLogisticRegression",
     "LinearRegression": "fastreg.linear:LinearRegression",
     "LogisticRegression": "fastreg.logistic:LogisticRegression",
     "PoissonRegression": "fastreg.poisson:PoissonRegression",
@@ -22,8 +23,11 @@ RECORDS = {
     "Labels": "fastreg._data.labels:Labels",
     "Layout": "fastreg._data.layout:Layout",
     "LeastSquares": "fastreg._solvers.least_squares:LeastSquares",
+    "Newcomers": "fastreg._priors:Newcomers",
     "Numbered": "fastreg._data.table:Numbered",
     "Penalty": "fastreg._solvers.penalty:Penalty",
+    "Posterior": "fastreg._solvers.laplace:Posterior",
+    "Prior": "fastreg._solvers.prior:Prior",
     "Schema": "fastreg._data.schema:Schema",
     "Term": "fastreg._data.design:Term",
     "Totals": "fastreg._data.survey:Totals",

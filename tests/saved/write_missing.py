@@ -17,6 +17,7 @@ FOLDER = Path(__file__).parent
 METHODS = ("predict", "predict_proba", "transform")
 # Each estimator's parameters, and the arguments of its fit beside `rows()`.
 CASES = {
+    "BayesianLogisticRegression": ({"alpha": {"city": 2.0}, "forgetting": 0.9}, {"y": "won"}),
     "LinearRegression": ({"formula": "np.log(amount) ~ poly(x, 2) + z * C(city)"}, {}),
     "LogisticRegression": ({"categorical_features": {"month": 11}}, {"y": "grade"}),
     "PoissonRegression": ({"degree": 2, "missing": "drop"}, {"y": "count", "offset": "z"}),
