@@ -54,7 +54,7 @@ def choose_backend(requested: str, work: float) -> str:
         load_kernels("numba")
     if requested != "auto":
         return requested
-    return "numba" if work >= SMALL_WORK and _numba_imports() else "numpy"
+    return "numba" if work >= SMALL_WORK and _numba_compiles() else "numpy"
 
 
 @cache
@@ -71,11 +71,13 @@ def load_kernels(backend: str) -> Kernels:
 
 
 @cache
-def _numba_imports() -> bool:
+def _numba_compiles() -> bool:
     try:
         load_kernels("numba")
     except ImportError as error:
         message = f"Using the slower NumPy backend, as Numba did not import: {error.__cause__}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
         return False
-    return True
+    from fastreg._kernels.compiled.jit import JIT_IS_OFF
+
+    return not JIT_IS_OFF  # as plain Python, the compiled kernels are far slower than NumPy

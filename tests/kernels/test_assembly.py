@@ -1,0 +1,39 @@
+"""The kernels' arithmetic is done in vectors. A scalar loop would be right, and far slower."""
+
+import platform
+import re
+
+import numpy as np
+import pytest
+
+from fastreg._data import Block, Columns
+from fastreg._data.basis import Basis
+from fastreg._kernels.summaries import Derivatives, Family
+
+numba = pytest.importorskip("numba")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="reads x86 assembly")
+@pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
+def test_the_logistic_pass_is_vectorised(monkeypatch):
+    from fastreg._kernels.compiled import families, glm, jit
+
+    # Numba cannot show the code of a kernel that it loaded from the cache.
+    monkeypatch.setattr(numba.core.dispatcher.Dispatcher, "enable_caching", lambda _: None)
+    fold = jit.kernel(glm._fold, row_function=families.binomial)
+    monkeypatch.setitem(glm._FOLDS, Family.BINOMIAL, fold)
+    block, basis = Block(Columns.of(np.ones((4, 2))), y=np.ones(4)), Basis(True, np.zeros(2))
+    total = Derivatives.zeros(1, 3, hessian=True)
+    glm.add_derivatives(total, block, basis, Family.BINOMIAL, np.zeros((1, 3)))
+    (assembly,) = fold.dispatchers[0].inspect_asm().values()
+
+    def count(instruction):
+        return len(re.findall(rf"^\s+v?{instruction}\s", assembly, re.MULTILINE))
+
+    # The Gram micro-kernel: twelve products of vectors, with no branch among them.
+    straight = re.split(r"^\.LBB.*|^\s+j\w+\s.*", assembly, flags=re.MULTILINE)
+    assert 12 in {len(re.findall(r"(?:mul|fmadd\d+)pd\s", part)) for part in straight}
+    assert count("divpd")  # the probabilities
+    assert count("psllq")  # exp's power of two
+    assert not re.search(r"\bexp\b", assembly)  # the C library's
