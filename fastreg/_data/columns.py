@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,14 +13,14 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from narwhals import dependencies
 
-from fastreg._data.block import DTYPE_CODES
+from fastreg._data.block import DTYPE_CODES, DTYPES
 from fastreg._typing import Array, Integers, Mask
 
 Rows: TypeAlias = "slice | Integers"  # indices ascend
 Kind: TypeAlias = Literal["number", "text", "category", "other"]
 
 MISSING = -1
-_NUMPY_TYPES_OF_POLARS = re.compile(r"U?Int(8|16|32|64)|Float(32|64)")
+_NUMPY_TYPES_OF_POLARS = {dtype.name.title().replace("Ui", "UI") for dtype in DTYPES}
 # Whole numbers below this are their own codes, which saves sorting or hashing them.
 _SMALL_INTEGERS = 1 << 22
 
@@ -174,7 +173,7 @@ class PolarsColumn(Column):
         super().__init__(native, title)
         dtype = native.dtype
         self._coded: Any = None
-        self._in_place = _NUMPY_TYPES_OF_POLARS.fullmatch(type(dtype).__name__) is not None
+        self._in_place = type(dtype).__name__ in _NUMPY_TYPES_OF_POLARS
         if self._in_place or dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
             self.kind = "number"
             if self._in_place and native.n_chunks() == 1 and not native.has_nulls():
@@ -297,12 +296,13 @@ class ArrowColumn(Column):
 def as_column(values: Any, title: str) -> Column:
     """Wrap anything that holds one value per row."""
     if not isinstance(values, np.ndarray):
-        if dependencies.is_polars_series(values):
+        if (polars := dependencies.get_polars()) and isinstance(values, polars.Series):
             return PolarsColumn(values, title)
-        if (arrow := dependencies.get_pyarrow()) and isinstance(values, arrow.Array):
-            values = arrow.chunked_array([values])
-        if dependencies.is_pyarrow_chunked_array(values):
-            return ArrowColumn(values, title)
+        if arrow := dependencies.get_pyarrow():
+            if isinstance(values, arrow.Array):
+                values = arrow.chunked_array([values])
+            if isinstance(values, arrow.ChunkedArray):
+                return ArrowColumn(values, title)
         if pandas := dependencies.get_pandas():
             if isinstance(values, pandas.Series | pandas.Index):
                 values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array

@@ -59,23 +59,23 @@ class Fingerprint:
                 raise ValueError(CHANGED.format("as many rows, but with other values"))
 
     def _add(self, table: Table, rows: slice) -> None:
-        anchor = np.full(rows.stop - rows.start, np.pi)
-        if "y" in table.vectors:
-            anchor += _finite(self._numbers(table.vectors["y"], rows))
         parts = []
         for used, predictors in parts_of(table, self.inputs):
             if used.are_one_matrix(predictors):
                 parts.append(predictors.native[rows])
             else:
                 parts += [self._numbers(column, rows) for column, _ in used.columns(predictors)]
-        parts += [self._numbers(column, rows) for column in (*table.vectors.values(), *table.keys)]
-        sums = np.hstack([_dot(anchor, part) for part in parts])
+        vectors = {role: self._numbers(column, rows) for role, column in table.vectors.items()}
+        parts += [*vectors.values(), *(self._numbers(column, rows) for column in table.keys)]
+        y = vectors["y"] if "y" in vectors else np.zeros(rows.stop - rows.start)
+        anchor = np.add(_finite(y), np.pi, dtype=np.float64)
+        sums = _dots(anchor, parts)
         self.sums = self.sums + sums
         if self.is_first:
             # Only their order of magnitude matters, so some of the rows will do.
             step = 1 + len(anchor) // 1024
             anchor = step * np.abs(anchor[::step])
-            sizes = np.hstack([_dot(anchor, abs(part[::step])) for part in parts])
+            sizes = _dots(anchor, [abs(part[::step]) for part in parts])
             self.magnitudes = self.magnitudes + np.abs(sizes) + np.abs(sums)
 
     def _numbers(self, column: Column, rows: slice) -> Array:
@@ -92,23 +92,35 @@ class Fingerprint:
         if labels.dtype.kind in "mM":  # a unit may differ from batch to batch
             hashes[present] = labels.astype(f"{labels.dtype.kind}8[us]").astype(np.int64)
         else:
-            hashes[present] = [zlib.crc32(name.encode()) for name in Labels(labels).names()]
+            hashes[present] = [
+                zlib.crc32(name.encode(errors="replace")) for name in Labels(labels).names()
+            ]
         return hashes[codes]
 
 
+def _dots(anchor: Floats, parts: Sequence[Any]) -> Floats:
+    """The anchor's product with each column of some vectors, matrices and sparse matrices."""
+    sums = [_dot(anchor, part) for part in parts]
+    if not np.isfinite(joined := np.concatenate(sums, axis=None)).all():
+        for position, part in enumerate(parts):
+            if not np.isfinite(sums[position]).all():
+                sums[position] = _dot(anchor, _finite(part))
+        joined = np.concatenate(sums, axis=None)
+    return joined
+
+
 def _dot(anchor: Floats, values: Any) -> Any:
+    if not isinstance(values, np.ndarray):
+        return values.T @ anchor
     # Not BLAS, whose threads would spin beside the kernels'.
+    return np.einsum("i,i...->...", anchor, values.astype(np.float64, copy=False))
+
+
+def _finite(values: Any) -> Any:
     if not isinstance(values, np.ndarray):
         values = values.copy()
         values.data = _finite(values.data)
-        return values.T @ anchor
-    values = values.astype(np.float64, copy=False)
-    result = np.einsum("i,i...->...", anchor, values)
-    if np.isfinite(result).all():
-        return result
-    return np.einsum("i,i...->...", anchor, _finite(values))
-
-
-def _finite(values: Array) -> Array:
-    finite = np.isfinite(values)
-    return values if finite.all() else np.where(finite, values, np.float64(_STAND_IN))
+        return values
+    if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
+        return values
+    return np.where(finite, values, np.float64(_STAND_IN))

@@ -175,7 +175,8 @@ class MemorySource:
         """Where the segments start, and the last one ends."""
         # A frame costs some microseconds for each column of each segment.
         shortest = _SHORTEST_CHUNK // 2 if self.table.predictors.is_frame else 16
-        step = min(max(_SEGMENT_BYTES // self._copied_bytes_per_row, shortest), 2 * CHUNK_ROWS)
+        size = _SEGMENT_BYTES * (4 if self._room else 1)  # what is cached stays in memory anyway
+        step = min(max(size // self._copied_bytes_per_row, shortest), 2 * CHUNK_ROWS)
         breaks = self._kept_edges if self._kept else self._chunk_edges or [0, self.n_rows]
         edges = []
         for start, stop in pairwise(breaks):

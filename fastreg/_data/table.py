@@ -73,9 +73,9 @@ class Predictors:
             position = self.positions[name]
             if not self.is_frame:
                 native = self.native[:, position]
-            elif dependencies.is_pandas_dataframe(self.native):
+            elif hasattr(type(self.native), "iloc"):
                 native = self.native[self.native.columns[position]]
-            elif dependencies.is_polars_dataframe(self.native):
+            elif hasattr(self.native, "to_series"):
                 native = self.native.to_series(position)
             else:
                 native = self.native.column(position)

@@ -74,7 +74,7 @@ class Engine:
                 source, partial(self._worker.fold, start=start, add=add, **options)
             )
         # A lane must earn the cost of being zeroed and merged.
-        affordable = min(_LANE_BUDGET, source.n_rows * row_work / every / 32) / (summary_bytes + 1)
+        affordable = min(_LANE_BUDGET, source.n_rows * row_work / every / 128) / (summary_bytes + 1)
         n_lanes = int(min(max(affordable, 2), _MOST_LANES))
         lanes: dict[int, Total] = {}
 

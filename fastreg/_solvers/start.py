@@ -114,13 +114,17 @@ def _guided(
 ) -> Start | None:
     """Begin with the Hessian of a large sample, and with its Newton step if that is `fitted`.
 
-    Not on streams, whose passes cost the same with the Hessian, nor with sparse terms.
+    Not on streams, whose passes cost the same with the Hessian, nor with rare levels.
     """
-    if objective.basis.n_sparse or not objective.source.in_memory:
+    if not objective.source.in_memory:
         return None
     share = 1 / _HESSIAN_THINNING
     sample = _sample(replace(objective, every=_HESSIAN_THINNING), share, 0.0)
     if not (point := sample.at(coef)).is_finite:
+        return None
+    assert point.hessian is not None
+    curvatures = point.hessian.diagonal().reshape(-1, sample.basis.size)[:, sample.basis.n_dense :]
+    if (curvatures < _INFORMATION_PER_COEF * data.totals.weight / data.totals.n_rows).any():
         return None
     sample, point, factor, _ = start_at(sample, data, point, order)
     if not factor.active.all():  # only full rank in a sample says anything about all the rows

@@ -11,6 +11,7 @@ import pytest
 from data_kinds import EAGER, LAZY, computed, frame_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.special import expit
 
 from fastreg import Batches, LinearRegression, LogisticRegression, PoissonRegression
 
@@ -178,3 +179,20 @@ def test_ctrl_c_stops_a_query_from_reading_on():
     time.sleep(0.5)
     assert n_read[0] < 200
     assert LinearRegression().fit(frame.lazy(), "y").n_obs_ == frame.height
+
+
+@pytest.mark.parametrize("n_rare", [0, 12])
+def test_many_rows_with_levels_reach_the_optimum(n_rare, backend):
+    """Enough rows that a sample guides the fit, unless it misses a level."""
+    rng = np.random.default_rng(1)
+    x, level = rng.normal(size=100_000), rng.integers(30, size=100_000)
+    level[240 : 240 + n_rare] = 30
+    y = rng.logistic(size=len(x)) < x + np.sin(level) / 2
+    model = LogisticRegression(categorical_features=[1], backend=backend)
+    model.fit(np.column_stack([x, level]), y)
+    dummies = sparse.csr_array((np.ones(len(x)), (np.arange(len(x)), level)))[:, 1:]
+    design = sparse.hstack([np.column_stack([np.ones(len(x)), x]), dummies], format="csr")
+    mean = expit(design @ model.params_)
+    covariance = np.linalg.inv((design.T @ design.multiply((mean * (1 - mean))[:, None])).toarray())
+    assert_allclose(covariance @ (design.T @ (y - mean)), 0, atol=1e-11)
+    assert_allclose(model.stderr_, np.sqrt(covariance.diagonal()), rtol=1e-7)

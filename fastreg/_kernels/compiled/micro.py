@@ -188,6 +188,25 @@ def _add_to_four(e: Emitter, target: Value, sums: Value) -> None:
     e.store(e.builder.fadd(e.load(target, 4), sums), target)
 
 
+def _emit_add_row(
+    e: Emitter, out: Value, start: Value, terms: Value, i: Value, factor: Value, count: Value
+) -> None:
+    b, factors = e.builder, e.splat(factor, 4)
+    with e.loop(count, 4) as term:
+        source = e.at(terms, (term, _TERM), (i, 8))
+        parts = [e.splat(e.load(e.at(source, (k, _TERM)), None), 4) for k in range(4)]
+        halves = e.shuffle(*parts[:2], (0, 5, 2, 3)), e.shuffle(*parts[2:], (0, 1, 2, 7))
+        values = b.fmul(factors, e.shuffle(*halves, (0, 1, 6, 7)))
+        _add_to_four(e, e.at(out, (start, 8), (term, 8)), values)
+
+
+@emitted_by(_emit_add_row)
+def add_row(out: Floats, start: int, terms: Floats, i: int, factor: float, count: int) -> None:
+    """Add a multiple of row i of the first `count` terms, four at a time, at `out.flat[start]`."""
+    count += -count % 4
+    out.flat[start : start + count] += factor * terms[:count, i]
+
+
 def _emit_add_dots_1x4(e: Emitter, out: Value, vector: Value, terms: Value) -> None:
     halves = [[e.accumulator() for _ in range(4)] for _ in range(2)]
     with e.loop(TILE_ROWS, 2 * LANES) as row:

@@ -19,6 +19,7 @@ from fastreg._kernels.compiled.micro import (
     add_combination,
     add_dots_1x4,
     add_dots_3x4,
+    add_row,
     copy,
     fill,
     load_column,
@@ -169,6 +170,12 @@ def read_ahead(tile: Tile, count: int) -> None:
 
 
 @inner
+def entries(sparse: Sparse, row: int) -> range:
+    """Where a row's entries lie. Unsigned indices spare Numba's test for negative ones."""
+    return range(np.uintp(sparse.indptr[np.uintp(row)]), np.uintp(sparse.indptr[np.uintp(row + 1)]))
+
+
+@inner
 def times(
     tile: Tile, sparse: Sparse, start: int, n_rows: int, coef: Floats, count: int, out: Floats
 ) -> None:
@@ -177,8 +184,9 @@ def times(
     add_combination(out, tile.terms, coef, count)
     if len(sparse.indptr):
         for i in range(n_rows):
-            for entry in range(sparse.indptr[start + i], sparse.indptr[start + i + 1]):
-                out[i] += sparse.values[entry] * coef[tile.n_dense + sparse.indices[entry]]
+            for entry in entries(sparse, start + i):
+                term = np.uintp(tile.n_dense + sparse.indices[entry])
+                out[i] += sparse.values[entry] * coef[term]
 
 
 @inner
@@ -194,8 +202,9 @@ def add_transposed(
         add_dots_1x4(total[j:], residual, tile.terms[j:])
     if len(sparse.indptr):
         for i in range(n_rows):
-            for entry in range(sparse.indptr[start + i], sparse.indptr[start + i + 1]):
-                total[tile.n_dense + sparse.indices[entry]] += sparse.values[entry] * residual[i]
+            for entry in entries(sparse, start + i):
+                term = np.uintp(tile.n_dense + sparse.indices[entry])
+                total[term] += sparse.values[entry] * residual[i]
 
 
 @inner
@@ -231,15 +240,14 @@ def add_sparse_gram(
     """Complete `add_gram` with the rows of the sparse terms."""
     n_dense = tile.n_dense
     for i in range(n_rows):
-        first, last = sparse.indptr[start + i], sparse.indptr[start + i + 1]
-        for entry in range(first, last):
+        for entry in entries(sparse, start + i):
             index, weighted = sparse.indices[entry], curvature[i] * sparse.values[entry]
-            row = lower[top + n_dense + index, left:]
-            for j in range(n_dense):
-                row[j] += weighted * tile.terms[j, i]
-            for other in range(first, last):
+            row = top + n_dense + index
+            add_row(lower, row * lower.shape[1] + left, tile.terms, i, weighted, n_dense)
+            for other in entries(sparse, start + i):
                 if sparse.indices[other] <= index:
-                    row[n_dense + sparse.indices[other]] += weighted * sparse.values[other]
+                    column = np.uintp(left + n_dense + sparse.indices[other])
+                    lower[np.uintp(row), column] += weighted * sparse.values[other]
 
 
 @inner
