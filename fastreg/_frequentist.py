@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastreg._data import Dataset, Totals
+from fastreg._covariance import Covariance, errors
+from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine, passes
 from fastreg._kernels.summaries import Family
-from fastreg._parameters import check_choice, check_integer, check_matrix_size, check_number
-from fastreg._reporting import Inference, listing
+from fastreg._parameters import check_integer, check_matrix_size, check_number
+from fastreg._reporting import listing
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.glm import GlmFit, fit_glm, null_loss
 from fastreg._solvers.penalty import Penalty
@@ -22,30 +24,39 @@ from fastreg._typing import Floats, Mask
 from fastreg.exceptions import ConvergenceWarning, RankWarning, SeparationWarning
 
 _TYPICAL_PASSES = 6
+_PENALISED = (
+    "A penalty biases the coefficients, so a fit with alpha above 0 has no standard errors or "
+    "tests. Set alpha=0 to have them."
+)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Frequentist(Inference):
+class Frequentist(Covariance):
     """A maximum-likelihood fit, which has standard errors unless it is penalised."""
 
     alpha: float = 0.0
-    weight_kind: str = "precision"
+
+    def _check_covariance(self, cluster: Any) -> None:
+        check_number("alpha", self.alpha)
+        super()._check_covariance(cluster)
+        if self.alpha and self.cov_type != "nonrobust":
+            raise ValueError(f'cov_type="{self.cov_type}" cannot be used here. {_PENALISED}')
+
+    def _why_no_inference(self) -> str | None:
+        return _PENALISED if self._settings["alpha"] else None
 
     def _read_checked(
-        self, X: Any, y: Any, response: str, **arguments: Any
+        self, X: Any, y: Any, response: str, cluster: Any = None, **arguments: Any
     ) -> tuple[Dataset, Layout]:
-        check_number("alpha", self.alpha)
-        check_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
-        return self._read(X, y, response, all_levels=self.alpha > 0, **arguments)
+        self._check_covariance(cluster)
+        data, layout = self._read(
+            X, y, response, all_levels=self.alpha > 0, keys=cluster, **arguments
+        )
+        self._check_rows(data)
+        return data, layout
 
     def _ridge(self, basis: Basis) -> Penalty | None:
         return Penalty.ridge(basis, self.alpha) if self.alpha else None
-
-    def _count(self, totals: Totals) -> float:
-        """The number of observations: a frequency weight counts as that many rows."""
-        if self.weight_kind == "precision":
-            return totals.n_rows
-        return int(totals.weight) if float(totals.weight).is_integer() else totals.weight
 
     def _estimate_attributes(
         self,
@@ -53,13 +64,19 @@ class Frequentist(Inference):
         layout: Layout,
         engine: Engine,
         estimate: Estimate,
-        covariance: Floats | None,
-        unknown: Mask,
+        family: Family,
+        classical: Callable[[], Floats],
+        separated: Mask,
     ) -> tuple[dict[str, Any], list[Warning]]:
-        """`covariance` is in working coordinates; `unknown` marks coefficients that have none."""
+        """`classical` gives that covariance, in working coordinates, if it is the one wanted."""
         attributes = self._shared_attributes(data, layout, engine, estimate.basis, estimate.coef)
         aliased = attributes["param_names_"][~layout.to_public(estimate.active)].tolist()
-        attributes |= {"aliased_": aliased, "n_obs_": self._count(data.totals)}
+        attributes |= {
+            "_family": family,
+            "_totals": data.totals,
+            "aliased_": aliased,
+            "n_obs_": self._count(data.totals),
+        }
         notes: list[Warning] = []
         if aliased:
             notes.append(
@@ -68,14 +85,26 @@ class Frequentist(Inference):
                     f"out: {listing(aliased)}."
                 )
             )
-        if covariance is not None:
-            public = layout.public_covariance(estimate.basis, covariance)
-            blank = layout.to_public(unknown | ~estimate.active).ravel()
-            if blank.any():
-                public[blank] = public[:, blank] = np.nan
-            stderr = np.sqrt(public.diagonal()).reshape(estimate.coef.shape)
-            attributes |= {"cov_": public, "stderr_": stderr[0] if len(stderr) == 1 else stderr}
+        if not self.alpha:
+            robust, _ = self._robust(engine, data, estimate, family, separated)
+            attributes |= errors(
+                layout, estimate, classical() if robust is None else robust, separated
+            )
+            attributes |= {
+                "_sandwich": robust,
+                "_separated": separated,
+                "_n_clusters": data.totals.n_keys,
+            }
         return attributes, notes
+
+    def _statistics(self, *names: str) -> dict[str, Any]:
+        """For the summary: the named attributes, then the likelihood's, then the covariance."""
+        alpha = self._settings["alpha"]
+        names += () if alpha else ("df_resid", "log_likelihood", "aic", "bic")
+        statistics = {name: getattr(self, f"{name}_") for name in names}
+        if self._totals.weighted:
+            statistics["weight_kind"] = self._settings["weight_kind"]
+        return statistics | ({"alpha": alpha} if alpha else self._covariance_statistics())
 
 
 def information_criteria(
@@ -96,6 +125,10 @@ class GeneralisedLinear(Frequentist):
     tol: float = 1e-8
 
     _separation_remedy = "Set alpha above 0"
+
+    def _fit_statistics(self) -> dict[str, Any]:
+        iterations = {"n_iter": int(np.ravel(self.n_iter_)[0]), "converged": self.converged_}
+        return self._statistics("deviance", "null_deviance") | iterations
 
     def _solve(
         self, engine: Engine, data: Dataset, layout: Layout, basis: Basis, family: Family
@@ -122,9 +155,8 @@ class GeneralisedLinear(Frequentist):
         with self._running(work, n_outputs * basis.size) as engine:
             fit = self._solve(engine, data, layout, basis, family)
             estimate, totals = fit.estimate, data.totals
-            covariance = None if self.alpha else estimate.factor.inverse()
             attributes, notes = self._estimate_attributes(
-                data, layout, engine, estimate, covariance, fit.separated
+                data, layout, engine, estimate, family, estimate.factor.inverse, fit.separated
             )
             null = null_loss(engine, data, family)
 
@@ -132,6 +164,7 @@ class GeneralisedLinear(Frequentist):
         separated = attributes["param_names_"][layout.to_public(fit.separated).any(axis=0)].tolist()
         attributes |= {
             "_estimate": estimate,
+            "_loss": fit.loss,
             "params_": params[0] if n_outputs == 1 else params,
             "separated_": separated,
             "n_iter_": fit.n_iter,

@@ -9,13 +9,90 @@ import numpy as np
 
 from fastreg._base import split_params
 from fastreg._frequentist import GeneralisedLinear
+from fastreg._inference import Summary
 from fastreg._kernels.summaries import Family
 from fastreg._outcomes import Classifier, check_classes
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class LogisticRegression(Classifier, GeneralisedLinear):
-    """Logistic regression by Newton's method, with standard errors."""
+    """Logistic regression by Newton's method, with standard errors.
+
+    It fits two classes, counts of successes, or, with three or more classes, the log odds of each
+    against the first. Unlike scikit-learn's, it has no penalty by default.
+
+    Parameters
+    ----------
+    alpha : float, default=0
+        Adds ``alpha / 2 * ‖coef‖²`` to the summed negative log-likelihood. The intercept is left
+        alone. A penalised fit has no standard errors.
+    cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, default="nonrobust"
+        Classical standard errors; or ones that are robust to unequal variances, to correlation
+        within the clusters given to `fit`, or to correlation between nearby rows (Newey-West).
+    hac_lags : int, optional
+        How many rows apart errors may be correlated. Required by "HAC".
+    weight_kind : {"precision", "frequency"}, default="precision"
+        Whether a weight is a row's inverse variance, or stands for that many equal rows.
+    max_iter : int, default=100
+        The most Newton iterations.
+    tol : float, default=1e-8
+        The fit stops when a step changes the linear predictor by less, in root mean square.
+    fit_intercept : bool, default=True
+        Whether to add a constant term, named "Intercept".
+    degree : int, default=1
+        The degree of the polynomial terms of the numeric columns. Not with a formula or sparse X.
+    formula : str, optional
+        Such as ``"y ~ x * C(g)"``, for a frame.
+    categorical_features : list or dict, optional
+        Further columns to treat as categorical, or a dict from column to reference level.
+    missing : {"raise", "drop"}, default="raise"
+        What to do with a row that lacks a value.
+    unknown_levels : {"raise", "prior"}, default="raise"
+        Whether a level that the fit did not see is an error, or adds nothing to a prediction.
+    backend : {"auto", "numba", "numpy"}, default="auto"
+        "auto" uses NumPy where the work is too small to repay loading the compiled kernels.
+    n_threads : int, optional
+        All usable cores by default. The results do not depend on it.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    params_ : ndarray of shape (n_params,) or (n_classes - 1, n_params)
+        The coefficients, the intercept first.
+    param_names_ : ndarray of shape (n_params,)
+    coef_ : ndarray of shape (1, n_terms) or (n_classes, n_terms)
+        With three or more classes, the first has a row of zeros.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    stderr_, pvalues_ : ndarray
+        Shaped like `params_`. Only without a penalty, as is `cov_`.
+    cov_ : ndarray of shape (params_.size, params_.size)
+    deviance_, null_deviance_ : float
+        Of the model, and of the intercept and offset alone.
+    log_likelihood_, aic_, bic_, df_resid_ : float
+        Only without a penalty.
+    separated_ : list of str
+        The columns whose coefficients have no finite optimum, and so no standard error.
+    converged_ : bool
+    n_iter_ : ndarray of shape (1,)
+    aliased_ : list of str
+        The columns left out as constant or collinear: coefficient 0, standard error NaN.
+    n_obs_, n_dropped_ : int
+        The rows of positive weight (or the sum of frequency weights), and the incomplete rows.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if X had named columns.
+    backend_ : str
+        The backend that was used.
+
+    Examples
+    --------
+    >>> from fastreg import LogisticRegression
+    >>> model = LogisticRegression().fit([[0], [1]], [10, 20], trials=[40, 40])
+    >>> model.params_.round(3), model.stderr_.round(3)
+    (array([-1.099,  1.099]), array([0.365, 0.483]))
+    """
 
     _separation_remedy = "Set firth=True or alpha above 0"
 
@@ -26,12 +103,35 @@ class LogisticRegression(Classifier, GeneralisedLinear):
         sample_weight: Any = None,
         *,
         offset: Any = None,
+        cluster: Any = None,
         trials: Any = None,
     ) -> Self:
-        """Fit the model."""
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
+            The predictors, of shape (n_rows, n_columns). With a frame, each argument below may be
+            a column's name; without a formula, every other column is a predictor.
+        y : array of shape (n_rows,) or str, optional
+            The class, or with `trials` the number of successes.
+            A formula, or batches of pairs, supply their own.
+        sample_weight : array of shape (n_rows,) or str, optional
+            Not negative; see `weight_kind`. A row of weight zero is as good as absent.
+        offset : array of shape (n_rows,) or str, optional
+            A known part of the log odds. For two classes only.
+        cluster : array of shape (n_rows,) or (n_rows, 2), str, or list of two, optional
+            Labels of any type, in any row order, for ``cov_type="cluster"``.
+        trials : array of shape (n_rows,) or str, optional
+            The number of trials in each row.
+
+        Returns
+        -------
+        self
+        """
         response = "class" if trials is None else "successes"
         data, layout = self._read_checked(
-            X, y, response, weights=sample_weight, offset=offset, trials=trials
+            X, y, response, cluster, weights=sample_weight, offset=offset, trials=trials
         )
         classes = check_classes(data, binary=False)
         family = Family.BINOMIAL if len(classes) == 2 else Family.MULTINOMIAL
@@ -47,3 +147,29 @@ class LogisticRegression(Classifier, GeneralisedLinear):
         attributes["intercept_"], attributes["coef_"] = split_params(params, data.schema.intercept)
         attributes |= {"classes_": classes, "n_iter_": np.array([attributes["n_iter_"]])}
         return self._commit(attributes, notes)
+
+    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
+        """The table of coefficients, with the fit's statistics and warnings.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The probability that an interval covers.
+        exponentiate : bool, default=False
+            Show odds ratios and their intervals.
+
+        Returns
+        -------
+        Summary
+            It prints as text, renders in a notebook, and has `to_dict()`.
+        """
+        self._check_fitted()
+        baseline, *others = self.classes_
+        titles = [f"{label} against {baseline}" for label in others] if others[1:] else [""]
+        tables = self._tables(level, exponentiate, "odds ratio", titles)
+        title, notes = "Multinomial logistic regression", []
+        if len(others) == 1:
+            title = "Logistic regression"
+            if self._layout.schema.response == "class":
+                notes = [f"The odds are those of {others[0]} against {baseline}."]
+        return self._summary(title, self._fit_statistics(), tables, notes)

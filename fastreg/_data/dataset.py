@@ -57,6 +57,13 @@ class Dataset:
         """Results for the source's rows as results for the user's, NaN where one was dropped."""
         return self.source.scatter(values) if self.totals.n_dropped else values
 
+    def in_order(self) -> DataSource:
+        """The same rows, from a source that refuses to yield them in a new order."""
+        source = self.source
+        if source.in_memory:
+            return source
+        return source.with_encoder(replace(source.encoder, in_order=True))
+
     def moved(self, name: str, step: float) -> DataSource:
         """The same rows, with a step added to a numeric variable."""
         return self._changed(Change(name, step=step))

@@ -38,6 +38,7 @@ class Encoder:
     drop: bool = False
     allow_unknown: bool = False
     change: Change | None = None
+    in_order: bool = False  # whether a pass must keep the survey's order of the rows
 
     def encode(self, table: Table, rows: Rows) -> Block:
         """The given rows, which are complete under `drop`, without their keys."""

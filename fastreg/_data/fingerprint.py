@@ -20,10 +20,15 @@ CHANGED = (
     "every pass must give the same rows: make a new iterator on each call, seed anything random, "
     "and do not write to the files meanwhile."
 )
+REORDERED = (
+    'cov_type="HAC" takes the rows as a series, but X yielded them in another order than on its '
+    "first pass, as a join, a grouping or a shuffle may. Sort the rows by time as the last step."
+)
 # Not exact: the order of the sums varies, and so may the last bits of a query's derived columns.
 _TOLERANCE = 1e-11
 _STAND_IN = -0.6180339887498949  # for what is not finite
 _VALUES_AT_ONCE = 1 << 18
+_MARK_EVERY = 61  # rows, of which one bears witness to their order
 
 
 @dataclass
@@ -36,20 +41,21 @@ class Fingerprint:
     n_rows: int = 0
     sums: Any = 0.0
     magnitudes: Any = 0.0  # the sums of absolute values, on the first pass
+    marks: Any = 0.0  # a sum that depends on the order of the rows, and its magnitude
 
     def again(self) -> Fingerprint:
         return Fingerprint(self.inputs, self.stable_codes, is_first=False)
 
     def add(self, table: Table) -> None:
-        self.n_rows += table.n_rows
         predictors = table.predictors
         width = 1 if predictors.is_frame or predictors.is_sparse else len(predictors.names)
         step = max(_VALUES_AT_ONCE // width, 1)
         with np.errstate(all="ignore"):
             for start in range(0, table.n_rows, step):
                 self._add(table, slice(start, min(start + step, table.n_rows)))
+        self.n_rows += table.n_rows
 
-    def require_same(self, later: Fingerprint) -> None:
+    def require_same(self, later: Fingerprint, *, in_order: bool = False) -> None:
         if later.n_rows != self.n_rows:
             raise ValueError(CHANGED.format(f"{later.n_rows:,} rows after {self.n_rows:,}"))
         read = slice(np.size(later.sums))  # the keys come last, and not every pass reads them
@@ -57,6 +63,8 @@ class Fingerprint:
         with np.errstate(invalid="ignore"):
             if np.any(np.abs(later.sums - sums) > _TOLERANCE * magnitudes):
                 raise ValueError(CHANGED.format("as many rows, but with other values"))
+        if in_order and np.any(abs(later.marks[0] - self.marks[0]) > _TOLERANCE * self.marks[1]):
+            raise ValueError(REORDERED)
 
     def _add(self, table: Table, rows: slice) -> None:
         parts = []
@@ -71,12 +79,23 @@ class Fingerprint:
         anchor = np.add(_finite(y), np.pi, dtype=np.float64)
         sums = _dots(anchor, parts)
         self.sums = self.sums + sums
+        self._mark(self.n_rows + rows.start, anchor, parts[0] if parts else anchor)
         if self.is_first:
             # Only their order of magnitude matters, so some of the rows will do.
             step = 1 + len(anchor) // 1024
             anchor = step * np.abs(anchor[::step])
             sizes = _dots(anchor, [abs(part[::step]) for part in parts])
             self.magnitudes = self.magnitudes + np.abs(sizes) + np.abs(sums)
+
+    def _mark(self, first: int, *columns: Any) -> None:
+        """Weigh the first rows, and a few of the later ones, by their places in the pass."""
+        stop = first + len(columns[0])
+        later = max(-(-first // _MARK_EVERY), _MARK_EVERY) * _MARK_EVERY
+        places = np.r_[first : min(stop, _MARK_EVERY**2), later:stop:_MARK_EVERY].astype(np.intp)
+        factors, parts = np.sin(places), [column[places - first] for column in columns]
+        marks = np.hstack([_dot(factors, part) for part in parts])
+        sizes = np.hstack([_dot(np.abs(factors), abs(part)) for part in parts])
+        self.marks = self.marks + np.array([marks, np.abs(sizes)])
 
     def _numbers(self, column: Column, rows: slice) -> Array:
         if column.kind == "number":

@@ -238,7 +238,7 @@ def open_partition(piece: Any, index: int, shared: Any, surveyed: Any) -> Memory
     (opening, encoder), (fingerprint, kept) = shared, surveyed.value
     table, seen = partition_table(piece, index, opening), fingerprint.again()
     seen.add(table)
-    fingerprint.require_same(seen)
+    fingerprint.require_same(seen, in_order=encoder.in_order)
     # A shuffle may order a partition's rows anew, and so move the incomplete ones.
     return MemorySource(table, encoder, kept if sum(kept) == table.n_rows else None)
 

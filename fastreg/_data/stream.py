@@ -123,7 +123,7 @@ class StreamSource:
             for table in tables:
                 seen.add(table)
                 yield MemorySource(table, encoder)
-        feed.fingerprint.require_same(seen)
+        feed.fingerprint.require_same(seen, in_order=encoder.in_order)
 
 
 class QueryFeed(StreamFeed):

@@ -40,6 +40,14 @@ Total = TypeVar("Total", bound=Summary)
 Result = TypeVar("Result")
 
 
+class Accumulator(Summary, Protocol):
+    def add(self, part: Any, /) -> None:
+        """Take in what was made of the next block."""
+
+
+Running = TypeVar("Running", bound=Accumulator)
+
+
 @dataclass(frozen=True)
 class Engine:
     backend: str
@@ -109,6 +117,27 @@ class Engine:
             total = next(summaries)
             for summary in summaries:
                 total.merge(summary)
+        return total
+
+    def accumulate(
+        self,
+        source: Source,
+        prepare: Callable[[Block], Any],
+        start: Callable[[], Running],
+        *,
+        row_work: float,
+        keys: bool = False,
+    ) -> Running:
+        """Threads prepare the blocks, which are added in order to a total that is held once."""
+        if isinstance(source, PartitionSource):
+            run = partial(
+                self._worker.accumulate, prepare=prepare, start=start, row_work=row_work, keys=keys
+            )
+            return self._on_partitions(source, run, keys)
+        total = start()
+        with closing(self.map(source, prepare, row_work=row_work, keys=keys)) as parts:
+            for part in parts:
+                total.add(part)
         return total
 
     def map(

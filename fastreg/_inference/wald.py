@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
 from fastreg._data.layout import Layout
 from fastreg._inference.distributions import joint_pvalue
-from fastreg._typing import Floats, Mask
+from fastreg._solvers.estimate import Estimate
+from fastreg._typing import Floats, Integers, Mask
 
 _SINGULAR = 1e-11  # share of a combination's variance that the others leave unexplained
 
@@ -63,8 +64,50 @@ def orthonormal(rows: Floats, value: Floats, scale: Floats) -> tuple[Floats, Flo
 
     Raw coefficients can be correlated to within rounding, where these combinations are not.
     """
-    Q, R = qr((rows * scale).T, mode="economic", check_finite=False)
-    return Q.T / scale, solve_triangular(R, value, trans="T", check_finite=False)
+    # With sorting and pivoting, each θ is rounded at its own size, however the sizes differ.
+    scaled = (rows * scale).T
+    order = np.argsort(-np.abs(scaled).max(axis=1), kind="stable")[: scaled.any(axis=1).sum()]
+    Q, R, pivots = qr(scaled[order], mode="economic", pivoting=True, check_finite=False)
+    result = np.zeros(rows.shape)
+    result[:, order] = Q.T / scale[order]
+    return result, solve_triangular(R, value[pivots], trans="T", check_finite=False)
+
+
+def working_restriction(
+    estimate: Estimate, covariance: Floats, involved: Integers, rows: Floats | None, value: Floats
+) -> tuple[Floats, Floats]:
+    """How far rows · raw[involved] is from `value`, and the covariance of that distance.
+
+    The restrictions move to the working coefficients, whose covariance is well conditioned.
+    """
+    basis, n_outputs = estimate.basis, len(estimate.coef)
+    is_dense = np.arange(estimate.coef.size) % basis.size < basis.n_dense
+    alone, alone_value = involved[:0], value[:0]
+    if rows is None:  # a sparse term's coefficient is the same in both coordinates
+        mixed = is_dense[involved]
+        alone, alone_value = involved[~mixed], value[~mixed]
+        involved, rows, value = involved[mixed], np.eye(mixed.sum()), value[mixed]
+
+    full = np.zeros((len(rows), estimate.coef.size))
+    full[:, involved] = rows
+    dense = full.reshape(len(rows), n_outputs, basis.size)[:, :, : basis.n_dense]
+    dense[:] = dense @ replace(basis, rotation=None).to_raw(np.eye(basis.n_dense))
+    full[:, ~estimate.factor.active] = 0
+    variance = covariance.diagonal()
+    scale = np.sqrt(np.where(variance > 0, variance, 1.0))
+    if len(full) and basis.rotation is not None:
+        sizes = np.linalg.norm(basis.rotation, axis=0)
+        sizes = np.tile(np.append(sizes, np.ones(basis.n_sparse)), n_outputs)
+        full, value = orthonormal(full, value, 1 / sizes)
+        full = basis.rotate_rows(full.reshape(-1, basis.size)).reshape(full.shape)
+    if len(full):
+        full, value = orthonormal(full, value, scale)
+
+    coef, half = estimate.coef.ravel(), full @ covariance
+    distance = np.concatenate([full @ coef - value, coef[alone] - alone_value])
+    return distance, np.block(
+        [[half @ full.T, half[:, alone]], [half[:, alone].T, covariance[np.ix_(alone, alone)]]]
+    )
 
 
 def check_independent(rows: Floats) -> None:

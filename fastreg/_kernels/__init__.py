@@ -9,7 +9,7 @@ from typing import Protocol
 from fastreg._data.basis import Basis
 from fastreg._data.block import Block
 from fastreg._kernels.summaries import Derivatives, Family, Residuals
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Integers
 
 BACKENDS = ("auto", "numba", "numpy")
 # Less work than this, in multiply-adds, takes NumPy less time than loading the compiled kernels.
@@ -45,6 +45,22 @@ class Kernels(Protocol):
         """The linear predictors (n_outputs, n_rows), offset included, and each row's xᵀ S x.
 
         The second is empty without a covariance S, which is symmetric (n_terms, n_terms).
+        """
+
+    def row_derivatives(
+        self, block: Block, basis: Basis, family: Family, coef: Floats
+    ) -> tuple[float, Floats, Floats]:
+        """The loss, and each row's first and second derivatives of it in the linear predictors.
+
+        The first have a row per output, and the second a row for each pair of outputs a ≥ b.
+        """
+
+    def add_scores(
+        self, table: Floats, places: Integers, block: Block, basis: Basis, slope: Floats
+    ) -> None:
+        """Add slope[a, i] times row i's terms to table[places[i], a].
+
+        The table's last axis holds either all the terms or the dense ones.
         """
 
 

@@ -2,9 +2,12 @@
 
 from fastreg._kernels.reference.glm import add_derivatives, project
 from fastreg._kernels.reference.residuals import add_residuals
+from fastreg._kernels.reference.scores import add_scores, row_derivatives
 
 __all__ = [
     "add_derivatives",
     "add_residuals",
+    "add_scores",
     "project",
+    "row_derivatives",
 ]

@@ -1,0 +1,206 @@
+"""The covariance of a maximum-likelihood fit, classical or robust, and the tests built on it."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fastreg._data import Dataset, Totals
+from fastreg._data.layout import Layout
+from fastreg._engine import Engine
+from fastreg._engine.passes import row_work
+from fastreg._inference.sandwich import COV_TYPES, Robust, check_sound, sandwich
+from fastreg._inference.wald import WaldTest, wald_test, working_restriction
+from fastreg._kernels.summaries import Family
+from fastreg._parameters import check_choice, check_integer
+from fastreg._reporting import Inference, NoInferenceError, listing
+from fastreg._solvers.estimate import Estimate
+from fastreg._typing import Floats, Integers, Mask
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Covariance(Inference):
+    """A fitted model has `_estimate`, `_family`, `_totals` and `_loss`.
+
+    Without a penalty it also has `_sandwich`, the robust covariance of its working coefficients or
+    None; `_n_clusters`; and `_separated`, which marks the raw coefficients that are not finite.
+    """
+
+    cov_type: str = "nonrobust"
+    hac_lags: int | None = None
+    weight_kind: str = "precision"
+
+    def with_covariance(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        cov_type: str,
+        hac_lags: int | None = None,
+        cluster: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Self:
+        """A copy of the model with other standard errors, without refitting.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, trials
+            The data of the fit, in any row order. Other data is refused.
+        cov_type, hac_lags
+            As the estimator's parameters.
+        cluster
+            As in `fit`.
+
+        Returns
+        -------
+        estimator
+            As if it had been fitted with this `cov_type`.
+        """
+        self._require_inference("with_covariance")
+        if trials is not None and self._layout.schema.response != "successes":
+            raise ValueError("trials was given, but the model was fitted without it.")
+        model = copy.copy(self)
+        settings = self._settings | {"cov_type": cov_type, "hac_lags": hac_lags}
+        running = {name: getattr(self, name) for name in ("backend", "n_threads", "verbose")}
+        model.__dict__.update(settings | running, _settings=settings)
+        model._check_covariance(cluster)
+
+        data = self._layout.schema.read(
+            X, y, weights=sample_weight, offset=offset, trials=trials, keys=cluster
+        )
+        if data.sample(1).y is None:
+            raise ValueError("with_covariance needs y.")
+        self._check_same_totals(data.totals)
+        model._check_rows(data)
+        estimate = self._estimate
+        work = 2 * data.source.n_rows * row_work(estimate.basis, len(estimate.coef))
+        with self._running(work, estimate.coef.size) as engine:
+            robust, loss = model._robust(engine, data, estimate, self._family, self._separated)
+        if robust is not None:
+            self._check_same_loss(loss)
+        covariance = self._classical() if robust is None else robust
+        model.__dict__.update(
+            errors(self._layout, estimate, covariance, self._separated),
+            _sandwich=robust,
+            _n_clusters=data.totals.n_keys,
+        )
+        return model
+
+    def _check_covariance(self, cluster: Any) -> None:
+        """Check the parameters, before any data is read."""
+        check_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
+        check_choice("cov_type", self.cov_type, COV_TYPES)
+        for name, value, owner in (
+            ("cluster", cluster, "cluster"),
+            ("hac_lags", self.hac_lags, "HAC"),
+        ):
+            if value is None and self.cov_type == owner:
+                raise ValueError(f'cov_type="{owner}" needs `{name}`.')
+            if value is not None and self.cov_type != owner:
+                raise ValueError(
+                    f'`{name}` was given, but cov_type is "{self.cov_type}", which would ignore '
+                    f'it. Set cov_type="{owner}".'
+                )
+        if self.hac_lags is not None:
+            check_integer("hac_lags", self.hac_lags, least=0)
+
+    def _check_rows(self, data: Dataset) -> None:
+        if self.cov_type != "nonrobust":
+            check_sound(self._wanted(data.totals), data)
+
+    def _count(self, totals: Totals) -> float:
+        """The number of observations: a frequency weight counts as that many rows."""
+        if self.weight_kind == "precision":
+            return totals.n_rows
+        return int(totals.weight) if float(totals.weight).is_integer() else totals.weight
+
+    def _wanted(self, totals: Totals) -> Robust:
+        frequency = self.weight_kind == "frequency"
+        return Robust(self.cov_type, int(self.hac_lags or 0), frequency, self._count(totals))
+
+    def _robust(
+        self, engine: Engine, data: Dataset, estimate: Estimate, family: Family, separated: Mask
+    ) -> tuple[Floats | None, float]:
+        """The sandwich and its pass's loss, if one is wanted and any coefficient can have it."""
+        if self.cov_type == "nonrobust" or (separated | ~estimate.active).all():
+            return None, math.nan
+        return sandwich(engine, data, estimate, family, self._wanted(data.totals))
+
+    def _classical(self) -> Floats:
+        """The inverse of the information, in working coordinates."""
+        inverse: Floats = self._estimate.factor.inverse()
+        return inverse
+
+    def _working_covariance(self) -> Floats:
+        return self._classical() if self._sandwich is None else self._sandwich
+
+    def _require_inference(self, name: str, *, finite: bool = False) -> None:
+        self._check_fitted()
+        if reason := self._why_no_inference():
+            raise NoInferenceError(f"There is no {name}. {reason}")
+        if finite and self._separated.any():
+            raise ValueError(
+                f"{name} needs every coefficient, but the fit is separated: there is no finite "
+                f"estimate for {listing(self.separated_)}. Its warning gives the remedies."
+            )
+
+    def _check_same_totals(self, totals: Totals) -> None:
+        for name, label in (("n_rows", "rows"), ("weight", "weight"), ("trials", "trials")):
+            before, now = getattr(self._totals, name), getattr(totals, name)
+            if not math.isclose(before, now, rel_tol=1e-11):
+                raise ValueError(_OTHER_DATA.format(f"its total of {label} is {now}, not {before}"))
+
+    def _check_same_loss(self, loss: float) -> None:
+        estimate, size = self._estimate, self._totals.trials + self._totals.response
+        if self._family == Family.GAUSSIAN:  # residuals are rounded at the size of the predictions
+            signal = estimate.factor.squared_norm(estimate.coef.ravel())
+            size = 1e-6 * math.sqrt(signal * max(loss, self._loss))
+        if abs(loss - self._loss) > 1e-6 * (abs(self._loss) + size):
+            raise ValueError(_OTHER_DATA.format("the model fits it differently"))
+
+    def _covariance_statistics(self) -> dict[str, Any]:
+        """For the summary."""
+        statistics = {"cov_type": self._settings["cov_type"]}
+        if counts := self._n_clusters:
+            statistics["n_clusters"] = counts[0] if len(counts) == 1 else list(counts)
+        if self._settings["hac_lags"] is not None:
+            statistics["hac_lags"] = self._settings["hac_lags"]
+        return statistics
+
+    def _test(self, involved: Integers, rows: Floats | None, value: Floats) -> WaldTest:
+        # On timestamps or high powers, raw coefficients are correlated to within rounding.
+        estimate = self._estimate
+        basis, terms = estimate.basis, np.arange(estimate.coef.size).reshape(estimate.coef.shape)
+        involved = self._layout.to_public(terms).ravel()[involved]
+        has_intercept = basis.intercept and (involved % basis.size == 0).any()
+        if basis.degree == 1 and basis.rotation is None and not has_intercept:
+            public = self._layout.from_public(terms).ravel()[involved]
+            return super()._test(public, rows, value)
+        restricted = working_restriction(
+            estimate, self._working_covariance(), involved, rows, value
+        )
+        return wald_test(*restricted, self._degrees_of_freedom())
+
+
+_OTHER_DATA = (
+    "with_covariance needs the data of the fit, with its weights, offset and trials, but {}."
+)
+
+
+def errors(
+    layout: Layout, estimate: Estimate, covariance: Floats, separated: Mask
+) -> dict[str, Floats]:
+    """`cov_` and `stderr_`, from the working coefficients' covariance."""
+    public = layout.public_covariance(estimate.basis, covariance)
+    blank = layout.to_public(separated | ~estimate.active).ravel()
+    if blank.any():
+        public[blank] = public[:, blank] = np.nan
+    # A robust variance can be zero, and rounding can then take it below.
+    stderr = np.sqrt(np.maximum(public.diagonal(), 0)).reshape(estimate.coef.shape)
+    return {"cov_": public, "stderr_": stderr[0] if len(stderr) == 1 else stderr}

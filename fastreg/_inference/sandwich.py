@@ -1,0 +1,253 @@
+"""Robust covariances: H⁻¹ M H⁻¹, where one pass sums products of the rows' scores into M."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from fastreg._data import Block, Dataset, PartitionSource
+from fastreg._engine import Engine
+from fastreg._engine.passes import row_work
+from fastreg._inference.scores import EveryCell, OccupiedCells, ScoredBlock, Series, Shape
+from fastreg._kernels.summaries import Derivatives, Family, mirror_lower
+from fastreg._solvers.estimate import Estimate
+from fastreg._typing import Floats
+
+COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
+
+_FEW_SPARSE_TERMS = 16  # cost less in a dense table than as entries
+_SMALL_TABLE = 1 << 21  # values
+_VALUES_AT_ONCE = 1 << 16
+_MOST_LEVERAGE = 1 - 1e-7  # nearer to 1, the distance is mostly rounding
+_ROUNDING = 1e-9  # of a whitened meat, relative to its trace
+
+
+@dataclass(frozen=True)
+class Robust:
+    """Which covariance is wanted, for which rows."""
+
+    cov_type: str
+    hac_lags: int
+    frequency: bool  # whether a weight stands for that many rows
+    n_obs: float
+
+
+def check_sound(wanted: Robust, data: Dataset) -> None:
+    """Refuse what the survey of the rows already rules out."""
+    if 1 in data.totals.n_keys:
+        raise ValueError(
+            "cluster has a column with a single cluster. The scores of all the rows sum to zero, "
+            "so clustered errors need at least two, and are reliable with some dozens."
+        )
+    if wanted.hac_lags >= wanted.n_obs:
+        raise ValueError(
+            f"hac_lags is {wanted.hac_lags}, but must be below the {wanted.n_obs:,} observations."
+        )
+
+
+def sandwich(
+    engine: Engine, data: Dataset, estimate: Estimate, family: Family, wanted: Robust
+) -> tuple[Floats, float]:
+    """The covariance of the working coefficients, and the loss that its pass found."""
+    n_obs, rank = wanted.n_obs, estimate.rank
+    if n_obs <= (n_terms := np.count_nonzero(estimate.active)):
+        raise ValueError(
+            f"Robust errors come from residuals, and {n_obs:,} observations leave none for "
+            f'{n_terms:,} terms. Use fewer terms, or cov_type="nonrobust".'
+        )
+    gather = {"cluster": _by_cluster, "HAC": _over_time}.get(wanted.cov_type, _by_row)
+    with np.errstate(invalid="ignore", over="ignore"):
+        meat, loss = gather(engine, data, estimate, family, wanted)
+    if not math.isfinite(loss + meat.trace()):
+        data.refuse_non_finite()
+    if wanted.cov_type == "HC1":
+        if n_obs <= rank:
+            raise ValueError(f"HC1 needs more observations than the {rank:,} coefficients.")
+        meat *= n_obs / (n_obs - rank)
+    elif wanted.cov_type == "cluster" and family == Family.GAUSSIAN:
+        meat *= (n_obs - 1) / (n_obs - rank)
+
+    upper, active = estimate.factor.upper, estimate.factor.active
+    if not rank:
+        return np.zeros(meat.shape), loss
+    meat = meat if active.all() else meat[np.ix_(active, active)]
+    meat = _on_both_sides(upper, meat, "T")
+    if len(data.totals.n_keys) == 2:
+        _check_semidefinite(meat)
+    meat = mirror_lower(_on_both_sides(upper, meat, "N"))
+    if active.all():
+        return np.ascontiguousarray(meat), loss
+    covariance = np.zeros((len(active), len(active)))
+    covariance[np.ix_(active, active)] = meat
+    return covariance, loss
+
+
+def _on_both_sides(upper: Floats, symmetric: Floats, trans: str) -> Floats:
+    """U⁻ᵀ S U⁻¹ or U⁻¹ S U⁻ᵀ. S is overwritten."""
+    for _ in range(2):
+        symmetric = solve_triangular(
+            upper, symmetric.T, trans=trans, overwrite_b=True, check_finite=False
+        )
+    return symmetric
+
+
+def _check_semidefinite(whitened: Floats) -> None:
+    raised = np.array(whitened, order="F")
+    np.fill_diagonal(raised, raised.diagonal() + _ROUNDING * np.abs(raised.diagonal()).sum())
+    if whitened.any() and lapack.dpotrf(raised, overwrite_a=True)[1]:
+        raise ValueError(
+            "The two-way clustered covariance is not positive semi-definite: it gives some "
+            "combination of the coefficients a negative variance. That happens when a cluster "
+            "column has few clusters for so many coefficients, or is also a categorical "
+            "predictor. Cluster on one column, or use fewer terms."
+        )
+
+
+def _score(engine: Engine, estimate: Estimate, family: Family, block: Block) -> ScoredBlock:
+    loss, slope, _ = engine.kernels.row_derivatives(block, estimate.basis, family, estimate.coef)
+    return ScoredBlock(engine.kernels, block, estimate.basis, loss, slope)
+
+
+def _shape(estimate: Estimate, all_dense: bool) -> Shape:
+    basis = estimate.basis
+    all_dense = all_dense or basis.n_sparse <= _FEW_SPARSE_TERMS
+    return Shape(len(estimate.coef), basis.size, basis.size if all_dense else basis.n_dense)
+
+
+def _by_cluster(
+    engine: Engine, data: Dataset, estimate: Estimate, family: Family, wanted: Robust
+) -> tuple[Floats, float]:
+    """With two columns: the meat of each, less that of their pairs, which both have counted."""
+    n_keys, size = data.totals.n_keys, estimate.coef.size
+    small = math.prod(n_keys) * size <= max(_SMALL_TABLE, size**2)
+    # Few of all the pairs occur, and few of all the clusters in one partition.
+    full = len(n_keys) == 1 and not isinstance(data.source, PartitionSource)
+    shape = _shape(estimate, small)
+    table: type[EveryCell | OccupiedCells] = EveryCell if small or full else OccupiedCells
+    total = engine.accumulate(
+        data.source,
+        partial(_score, engine, estimate, family),
+        lambda: table(shape, n_keys),
+        row_work=row_work(estimate.basis, len(estimate.coef)),
+        keys=True,
+    )
+    (cells, sums), meat = total.result(), shape.zero_gram()
+    sums.add_gram(meat, (-1) ** (len(n_keys) - 1) * len(cells) / (len(cells) - 1))
+    if len(n_keys) == 2:
+        for places, count in zip(np.divmod(cells, n_keys[1]), n_keys, strict=True):
+            sums.summed(places, count).add_gram(meat, count / (count - 1))
+    return shape.by_output(meat), total.loss
+
+
+def _over_time(
+    engine: Engine, data: Dataset, estimate: Estimate, family: Family, wanted: Robust
+) -> tuple[Floats, float]:
+    shape = _shape(estimate, estimate.basis.n_sparse <= 8 * wanted.hac_lags)
+    total = engine.accumulate(
+        data.in_order(),
+        partial(_score, engine, estimate, family),
+        lambda: Series(shape, wanted.hac_lags, wanted.frequency),
+        row_work=row_work(estimate.basis, len(estimate.coef)),
+    )
+    return shape.by_output(total.result()), total.loss
+
+
+@dataclass(eq=False)
+class _Products:
+    """The loss, and Xᵀ diag(sₐ s_b) X for each pair of outputs a ≥ b."""
+
+    loss: float
+    grams: list[Derivatives]
+
+    def merge(self, other: _Products) -> None:
+        self.loss += other.loss
+        for mine, theirs in zip(self.grams, other.grams, strict=True):
+            mine.merge(theirs)
+
+
+def _by_row(
+    engine: Engine, data: Dataset, estimate: Estimate, family: Family, wanted: Robust
+) -> tuple[Floats, float]:
+    basis, (n_outputs, size) = estimate.basis, estimate.coef.shape
+    pairs = [(a, b) for a in range(n_outputs) for b in range(a + 1)]
+    inverses = []
+    if wanted.cov_type in ("HC2", "HC3"):
+        inverse = estimate.factor.inverse().reshape(n_outputs, size, n_outputs, size)
+        inverses = [(inverse[a, :, b] + inverse[b, :, a]) / 2 for a, b in pairs]
+        del inverse
+    zeros = np.zeros((1, size))
+
+    def add(total: _Products, block: Block) -> None:
+        kernels = engine.kernels
+        for part in _slices(block, _VALUES_AT_ONCE // n_outputs**2 + 1):
+            loss, slope, curvature = kernels.row_derivatives(part, basis, family, estimate.coef)
+            total.loss += loss
+            if not math.isfinite(loss):
+                return
+            if wanted.frequency and part.weights is not None:
+                # w rows, each with a w-th of the slope and curvature, add w · (slope / w)².
+                counts = np.where(part.weights > 0, part.weights, 1).astype(np.float64)
+                slope, curvature = slope / np.sqrt(counts), curvature / counts
+            if inverses:
+                variance = [kernels.project(part, basis, zeros[:0], S)[1] for S in inverses]
+                slope = _undo_leverage(slope, curvature, np.array(variance), wanted.cov_type)
+            for (a, b), gram in zip(pairs, total.grams, strict=True):
+                with np.errstate(over="ignore"):
+                    weighted = Block(part.dense, part.sparse, weights=slope[a] * slope[b])
+                kernels.add_derivatives(gram, weighted, basis, Family.GAUSSIAN, zeros)
+
+    total = engine.fold(
+        data.source,
+        lambda: _Products(0.0, [Derivatives.zeros(1, size, hessian=True) for _ in pairs]),
+        add,
+        row_work=(2 + bool(inverses)) * row_work(basis, n_outputs),
+        summary_bytes=8 * len(pairs) * size**2,
+    )
+    meat = np.empty((n_outputs, size, n_outputs, size))
+    for (a, b), gram in zip(pairs, total.grams, strict=True):
+        meat[a, :, b] = meat[b, :, a] = gram.hessian()
+    return meat.reshape(n_outputs * size, -1), total.loss
+
+
+def _slices(block: Block, max_rows: int) -> Iterator[Block]:
+    return (block.slice(start, start + max_rows) for start in range(0, block.n_rows, max_rows))
+
+
+def _undo_leverage(slope: Floats, curvature: Floats, variance: Floats, cov_type: str) -> Floats:
+    """(I − W V)^−½ s for HC2, and (I − W V)⁻¹ s for HC3.
+
+    W is a row's curvature and V the variance of its linear predictors, so W V is its leverage.
+    """
+    if len(slope) == 1:
+        left = _left_by(curvature * variance, cov_type)
+        return slope / (left if cov_type == "HC3" else np.sqrt(left))
+    # With V = L Lᵀ and Lᵀ W L = Q Λ Qᵀ: f(W V) = I + W L Q (f(Λ) − 1) Λ⁻¹ Qᵀ Lᵀ.
+    W, V = (_symmetric(pairs, len(slope)) for pairs in (curvature, variance))
+    values, L = np.linalg.eigh(V)
+    L *= np.sqrt(np.maximum(values, 0))[:, None]
+    leverage, Q = np.linalg.eigh(L.swapaxes(1, 2) @ W @ L)
+    left, LQ = _left_by(leverage, cov_type), L @ Q
+    along = np.einsum("iab,ai->ib", LQ, slope) / (left if cov_type == "HC3" else left + left**0.5)
+    return np.asarray(slope + np.einsum("iab,ib->ai", W @ LQ, along))
+
+
+def _left_by(leverage: Floats, cov_type: str) -> Floats:
+    if leverage.max() > _MOST_LEVERAGE:
+        raise ValueError(
+            f"{cov_type} divides by one less each row's leverage, but a row has leverage 1: it "
+            "alone decides a coefficient, as the only row of a level does. Drop the row, merge "
+            'its level, or use cov_type="HC1".'
+        )
+    return 1 - leverage
+
+
+def _symmetric(pairs: Floats, size: int) -> Floats:
+    """A matrix for each row, from its lower triangle."""
+    matrices, (a, b) = np.empty((pairs.shape[1], size, size)), np.tril_indices(size)
+    matrices[:, a, b] = matrices[:, b, a] = pairs.T
+    return matrices

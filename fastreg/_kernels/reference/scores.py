@@ -1,0 +1,36 @@
+"""Each row's share of the gradient, which robust covariances are made of."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fastreg._data.basis import Basis
+from fastreg._data.block import Block
+from fastreg._kernels.reference.families import ROW_FUNCTIONS
+from fastreg._kernels.reference.tile import tiles
+from fastreg._kernels.summaries import Family
+from fastreg._typing import Floats, Integers
+
+
+def row_derivatives(
+    block: Block, basis: Basis, family: Family, coef: Floats
+) -> tuple[float, Floats, Floats]:
+    with np.errstate(all="ignore"):
+        parts = [
+            ROW_FUNCTIONS[family](tile, tile.times(coef) + tile.offset)
+            for tile in tiles(block, basis)
+        ]
+    losses, slopes, curvatures = zip(*parts, strict=True)
+    return sum(losses), np.hstack(slopes), np.hstack(curvatures)
+
+
+def add_scores(table: Floats, places: Integers, block: Block, basis: Basis, slope: Floats) -> None:
+    start = 0
+    for tile in tiles(block, basis):
+        n_rows = len(tile.y)
+        touched, local = np.unique(places[start : start + n_rows], return_inverse=True)
+        for a, values in enumerate(slope[:, start : start + n_rows]):
+            summing = csr_array((values, (local, np.arange(n_rows))), shape=(len(touched), n_rows))
+            table[touched, a, : basis.n_dense] += summing @ tile.dense
+            if tile.sparse is not None and table.shape[2] > basis.n_dense:
+                table[touched, a, basis.n_dense :] += (summing @ tile.sparse).toarray()
+        start += n_rows
