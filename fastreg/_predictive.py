@@ -102,7 +102,7 @@ class PosteriorPredictor(Classifier):
         function = partial(predict_rows, settings, basis, draws, None, _each_draw)
         names = [f"sample_{index}" for index in range(n_samples)]
         result = schema.apply(X, function, names, offset=offset)
-        return result if hasattr(result, "columns") else result.T
+        return result.T if hasattr(result, "dtype") else result  # frames keep a row for each row
 
     def _draw(self, n_samples: int, generator: Any) -> Floats:
         self._check_fitted()

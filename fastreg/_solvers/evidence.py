@@ -2,7 +2,8 @@
 
 Around one posterior, the evidence at every other α has a closed form that costs no pass. It takes
 the likelihood as quadratic, but for the first-order change of log det H as the mode moves. So its
-slope is exact where it was built, and a few rounds end at a true maximum.
+slope is exact where it was built, and a few rounds end at a true maximum. Columns in different
+units can give the evidence another peak, which the same form reveals.
 """
 
 from __future__ import annotations
@@ -29,8 +30,11 @@ from fastreg._solvers.laplace import (
 from fastreg._solvers.prior import Prior
 from fastreg._typing import Floats
 
-_MOVES = np.linspace(-8.0, 8.0, 65)  # in log α, that one round considers
-_SETTLED = 1e-5  # in log α
+# All in log α.
+_MOVES = np.linspace(-40.0, 40.0, 321)
+_LONGEST_MOVE = 8.0  # of one round
+_SETTLED = 1e-4
+
 _MOST_ROUNDS = 40
 # Where the data determine fewer coefficients than this, a larger α would change nothing.
 _NO_EFFECT = 1e-3
@@ -56,54 +60,85 @@ class _Profile:
         """The share of each axis's precision that comes from the data."""
         return np.maximum(1 - self.alpha * self.variances, 0.0)
 
-    def gain(self, move: float) -> float:
+    def gain(self, moves: float | Floats) -> Floats:
         """The rise in the log evidence when log α moves."""
-        added = self.alpha * math.expm1(move)
-        stiffening = self.determined + self.alpha * math.exp(move) * self.variances
-        misfit = added * self.distances * (self.distances - 2 * self.skew) / stiffening
-        return float((move - np.log(stiffening) - misfit).sum()) / 2
+        moves = np.asarray(moves)[..., None]
+        stiffening = self.determined + self.alpha * np.exp(moves) * self.variances
+        misfit = self.alpha * np.expm1(moves) * self.distances * (self.distances - 2 * self.skew)
+        return np.asarray((moves - np.log(stiffening) - misfit / stiffening).sum(axis=-1) / 2)
 
-    def best_move(self) -> float:
-        best = int(np.argmax([self.gain(move) for move in _MOVES]))
-        around = _MOVES[max(best - 1, 0)], _MOVES[min(best + 1, len(_MOVES) - 1)]
+    def to_nearest_peak(self) -> float:
+        moves = _MOVES[abs(_MOVES) <= _LONGEST_MOVE]
+        top = _uphill(self.gain(moves))
+        around = moves[max(top - 1, 0)], moves[min(top + 1, len(moves) - 1)]
         found = minimize_scalar(
             lambda move: -self.gain(move), bounds=around, options={"xatol": _SETTLED / 100}
         )
         return float(found.x)
 
+    def to_higher_peak(self) -> float | None:
+        gains = replace(self, skew=0 * self.skew).gain(_MOVES)  # the skew holds only nearby
+        is_higher = gains.max() > gains[_uphill(gains)] + _NO_EFFECT
+        is_flat = self.determined.sum() < _NO_EFFECT < gains.max()
+        return float(_MOVES[gains.argmax()]) if is_higher or is_flat else None
+
+
+def _uphill(heights: Floats) -> int:
+    """Where a climb from the middle ends."""
+    at = len(heights) // 2
+    step = 1 if heights[at + 1] > heights[at - 1] else -1
+    while 0 <= at + step < len(heights) and heights[at + step] > heights[at]:
+        at += step
+    return at
+
 
 def maximise_evidence(likelihood: Likelihood, prior: Prior, posterior: Posterior) -> Learned:
     """Search from `prior`, which has one precision for all the slopes, and its posterior."""
-    basis, alpha = likelihood.basis, float(prior.precision[-1])
-    n_iter, low, high = posterior.n_iter, -math.inf, math.inf
+    best, profile = _climb(likelihood, prior, posterior, float(prior.precision[-1]))
+    if (move := profile.to_higher_peak()) is None:
+        return best
+    alpha = best.alpha * math.exp(move)
+    other, _ = _climb(likelihood, prior, _refit(likelihood, prior, best.posterior, alpha), alpha)
+    return max(best, other, key=lambda learned: learned.posterior.log_evidence)
+
+
+def _climb(
+    likelihood: Likelihood, prior: Prior, posterior: Posterior, alpha: float
+) -> tuple[Learned, _Profile]:
+    """From the posterior at `alpha` to the nearest peak."""
+    low, high = -math.inf, math.inf
     last: tuple[float, float] | None = None
     for _ in range(_MOST_ROUNDS):
-        estimate, here = posterior.estimate, math.log(alpha)
-        profile = _profile(likelihood, estimate, prior, alpha)
-        move = profile.best_move()
+        profile = _profile(likelihood, posterior, prior, alpha)
+        here, move = math.log(alpha), profile.to_nearest_peak()
         unbounded = profile.determined.sum() < _NO_EFFECT and profile.gain(move) < _NO_EFFECT
         if unbounded or min(abs(move), high - low) < _SETTLED:
-            return Learned(replace(posterior, n_iter=n_iter), alpha, bool(unbounded))
+            return Learned(posterior, alpha, bool(unbounded)), profile
 
         low, high = (here, high) if move > 0 else (low, here)
         target = here + move
         if last is not None and (slope := (move - last[1]) / (here - last[0])) < -0.1:
-            target = here + float(np.clip(-move / slope, _MOVES[0], _MOVES[-1]))  # the secant
+            target = here + np.clip(-move / slope, -_LONGEST_MOVE, _LONGEST_MOVE)  # the secant
         last = here, move
         alpha = math.exp(target if low < target < high else (low + high) / 2)
-        start = estimate.basis.unrotate(estimate.coef[0])
-        posterior = refit_laplace(likelihood, prior.with_alpha(alpha).belief(basis), start)
-        n_iter += posterior.n_iter
-    return Learned(replace(posterior, n_iter=n_iter, converged=False), alpha)
+        posterior = _refit(likelihood, prior, posterior, alpha)
+    return Learned(replace(posterior, converged=False), alpha), profile
 
 
-def _profile(likelihood: Likelihood, estimate: Estimate, prior: Prior, alpha: float) -> _Profile:
-    basis, covariance = estimate.basis, estimate.factor.inverse()
+def _refit(likelihood: Likelihood, prior: Prior, last: Posterior, alpha: float) -> Posterior:
+    start = last.estimate.basis.unrotate(last.estimate.coef[0])
+    posterior = refit_laplace(likelihood, prior.with_alpha(alpha).belief(likelihood.basis), start)
+    return replace(posterior, n_iter=last.n_iter + posterior.n_iter)
+
+
+def _profile(likelihood: Likelihood, posterior: Posterior, prior: Prior, alpha: float) -> _Profile:
+    estimate, covariance = posterior.estimate, posterior.covariance
+    basis = estimate.basis
     slopes = slice(basis.intercept, None)
     skew = basis.to_raw(covariance @ _volume_gradient(likelihood, estimate, covariance))
     variances, axes = np.linalg.eigh(basis.covariance_to_raw(covariance)[slopes, slopes])
     distances = (estimate.raw()[0] - prior.mean)[slopes]
-    return _Profile(alpha, variances.clip(0, 1 / alpha), distances @ axes, skew[slopes] @ axes)
+    return _Profile(alpha, variances.clip(1e-300, 1 / alpha), distances @ axes, skew[slopes] @ axes)
 
 
 def _volume_gradient(likelihood: Likelihood, estimate: Estimate, covariance: Floats) -> Floats:

@@ -66,10 +66,14 @@ class Likelihood:
     max_iter: int
     tol: float
 
+    @property
+    def curvature(self) -> float:
+        """Summed over the rows, at the mean response."""
+        return null_model(Family.BINOMIAL, self.data.totals)[1]
+
     def information(self, belief: Belief) -> float:
         """The scale of a step's gain: the rows' curvature, and what the prior mean rounds by."""
-        origin = np.zeros((1, self.basis.size))
-        return null_model(Family.BINOMIAL, self.data.totals)[1] + belief.penalty.at(origin)[0]
+        return self.curvature + belief.misfit_of_zero()
 
 
 def row_trials(block: Block) -> Floats:
@@ -113,6 +117,8 @@ def term_means(likelihood: Likelihood) -> Floats | None:
 
 def fit_laplace(likelihood: Likelihood, belief: Belief) -> Posterior:
     """The posterior, with nothing known about where its mode lies."""
+    if belief.misfit_of_zero() > likelihood.curvature:  # the prior outweighs the rows
+        return refit_laplace(likelihood, belief, belief.penalty.centre)
     fit = fit_glm(
         likelihood.engine,
         likelihood.data,

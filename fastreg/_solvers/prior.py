@@ -23,6 +23,9 @@ class Belief:
     penalty: Penalty
     log_determinant: float  # of its precision
 
+    def misfit_of_zero(self) -> float:
+        return self.penalty.at(np.zeros((1, len(self.penalty.centre))))[0]
+
 
 @dataclass(frozen=True, eq=False)
 class Prior:
