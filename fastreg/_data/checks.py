@@ -12,7 +12,6 @@ from fastreg._data.encoding import DROP_ADVICE, Encoder
 from fastreg._data.table import Predictors, Table, count_rows
 from fastreg._typing import Array, Mask
 
-MAX_TEXT_LEVELS = 1_000_000
 TOO_LARGE = (
     "The values are all finite, but too large to compute with: their products overflow float64. "
     "Rescale the columns."
@@ -74,12 +73,13 @@ def complete_rows(table: Table, inputs: Sequence[Inputs], rows: slice) -> Rows:
     return np.flatnonzero(~mask) + rows.start if mask.any() else rows
 
 
-def refuse_identifiers(title: str, n_levels: int, n_rows: int) -> None:
-    raise ValueError(
-        f"{title} has {n_levels:,} different strings in {n_rows:,} rows, so it looks like an "
-        "identifier or free text. Leave it out, or list it in categorical_features if each "
-        "should get a coefficient."
-    )
+def blank_column(table: Table, inputs: Sequence[Inputs], rows: slice) -> str | None:
+    """The title of a column that has no value in any of these rows."""
+    columns = [*table.vectors.values(), *table.keys]
+    for used, predictors in parts_of(table, inputs):
+        if not predictors.is_sparse:
+            columns += [column for column, _ in used.columns(predictors)]
+    return next((column.title for column in columns if column.missing(rows).all()), None)
 
 
 def refuse_non_finite_inputs(table: Table, inputs: Sequence[Inputs], rows: Rows) -> None:

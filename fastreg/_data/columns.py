@@ -14,6 +14,7 @@ import numpy as np
 from narwhals import dependencies
 
 from fastreg._data.block import DTYPE_CODES, DTYPES
+from fastreg._data.text import first_non_number
 from fastreg._typing import Array, Integers, Mask
 
 Rows: TypeAlias = "slice | Integers"  # indices ascend
@@ -68,7 +69,7 @@ class Column(ABC):
             return self.view[rows]
         if self.kind != "number" and not self.missing(rows).all():
             raise ValueError(
-                f"{self.title} must hold numbers, but has the type {self.type_name}. "
+                f"{self.title} must hold numbers, but has {self._describe(rows)}. "
                 "Convert it, or, if it is a predictor with labels, list it in categorical_features."
             )
         if self.kind != "number":
@@ -91,6 +92,14 @@ class Column(ABC):
     @property
     def type_name(self) -> str:
         return str(self.native.dtype)
+
+    def _describe(self, rows: Rows) -> str:
+        if self.kind == "other":
+            return f"the type {self.type_name}"
+        codes, dictionary = self.factorize(rows)
+        present = np.unique(codes[codes != MISSING])
+        labels = [str(label) for label in dictionary.load(int(present[-1]) + 1)[present]]
+        return f"text or categories, such as {first_non_number(labels) or labels[0]!r}"
 
     @abstractmethod
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:

@@ -107,8 +107,8 @@ class Opening:
         if self.design is None or not self.design.labelled:
             return list(available)
         wanted = dict.fromkeys([*self.design.inputs, *self.arguments.named_columns()])
-        for name in wanted.keys() - available:
-            raise ValueError(no_such_column("X", name, available, None))
+        if absent := [name for name in wanted if name not in available]:
+            raise ValueError(no_such_column("X", absent[0], available, None))
         return list(wanted)
 
     def _match(self, predictors: Predictors, design: Design) -> Predictors:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,7 @@ from fastreg._data.columns import MISSING, Column, Rows, is_readable, readable
 from fastreg._data.design import Design, Factor, Term
 from fastreg._data.labels import UNKNOWN, Labels
 from fastreg._data.table import Predictors, Table, count_rows
+from fastreg._data.text import appearance
 from fastreg._typing import Array, Integers
 
 DROP_ADVICE = 'Fill or remove such values, or set missing="drop".'
@@ -194,11 +195,8 @@ class _Reader:
                 position = int(codes.argmin())
                 code = int(local[position])
                 label = dictionary.load(code + 1)[code : code + 1].tolist()[0]
-                raise ValueError(
-                    f"{column.title} has the level {label!r} at "
-                    f"{self.table.describe_row(self.rows, position)}, which the fit did not see. "
-                    'Remove such rows, or set unknown_levels="prior".'
-                )
+                row = self.table.describe_row(self.rows, position)
+                _refuse_unknown(column.title, label, row, self.design.levels[name])
         return self._read[name]  # type: ignore[no-any-return]
 
     def _values(self, factor: Factor) -> Sequence[Array]:
@@ -264,6 +262,16 @@ class _Reader:
             data[:, slot] = values
         indptr = np.arange(0, indices.size + 1, len(entries), dtype=np.int64)
         return SparseRows(indptr, indices.ravel(), data.ravel(), n_columns), unseen_rows
+
+
+def _refuse_unknown(title: str, label: Any, row: str, levels: Labels) -> NoReturn:
+    advice = 'Remove such rows, or set unknown_levels="prior".'
+    for known in levels.values.tolist():
+        if appearance(str(known)) == appearance(str(label)):
+            advice = f"It saw {known!a}, where this is {label!a}: give both one spelling and type."
+    raise ValueError(
+        f"{title} has the level {label!r} at {row}, which the fit did not see. {advice}"
+    )
 
 
 def _split_sparse(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -11,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data.checks import MAX_TEXT_LEVELS, Inputs, refuse_identifiers
+from fastreg._data.checks import Inputs
 from fastreg._data.columns import as_array
 from fastreg._data.design import MAX_COLUMNS, Design, Factor, Term
 from fastreg._data.labels import UNKNOWN, Labels
 from fastreg._data.table import Predictors, no_such_column
+from fastreg._data.text import refuse_doubtful_text
 
 _MAX_DENSE_INPUTS = 256
-_LOOKS_NUMERIC = re.compile(r"\s*[-+]?[$€£]?[.,]?\d[\d.,' ]*(e[-+]?\d+)?%?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Plan:
             levels = {name: old.extended(found[name]) for name, old in self.design.levels.items()}
             return replace(self.design, levels=levels)
         for name in self.undeclared:
-            _refuse_doubtful_text(f"{self.title} (column {name!r})", found[name], n_rows)
+            refuse_doubtful_text(f"{self.title} (column {name!r})", found[name].names(), n_rows)
         levels = {
             name: _reference_first(name, found[name], reference)
             for name, reference in self.categorical.items()
@@ -117,20 +116,6 @@ def declared_categoricals(features: Any, names: Sequence[str]) -> dict[str, Any]
             raise ValueError(no_such_column("X", name, names, "categorical_features"))
         declared[name] = reference
     return declared
-
-
-def _refuse_doubtful_text(title: str, levels: Labels, n_rows: int) -> None:
-    names = levels.names()
-    numeric = [name for name in names if _LOOKS_NUMERIC.fullmatch(name)]
-    if 2 * len(numeric) > len(names):
-        others = [name for name in names if not _LOOKS_NUMERIC.fullmatch(name)]
-        beside = f" (beside {others[0]!r})" if others else ""
-        raise ValueError(
-            f"{title} holds numbers as strings, such as {numeric[0]!r}{beside}. Convert it to "
-            "numbers, or list it in categorical_features if they are labels."
-        )
-    if len(names) > min(max(20, n_rows // 2), MAX_TEXT_LEVELS):
-        refuse_identifiers(title, len(names), n_rows)
 
 
 def _reference_first(name: str, levels: Labels, reference: Any) -> Labels:

@@ -177,7 +177,10 @@ def choose_response(y: Any, from_formula: str | Expression) -> Any:
 
 def refuse_no_rows(survey: Survey, n_features: int) -> None:
     if survey.n_dropped and not survey.n_kept:
-        raise ValueError(f"All {survey.n_dropped} rows have a missing value, so none is left.")
+        cause = f" {survey.blank} is empty from the first row on." if survey.blank else ""
+        raise ValueError(
+            f"All {survey.n_dropped} rows have a missing value, so none is left.{cause}"
+        )
     if not survey.n_kept:
         raise ValueError(
             f"Found array with 0 sample(s) (shape=(0, {n_features})) while a minimum of 1 is "

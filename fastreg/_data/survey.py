@@ -10,17 +10,17 @@ import numpy as np
 from scipy.special import gammaln, xlogy
 
 from fastreg._data.checks import (
-    MAX_TEXT_LEVELS,
     Inputs,
+    blank_column,
     complete_rows,
     parts_of,
-    refuse_identifiers,
     refuse_non_finite_values,
 )
 from fastreg._data.columns import Column, Rows
 from fastreg._data.encoding import refuse_missing
 from fastreg._data.labels import Labels, LabelSet, distinct, plain
 from fastreg._data.table import Table, count_rows
+from fastreg._data.text import MAX_TEXT_LEVELS, refuse_identifiers, refuse_lookalikes
 from fastreg._typing import Array, Floats
 
 CHUNK_ROWS = 1 << 16
@@ -73,6 +73,7 @@ class Survey:
     n_kept: int = 0
     n_dropped: int = 0
     weighted: bool = False
+    blank: str | None = None  # a column that is missing throughout the first rows
     # Counted rows, then the sums in the order of `Totals`.
     sums: list[float] = field(default_factory=lambda: [0.0] * 7)
     class_weights: dict[Any, float] = field(default_factory=dict)
@@ -108,6 +109,8 @@ class Survey:
                     _add_labels(found, column, table, rows, None)
                 for found, column in zip(self.keys, table.keys, strict=True):
                     _add_labels(found, column, table, rows, counted)
+            elif self.n_dropped == count_rows(window):
+                self.blank = blank_column(table, self.inputs, window)
         for (part, name), found in self.levels.items():
             # Now, so that a stream's identifiers do not fill the memory first.
             if name in self.inputs[part].undeclared and found.at_least() > MAX_TEXT_LEVELS:
@@ -118,6 +121,7 @@ class Survey:
         self.n_kept += other.n_kept
         self.n_dropped += other.n_dropped
         self.weighted |= other.weighted
+        self.blank = self.blank or other.blank
         self._add_sums(other.sums)
         for part in other.class_parts:
             self._add_classes(part, [other.class_weights[label] for label in part.tolist()])
@@ -128,7 +132,9 @@ class Survey:
             mine.merge(theirs)
 
     def classes(self) -> Labels:
-        return Labels(distinct(self.class_parts))
+        classes = Labels(distinct(self.class_parts))
+        refuse_lookalikes("y", classes.names())
+        return classes
 
     def totals(self, classes: Labels | None, keys: Sequence[Labels]) -> Totals:
         class_weights = np.zeros(0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, overload
 
@@ -214,7 +215,10 @@ def count_rows(rows: Rows) -> int:
 def no_such_column(title: str, name: str, names: Sequence[str], argument: str | None) -> str:
     shown = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
     purpose = f" for {argument}" if argument else ""
-    return f"{title} has no column {name!r}{purpose}. Its columns are {shown}."
+    spellings = {other.strip().casefold(): other for other in names}
+    similar = get_close_matches(str(name).strip().casefold(), spellings, 1, cutoff=0.8)
+    guess = f" Is it {spellings[similar[0]]!r}?" if similar else ""
+    return f"{title} has no column {name!r}{purpose}. Its columns are {shown}.{guess}"
 
 
 def _frame_names(frame: Any, title: str) -> tuple[str, ...] | None:
