@@ -24,6 +24,7 @@ from fastreg._typing import Floats, Mask
 _MOST_INFLATION = 1e5  # of a variance, and so of the rounding in the normal equations
 _MOST_ROTATIONS = 6
 _JITTER = 1e-13
+_PRIOR_SHARE = 1e-6  # keeps the tolerance above the rounding of a very confident prior
 _RESOLVED = 1e13  # the inflation past which less than three digits of a variance are left
 
 
@@ -73,7 +74,7 @@ class Likelihood:
 
     def information(self, belief: Belief) -> float:
         """The scale of a step's gain: the rows' curvature, and what the prior mean rounds by."""
-        return self.curvature + belief.misfit_of_zero()
+        return self.curvature + _PRIOR_SHARE * belief.misfit_of_zero()
 
 
 def row_trials(block: Block) -> Floats:
