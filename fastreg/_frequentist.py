@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._covariance import Covariance, errors
+from fastreg._covariance import errors
 from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
+from fastreg._effects import Effects
 from fastreg._engine import Engine, passes
 from fastreg._kernels.summaries import Family
 from fastreg._parameters import check_integer, check_matrix_size, check_number
@@ -31,7 +32,7 @@ _PENALISED = (
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Frequentist(Covariance):
+class Frequentist(Effects):
     """A maximum-likelihood fit, which has standard errors unless it is penalised."""
 
     alpha: float = 0.0
@@ -124,7 +125,8 @@ class GeneralisedLinear(Frequentist):
     max_iter: int = 100
     tol: float = 1e-8
 
-    _separation_remedy = "Set alpha above 0"
+    def _separation_remedy(self, family: Family) -> str:
+        return "Set alpha above 0"
 
     def _fit_statistics(self) -> dict[str, Any]:
         iterations = {"n_iter": int(np.ravel(self.n_iter_)[0]), "converged": self.converged_}
@@ -180,8 +182,8 @@ class GeneralisedLinear(Frequentist):
             notes.append(
                 SeparationWarning(
                     f"Some outcomes are predicted perfectly, so {listing(separated)} have no "
-                    f"finite estimate and no standard error. {self._separation_remedy}, or merge "
-                    "or drop the columns or levels."
+                    f"finite estimate and no standard error. {self._separation_remedy(family)}, or "
+                    "merge or drop the columns or levels."
                 )
             )
         elif not fit.converged:

@@ -19,7 +19,7 @@ from fastreg._inference import Summary
 from fastreg._inference.distributions import joint_pvalue
 from fastreg._kernels.summaries import Family
 from fastreg._outcomes import Regressor
-from fastreg._parameters import check_matrix_size
+from fastreg._parameters import check_choice, check_matrix_size
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.least_squares import (
     Earlier,
@@ -197,6 +197,47 @@ class LinearRegression(Regressor, Frequentist):
         tables = self._tables(level, exponentiate, None)
         statistics = self._statistics("r2", "r2_adj", "sigma")
         return self._summary("Linear regression", statistics | self._overall_test(), tables)
+
+    def predict_interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        *,
+        kind: str = "prediction",
+        sample_weight: Any = None,
+        offset: Any = None,
+    ) -> Any:
+        """An interval for each row's y, or for its mean.
+
+        Parameters
+        ----------
+        X, offset
+            As in `predict`.
+        level : float, default=0.95
+            The probability that an interval covers.
+        kind : {"prediction", "confidence"}, default="prediction"
+            For a new y, whose error is taken to be normal with standard deviation `sigma_` under
+            every `cov_type`; or for the mean of y.
+        sample_weight : array of shape (n_rows,) or str, optional
+            The new rows' precisions. A prediction interval needs them if the fit had precisions.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            A LazyFrame gains the columns `lower` and `upper` instead, and Dask input stays lazy.
+        """
+        self._require_inference("predict_interval")
+        check_choice("kind", kind, ("prediction", "confidence"))
+        if kind == "confidence":
+            return self._intervals(X, level, offset=offset)
+        if self._settings["weight_kind"] == "frequency":
+            sample_weight = None  # it counts rows, and says nothing of one row's error
+        elif sample_weight is None and self._totals.weighted:
+            raise ValueError(
+                "The fit had precision weights, so a new row's variance depends on its weight: "
+                'pass sample_weight, or ask for kind="confidence".'
+            )
+        return self._intervals(X, level, noise=self.sigma_**2, weights=sample_weight, offset=offset)
 
     @property
     def _estimate(self) -> Estimate:

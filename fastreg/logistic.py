@@ -6,12 +6,20 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import expit
 
 from fastreg._base import split_params
+from fastreg._data import Dataset
+from fastreg._data.basis import Basis
+from fastreg._data.layout import Layout
+from fastreg._engine import Engine
 from fastreg._frequentist import GeneralisedLinear
 from fastreg._inference import Summary
 from fastreg._kernels.summaries import Family
 from fastreg._outcomes import Classifier, check_classes
+from fastreg._parameters import check_flag
+from fastreg._solvers.firth import fit_firth
+from fastreg._solvers.glm import GlmFit
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -33,6 +41,9 @@ class LogisticRegression(Classifier, GeneralisedLinear):
         How many rows apart errors may be correlated. Required by "HAC".
     weight_kind : {"precision", "frequency"}, default="precision"
         Whether a weight is a row's inverse variance, or stands for that many equal rows.
+    firth : bool, default=False
+        Whether to penalise by Jeffreys' prior, which removes most of the small-sample bias and
+        gives finite estimates under separation. For two classes, with classical errors.
     max_iter : int, default=100
         The most Newton iterations.
     tol : float, default=1e-8
@@ -94,7 +105,7 @@ class LogisticRegression(Classifier, GeneralisedLinear):
     (array([-1.099,  1.099]), array([0.365, 0.483]))
     """
 
-    _separation_remedy = "Set firth=True or alpha above 0"
+    firth: bool = False
 
     def fit(
         self,
@@ -140,6 +151,11 @@ class LogisticRegression(Classifier, GeneralisedLinear):
                 f"offset needs two classes, but y has {len(classes)}: one number for each row "
                 "does not say which classes' odds it moves."
             )
+        if family == Family.MULTINOMIAL and self.firth:
+            raise ValueError(
+                f"firth=True needs two classes, but y has {len(classes)}: multinomial fits do not "
+                "support it. Set alpha above 0 instead."
+            )
         attributes, notes = self._fit_family(data, layout, family, len(classes) - 1)
         params = np.atleast_2d(attributes["params_"])
         if family == Family.MULTINOMIAL:
@@ -169,7 +185,58 @@ class LogisticRegression(Classifier, GeneralisedLinear):
         tables = self._tables(level, exponentiate, "odds ratio", titles)
         title, notes = "Multinomial logistic regression", []
         if len(others) == 1:
-            title = "Logistic regression"
+            title = "Logistic regression" + " with Firth's correction" * bool(
+                self._settings["firth"]
+            )
             if self._layout.schema.response == "class":
                 notes = [f"The odds are those of {others[0]} against {baseline}."]
         return self._summary(title, self._fit_statistics(), tables, notes)
+
+    def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
+        """A confidence interval for each row's probability of the second class.
+
+        It is symmetric in the log odds, so it stays between 0 and 1.
+
+        Parameters
+        ----------
+        X, offset
+            As in `predict`.
+        level : float, default=0.95
+            The probability that an interval covers.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            A LazyFrame gains the columns `lower` and `upper` instead, and Dask input stays lazy.
+        """
+        self._require_inference("predict_interval", finite=True)
+        if len(self.classes_) > 2:
+            raise ValueError(
+                f"predict_interval needs two classes, but the model has {len(self.classes_)}. "
+                "marginal_effects gives each class's average responses, with intervals."
+            )
+        return self._intervals(X, level, expit, offset=offset)
+
+    def _check_covariance(self, cluster: Any) -> None:
+        super()._check_covariance(cluster)
+        check_flag("firth", self.firth)
+        if self.firth and self.alpha:
+            raise ValueError("firth and alpha are two penalties for one purpose: choose one.")
+        if self.firth and self.cov_type != "nonrobust":
+            raise ValueError(
+                f'firth=True cannot be used with cov_type="{self.cov_type}": robust errors come '
+                "from residuals, which all but vanish where Firth's correction is needed, so they "
+                "would be far too small."
+            )
+
+    def _solve(
+        self, engine: Engine, data: Dataset, layout: Layout, basis: Basis, family: Family
+    ) -> GlmFit:
+        if not self.firth:
+            return super()._solve(engine, data, layout, basis, family)
+        return fit_firth(engine, data, basis, layout.order, max_iter=self.max_iter, tol=self.tol)
+
+    def _separation_remedy(self, family: Family) -> str:
+        if family == Family.MULTINOMIAL:
+            return "Set alpha above 0 (firth=True serves two classes only)"
+        return "Set firth=True or alpha above 0"

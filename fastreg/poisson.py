@@ -155,6 +155,26 @@ class PoissonRegression(Regressor, GeneralisedLinear):
         tables = self._tables(level, exponentiate, "rate ratio")
         return self._summary("Poisson regression", self._fit_statistics(), tables)
 
+    def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
+        """A confidence interval for each row's expected count.
+
+        It is symmetric in the logarithm, so it stays above 0.
+
+        Parameters
+        ----------
+        X, offset
+            As in `predict`.
+        level : float, default=0.95
+            The probability that an interval covers.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            A LazyFrame gains the columns `lower` and `upper` instead, and Dask input stays lazy.
+        """
+        self._require_inference("predict_interval", finite=True)
+        return self._intervals(X, level, np.exp, offset=offset)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = True

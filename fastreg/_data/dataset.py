@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from fastreg._data.block import Block
 from fastreg._data.checks import TOO_LARGE
-from fastreg._data.columns import as_array
 from fastreg._data.design import Design
-from fastreg._data.encoding import Change, Encoder
-from fastreg._data.labels import UNKNOWN
+from fastreg._data.encoding import Encoder
 from fastreg._data.memory import MemorySource
 from fastreg._data.source import Source
 from fastreg._data.survey import Survey, Totals
@@ -63,20 +61,6 @@ class Dataset:
         if source.in_memory:
             return source
         return source.with_encoder(replace(source.encoder, in_order=True))
-
-    def moved(self, name: str, step: float) -> DataSource:
-        """The same rows, with a step added to a numeric variable."""
-        return self._changed(Change(name, step=step))
-
-    def at_level(self, name: str, level: Any) -> DataSource:
-        """The same rows, with a categorical variable set to one of its levels."""
-        position = int(self.schema.design.levels[name].find(as_array([level]))[0])
-        if position == UNKNOWN:
-            raise ValueError(f"The column {name!r} has no level {level!r}.")
-        return self._changed(Change(name, level=position))
-
-    def _changed(self, change: Change) -> DataSource:
-        return self.source.with_encoder(replace(self.source.encoder, change=change))
 
 
 @dataclass(frozen=True)

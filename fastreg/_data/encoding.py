@@ -23,10 +23,10 @@ DROP_ADVICE = 'Fill or remove such values, or set missing="drop".'
 
 @dataclass(frozen=True)
 class Change:
-    """One input moved by a step, or set to the level at a position."""
+    """One input moved by a step for each row, or set to the level at a position."""
 
     column: str
-    step: float = 0.0
+    step: Array | float = 0.0
     level: int = 0
 
 
@@ -68,7 +68,7 @@ class Encoder:
 
     def in_place(self, table: Table) -> bool:
         """Whether a block of all rows would hold only views."""
-        if self.change or not _in_place(self.design, table.predictors):
+        if not _in_place(self.design, table.predictors):
             return False
         if (
             self.concomitant
@@ -139,14 +139,13 @@ class _Reader:
     def predictors(self) -> tuple[Columns, SparseRows | None, SparseRows | None]:
         design, source = self.design, self.source
         if design.terms is None and not source.is_frame and _is_numeric(source.native):
-            if source.is_sparse and design.dense_inputs is not None and not self.change:
+            if source.is_sparse and design.dense_inputs is not None:
                 return *_split_sparse(source.native, self.rows, design.dense_inputs), None
             return *self._split(source.native[self.rows]), None
         if design.terms is None:
             columns = self._columns([self._numbers(name) for name in design.inputs])
             if design.dense_inputs is None:
                 return columns, None, None
-            self.change = None  # it has been made
             return *self._split(columns.to_array()), None
         dense = [values for term in design.dense_terms for _, values in self._products(term)]
         return self._columns(dense), *self._levels()
@@ -165,10 +164,6 @@ class _Reader:
 
     def _split(self, matrix: Any) -> tuple[Columns, SparseRows | None]:
         held_dense = self.design.dense_inputs
-        if self.change:
-            step = np.zeros(matrix.shape)
-            step[:, self.source.positions[self.change.column]] = self.change.step
-            matrix = np.asarray(matrix + step)
         if held_dense is None:
             matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
             return Columns.of(readable(matrix)), None

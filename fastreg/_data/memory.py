@@ -59,7 +59,7 @@ class MemorySource:
         for index, (start, stop) in enumerate(pairwise(self._edges)):
             block = self._segment(index)
             if keys:
-                block = self._with_keys(block, self._rows(start, stop))
+                block = self._with_keys(block, self.rows(start, stop))
             for first in range(0, block.n_rows, max_rows):
                 yield block.slice(first, first + max_rows)
 
@@ -72,7 +72,7 @@ class MemorySource:
         first = self._edges[index]
         if start < stop <= self._edges[index + 1] and (index in self._cached or self._room > 0):
             return self._segment(index).slice(start - first, stop - first)
-        return self.encoder.encode(self.table, self._rows(start, stop))
+        return self.encoder.encode(self.table, self.rows(start, stop))
 
     def sample(self, max_rows: int, *, keys: bool = False) -> Block:
         predictors, n_rows = self.table.predictors, self.n_rows
@@ -98,7 +98,7 @@ class MemorySource:
         inputs = inputs_of(self.encoder)
         step = max(1, 4 * _SEGMENT_BYTES // (8 * self._entries_per_row() + 8))
         for start in range(0, self.n_rows, step):
-            rows = self._rows(start, min(start + step, self.n_rows))
+            rows = self.rows(start, min(start + step, self.n_rows))
             refuse_non_finite_inputs(self.table, inputs, rows)
             refuse_non_finite_terms(self.table, self.encoder, rows)
 
@@ -109,7 +109,7 @@ class MemorySource:
         dtype = dtype_with_nan(values.dtype)
         scattered = np.full((self.table.n_rows, *values.shape[1:]), np.nan, dtype=dtype)
         for start, stop in pairwise(self._kept_edges):
-            scattered[self._rows(start, stop)] = values[start:stop]
+            scattered[self.rows(start, stop)] = values[start:stop]
         return scattered
 
     def table_rows(self, kept_rows: Integers) -> Integers:
@@ -125,7 +125,8 @@ class MemorySource:
         ]
         return np.concatenate(parts) if parts else kept_rows
 
-    def _rows(self, start: int, stop: int) -> Rows:
+    def rows(self, start: int, stop: int) -> Rows:
+        """Where the kept rows `start:stop` lie in the table."""
         if self._kept is None:
             return np.s_[start:stop]
         rows = self.table_rows(np.arange(start, stop))
@@ -160,7 +161,7 @@ class MemorySource:
     def _segment(self, index: int) -> Block:
         if index in self._cached:
             return self._cached[index]
-        block = self.encoder.encode(self.table, self._rows(*self._edges[index : index + 2]))
+        block = self.encoder.encode(self.table, self.rows(*self._edges[index : index + 2]))
         if self._room > 0:
             self._room -= block.n_rows * self._copied_bytes_per_row
             self._cached[index] = block

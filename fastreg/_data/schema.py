@@ -89,6 +89,7 @@ class Schema:
         function: Callable[[Source], Array],
         names: Sequence[str],
         *,
+        weights: Any = None,
         offset: Any = None,
         concomitant: Any = None,
     ) -> Any:
@@ -96,7 +97,7 @@ class Schema:
 
         `function` raises `NonFinite` to have the value at fault found and reported.
         """
-        opening = self.opening(Arguments(offset=offset, concomitant=concomitant))
+        opening = self.opening(Arguments(weights=weights, offset=offset, concomitant=concomitant))
         return Prediction(opening, self.encoder(), function, names).of(X)
 
     def read(

@@ -79,7 +79,7 @@ class StreamSource:
 
     def blocks(self, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
         n_rows, classes = 0, self.encoder.classes
-        with closing(self._parts(keys)) as parts:
+        with closing(self.parts(keys)) as parts:
             for part in parts:
                 n_rows += part.n_rows
                 if n_rows > self.n_rows:
@@ -101,18 +101,18 @@ class StreamSource:
         return StreamSource(self.feed, encoder)
 
     def search_non_finite(self) -> None:
-        with closing(self._parts()) as parts:
+        with closing(self.parts()) as parts:
             for part in parts:
                 part.search_non_finite()
 
     def scatter(self, values: Array) -> Array:
         scattered, start = [], 0
-        for part in self._parts():
+        for part in self.parts():
             scattered.append(part.scatter(values[start : start + part.n_rows]))
             start += part.n_rows
         return np.concatenate(scattered)
 
-    def _parts(self, keys: bool = False) -> Generator[MemorySource, None, None]:
+    def parts(self, keys: bool = False) -> Generator[MemorySource, None, None]:
         feed, seen = self.feed, self.feed.fingerprint.again()
         # Where the survey dropped nothing, a missing value is a change, and need not be sought.
         encoder = self.encoder if feed.surveyed.n_dropped else replace(self.encoder, drop=False)

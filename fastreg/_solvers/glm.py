@@ -48,7 +48,7 @@ def fit_glm(
     """Minimise the family's loss plus the penalty. `basis` and `start` are not rotated."""
     objective = Objective(engine, data.source, basis, family, penalty)
     null, information = null_model(family, data.totals)
-    coef = _null_start(objective, data, null) if start is None else start.ravel()
+    coef = null_start(objective, data, null) if start is None else start.ravel()
     begun = start_from_sample(objective, data, coef, information, order) if start is None else None
     objective, point, factor, exact = begun or start_at(objective, data, objective.at(coef), order)
     del begun
@@ -94,7 +94,7 @@ def null_loss(engine: Engine, data: Dataset, family: Family) -> float:
     objective = Objective(engine, data.source, Basis(True, np.empty(0)), family)
     if not intercept:
         return objective.at(np.zeros(len(null)), hessian=False).loss
-    point = objective.at(_null_start(objective, data, null))
+    point = objective.at(null_start(objective, data, null))
     assert point.hessian is not None
     factor = Factor.of(point.hessian, np.ones(len(null), dtype=bool))
     # The loss is exact to the cube of the last step.
@@ -109,7 +109,7 @@ def _outcome_weights(totals: Totals) -> Floats:
     return np.array([totals.trials - totals.response, totals.response])
 
 
-def _null_start(objective: Objective, data: Dataset, null: Floats) -> Floats:
+def null_start(objective: Objective, data: Dataset, null: Floats) -> Floats:
     coef = np.zeros((len(null), objective.basis.size))
     if objective.basis.intercept:
         coef[:, 0] = null

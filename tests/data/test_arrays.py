@@ -229,7 +229,6 @@ def test_mostly_non_zero_columns_of_a_sparse_matrix_become_dense(form):
     assert [variable.position for variable in schema.variables] == [2, 0, 3, 1, 4]
     assert_array_equal(design_of(dataset, max_rows=3), values)
     assert_array_equal(schema.apply(values, columns_of, [])[:, schema.order], values)
-    assert_array_equal(design_of(dataset, dataset.moved("x2", 0.5))[:, 2], 0.5)
 
 
 def test_a_million_sparse_columns_need_no_names():

@@ -226,12 +226,10 @@ def test_concomitant_columns_are_dense_dummies(kind):
         assert_array_equal(np.vstack(parts), [[1, 0, 4], [0, 0, 5], [0, 1, 6]])
 
 
-def test_variables_can_be_changed(kind):
+def test_variables_know_their_levels_and_places(kind):
     dataset = read(kind, {"g": ["a", "b", "a"], "x": [1, 2, 3]})
     g, x = dataset.schema.variables
     assert (g.levels, x.levels, x.position) == (("a", "b"), None, 0)
-    assert_array_equal(design_of(dataset, dataset.moved("x", 0.5)), [[0, 1.5], [1, 2.5], [0, 3.5]])
-    assert_array_equal(design_of(dataset, dataset.at_level("g", "b")), [[1, 1], [1, 2], [1, 3]])
 
 
 def test_frames_and_arrays_mix_by_position_with_a_warning():

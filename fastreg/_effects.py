@@ -1,0 +1,122 @@
+"""What an unpenalised fit says about rows: intervals for their means, and marginal effects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastreg._covariance import Covariance
+from fastreg._data import Block, NonFinite, Variable
+from fastreg._inference import coefficient_table
+from fastreg._inference.distributions import interval
+from fastreg._inference.effects import MarginalEffects, average_effects, effect_names
+from fastreg._parameters import check_level
+from fastreg._reporting import listing
+from fastreg._typing import Floats
+
+
+class Effects(Covariance):
+    def marginal_effects(
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        variables: Any = None,
+        level: float = 0.95,
+    ) -> MarginalEffects:
+        """How the mean of y, or each probability, responds to each variable, averaged over rows.
+
+        A numeric variable's effect is the derivative, through every term that it enters. A level's
+        is the change from giving all the rows the reference level to giving them that one.
+
+        Parameters
+        ----------
+        X, offset
+            The rows to average over, as in `predict`.
+        sample_weight, trials : array or str, optional
+            They weigh the average.
+        variables : str or list of str, optional
+            Columns of X; all by default. Each level costs as much as a prediction of all the rows.
+        level : float, default=0.95
+            The probability that an interval covers.
+
+        Returns
+        -------
+        MarginalEffects
+            With `names`, `estimate` and `stderr`, the last by the delta method from the model's
+            covariance. It prints as a table, and has `to_dict()`.
+        """
+        self._require_inference("marginal_effects", finite=True)
+        check_level(level)
+        chosen, estimate = self._variables(variables), self._estimate
+        data = self._layout.schema.read(X, weights=sample_weight, offset=offset, trials=trials)
+        try:
+            effects, gradients = average_effects(data.source, estimate, self._family, chosen)
+        except NonFinite:
+            data.refuse_non_finite()
+        variance = ((gradients @ self._working_covariance()) * gradients).sum(axis=-1)
+        # An effect that no estimated coefficient moves is that of an aliased column.
+        unknown = ~gradients[..., estimate.factor.active].any(axis=-1)
+        stderr = np.where(unknown, np.nan, np.sqrt(np.maximum(variance, 0)))
+
+        names = np.array(effect_names(chosen), dtype=object)
+        titles = [f"P({label})" for label in self.classes_] if len(effects) > 1 else [""]
+        df = self._degrees_of_freedom()
+        tables = [
+            coefficient_table(names, effect, error, level=level, df=df, title=title)
+            for effect, error, title in zip(effects, stderr, titles, strict=True)
+        ]
+        return MarginalEffects(
+            "Average marginal effects",
+            {"n_obs": self._count(data.totals)} | self._covariance_statistics(),
+            tables,
+            warnings=self._notes,
+            names=names,
+            estimate=effects if len(effects) > 1 else effects[0],
+            stderr=stderr if len(effects) > 1 else stderr[0],
+        )
+
+    def _variables(self, wanted: Any) -> list[Variable]:
+        known = {variable.name: variable for variable in self._layout.schema.variables}
+        names = known if wanted is None else [wanted] if isinstance(wanted, str) else list(wanted)
+        if unknown := [name for name in names if name not in known]:
+            raise ValueError(
+                f"variables has {listing(unknown)}, but the model's are {listing(list(known))}."
+            )
+        return [known[name] for name in names]
+
+    def _intervals(
+        self,
+        X: Any,
+        level: float,
+        inverse_link: Callable[[Floats], Floats] = np.asarray,
+        noise: float = 0.0,
+        **vectors: Any,
+    ) -> Any:
+        """Intervals for the linear predictor, plus an error of variance `noise` at weight 1."""
+        check_level(level)
+        finish = partial(_limits, level, self._degrees_of_freedom(), inverse_link, noise)
+        covariance = self._working_covariance()
+        return self._apply(X, finish, ["lower", "upper"], covariance=covariance, **vectors)
+
+
+def _limits(
+    level: float,
+    df: float,
+    inverse_link: Callable[[Floats], Floats],
+    noise: float,
+    block: Block,
+    eta: Floats,
+    variance: Floats,
+) -> Floats:
+    weights = 1.0 if block.weights is None else block.weights.astype(np.float64)
+    if not np.all((weights > 0) & np.isfinite(weights)):
+        raise ValueError("sample_weight must be finite and above 0 for a prediction interval.")
+    stderr = np.sqrt(np.maximum(variance, 0) + noise / weights)
+    with np.errstate(over="ignore"):
+        return inverse_link(interval(eta[0], stderr, level, df))
