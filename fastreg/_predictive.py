@@ -14,8 +14,8 @@ from scipy.special import expit
 from fastreg._base import Finish, Model, predict_rows
 from fastreg._data import Block, NonFinite
 from fastreg._data.levels import with_levels_of
+from fastreg._inference.averages import AVERAGES
 from fastreg._inference.distributions import interval
-from fastreg._inference.predictive import AVERAGES
 from fastreg._outcomes import Classifier
 from fastreg._parameters import check_choice, check_integer, check_level
 from fastreg._typing import Array, Floats
