@@ -1,10 +1,12 @@
 """Fast, exact regression on many rows."""
 
 from fastreg._data.batches import Batches
+from fastreg._selection import select_mixture
 from fastreg._storage import load
 from fastreg.bayes import BayesianLogisticRegression
 from fastreg.linear import LinearRegression
 from fastreg.logistic import LogisticRegression
+from fastreg.mixture import RegressionMixture
 from fastreg.poisson import PoissonRegression
 
 __version__ = "0.1.0"
@@ -15,5 +17,7 @@ __all__ = [
     "LinearRegression",
     "LogisticRegression",
     "PoissonRegression",
+    "RegressionMixture",
     "load",
+    "select_mixture",
 ]

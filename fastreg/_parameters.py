@@ -57,3 +57,10 @@ def check_matrix_size(n_coefficients: int) -> None:
             f"{8 * n_coefficients**2 // 10**8 / 10:,} GB. The limit is {limit:,} coefficients"
             f"{reason}. Use fewer columns or levels, a lower degree, or gradient descent."
         )
+
+
+def generator_of(random_state: Any) -> np.random.Generator:
+    """A legacy `RandomState` seeds a generator, and moves on, as scikit-learn expects."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31, size=4, dtype=np.int64)
+    return np.random.default_rng(random_state)

@@ -92,13 +92,30 @@ class Schema:
         weights: Any = None,
         offset: Any = None,
         concomitant: Any = None,
+        y: Any = None,
+        trials: Any = None,
+        keys: Any = None,
+        key_labels: tuple[Labels, ...] = (),
     ) -> Any:
         """A value, or a row of values called `names`, for each row of X. Lazy where X is.
 
         `function` raises `NonFinite` to have the value at fault found and reported.
         """
-        opening = self.opening(Arguments(weights=weights, offset=offset, concomitant=concomitant))
-        return Prediction(opening, self.encoder(), function, names).of(X)
+        opening = self.opening(Arguments(y, weights, offset, trials, keys, concomitant))
+        return Prediction(opening, self.encoder(key_labels), function, names).of(X)
+
+    def outcome(self, X: Any, y: Any, trials: Any) -> tuple[Any, Any]:
+        """The y and the trials to read: a formula's response, and trials by name, if X has them."""
+        response = self.formula_response
+        if response is not None or self.trials_name is not None:
+            available = set(feed_of(X).names() or ())
+            if response is not None and (
+                y is not None or available.issuperset(Arguments(response).named_columns())
+            ):
+                y = choose_response(y, response)
+            if trials is None and self.trials_name in available:
+                trials = self.trials_name
+        return y, trials
 
     def read(
         self,
@@ -118,15 +135,7 @@ class Schema:
         With `new_classes`, a label that the fit did not see gets a code after those of its classes.
         """
         feed = feed_of(X)
-        response = self.formula_response
-        if response is not None or self.trials_name is not None:
-            available = set(feed.names() or ())
-            if response is not None and (
-                y is not None or available.issuperset(Arguments(response).named_columns())
-            ):
-                y = choose_response(y, response)
-            if trials is None and self.trials_name in available:
-                trials = self.trials_name
+        y, trials = self.outcome(X, y, trials)
         opening = self.opening(Arguments(y, weights, offset, trials, keys, concomitant, keys_name))
         encoder = self.encoder()
         kind = "successes" if trials is not None else self.response

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from fastreg._data.basis import Basis
 from fastreg._data.block import Block
+from fastreg._kernels.mixture import Components, Moments, Uncertainty
 from fastreg._kernels.summaries import Derivatives, Family, Residuals
 from fastreg._typing import Floats, Integers
 
@@ -62,6 +63,38 @@ class Kernels(Protocol):
 
         The table's last axis holds either all the terms or the dense ones.
         """
+
+    def log_densities(self, block: Block, basis: Basis, components: Components) -> Floats:
+        """Each component's log density of each y, shape (n_starts, n_components, n_rows)."""
+
+    def add_moments(
+        self, total: Moments, block: Block, basis: Basis, components: Components, log_prior: Floats
+    ) -> None:
+        """Add the E-step of a batch of mixtures, fused with the sums that their M-step needs.
+
+        `log_prior` is (n_starts, n_components). With a third axis for the rows, it is contiguous,
+        and is overwritten by the responsibilities.
+        """
+
+    def add_given_moments(
+        self,
+        total: Moments,
+        block: Block,
+        basis: Basis,
+        components: Components,
+        responsibilities: Floats,
+    ) -> None:
+        """Add the M-step's sums under given responsibilities, as those of the rows' groups."""
+
+    def add_uncertainty(
+        self,
+        total: Uncertainty,
+        block: Block,
+        basis: Basis,
+        components: Components,
+        log_prior: Floats,
+    ) -> None:
+        """Add the entropy and the missing information of one mixture with constant weights."""
 
 
 def choose_backend(requested: str, work: float) -> str:

@@ -9,12 +9,14 @@ ESTIMATORS = {
     "LinearRegression": "fastreg.linear:LinearRegression",
     "LogisticRegression": "fastreg.logistic:LogisticRegression",
     "PoissonRegression": "fastreg.poisson:PoissonRegression",
+    "RegressionMixture": "fastreg.mixture:RegressionMixture",
 }
 
 # The dataclasses and enums of fitted state.
 RECORDS = {
     "Basis": "fastreg._data.basis:Basis",
     "Cholesky": "fastreg._solvers.factor:Factor",
+    "ConstantMembership": "fastreg._solvers.mixture.membership:Constant",
     "Design": "fastreg._data.design:Design",
     "Estimate": "fastreg._solvers.estimate:Estimate",
     "Expression": "fastreg._data.expression:Expression",
@@ -23,6 +25,9 @@ RECORDS = {
     "Labels": "fastreg._data.labels:Labels",
     "Layout": "fastreg._data.layout:Layout",
     "LeastSquares": "fastreg._solvers.least_squares:LeastSquares",
+    "LocalMembership": "fastreg._solvers.mixture.membership:Local",
+    "LogitMembership": "fastreg._solvers.mixture.membership:Logit",
+    "Mixture": "fastreg._solvers.mixture.model:Mixture",
     "Newcomers": "fastreg._priors:Newcomers",
     "Numbered": "fastreg._data.table:Numbered",
     "Penalty": "fastreg._solvers.penalty:Penalty",

@@ -1,0 +1,301 @@
+"""What a fitted mixture says of rows: their components, densities, means and draws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import is_polars_lazyframe
+from sklearn.base import RegressorMixin
+
+from fastreg._base import Model
+from fastreg._data import Batches, Block, Dataset, NonFinite, Source
+from fastreg._data.partitions import is_dask
+from fastreg._engine import Engine
+from fastreg._inference.beliefs import Beliefs, check_grouping
+from fastreg._parameters import generator_of
+from fastreg._solvers.mixture.membership import Local
+from fastreg._typing import Array
+
+Answer = Callable[[Beliefs, Engine, Block], Array]
+
+_DRAWN_ROWS = 1 << 14
+
+
+class MixturePredictor(RegressorMixin, Model):  # type: ignore[misc]
+    """The methods of a fitted mixture, which has `_mixture` and its parameters `_working`."""
+
+    def responsibilities(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        group: Any = None,
+        concomitant: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Any:
+        """The probability of each component, for each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
+        y : array or str, optional
+            Without it, the membership model answers alone. A formula's response is read if X has it.
+        group : array or str, optional
+            Rows with one label pool their evidence. The labels need not be those of the fit.
+        concomitant, offset, trials : optional
+            As in `fit`. Those that it was given by name are read again.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_components)
+            A LazyFrame gains the columns `responsibility_0`, ... instead, and Dask input stays lazy.
+        """
+        names = self._numbered("responsibility")
+        return self._answer(
+            Beliefs.responsibilities, names, X, y, group, concomitant, offset, trials
+        )
+
+    def assign(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        group: Any = None,
+        concomitant: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Any:
+        """The likeliest component of each row.
+
+        Parameters
+        ----------
+        X, y, group, concomitant, offset, trials
+            As in `responsibilities`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            A LazyFrame gains the column `component` instead.
+        """
+        return self._answer(
+            Beliefs.likeliest, ["component"], X, y, group, concomitant, offset, trials
+        )
+
+    def log_density(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        group: Any = None,
+        concomitant: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Any:
+        """Each row's term of the log-likelihood: the log density, or probability, of y given X.
+
+        A group's term is shared equally by its rows. Under `membership="local"` the density is
+        that of X and y together, or of X alone if y is left out.
+
+        Parameters
+        ----------
+        X, y, group, concomitant, offset, trials
+            As in `responsibilities`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            A LazyFrame gains the column `log_density` instead.
+        """
+        self._require_y(X, y, "log_density")
+        return self._answer(
+            Beliefs.log_density, ["log_density"], X, y, group, concomitant, offset, trials
+        )
+
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        group: Any = None,
+        concomitant: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> float:
+        """The mean of `log_density`. On held-out rows or groups, it compares mixtures fairly.
+
+        Parameters
+        ----------
+        X, y, sample_weight, group, concomitant, offset, trials
+            As in `fit`.
+
+        Returns
+        -------
+        float
+        """
+        self._require_y(X, y, "score")
+        vectors = {"concomitant": concomitant, "offset": offset, "trials": trials}
+        data = self._read_more(X, y, group, weights=sample_weight, **vectors)
+        with self._running(self._work(data.source)) as engine, _blaming(data):
+            beliefs = self._beliefs().with_groups(engine, data)
+            return beliefs.log_likelihood(engine, data.source) / data.totals.weight
+
+    def predict(
+        self, X: Any, *, responsibilities: Any = None, concomitant: Any = None, offset: Any = None
+    ) -> Any:
+        """The mixture's mean of y; for the logistic family, the probability of a success.
+
+        Parameters
+        ----------
+        X, concomitant, offset
+            As in `responsibilities`.
+        responsibilities : array of shape (n_rows, n_components) or (n_components,), optional
+            The components' probabilities, such as a customer's from past purchases. By default,
+            those of the membership model.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            A LazyFrame gains the column `prediction` instead, and Dask input stays lazy.
+        """
+        if responsibilities is None:
+            function = self._of_source(Beliefs.mean, self._beliefs())
+            vectors = {"concomitant": concomitant, "offset": offset}
+            return self._layout.schema.apply(X, function, ["prediction"], **vectors)
+        means = self.predict_components(X, offset=offset)
+        if not isinstance(means, np.ndarray):
+            raise TypeError(
+                "responsibilities cannot be matched to the rows of a lazy X: collect it."
+            )
+        shares = np.asarray(responsibilities, dtype=np.float64)
+        if shares.shape not in (means.shape, means.shape[1:]):
+            raise ValueError(f"responsibilities must have shape {means.shape}, not {shares.shape}.")
+        if (shares < 0).any() or (np.abs(shares.sum(axis=-1) - 1) > 1e-6).any():
+            raise ValueError("responsibilities must not be negative, and each row must sum to 1.")
+        return (shares * means).sum(axis=1)
+
+    def predict_components(self, X: Any, *, offset: Any = None) -> Any:
+        """Each component's mean of y.
+
+        Parameters
+        ----------
+        X, offset
+            As in `responsibilities`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_components)
+            A LazyFrame gains the columns `prediction_0`, ... instead.
+        """
+        function = self._of_source(Beliefs.means, self._beliefs())
+        schema = replace(self._layout.schema, concomitant=None)
+        return schema.apply(X, function, self._numbered("prediction"), offset=offset)
+
+    def sample(
+        self,
+        X: Any,
+        *,
+        group: Any = None,
+        concomitant: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        random_state: Any = None,
+    ) -> Array:
+        """Draw a component for each row, or for each group, and then each row's y.
+
+        Parameters
+        ----------
+        X, group, concomitant, offset, trials
+            As in `responsibilities`.
+        random_state : int, Generator or RandomState, optional
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            For the logistic family, the number of successes.
+        """
+        data = self._read_more(
+            X, None, group, concomitant=concomitant, offset=offset, trials=trials
+        )
+        beliefs, rng = self._beliefs(), generator_of(random_state)
+        check_grouping(isinstance(beliefs.model.membership, Local), data)
+        luck = None if group is None else rng.random(data.totals.n_keys)
+        draws = []
+        with self._running(self._work(data.source)) as engine, _blaming(data):
+            for block in engine.blocks(data.source, _DRAWN_ROWS, keys=luck is not None):
+                chance = rng.random(block.n_rows) if luck is None else luck[block.keys[0]]
+                draws.append(beliefs.draw(engine, block, chance, rng))
+        return data.scatter(np.concatenate(draws))
+
+    def _beliefs(self) -> Beliefs:
+        self._check_fitted()
+        return Beliefs(self._mixture, self._working[None])
+
+    def _work(self, source: Source) -> float:
+        return source.n_rows * self._beliefs().row_work() / 10
+
+    def _of_source(self, answer: Answer, beliefs: Beliefs) -> Callable[[Source], Array]:
+        """A function that pickles, for the answers to all the rows of a source."""
+        settings = Model(backend=self.backend, n_threads=self.n_threads)
+        return partial(_per_row, settings, answer, beliefs)
+
+    def _numbered(self, prefix: str) -> list[str]:
+        self._check_fitted()
+        return [f"{prefix}_{k}" for k in range(len(self._working))]
+
+    def _read_more(self, X: Any, y: Any, group: Any, **vectors: Any) -> Dataset:
+        self._check_fitted()
+        if vectors["trials"] is not None and self._mixture.family != "logistic":
+            raise ValueError('trials needs family="logistic".')
+        return self._layout.schema.read(X, y, keys=group, keys_name="group", **vectors)
+
+    def _require_y(self, X: Any, y: Any, method: str) -> None:
+        self._check_fitted()
+        has_y = self._layout.schema.outcome(X, y, None)[0] is not None or isinstance(X, Batches)
+        if not has_y and not isinstance(self._mixture.membership, Local):
+            raise ValueError(f"{method} needs y.")
+
+    def _answer(
+        self,
+        answer: Answer,
+        names: Sequence[str],
+        X: Any,
+        y: Any,
+        group: Any,
+        concomitant: Any,
+        offset: Any,
+        trials: Any,
+    ) -> Any:
+        beliefs, schema = self._beliefs(), self._layout.schema
+        vectors = {"concomitant": concomitant, "offset": offset}
+        is_lazy = is_polars_lazyframe(X) or is_dask(X)
+        if group is not None or not is_lazy:
+            data = self._read_more(X, y, group, trials=trials, **vectors)
+            with self._running(self._work(data.source)) as engine:
+                beliefs = beliefs.with_groups(engine, data)
+            vectors |= {"keys": group, "key_labels": data.source.encoder.keys}
+        if is_lazy:
+            vectors["y"], vectors["trials"] = schema.outcome(X, y, trials)
+            return schema.apply(X, self._of_source(answer, beliefs), names, **vectors)
+        with _blaming(data):
+            return data.scatter(self._of_source(answer, beliefs)(data.source))
+
+
+def _per_row(settings: Model, answer: Answer, beliefs: Beliefs, source: Source) -> Array:
+    work, keys = beliefs.row_work(), beliefs.by_group is not None
+    with settings._running(source.n_rows * work / 10) as engine:
+        return engine.per_row(source, partial(answer, beliefs, engine), row_work=work, keys=keys)
+
+
+@contextmanager
+def _blaming(data: Dataset) -> Iterator[None]:
+    try:
+        yield
+    except NonFinite:
+        data.refuse_non_finite()

@@ -1,0 +1,136 @@
+"""What a fitted mixture believes of a block of rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import expit, gammaln
+
+from fastreg._data import Block, Dataset, NonFinite, Source
+from fastreg._engine import Engine, passes
+from fastreg._solvers.mixture.likelihood import Likelihood, group_inputs, row_posterior, weights_of
+from fastreg._solvers.mixture.membership import Local
+from fastreg._solvers.mixture.model import Mixture
+from fastreg._typing import Array, Floats
+
+
+def check_grouping(is_local: bool, data: Dataset) -> None:
+    if len(data.totals.n_keys) > 1:
+        raise ValueError("group must be one column. Combine several into one label.")
+    if is_local and data.totals.n_keys:
+        raise ValueError('group cannot be used with membership="local", which models single rows.')
+
+
+@dataclass(frozen=True, eq=False)
+class Beliefs:
+    model: Mixture
+    params: Floats
+    # Each group's responsibilities, and its log-likelihood for each unit of its rows' weight.
+    by_group: tuple[Floats, Floats] | None = None
+
+    def row_work(self) -> float:
+        return 300.0 * self.params.size
+
+    def of(self, engine: Engine, block: Block) -> tuple[Floats, Floats]:
+        """The responsibilities (n_components, n_rows), and each row's log density."""
+        _check_counts(self.model, block)
+        if self.by_group is not None and block.keys:
+            responsibilities, log_density = (table[..., block.keys[0]] for table in self.by_group)
+        else:
+            both = row_posterior(engine, self.model, self.params, block)
+            responsibilities, log_density = both[0][0], both[1][0] + _constants(self.model, block)
+        if np.isnan(log_density).any():
+            raise NonFinite
+        if block.y is None:  # nothing else has looked at X
+            self.means(engine, block)
+        return responsibilities, log_density
+
+    def means(self, engine: Engine, block: Block) -> Floats:
+        coef = self.model.split(self.params[0])[0]
+        eta, _ = passes.finite_projection(engine, block, self.model.basis, coef)
+        inverse_link = {"logistic": expit, "poisson": np.exp}.get(self.model.family, np.asarray)
+        return np.asarray(inverse_link(eta)).T
+
+    def responsibilities(self, engine: Engine, block: Block) -> Array:
+        return self.of(engine, block)[0].T
+
+    def likeliest(self, engine: Engine, block: Block) -> Array:
+        return np.asarray(self.of(engine, block)[0].argmax(axis=0))
+
+    def log_density(self, engine: Engine, block: Block) -> Array:
+        return self.of(engine, block)[1]
+
+    def mean(self, engine: Engine, block: Block) -> Array:
+        return np.asarray(
+            np.einsum("ki,ik->i", self.of(engine, block)[0], self.means(engine, block))
+        )
+
+    def draw(self, engine: Engine, block: Block, chance: Floats, rng: np.random.Generator) -> Array:
+        """A y for each row, from the component that its uniform `chance` picks."""
+        model, block = self.model, replace(block, y=None)
+        chosen = (self.of(engine, block)[0].cumsum(axis=0)[:-1] < chance).sum(axis=0)
+        mean = self.means(engine, block)[np.arange(block.n_rows), chosen]
+        if model.family == "poisson":
+            return np.asarray(rng.poisson(mean))
+        if model.family == "logistic":
+            trials = 1 if block.trials is None else block.trials.astype(np.int64)
+            return np.asarray(rng.binomial(trials, mean))
+        is_normal = model.family == "gaussian"
+        noise = rng.standard_normal(len(mean)) if is_normal else rng.standard_t(model.df, len(mean))
+        return np.asarray(mean + model.split(self.params[0])[1][chosen] * noise)
+
+    def log_likelihood(self, engine: Engine, source: Source) -> float:
+        def summarise(block: Block) -> _Sum:
+            return _Sum(float(weights_of(block) @ self.log_density(engine, block)))
+
+        keys = self.by_group is not None
+        return engine.collect(source, summarise, row_work=self.row_work(), keys=keys).value
+
+    def with_groups(self, engine: Engine, data: Dataset) -> Beliefs:
+        """The beliefs after one pass, in which the rows of each group pool their evidence."""
+        model = self.model
+        check_grouping(isinstance(model.membership, Local), data)
+        if not data.totals.n_keys:
+            return self
+        inputs = group_inputs(engine, data.source, model, *data.totals.n_keys)
+        likelihood = Likelihood(engine, data.source, model, data.totals.weight, inputs)
+        with np.errstate(all="ignore"):
+            responsibilities, log_likelihood, _ = likelihood.group_posterior(self.params)
+        weight, constant = likelihood.group_sums(2, partial(_ones_and_constants, model), 500)
+        if np.isnan(log_likelihood).any():
+            data.refuse_non_finite()
+        return replace(
+            self, by_group=(responsibilities[0], (log_likelihood[0] + constant) / weight)
+        )
+
+
+def _check_counts(model: Mixture, block: Block) -> None:
+    if block.y is not None and not model.has_scale:
+        most = np.inf if model.family == "poisson" else 1 if block.trials is None else block.trials
+        if ((block.y < 0) | (block.y > most)).any():
+            raise ValueError("y has a negative count, more successes than trials, or a new class.")
+
+
+def _constants(model: Mixture, block: Block) -> Floats:
+    """The part of a count's log probability that the kernels leave out."""
+    if block.y is None or model.has_scale:
+        return np.zeros(block.n_rows)
+    y = block.y.astype(np.float64)
+    if model.family == "poisson":
+        return np.asarray(-gammaln(y + 1))
+    trials = 1.0 if block.trials is None else block.trials.astype(np.float64)
+    return np.asarray(gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1))
+
+
+def _ones_and_constants(model: Mixture, block: Block) -> Floats:
+    return np.vstack([np.ones(block.n_rows), _constants(model, block)])
+
+
+@dataclass
+class _Sum:
+    value: float
+
+    def merge(self, other: _Sum) -> None:
+        self.value += other.value

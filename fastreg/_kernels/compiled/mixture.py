@@ -1,0 +1,291 @@
+"""The passes of a mixture of regressions. They are tasks of one kernel, which compiles once."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg._data.basis import Basis
+from fastreg._data.block import Block
+from fastreg._kernels.compiled.elementary import exp, log
+from fastreg._kernels.compiled.families import difference
+from fastreg._kernels.compiled.jit import inner, kernel
+from fastreg._kernels.compiled.micro import add_dots_3x4, copy, fill, multiply
+from fastreg._kernels.compiled.tile import (
+    TRIALS,
+    WEIGHTS,
+    Loader,
+    Sparse,
+    Tile,
+    Y,
+    add_gram,
+    add_sparse_gram,
+    add_transposed,
+    load,
+    prepare,
+    scratch,
+    times,
+)
+from fastreg._kernels.mixture import Components, Moments, Uncertainty
+from fastreg._kernels.reference import mixture as reference
+from fastreg._kernels.summaries import OVERHANG, TILE_ROWS
+from fastreg._typing import Floats
+
+_DENSITIES, _MOMENTS, _GIVEN_MOMENTS, _UNCERTAINTY = range(4)
+_NEGLIGIBLE = -230.0  # lower log odds count as none, which keeps products from going subnormal
+_MOST_FACTORS = 200  # a product of `TILE_ROWS` numbers up to this size does not overflow
+_NO_ROWS, _NO_BLOCKS = np.empty((0, 0, 0)), np.empty((0, 0, 0, 0))
+
+
+class _Rows(NamedTuple):
+    """Scratch arrays with a row for each component, in the terms of `Moments`."""
+
+    joint: Floats  # the log density, then the log odds, then the responsibility
+    residual: Floats  # at first, the linear predictor
+    slope: Floats
+    curvature: Floats
+
+
+def log_densities(block: Block, basis: Basis, components: Components) -> Floats:
+    result = np.empty((*components.sigma.shape, block.n_rows))
+    _run(_DENSITIES, block, basis, components, 0.0, result)
+    return result
+
+
+def add_moments(
+    total: Moments, block: Block, basis: Basis, components: Components, log_prior: Floats
+) -> None:
+    shared, by_row = (0.0, log_prior) if log_prior.ndim == 3 else (log_prior, _NO_ROWS)
+    _run(_MOMENTS, block, basis, components, shared, by_row, total)
+
+
+def add_given_moments(
+    total: Moments, block: Block, basis: Basis, components: Components, responsibilities: Floats
+) -> None:
+    by_row = np.ascontiguousarray(responsibilities)
+    _run(_GIVEN_MOMENTS, block, basis, components, 0.0, by_row, total)
+
+
+def add_uncertainty(
+    total: Uncertainty, block: Block, basis: Basis, components: Components, log_prior: Floats
+) -> None:
+    if basis.n_sparse:  # a tile of scores is dense
+        reference.add_uncertainty(total, block, basis, components, log_prior)
+    else:
+        total.entropy += _run(
+            _UNCERTAINTY, block, basis, components, log_prior, _NO_ROWS, missing=total.lower
+        )
+
+
+def _run(
+    task: int,
+    block: Block,
+    basis: Basis,
+    components: Components,
+    log_prior: Floats | float,
+    by_row: Floats,
+    total: Moments | None = None,
+    missing: Floats = _NO_BLOCKS,
+) -> float:
+    sigma, df, n_components = components.sigma, float(components.df), components.sigma.shape[1]
+    level = log_prior - np.log(sigma)
+    if components.family == "gaussian":
+        level -= math.log(2 * math.pi) / 2
+    elif components.family == "student_t":
+        level += math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - math.log(df * math.pi) / 2
+    n_scores = n_components * (basis.size + 2) + OVERHANG if task == _UNCERTAINTY else 0
+    space = scratch(4 * n_components + n_scores)
+    total = total or Moments.zeros(Components("", components.coef[:0], sigma[:0]))
+    return _FOLDS[components.family](
+        *prepare(block, basis),
+        task,
+        np.array(components.coef, order="C"),
+        np.ascontiguousarray(1 / sigma),
+        np.ascontiguousarray(level),
+        df,
+        by_row,
+        _Rows(*space[: 4 * n_components].reshape(4, n_components, -1)),
+        space[4 * n_components :],
+        total.log_likelihood,
+        total.counts,
+        total.squares,
+        total.padded_gradient,
+        total.lower,
+        missing,
+    )
+
+
+@inner
+def gaussian(
+    tile: Tile, rows: _Rows, k: int, inverse_sigma: float, level: float, df: float
+) -> None:
+    for i in range(TILE_ROWS):
+        residual = tile.vectors[Y, i] - rows.residual[k, i]
+        z = residual * inverse_sigma
+        rows.residual[k, i], rows.joint[k, i] = residual, level - 0.5 * z * z
+    copy(rows.slope[k], rows.residual[k])
+    fill(rows.curvature[k], 1.0)
+
+
+@inner
+def student_t(
+    tile: Tile, rows: _Rows, k: int, inverse_sigma: float, level: float, df: float
+) -> None:
+    for i in range(TILE_ROWS):
+        residual = tile.vectors[Y, i] - rows.residual[k, i]
+        z = residual * inverse_sigma
+        spread = 1 + z * z / df
+        # `log` makes a number of anything, so what is not finite goes round it.
+        rows.joint[k, i] = level - (df + 1) / 2 * (log(spread) if spread < math.inf else spread)
+        rows.residual[k, i], rows.curvature[k, i] = residual, (1 + 1 / df) / spread
+    multiply(rows.slope[k], rows.residual[k], rows.curvature[k])
+
+
+@inner
+def logistic(
+    tile: Tile, rows: _Rows, k: int, inverse_sigma: float, level: float, df: float
+) -> None:
+    eta, odds = rows.residual[k], rows.curvature[k]
+    for i in range(TILE_ROWS):
+        odds[i] = exp(-abs(eta[i]))
+    for i in range(TILE_ROWS):
+        trials, positive, larger = tile.vectors[TRIALS, i], eta[i] >= 0, 1 / (1 + odds[i])
+        rarer = trials * odds[i] * larger
+        surplus = difference(tile.vectors[Y, i], trials if positive else 0.0)
+        rows.joint[k, i] = level + surplus * eta[i] - trials * log(1 + odds[i])
+        eta[i], odds[i] = difference(surplus, -rarer if positive else rarer), rarer * larger
+    copy(rows.slope[k], eta)
+
+
+@inner
+def poisson(tile: Tile, rows: _Rows, k: int, inverse_sigma: float, level: float, df: float) -> None:
+    for i in range(TILE_ROWS):
+        count, mean = tile.vectors[Y, i], exp(rows.residual[k, i])
+        rows.joint[k, i] = level + count * rows.residual[k, i] - mean
+        rows.residual[k, i], rows.curvature[k, i] = count - mean, mean
+    copy(rows.slope[k], rows.residual[k])
+
+
+@inner
+def _normalise(tile: Tile, joint: Floats, unit: bool) -> float:
+    """Turn log odds into responsibilities, and return the tile's log-likelihood."""
+    weights, top, total = tile.vectors[WEIGHTS], tile.work[0], tile.work[1]
+    copy(top, joint[0])
+    for k in range(1, len(joint)):
+        for i in range(TILE_ROWS):
+            top[i] = joint[k, i] if joint[k, i] > top[i] else top[i]
+    fill(total, 0.0)
+    for k in range(len(joint)):
+        for i in range(TILE_ROWS):
+            gap = joint[k, i] - top[i]
+            odds = exp(_NEGLIGIBLE if gap < _NEGLIGIBLE else gap)
+            joint[k, i] = 0.0 if gap < _NEGLIGIBLE else odds
+            total[i] += joint[k, i]
+    log_likelihood, product = 0.0, 1.0
+    for i in range(0 if unit else TILE_ROWS):
+        log_likelihood += weights[i] * (log(total[i]) if total[i] >= 1 else math.nan)
+    for i in range(TILE_ROWS):
+        log_likelihood += weights[i] * top[i]
+        product *= total[i]
+        total[i] = 1 / total[i]
+    for k in range(len(joint)):
+        multiply(joint[k], joint[k], total)
+    return log_likelihood + math.log(product) if unit else log_likelihood
+
+
+@inner
+def _add_uncertainty(
+    tile: Tile, rows: _Rows, inverse_sigma: Floats, scores: Floats, missing: Floats
+) -> float:
+    """Add the covariance of the scores, and return the entropy."""
+    weights, n_scores, entropy = tile.vectors[WEIGHTS], tile.n_dense + 2, 0.0
+    for a in range(len(rows.joint)):
+        first, slope, covariance = a * n_scores, rows.slope[a], rows.curvature[a]
+        fill(covariance, inverse_sigma[a] * inverse_sigma[a])
+        multiply(slope, slope, covariance)
+        for j in range(tile.n_dense):
+            multiply(scores[first + j], tile.terms[j], slope)
+        for i in range(TILE_ROWS):
+            scores[first + tile.n_dense, i] = slope[i] * rows.residual[a, i] - 1
+            entropy -= weights[i] * rows.joint[a, i] * log(rows.joint[a, i] + 1e-300)
+        fill(scores[first + tile.n_dense + 1], 1.0)
+        for b in range(a + 1):
+            for i in range(TILE_ROWS):
+                covariance[i] = weights[i] * rows.joint[a, i] * ((a == b) - rows.joint[b, i])
+            for column in range(0, n_scores, 4):
+                for j in range(4):
+                    multiply(tile.work[j], scores[b * n_scores + column + j], covariance)
+                for row in range(0, n_scores, 3):
+                    left = scores[first + row :]
+                    add_dots_3x4(missing[a, b], missing.shape[3], row, column, left, tile.work)
+    return entropy
+
+
+row_function = gaussian  # each family's kernel binds this name to its own
+
+
+def _fold_mixtures(
+    tile: Tile,
+    loader: Loader,
+    sparse: Sparse,
+    task: int,
+    coef: Floats,
+    inverse_sigma: Floats,
+    level: Floats,
+    df: float,
+    by_row: Floats,
+    rows: _Rows,
+    scores: Floats,
+    log_likelihood: Floats,
+    counts: Floats,
+    squares: Floats,
+    gradient: Floats,
+    lower: Floats,
+    missing: Floats,
+) -> float:
+    n_starts, n_components = level.shape
+    plain = loader.columns[WEIGHTS, 0] == 0 and n_components <= _MOST_FACTORS
+    entropy = 0.0
+    for start in range(0, loader.n_rows, TILE_ROWS):
+        n_rows = load(tile, loader, start, start + TILE_ROWS)
+        n_exchanged = n_rows if len(by_row) else 0
+        for s in range(n_starts):
+            for k in range(n_components):
+                times(tile, sparse, start, n_rows, coef[s, k], tile.n_dense, rows.residual[k])
+                row_function(tile, rows, k, inverse_sigma[s, k], level[s, k], df)
+                if task == _GIVEN_MOMENTS:
+                    fill(rows.joint[k], 0.0)
+                for i in range(0 if task == _DENSITIES else n_exchanged):
+                    rows.joint[k, i] += by_row[s, k, np.uint64(start + i)]
+            if task in (_MOMENTS, _UNCERTAINTY):
+                part = _normalise(tile, rows.joint, plain and n_rows == TILE_ROWS)
+                if task == _UNCERTAINTY:
+                    entropy += _add_uncertainty(tile, rows, inverse_sigma[s], scores, missing)
+                    continue
+                log_likelihood[s] += part
+            for k in range(n_components):
+                share, slope, curvature = rows.joint[k], rows.slope[k], rows.curvature[k]
+                for i in range(0 if task == _GIVEN_MOMENTS else n_exchanged):
+                    by_row[s, k, np.uint64(start + i)] = share[i]
+                if task == _DENSITIES:
+                    continue
+                multiply(share, share, tile.vectors[WEIGHTS])
+                multiply(slope, slope, share)
+                multiply(curvature, curvature, share)
+                count, square = 0.0, 0.0
+                for i in range(TILE_ROWS):
+                    count += share[i]
+                    square += slope[i] * rows.residual[k, i]
+                counts[s, k] += count
+                squares[s, k] += square
+                add_transposed(tile, sparse, start, n_rows, slope, gradient[s, k], 1)
+                add_gram(tile, curvature, False, lower[s, k], 0, 0)
+                if len(sparse.indptr):
+                    add_sparse_gram(tile, sparse, start, n_rows, curvature, lower[s, k], 0, 0)
+    return entropy
+
+
+_FOLDS = {
+    row.__name__: kernel(_fold_mixtures, row_function=row)
+    for row in (gaussian, student_t, logistic, poisson)
+}

@@ -1,0 +1,119 @@
+"""Choose the number of a mixture's components."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from fastreg._inference import Table
+from fastreg._parameters import check_choice, check_integer
+from fastreg._typing import Array
+from fastreg.mixture import RegressionMixture
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MixtureSelection:
+    """The result of `select_mixture`. It prints as a table.
+
+    Attributes
+    ----------
+    best_ : RegressionMixture
+        The fitted model that the criterion prefers.
+    table_ : dict of ndarray
+        Columns with a row for each number of components, ready for a data frame: `n_components`,
+        `log_likelihood`, `n_parameters`, `aic`, `bic`, `icl`, `entropy` (of the responsibilities,
+        summed over rows or groups), `converged` and `degenerate`.
+    """
+
+    best_: RegressionMixture
+    table_: dict[str, Array]
+
+    def __repr__(self) -> str:
+        return "\n".join(self._table().text())
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _table(self) -> Table:
+        columns = dict(self.table_)
+        chosen = self.best_.n_components
+        names = [
+            f"K = {count}" + " (best)" * (count == chosen)
+            for count in columns.pop("n_components").tolist()
+        ]
+        return Table(names, columns)
+
+
+def select_mixture(
+    estimator: RegressionMixture,
+    X: Any,
+    y: Any = None,
+    n_components: Iterable[int] = range(1, 9),
+    criterion: str = "bic",
+    **fit_params: Any,
+) -> MixtureSelection:
+    """Fit a mixture for each number of components, and keep the best.
+
+    A fit with a collapsed component wins only if all have one. The warnings raised are those of
+    the winner, and one more if it has the most components tried.
+
+    Parameters
+    ----------
+    estimator : RegressionMixture
+        Gives every other parameter. It is left as it is.
+    X, y
+        As in `RegressionMixture.fit`.
+    n_components : iterable of int, default=range(1, 9)
+    criterion : {"bic", "aic", "icl"}, default="bic"
+        The lowest wins. ICL also asks that the components be well separated.
+    **fit_params
+        For `fit`, such as `group`.
+
+    Returns
+    -------
+    MixtureSelection
+        With `best_`, a fitted model, and `table_`.
+    """
+    if not isinstance(estimator, RegressionMixture):
+        raise TypeError(f"estimator must be a RegressionMixture, not {type(estimator).__name__}.")
+    if estimator.init is not None:
+        raise ValueError("init fixes the number of components, so select_mixture cannot use it.")
+    check_choice("criterion", criterion, ("bic", "aic", "icl"))
+    if not isinstance(n_components, Iterable) or not (counts := list(n_components)):
+        raise ValueError(f"n_components must list the numbers to try, not be {n_components!r}.")
+    for count in counts:
+        check_integer("n_components", count)
+    counts = sorted(set(map(int, counts)))
+
+    # The most components first: if the data cannot hold them, that shows at once.
+    models = [clone(estimator).set_params(n_components=count) for count in counts]
+    fits = [model._fit(X, y, **fit_params) for model in models[::-1]][::-1]
+    rows = [_row(attributes) for attributes, _ in fits]
+    table = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    best = int(np.lexsort((table[criterion], table["degenerate"]))[0])
+    models[best]._commit(*fits[best])
+    if best == len(counts) - 1 > 0:
+        warnings.warn(
+            f"The largest n_components tried, {counts[-1]}, has the lowest {criterion.upper()}, so "
+            "a larger one may be better still.",
+            stacklevel=2,
+        )
+    return MixtureSelection(models[best], table)
+
+
+def _row(attributes: dict[str, Any]) -> dict[str, Any]:
+    count = len(attributes["params_"])
+    return {
+        "n_components": count,
+        "log_likelihood": attributes["log_likelihood_"],
+        "n_parameters": attributes["_mixture"].n_parameters(count),
+        **{name: attributes[f"{name}_"] for name in ("aic", "bic", "icl")},
+        "entropy": (attributes["icl_"] - attributes["bic_"]) / 2,
+        "converged": attributes["converged_"],
+        "degenerate": attributes["_degenerate"],
+    }

@@ -1,0 +1,171 @@
+"""Raise the likelihood: EM for many starts at once, then Newton's method for the best.
+
+A step that lowers the likelihood is never kept.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from fastreg._kernels.mixture import Moments
+from fastreg._solvers.mixture.information import Information, gradient_of, observed_information
+from fastreg._solvers.mixture.likelihood import Likelihood
+from fastreg._typing import Floats, Integers
+
+SETTLED = 1e-3  # a gain, in rows' weights, that no longer decides a race
+_BATCH_VALUES = 1 << 19  # of the Gram matrices and groups' tables of one batch
+_FAST = 0.1  # while gains shrink by this factor, another cheap pass beats a new information
+# Within this gain a row, the information is that of the optimum to about six digits.
+_NEARBY = 1e-12
+_MOST_HALVINGS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Some starts, each at the best point that it has reached."""
+
+    params: Floats
+    log_likelihood: Floats
+    counts: Floats
+    proposal: Floats  # the point that each will try next
+    gain: Floats  # of its last step
+
+    @classmethod
+    def at(cls, params: Floats) -> Runs:
+        unknown = np.full(len(params), np.inf)
+        return cls(params, -unknown, np.zeros(params.shape[:2]), params, unknown)
+
+    @classmethod
+    def joined(cls, *parts: Runs) -> Runs:
+        names = (field.name for field in fields(cls))
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
+    def __len__(self) -> int:
+        return len(self.params)
+
+    def __getitem__(self, index: Integers | slice) -> Runs:
+        return Runs(*(values[index] for values in vars(self).values()))
+
+
+def iterate(likelihood: Likelihood, runs: Runs, n_iter: int) -> Runs:
+    """Up to `n_iter` EM iterations for each start. Those that have settled rest."""
+    model, groups = likelihood.model, likelihood.group_inputs
+    each = runs.counts.shape[1] * (model.basis.size**2 + (0 if groups is None else groups.shape[1]))
+    batch = max(_BATCH_VALUES // each, 1)
+    params, reached, counts, proposal, gain = (values.copy() for values in vars(runs).values())
+    for _ in range(n_iter):
+        moving = np.flatnonzero(np.abs(gain) > SETTLED * likelihood.row_weight)
+        if not len(moving):
+            break
+        for first in range(0, len(moving), batch):
+            index = moving[first : first + batch]
+            tried = proposal[index]
+            moments = likelihood.moments(tried)
+            change = moments.log_likelihood - reached[index]
+            following = model.maximise(tried, moments)
+            rose = (change >= 0) & np.isfinite(following).all(axis=(1, 2))
+            gain[index], kept = np.where(np.isnan(change), np.inf, change), index[rose]
+            params[kept], counts[kept] = tried[rose], moments.counts[rose]
+            reached[kept] = moments.log_likelihood[rose]
+            proposal[index] = np.where(rose[:, None, None], following, (params[index] + tried) / 2)
+    return Runs(params, reached, counts, proposal, gain)
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    params: Floats  # of one mixture
+    moments: Moments
+
+    @property
+    def log_likelihood(self) -> float:
+        return float(self.moments.log_likelihood[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    point: Point
+    information: Information
+    n_iter: int
+    converged: bool
+
+
+def converge(likelihood: Likelihood, params: Floats, *, max_iter: int, tol: float) -> Optimum:
+    """Climb until the remaining gain, as the Newton decrement estimates it, is below `tol`."""
+    model, nearby = likelihood.model, _NEARBY * likelihood.weight
+    point, n_iter = _while_fast(likelihood, Point(params, likelihood.moments(params)), max_iter)
+    information = observed_information(likelihood, point.params, point.moments)
+    moved, damping, last = 0.0, 0.0, math.inf  # `moved` is the gain since the information was taken
+    stuck = False
+    while True:
+        gradient = gradient_of(model, point.params, point.moments)
+        remaining = information.step(gradient)[1]
+        # Coefficients have only so many digits, which bounds how near a tight component can get.
+        sigma = model.split(point.params)[1]
+        coarse = float((point.moments.counts * (model.rounding / sigma) ** 2).sum())
+        converged = remaining <= tol * likelihood.row_weight + coarse
+        ended = converged or stuck or n_iter >= max_iter
+        if moved > nearby and (ended or remaining > _FAST * last):
+            information = observed_information(likelihood, point.params, point.moments)
+            moved, last = 0.0, math.inf
+            continue
+        if ended:
+            converged = converged or (stuck and remaining <= 100 * _noise(likelihood, point))
+            return Optimum(point, information, n_iter, converged)
+        following, damping = _newton_step(likelihood, point, information, gradient, damping)
+        following = following or _em_step(likelihood, point)
+        n_iter, last = n_iter + 1, remaining
+        gain = following.log_likelihood - point.log_likelihood if following else 0.0
+        noise = _noise(likelihood, point)
+        stuck = gain <= 0 and (following is None or remaining > 100 * noise or moved > noise * 10)
+        point, moved = following or point, moved + max(gain, remaining if damping else 0.0, noise)
+        likelihood.engine.show_loss(-point.log_likelihood)
+
+
+def _noise(likelihood: Likelihood, point: Point) -> float:
+    return float(likelihood.noise(point.params, point.moments.log_likelihood)[0])
+
+
+def _unless_lower(likelihood: Likelihood, point: Point, params: Floats) -> Point | None:
+    tried = Point(params, likelihood.moments(params))
+    rose = tried.log_likelihood >= point.log_likelihood - _noise(likelihood, point)
+    return tried if rose and np.isfinite(tried.moments.gram()).all() else None
+
+
+def _em_step(likelihood: Likelihood, point: Point) -> Point | None:
+    params = likelihood.model.maximise(point.params, point.moments)
+    for _ in range(_MOST_HALVINGS):
+        if following := _unless_lower(likelihood, point, params):
+            return following
+        params = (point.params + params) / 2
+    return None
+
+
+def _while_fast(likelihood: Likelihood, point: Point, max_iter: int) -> tuple[Point, int]:
+    """EM steps, for as long as they converge quickly. Returns their number too."""
+    last = math.inf
+    for n_iter in range(1, max_iter + 1):
+        following = _em_step(likelihood, point) or point
+        gain, point = following.log_likelihood - point.log_likelihood, following
+        likelihood.engine.show_loss(-point.log_likelihood)
+        rate = gain / last if n_iter > 1 else 1.0
+        slow = n_iter > 1 and (rate > _FAST or not likelihood.source.in_memory)
+        if slow or gain <= 0 or gain * rate < _NEARBY * likelihood.weight / 2:
+            break
+        last = gain
+    return point, n_iter
+
+
+def _newton_step(
+    likelihood: Likelihood, point: Point, information: Information, gradient: Floats, damping: float
+) -> tuple[Point | None, float]:
+    """Levenberg and Marquardt's step, and the next damping. At 1, it is about as short as EM's."""
+    while damping < 1:
+        step, _ = information.step(gradient, damping)
+        params = likelihood.model.moved(point.params, step)
+        if following := _unless_lower(likelihood, point, params):
+            return following, damping / 4 if damping > 1e-7 else 0.0
+        damping = max(6 * damping, min(float(np.abs(information.shares).min()), 0.1), 1e-6)
+    return None, 0.1

@@ -1,0 +1,96 @@
+"""A mixture's working coordinates, from one pass over all the rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastreg._data import Block, Dataset
+from fastreg._data.basis import Basis
+from fastreg._engine import Engine
+from fastreg._engine.passes import row_work
+from fastreg._kernels.mixture import Components, Moments
+from fastreg._kernels.summaries import Family
+from fastreg._solvers.conditioning import condition
+from fastreg._solvers.factor import cholesky
+from fastreg._solvers.mixture.membership import Constant, Local, Logit
+from fastreg._solvers.objective import Objective, Point
+from fastreg._typing import Floats, Integers, Mask
+
+
+def _whole(block: Block) -> Block:
+    return block
+
+
+def _numeric(block: Block) -> Block:
+    return Block(block.dense, weights=block.weights)
+
+
+def _concomitant(block: Block) -> Block:
+    assert block.concomitant is not None
+    return replace(block.concomitant, weights=block.weights)
+
+
+@dataclass(frozen=True, eq=False)
+class _Squares(Objective):
+    """Least squares on part of each block, by the mixture's kernel: no other need be compiled."""
+
+    select: Callable[[Block], Block] = _whole
+
+    def at(self, coef: Floats, *, hessian: bool = True) -> Point:
+        engine, basis, select = self.engine, self.basis, self.select
+        components = Components("gaussian", coef.reshape(1, 1, -1), np.ones((1, 1)))
+
+        def summarise(block: Block) -> Moments:
+            total = Moments.zeros(components)
+            engine.kernels.add_moments(total, select(block), basis, components, np.zeros((1, 1)))
+            return total
+
+        total = engine.collect(self.source, summarise, row_work=row_work(basis) - 50)
+        loss = float(total.squares[0, 0]) / 2
+        return Point(coef, loss, loss, -total.gradient[0, 0], total.gram()[0, 0])
+
+
+def coordinates(
+    engine: Engine,
+    data: Dataset,
+    basis: Basis,
+    order: Integers | None = None,
+    select: Callable[[Block], Block] = _whole,
+) -> tuple[Basis, Mask, Floats]:
+    """A well-conditioned basis, its terms that are not aliased, and their mean products."""
+    objective = _Squares(engine, data.source, basis, Family.GAUSSIAN, select=select)
+    point = objective.at(np.zeros(basis.size))
+    if not point.is_finite:
+        data.refuse_non_finite()
+    conditioned, point, active = condition(objective, point, order)
+    assert point.hessian is not None
+    return conditioned.basis, active, point.hessian / data.totals.weight
+
+
+def membership_model(kind: str, engine: Engine, data: Dataset, sample: Block) -> Constant:
+    if kind == "constant":
+        return Constant()
+    select = _concomitant if kind == "logit" else _numeric
+    basis = Basis.around(select(sample), intercept=True)
+    basis, active, products = coordinates(engine, data, basis, select=select)
+    rotation = np.eye(basis.size)
+    rotation[np.ix_(active, active)] = cholesky(products, active)
+    if basis.rotation is not None:
+        rotation = rotation @ basis.rotation
+    basis = replace(basis, rotation=rotation)
+    if kind == "logit":
+        return Logit(basis, active)
+    active[0] = False
+    if not active.any():
+        raise ValueError('membership="local" needs a numeric column of X that varies.')
+    return Local(basis, active)
+
+
+def resolution(y: Floats) -> float:
+    """The least sigma at which a density does not overstate the chance of a rounded y."""
+    gaps = np.diff(np.unique(y))
+    return float(np.sort(gaps)[len(gaps) // 10]) / math.sqrt(2 * math.pi) if len(gaps) else 0.0

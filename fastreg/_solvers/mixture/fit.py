@@ -1,0 +1,185 @@
+"""Fit a mixture: coordinates, a search on a sample, and the climb on all the rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastreg._data import Block, Dataset
+from fastreg._data.basis import Basis
+from fastreg._engine import Engine
+from fastreg._solvers.conditioning import EPSILON
+from fastreg._solvers.mixture.climb import Optimum, Runs, converge, iterate
+from fastreg._solvers.mixture.coordinates import coordinates, membership_model, resolution
+from fastreg._solvers.mixture.likelihood import Likelihood, group_inputs
+from fastreg._solvers.mixture.membership import Constant
+from fastreg._solvers.mixture.model import SCALE_FAMILIES, Mixture
+from fastreg._solvers.mixture.sample import Sample, draw_rows
+from fastreg._solvers.mixture.search import Finalists, Search
+from fastreg._typing import Floats, Integers
+
+_SAMPLE_ROWS = 4096, 32768
+_SAMPLE_VALUES = 1 << 19  # beyond which only the number of parameters enlarges the sample
+_STARTS_PER_COMPONENT = 12
+_FLOOR = 1e-12  # of y's spread
+_CLOSE = 5.0  # a lead on the sample, in rows' weights, that all the rows may overturn
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """Starting values from the user. The coefficients are raw, in the basis's order."""
+
+    coef: Floats
+    sigma: Floats | None
+    weights: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    n_components: int
+    family: str
+    df: float
+    equal_variance: bool
+    membership: str
+    n_starts: int | None
+    start: Start | None
+    max_iter: int
+    tol: float
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureFit:
+    model: Mixture
+    optimum: Optimum
+    flaws: Integers  # what `Sample.degenerate` says of each component
+    n_agreeing: int
+
+
+def fit_mixture(
+    engine: Engine, data: Dataset, basis: Basis, order: Integers | None, options: Options
+) -> MixtureFit:
+    # Wild starts overflow, and lose the race for it.
+    with np.errstate(all="ignore"):
+        whole, sample, centre = _prepare(engine, data, basis, order, options)
+        # The search must not take ties in a rounded y for a tight component.
+        coarse = replace(whole.model, floor=np.maximum(whole.model.floor, _resolution(sample)))
+        sample = sample.with_model(coarse)
+        finalists = _search(sample, centre, options)
+        return _finish(whole, sample, finalists, options)
+
+
+def _net_response(block: Block) -> Floats:
+    assert block.y is not None
+    return np.subtract(block.y, 0.0 if block.offset is None else block.offset, dtype=np.float64)
+
+
+def _resolution(sample: Sample) -> float:
+    return resolution(_net_response(sample.block)) if sample.model.has_scale else 0.0
+
+
+def _prepare(
+    engine: Engine, data: Dataset, basis: Basis, order: Integers | None, options: Options
+) -> tuple[Likelihood, Sample, Floats]:
+    """The likelihood of all the rows, a sample of them, and a flat line through its middle."""
+    totals = data.totals
+    basis, active, products = coordinates(engine, data, basis, order)
+    mean_square = np.where(active, products.diagonal(), 1.0)
+    n_rows = min(np.clip(totals.n_rows // 64, *_SAMPLE_ROWS), _SAMPLE_VALUES // (basis.n_dense + 1))
+    block = draw_rows(engine, data, int(max(n_rows, 80 * options.n_components * basis.size)))
+
+    line, spread, floor, rounding = np.zeros(basis.size), 1.0, 0.0, 0.0
+    if options.family in SCALE_FAMILIES:
+        y = _net_response(block)
+        line[:1] = middle = np.median(y) * basis.intercept
+        # Medians, so that one wild y does not raise the floor.
+        size = float(np.median(np.abs(y)) or np.abs(y).mean())
+        typical = float(np.median(np.abs(y - middle)) or np.abs(y - middle).mean()) or size or 1.0
+        rounding = EPSILON * (size + 4 * typical)
+        floor = max(_FLOOR * typical, 8 * rounding)
+        spread = max(float(np.sqrt(np.square(y - middle).mean())), typical)
+    model = Mixture(
+        options.family,
+        options.df,
+        options.equal_variance,
+        membership_model(options.membership, engine, data, block),
+        basis,
+        active,
+        mean_square,
+        np.array([floor]),
+        rounding,
+    )
+    inputs = group_inputs(engine, data.source, model, *totals.n_keys) if totals.n_keys else None
+    whole = Likelihood(engine, data.source, model, totals.weight, inputs)
+    centre = np.concatenate([basis.rotate(line), [spread, 0.0]])[None, None]
+    return whole, Sample.of(whole, block, totals.n_rows), centre
+
+
+def _search(sample: Sample, centre: Floats, options: Options) -> Finalists:
+    model, n_components = sample.model, options.n_components
+    plain = replace(model, membership=Constant())
+    one = replace(sample.likelihood, model=plain, group_inputs=None)
+    coef, sigma, _ = plain.split(iterate(one, Runs.at(centre), 100).params)
+    pooled = model.join(coef, sigma, model.membership.neutral()[None, None])
+    if options.start is not None:
+        return Finalists(Runs.at(_given(sample, pooled, options.start)), 1)
+    if n_components == 1:
+        return Finalists(Runs.at(pooled), 1)
+    # Where the sample is all there is, its verdict is final, and time is no object.
+    patience = 3 if sample.share == 1 and sample.block.n_rows <= 1024 else 1
+    n_starts = options.n_starts or _STARTS_PER_COMPONENT * n_components * min(patience, 2)
+    return Search(pooled, n_components, n_starts, patience, options.max_iter, options.rng).run(
+        sample
+    )
+
+
+def _given(sample: Sample, pooled: Floats, start: Start) -> Floats:
+    model = sample.model
+    params = np.repeat(pooled, len(start.coef), axis=1)
+    coef, sigma, gate = model.split(params[0])
+    coef[:] = model.basis.from_raw(start.coef.T).T * model.active
+    if start.weights is not None:
+        gate[:, 0] = np.log(start.weights)
+    if start.sigma is not None:
+        sigma[:] = np.sqrt(np.square(start.sigma).mean()) if model.equal_variance else start.sigma
+    elif model.has_scale:  # the typical distance to the nearest line
+        eta, _ = sample.likelihood.engine.kernels.project(sample.block, model.basis, coef)
+        sigma[:] = np.sqrt(np.square(sample.block.y - eta).min(axis=0).mean())
+    np.maximum(sigma, model.floor, out=sigma)
+    if not np.isfinite(sample.likelihood.moments(params).gram()).all():
+        raise ValueError("init is so far from the data that the likelihood overflows.")
+    return params
+
+
+def _finish(
+    whole: Likelihood, sample: Sample, finalists: Finalists, options: Options
+) -> MixtureFit:
+    """Climb from the leader; and from its rivals, if they are close or it ends in a spike."""
+    runs, row_weight = finalists.runs, sample.likelihood.row_weight
+    flaws = sample.degenerate(runs.params, runs.counts).max(axis=1)
+    fits: list[MixtureFit] = []
+    for index, params in enumerate(runs.params[:, None]):
+        least = min((fit.flaws.max() for fit in fits), default=3)
+        lead = (runs.log_likelihood[0] - runs.log_likelihood[index]) / row_weight
+        if flaws[index] >= least and (flaws[index] > least or index >= 3 or lead > _CLOSE):
+            continue
+        model = replace(whole.model, floor=_floors(whole.model, sample, params))
+        optimum = converge(
+            replace(whole, model=model), params, max_iter=options.max_iter, tol=options.tol
+        )
+        point = optimum.point
+        found = sample.degenerate(point.params, point.moments.counts, of_all=True)[0]
+        fits.append(MixtureFit(model, optimum, found, 1))
+    best = min(fits, key=lambda fit: (fit.flaws.max(), -fit.optimum.point.log_likelihood))
+    gap = abs(best.optimum.point.log_likelihood - fits[0].optimum.point.log_likelihood)
+    return replace(best, n_agreeing=finalists.n_agreeing) if gap < 0.01 * row_weight else best
+
+
+def _floors(model: Mixture, sample: Sample, params: Floats) -> Floats:
+    """Only a component that has its rows to itself may be tighter than y is rounded."""
+    if model.equal_variance or not model.has_scale:
+        return model.floor
+    responsibilities = sample.posterior(params)[0][0]
+    alone = np.square(responsibilities).sum(axis=1) > 0.7 * responsibilities.sum(axis=1)
+    return np.where(alone, model.floor, sample.model.floor)

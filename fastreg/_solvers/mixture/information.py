@@ -1,0 +1,254 @@
+"""The observed information of the whole likelihood, by Louis's identity.
+
+It is the information if every component were known, which the E-step's moments give, less the
+covariance of the scores under the responsibilities, which takes one more pass.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.sparse import issparse
+
+from fastreg._data import Block
+from fastreg._engine import Engine
+from fastreg._kernels.mixture import Moments, Uncertainty
+from fastreg._kernels.reference.mixture import (
+    add_outer,
+    add_score_covariance,
+    evaluate,
+    parts,
+    scores,
+)
+from fastreg._kernels.reference.tile import load
+from fastreg._solvers.mixture.likelihood import GroupSums, Likelihood, row_posterior, weights_of
+from fastreg._solvers.mixture.membership import LEAST_COUNT
+from fastreg._solvers.mixture.model import Mixture
+from fastreg._typing import Floats, Integers, Mask
+
+_FLAT = 1e-9  # a smaller share of the complete information cannot be told from rounding
+_GROUP_VALUES = 1 << 20  # of the groups' scores, held at once
+
+
+@dataclass(frozen=True, eq=False)
+class Information:
+    """The information I over the free parameters, diagonalised beside the complete one, C.
+
+    Its directions V have VᵀCV = 1 and VᵀIV = diag(shares). EM converges at the rate 1 − share.
+    """
+
+    directions: Floats  # (n_components · n_scores, n_free); tied parameters have equal rows
+    shares: Floats
+    free: Mask  # (n_components, n_scores)
+    weight_gradient: Floats  # of the mean membership, (n_components, n_components · n_scores)
+    entropy: float
+
+    def step(self, gradient: Floats, damping: float = 0.0) -> tuple[Floats, float]:
+        """Newton's step, uphill even at a saddle, and the gain that it promises."""
+        along = gradient.ravel() @ self.directions
+        length = along / (np.abs(self.shares) + damping + _FLAT)
+        return (self.directions @ length).reshape(gradient.shape), float(along @ length) / 2
+
+    def covariance(self) -> tuple[Floats, Mask]:
+        """I⁻¹, and the parameters along which the likelihood is flat, or is no maximum."""
+        curved = self.shares > 100 * _FLAT
+        squares = np.square(self.directions)
+        flat = squares[:, ~curved].sum(axis=1) > 1e-6 * squares.sum(axis=1)
+        root = self.directions[:, curved] / np.sqrt(self.shares[curved])
+        return root @ root.T, flat.reshape(self.free.shape)
+
+
+def gradient_of(model: Mixture, params: Floats, moments: Moments) -> Floats:
+    """The log-likelihood's gradient, shape (n_components, n_scores)."""
+    _, sigma, gate = model.split(params[0])
+    of_gate, _ = model.membership.derivatives(gate, moments.membership[0])
+    of_sigma = moments.squares[0] / sigma**2 - moments.counts[0]
+    return model.join(moments.gradient[0] / sigma[:, None] ** 2, of_sigma, of_gate)
+
+
+def observed_information(likelihood: Likelihood, params: Floats, moments: Moments) -> Information:
+    model, n_components = likelihood.model, params.shape[1]
+    size, n_scores = model.basis.size, model.n_scores
+    _, sigma, gate = model.split(params[0])
+    lost = _missing(likelihood, params)
+    observed, complete = -lost.uncertainty.matrix(), np.zeros((n_components, n_scores) * 2)
+
+    of_gates = model.membership.derivatives(gate, moments.membership[0])[1]
+    gates = np.zeros((n_components, n_scores - size - 1) * 2)
+    for k, gram in enumerate(model.solvable_gram(moments)[0]):
+        own, count = complete[k, :, k], max(moments.counts[0, k], LEAST_COUNT)
+        own[:size, :size], own[size, size] = gram / sigma[k] ** 2, 2 * count
+        ridge = (1e-12 * of_gates[k, 0, 0] + LEAST_COUNT) * np.eye(len(of_gates[k]))
+        own[size + 1 :, size + 1 :] = gates[k, :, k] = of_gates[k] + ridge
+        # Away from the optimum, the complete information is not the expected one.
+        cross = 2 * moments.gradient[0, k] / sigma[k] ** 2
+        observed[k, size, k, :size] += cross
+        observed[k, :size, k, size] += cross
+        observed[k, size, k, size] += 2 * (moments.squares[0, k] / sigma[k] ** 2 - count)
+    observed += complete
+    coupling = lost.coupling.reshape(gates.shape)
+    observed[:, size + 1 :, :, size + 1 :] -= coupling
+    weight_gradient = np.zeros((n_components, n_components, n_scores))
+    weight_gradient[..., size + 1 :] = (gates - coupling)[:, 0] / moments.membership[0, :, 0].sum()
+
+    free = _free(model, params, moments)
+    kept = free.copy()
+    if model.equal_variance:
+        kept[1:, size] = False
+        for matrix in (observed, complete):
+            matrix[0, size] = matrix[:, size].sum(axis=0)
+            matrix[:, :, 0, size] = matrix[..., size].sum(axis=2)
+    directions = np.zeros((n_components, n_scores, kept.sum()))
+    shares, directions[kept] = _diagonalise(observed[kept][:, kept], complete[kept][:, kept])
+    if model.equal_variance:
+        directions[:, size] = directions[0, size]
+    return Information(
+        directions.reshape(free.size, -1),
+        shares,
+        free,
+        weight_gradient.reshape(n_components, -1),
+        lost.uncertainty.entropy,
+    )
+
+
+def _diagonalise(observed: Floats, complete: Floats) -> tuple[Floats, Floats]:
+    scale = 1 / np.sqrt(complete.diagonal())
+    for matrix in (observed, complete):
+        matrix *= scale
+        matrix *= scale[:, None]
+    np.fill_diagonal(complete, 1 + 1e-13)
+    shares, directions = eigh(observed, complete, overwrite_a=True, overwrite_b=True)
+    return shares, directions * scale[:, None]
+
+
+def _free(model: Mixture, params: Floats, moments: Moments) -> Mask:
+    size, n_shared = model.basis.size, model.membership.n_shared
+    free = np.ones((params.shape[1], model.n_scores), dtype=bool)
+    free[:, :size] = model.active
+    free[:, size] = model.has_scale & ~model.is_on_floor(params[0])
+    free[model.membership.is_flat(model.split(params[0])[2]), size + 1 + n_shared :] = False
+    free[moments.counts[0].argmax(), size + 1 : size + 1 + n_shared] = False
+    return free
+
+
+@dataclass(eq=False)
+class _Missing:
+    uncertainty: Uncertainty
+    coupling: Floats
+
+    @classmethod
+    def zeros(cls, model: Mixture, n_components: int) -> _Missing:
+        size = n_components * model.membership.n_scores
+        return cls(Uncertainty.zeros(n_components, model.n_scores), np.zeros((size, size)))
+
+    def merge(self, other: _Missing) -> None:
+        self.uncertainty.merge(other.uncertainty)
+        self.coupling += other.coupling
+
+
+def _missing(likelihood: Likelihood, params: Floats) -> _Missing:
+    engine, model, source = likelihood.engine, likelihood.model, likelihood.source
+    work = likelihood.row_work(params) * params.shape[1]
+    by_group = None
+    if likelihood.group_inputs is None:
+        total = engine.collect(source, partial(_of_rows, engine, model, params), row_work=work)
+    else:
+        by_group = likelihood.group_posterior(params)[0]
+        total = _of_groups(likelihood, params, by_group[0])
+    if model.family == "student_t":
+        summarise = partial(_of_precisions, engine, model, params, by_group)
+        total.uncertainty.merge(
+            engine.collect(source, summarise, row_work=work, keys=by_group is not None)
+        )
+    return total
+
+
+def _row_scores(model: Mixture, params: Floats, block: Block, of_gate: Floats) -> list[Floats]:
+    tile, components = load(block, model.basis), model.components(params)
+    return scores(tile, evaluate(tile, components), components, of_gate)
+
+
+def _of_rows(engine: Engine, model: Mixture, params: Floats, block: Block) -> _Missing:
+    membership, gate = model.membership, model.split(params[0])[2]
+    total = _Missing.zeros(model, len(gate))
+    if model.has_constant_weights:
+        log_prior = membership.log_prior(gate[None], np.empty(0))[..., 0]
+        components = model.components(params)
+        engine.kernels.add_uncertainty(total.uncertainty, block, model.basis, components, log_prior)
+        weight = block.n_rows if block.weights is None else block.weights.sum(dtype=np.float64)
+        total.coupling += membership.coupling(gate, np.empty(0), np.array(weight))
+        return total
+    for _, part in parts(block, len(gate) * (model.basis.n_dense + membership.n_scores)):
+        inputs, weights = membership.inputs(part), weights_of(part)
+        own = _row_scores(model, params, part, membership.scores(gate, inputs))
+        responsibilities = row_posterior(engine, model, params, part)[0][0]
+        add_score_covariance(total.uncertainty, own, responsibilities, weights)
+        total.coupling += membership.coupling(gate, inputs, weights)
+    return total
+
+
+def _of_groups(likelihood: Likelihood, params: Floats, responsibilities: Floats) -> _Missing:
+    """A group's scores are sums over its rows. They are gathered for some groups at a time."""
+    model, inputs = likelihood.model, likelihood.group_inputs
+    assert inputs is not None
+    membership, gate = model.membership, model.split(params[0])[2]
+    n_components, n_groups = responsibilities.shape
+    total = _Missing.zeros(model, n_components)
+    total.coupling += membership.coupling(gate, inputs, np.ones(n_groups))
+    doubtful = np.flatnonzero(responsibilities.max(axis=0) < 1)
+    width = n_components * (model.basis.size + 1)
+    step = max(_GROUP_VALUES, 2 * responsibilities.size) // width + 1
+    for first in range(0, len(doubtful), step):
+        groups = doubtful[first : first + step]
+        places = np.full(n_groups, -1, dtype=np.int32)
+        places[groups] = np.arange(len(groups))
+        summarise = partial(_group_scores, model, params, places, len(groups))
+        sums = likelihood.engine.collect(
+            likelihood.source, summarise, row_work=100 * width, keys=True
+        ).table()
+        sums = sums.reshape(n_components, -1, len(groups))
+        of_gate = membership.scores(gate, inputs[:, groups]) * np.ones(len(groups))
+        own = list(np.concatenate([sums, of_gate], axis=1))
+        add_score_covariance(
+            total.uncertainty, own, responsibilities[:, groups], np.ones(len(groups))
+        )
+    return total
+
+
+def _group_scores(
+    model: Mixture, params: Floats, places: Integers, n_groups: int, block: Block
+) -> GroupSums:
+    n_components = params.shape[1]
+
+    def values(part: Block) -> Floats:
+        own = _row_scores(model, params, part, np.empty((n_components, 0, 1)))
+        return np.vstack([matrix.toarray() if issparse(matrix) else matrix for matrix in own])  # type: ignore[attr-defined]
+
+    codes = places[block.keys[0]]
+    block = replace(block, keys=(codes,)).take(np.flatnonzero(codes >= 0))
+    return GroupSums.of(n_groups, n_components * (model.basis.size + 1), values, block)
+
+
+def _of_precisions(
+    engine: Engine, model: Mixture, params: Floats, by_group: Floats | None, block: Block
+) -> Uncertainty:
+    """Student's t is a Gaussian whose precision is hidden too, which loses more information."""
+    n_components, size = params.shape[1], model.basis.size
+    total = Uncertainty.zeros(n_components, model.n_scores)
+    for _, part in parts(block, n_components * (model.basis.n_dense + 2)):
+        if by_group is None:
+            responsibilities = row_posterior(engine, model, params, part)[0][0]
+        else:
+            responsibilities = by_group[0][:, part.keys[0]]
+        shares = responsibilities * weights_of(part) * (2 / (model.df + 1))
+        for k, own in enumerate(_row_scores(model, params, part, np.ones((n_components, 1, 1)))):
+            outer = np.zeros((size + 2, size + 2))
+            add_outer(outer, own, shares[k], own)
+            # Only the part of log sigma's score that depends on the precision: the score plus 1.
+            outer[size] += outer[size + 1]
+            outer[:, size] += outer[:, size + 1]
+            total.blocks[k, k, : size + 1, : size + 1] += outer[:-1, :-1]
+    return total

@@ -1,0 +1,188 @@
+"""The E-step over a source, by row or by group."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fastreg._data import Block, Source
+from fastreg._engine import Engine
+from fastreg._kernels.mixture import Moments
+from fastreg._kernels.reference.mixture import normalise, parts
+from fastreg._solvers.conditioning import EPSILON
+from fastreg._solvers.mixture.model import Mixture
+from fastreg._typing import Floats, Integers
+
+
+def weights_of(block: Block) -> Floats:
+    return np.ones(block.n_rows) if block.weights is None else block.weights.astype(np.float64)
+
+
+@dataclass(eq=False)
+class GroupSums:
+    """Sums by group. Those of a block with few rows cover only the groups that it has."""
+
+    n_groups: int
+    groups: Integers | None
+    sums: Floats  # (width, number of groups covered)
+
+    @classmethod
+    def of(
+        cls, n_groups: int, width: int, values: Callable[[Block], Floats], block: Block
+    ) -> GroupSums:
+        """The weighted sums of `values`, which gives a column for each row."""
+        groups, codes = None, block.keys[0]
+        if n_groups > block.n_rows:
+            groups, codes = np.unique(codes, return_inverse=True)
+        sums = np.zeros((width, n_groups if groups is None else len(groups)))
+        with np.errstate(all="ignore"):
+            for span, part in parts(block, width):
+                columns, places = values(part).reshape(width, -1), codes[span].astype(np.intp)
+                if part.weights is not None:
+                    columns = columns * part.weights
+                for total, column in zip(sums, columns, strict=True):
+                    np.add.at(total, places, column)
+        return cls(n_groups, groups, sums)
+
+    def merge(self, other: GroupSums) -> None:
+        self.table()[:, slice(None) if other.groups is None else other.groups] += other.sums
+
+    def table(self) -> Floats:
+        if self.groups is not None:
+            table = np.zeros((len(self.sums), self.n_groups))
+            table[:, self.groups] = self.sums
+            self.groups, self.sums = None, table
+        return self.sums
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """A mixture's likelihood on some rows.
+
+    What runs on each block is a plain function, so that a Dask task does not carry the source.
+    """
+
+    engine: Engine
+    source: Source
+    model: Mixture
+    weight: float  # of all the rows
+    group_inputs: Floats | None = None  # of the membership model, with a column for each group
+
+    @property
+    def row_weight(self) -> float:
+        return self.weight / self.source.n_rows
+
+    def row_work(self, params: Floats) -> float:
+        basis = self.model.basis
+        n_terms = basis.n_dense + min(4 * basis.n_sparse, 24)
+        each = 50 + 4 * n_terms + n_terms**2 / 2 + 200 * (params.shape[2] - basis.size - 2)
+        return float(12 * n_terms + params.shape[0] * params.shape[1] * each)
+
+    def moments(self, params: Floats) -> Moments:
+        """The E-step of a batch of mixtures: one pass, or two with groups."""
+        work = self.row_work(params)
+        if self.group_inputs is None:
+            summarise = partial(_row_moments, self.engine, self.model, params)
+            return self.engine.collect(self.source, summarise, row_work=work)
+        responsibilities, log_likelihood, log_prior = self.group_posterior(params)
+        summarise = partial(_group_moments, self.engine, self.model, params, responsibilities)
+        total = self.engine.collect(self.source, summarise, row_work=work, keys=True)
+        gate, membership = self.model.split(params)[2], self.model.membership
+        total.membership = membership.moments(gate, self.group_inputs, responsibilities, log_prior)
+        total.log_likelihood = log_likelihood.sum(axis=1)
+        return total
+
+    def group_posterior(self, params: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each group's responsibilities, log-likelihood and log prior."""
+        assert self.group_inputs is not None
+        model, (n_starts, n_components, _) = self.model, params.shape
+        densities = partial(row_densities, self.engine, model, params)
+        joint = self.group_sums(n_starts * n_components, densities, self.row_work(params))
+        joint = joint.reshape(n_starts, n_components, -1)
+        log_prior = model.membership.log_prior(model.split(params)[2], self.group_inputs)
+        joint += log_prior
+        return joint, normalise(joint), log_prior
+
+    def group_sums(self, width: int, values: Callable[[Block], Floats], work: float) -> Floats:
+        assert self.group_inputs is not None
+        summarise = partial(GroupSums.of, self.group_inputs.shape[1], width, values)
+        return self.engine.collect(self.source, summarise, row_work=work, keys=True).table()
+
+    def noise(self, params: Floats, log_likelihood: Floats) -> Floats:
+        """How far rounding alone can move each mixture's log-likelihood."""
+        tightest = self.model.split(params)[1].min(axis=1)
+        in_residuals = self.model.rounding / tightest * self.weight / self.source.n_rows**0.5
+        return np.asarray(16 * EPSILON * (np.abs(log_likelihood) + self.weight) + 4 * in_residuals)
+
+
+def row_densities(engine: Engine, model: Mixture, params: Floats, block: Block) -> Floats:
+    if block.y is None:
+        return np.zeros((*params.shape[:2], block.n_rows))
+    return engine.kernels.log_densities(block, model.basis, model.components(params))
+
+
+def row_posterior(
+    engine: Engine, model: Mixture, params: Floats, block: Block
+) -> tuple[Floats, Floats]:
+    """Each row's responsibilities and log-likelihood, with or without its y."""
+    membership = model.membership
+    with np.errstate(all="ignore"):
+        joint = row_densities(engine, model, params, block)
+        joint += membership.log_prior(model.split(params)[2], membership.inputs(block))
+        return joint, normalise(joint)
+
+
+def _row_moments(engine: Engine, model: Mixture, params: Floats, block: Block) -> Moments:
+    components, gate = model.components(params), model.split(params)[2]
+    total, membership = Moments.zeros(components), model.membership
+    if model.has_constant_weights:
+        log_prior = membership.log_prior(gate, np.empty(0))[..., 0]
+        engine.kernels.add_moments(total, block, model.basis, components, log_prior)
+        total.membership = total.counts[..., None].copy()
+        return total
+    with np.errstate(all="ignore"):
+        for _, part in parts(block, gate.size // 2):
+            inputs = membership.inputs(part)
+            log_prior = membership.log_prior(gate, inputs)
+            shares = log_prior.copy()
+            engine.kernels.add_moments(total, part, model.basis, components, shares)
+            if part.weights is not None:
+                shares *= part.weights
+            sums = membership.moments(gate, inputs, shares, log_prior)
+            total.membership = total.membership + sums
+    return total
+
+
+def _group_moments(
+    engine: Engine, model: Mixture, params: Floats, responsibilities: Floats, block: Block
+) -> Moments:
+    components = model.components(params)
+    total = Moments.zeros(components)
+    for _, part in parts(block, components.sigma.size):
+        given = responsibilities.take(part.keys[0], axis=2)
+        engine.kernels.add_given_moments(total, part, model.basis, components, given)
+    return total
+
+
+def group_inputs(engine: Engine, source: Source, model: Mixture, n_groups: int) -> Floats:
+    """The membership model's inputs for each group, whose rows must agree on them."""
+    if model.has_constant_weights:
+        return np.empty((0, n_groups))
+    membership = model.membership
+
+    def with_squares(block: Block) -> Floats:
+        inputs = membership.inputs(block)
+        return np.vstack([inputs, np.square(inputs).sum(axis=0)])
+
+    summarise = partial(GroupSums.of, n_groups, membership.n_scores + 1, with_squares)
+    sums = engine.collect(source, summarise, row_work=500, keys=True).table()
+    means = sums / sums[0]  # the first input is the intercept
+    if (means[-1] - np.square(means[:-1]).sum(axis=0) > 1e-10 * means[-1]).any():
+        raise ValueError(
+            "concomitant varies within a group, but a group has one membership. Give all its rows "
+            "the same values, such as their mean."
+        )
+    return np.asarray(means[:-1])

@@ -1,0 +1,136 @@
+"""The rows on which starts are raced, and the rule that tells a component from a spike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from fastreg._data import Block, BlockSource, Dataset
+from fastreg._data.encoding import concatenate
+from fastreg._data.memory import spread
+from fastreg._engine import Engine
+from fastreg._solvers.mixture.likelihood import Likelihood, row_posterior, weights_of
+from fastreg._solvers.mixture.model import Mixture
+from fastreg._typing import Floats, Integers, Mask
+
+_FEWEST_GROUPS = 128  # in a sample; their rows are thinned if they are too many
+_TIGHT = 0.01  # of the largest sigma
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows of positive weight, in memory. Its units are its groups, if any, or else its rows."""
+
+    block: Block
+    likelihood: Likelihood
+    share: float  # of all the rows
+
+    @classmethod
+    def of(cls, whole: Likelihood, block: Block, n_rows: int) -> Sample:
+        """`block` holds some of the `n_rows` rows of `whole`."""
+        inputs = whole.group_inputs
+        if inputs is not None:
+            groups, codes = np.unique(block.keys[0], return_inverse=True)
+            block, inputs = replace(block, keys=(codes,)), inputs[:, groups]
+        engine, weight = replace(whole.engine, progress=None), float(weights_of(block).sum())
+        likelihood = Likelihood(engine, BlockSource(block), whole.model, weight, inputs)
+        return cls(block, likelihood, min(block.n_rows / n_rows, 1.0))
+
+    @property
+    def model(self) -> Mixture:
+        return self.likelihood.model
+
+    @property
+    def n_units(self) -> int:
+        inputs = self.likelihood.group_inputs
+        return self.block.n_rows if inputs is None else inputs.shape[1]
+
+    def with_model(self, model: Mixture) -> Sample:
+        return replace(self, likelihood=replace(self.likelihood, model=model))
+
+    def thinned(self, max_rows: int) -> Sample:
+        if (n_rows := self.block.n_rows) <= max_rows:
+            return self
+        block = _some_rows(max_rows / n_rows, self.n_units, self.block)
+        return Sample.of(self.likelihood, block, round(n_rows / self.share))
+
+    def by_row(self, by_unit: Floats) -> Floats:
+        return by_unit.take(self.block.keys[0], axis=-1) if self.block.keys else by_unit
+
+    def posterior(self, params: Floats) -> tuple[Floats, Floats]:
+        """Each unit's responsibilities, and its log-likelihood for each of its rows."""
+        likelihood = self.likelihood
+        if likelihood.group_inputs is None:
+            return row_posterior(likelihood.engine, self.model, params, self.block)
+        responsibilities, log_likelihood, _ = likelihood.group_posterior(params)
+        sizes = np.bincount(self.block.keys[0], weights_of(self.block))
+        return responsibilities, log_likelihood / sizes
+
+    def degenerate(self, params: Floats, counts: Floats, *, of_all: bool = False) -> Integers:
+        """For each component: 0 if it is sound, 1 if it holds too few rows, and 2 for a spike.
+
+        `counts` are those of the sample or, with `of_all`, of all the rows.
+        """
+        model = self.model
+        _, sigma, gate = model.split(params)
+        few = counts / min(self.likelihood.row_weight, 1.0) < 2 * (model.rank + 1)
+        spike: Mask = sigma < _TIGHT * sigma.max(axis=1, keepdims=True)
+        for start in np.flatnonzero((spike & ~few).any(axis=1)):
+            # A row that is alone of its kind in the sample stands for others like it.
+            once = 1 / self.share if of_all else 1.0
+            worth = np.where(self._copies == 1, once, 1 / self._copies)
+            distinct = self.by_row(self.posterior(params[start, None])[0][0]) @ worth
+            spike[start] &= distinct < 10 * (model.rank + 1)
+        return np.where(spike | model.membership.is_flat(gate), 2, few)
+
+    @cached_property
+    def _copies(self) -> Integers:
+        """How often each row occurs, by its y and an arbitrary combination of its terms."""
+        block, model = self.block, self.model
+        mix = np.sin(np.arange(1, model.basis.size + 1)) / np.sqrt(model.mean_square)
+        combined = (block.dense.to_array() - model.basis.shift) * mix[: len(model.basis.shift)]
+        keys = combined.sum(axis=1)
+        if block.sparse is not None:
+            keys += block.sparse.to_scipy() @ mix[model.basis.n_dense :]
+        _, kinds, counts = np.unique(keys + 1j * block.y, return_inverse=True, return_counts=True)  # type: ignore[operator]
+        return counts[kinds]
+
+
+def draw_rows(engine: Engine, data: Dataset, max_rows: int) -> Block:
+    """About `max_rows` rows of positive weight, as a copy. Groups stay whole where they can."""
+    totals = data.totals
+    if not totals.n_keys and totals.n_rows == data.source.n_rows:
+        block = data.sample(max_rows)
+        return block.take(np.arange(block.n_rows))
+    n_groups = totals.n_keys[0] if totals.n_keys else 0
+    summarise = partial(_Rows.of, max_rows / totals.n_rows, n_groups)
+    blocks = engine.collect(data.source, summarise, row_work=500, keys=bool(n_groups)).blocks
+    return concatenate(blocks)
+
+
+@dataclass(eq=False)
+class _Rows:
+    blocks: list[Block]
+
+    @classmethod
+    def of(cls, share: float, n_groups: int, block: Block) -> _Rows:
+        return cls([_some_rows(share, n_groups, block)])
+
+    def merge(self, other: _Rows) -> None:
+        self.blocks += other.blocks
+
+
+def _some_rows(share: float, n_groups: int, block: Block) -> Block:
+    kept = np.ones(block.n_rows, dtype=bool)
+    for vector in (block.weights, block.trials):
+        if vector is not None:
+            kept &= vector > 0
+    if block.keys:
+        group_share = min(max(share, _FEWEST_GROUPS / n_groups), 1.0)
+        # The golden ratio's multiples fall in with no period of the codes.
+        kept &= block.keys[0] * 0.6180339887498949 % 1 < group_share
+        share /= group_share
+    rows = np.flatnonzero(kept)
+    return block.take(rows[spread(len(rows), int(np.ceil(share * len(rows))))])

@@ -1,0 +1,90 @@
+"""Find the best optimum: race many starts on a sample, then rearrange the winner while it gains."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastreg._solvers.mixture.climb import Runs, iterate
+from fastreg._solvers.mixture.sample import Sample
+from fastreg._solvers.mixture.starts import random_starts, rearrangements
+from fastreg._typing import Floats
+
+SAME = 0.05  # log-likelihoods this close, in rows' weights, belong to one optimum
+_HEATS = ((5, 3), (8, 3), (12, 1))  # iterations, after which one start in so many goes on
+_FIRST_ROWS = 1024
+_FINALISTS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Finalists:
+    runs: Runs  # distinct, the best first
+    n_agreeing: int
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    pooled: Floats  # the fit of one component
+    n_components: int
+    n_starts: int
+    patience: int  # multiplies the iterations
+    max_iter: int
+    rng: np.random.Generator
+
+    def run(self, sample: Sample) -> Finalists:
+        """Most of the work is done on part of the sample; the whole shows the small components."""
+        size = self.n_components * (sample.model.rank + 1)
+        small = sample.thinned(max(_FIRST_ROWS, 40 * size))
+        starts = random_starts(small, self.pooled, self.n_starts, self.n_components, self.rng)
+        first = self._race(small, starts)
+        gaps = np.abs(first.log_likelihood - first.log_likelihood[0])
+        n_agreeing = int((gaps <= 2 * SAME * small.likelihood.row_weight).sum())
+        runs, improved = self._rearrange(small, first, self.patience + self.n_components // 4)
+        if small is not sample:
+            runs = self._rank(sample, self._iterate(sample, Runs.at(runs.params[:3]), 12))
+            runs, again = self._rearrange(sample, runs, self.patience)
+            improved |= again
+        return Finalists(runs, 1 if improved else max(n_agreeing, 1))
+
+    def _iterate(self, sample: Sample, runs: Runs, n_iter: int) -> Runs:
+        return iterate(sample.likelihood, runs, min(n_iter * self.patience, self.max_iter))
+
+    def _race(self, sample: Sample, starts: Floats) -> Runs:
+        """All the starts, the best first. The worse ones stop early."""
+        runs, stopped = Runs.at(starts), []
+        for n_iter, thinning in _HEATS:
+            runs = self._rank(sample, self._iterate(sample, runs, n_iter))
+            n_kept = -(-len(runs) // thinning)
+            stopped.append(runs[n_kept:])
+            runs = runs[:n_kept]
+        # A start that stopped early may yet end in a spike, so it cannot lead.
+        return Runs.joined(runs, *stopped[::-1])
+
+    def _rank(self, sample: Sample, runs: Runs) -> Runs:
+        flaws = sample.degenerate(runs.params, runs.counts).max(axis=1)
+        return runs[np.lexsort((-runs.log_likelihood, flaws, np.isinf(runs.log_likelihood)))]
+
+    def _distinct(self, sample: Sample, runs: Runs) -> Runs:
+        runs, kept = self._rank(sample, runs), [0]
+        values, same = runs.log_likelihood, SAME * sample.likelihood.row_weight
+        for index in range(1, len(runs)):
+            if len(kept) < _FINALISTS and same < abs(values[index] - values[kept[-1]]) < np.inf:
+                kept.append(index)
+        return runs[np.array(kept)]
+
+    def _rearrange(self, sample: Sample, runs: Runs, most_failures: int) -> tuple[Runs, bool]:
+        """The distinct best, and whether a rearrangement beat the leader."""
+        runs, improved, failures = self._distinct(sample, runs), False, 0
+        n_moves = min(self.n_starts, 6 * self.n_components * self.patience)
+        for _ in range(3 * self.n_components + most_failures):
+            leader = self._iterate(sample, runs[:1], 12)
+            starts = rearrangements(sample, self.pooled, leader.params, n_moves, self.rng)
+            runs = Runs.joined(leader, runs[1:], self._race(sample, starts))
+            runs = self._distinct(sample, runs)
+            change = abs(runs.log_likelihood[0] - leader.log_likelihood[0])
+            improved |= change > 2 * SAME * sample.likelihood.row_weight
+            failures = 0 if change > sample.likelihood.row_weight else failures + 1
+            if failures == most_failures:
+                break
+        return runs, bool(improved)

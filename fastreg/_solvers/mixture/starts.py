@@ -1,0 +1,132 @@
+"""Where EM starts: at lines through a few random rows, and at rearrangements of a good mixture."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastreg._kernels.mixture import Moments
+from fastreg._solvers.mixture.likelihood import weights_of
+from fastreg._solvers.mixture.membership import Local
+from fastreg._solvers.mixture.sample import Sample
+from fastreg._typing import Floats, Integers
+
+_NARROWEST = 0.02  # of the parent's sigma
+_BATCH_VALUES = 1 << 18
+
+
+def random_starts(
+    sample: Sample, pooled: Floats, n_starts: int, n_components: int, rng: np.random.Generator
+) -> Floats:
+    """Equal weights, and components of all widths. `pooled` is the fit of one component."""
+    parents = np.zeros(n_starts * n_components, dtype=np.intp)
+    seeds = _offspring(sample, pooled[0], np.ones((1, sample.n_units)), parents, rng)
+    starts = seeds.reshape(n_starts, n_components, -1)
+    _, sigma, gate = sample.model.split(starts)
+    gate[..., 0] = 0.0
+    # Equal widths favour no line; unequal ones find a tight component inside a wide one.
+    alike = slice(None, None, 1 if sample.model.equal_variance else 2)
+    sigma[alike] = sigma[alike].max(axis=1, keepdims=True)
+    return starts
+
+
+def rearrangements(
+    sample: Sample, pooled: Floats, best: Floats, n_starts: int, rng: np.random.Generator
+) -> Floats:
+    """Split and merge: one component gives up its rows to the others, and starts again elsewhere.
+
+    It takes some of another component's rows, which may start again too, or the worst-fitted ones.
+    """
+    model, n_components = sample.model, best.shape[1]
+    responsibilities, fit = (values[0] for values in sample.posterior(best))
+    worst = [fit <= np.partition(fit, rank)[rank] for rank in (len(fit) // 200 + 3, len(fit) // 30)]
+    pools = np.vstack([responsibilities, *worst]) + 1e-12
+    strays = np.repeat(pooled[0], len(worst), axis=0)
+    _, sigma, gate = model.split(strays)
+    sigma[:], gate[:, 0] = np.median(model.split(best)[1]), model.split(best)[2][..., 0].max() - 2
+    parents = np.vstack([best[0], strays])
+
+    # Components that share their rows with others, or have few, are missed the least.
+    own = np.square(responsibilities).sum(axis=1)
+    spare = 1.05 - own / pools[:n_components].sum(axis=1) + (own == own.min()) / 4
+    movers = rng.choice(n_components, n_starts, p=spare / spare.sum())
+    # A component that covers two lines is wide.
+    widths = model.split(best[0])[1]
+    donors = rng.choice(n_components, n_starts, p=widths / widths.sum())
+    index = np.arange(n_starts)
+    donors[::3] = n_components + index[::3] // 3 % len(worst)
+
+    seeds = _offspring(sample, parents, pools, np.concatenate([donors, donors]), rng)
+    model.split(seeds)[2][:, 0] -= math.log(2)
+    starts = np.repeat(best, n_starts, axis=0)
+    split = index[1::3]
+    starts[split, donors[split]] = seeds[n_starts + split]
+    starts[index, movers] = seeds[:n_starts]
+    if model.equal_variance:
+        model.split(starts)[1][:] = widths[0]
+    return starts
+
+
+def _offspring(
+    sample: Sample, parents: Floats, pools: Floats, chosen: Integers, rng: np.random.Generator
+) -> Floats:
+    """A new component for each chosen parent, through a few units that are drawn from its pool."""
+    batch = max(_BATCH_VALUES // (sample.block.n_rows + sample.model.basis.size**2), 1)
+    cumulative = np.cumsum(pools / pools.sum(axis=1, keepdims=True))
+    batches = (chosen[first : first + batch] for first in range(0, len(chosen), batch))
+    return np.vstack([_fit_few(sample, parents, pools, cumulative, part, rng) for part in batches])
+
+
+def _fit_few(
+    sample: Sample,
+    parents: Floats,
+    pools: Floats,
+    cumulative: Floats,
+    chosen: Integers,
+    rng: np.random.Generator,
+) -> Floats:
+    model, block, n_units, n_seeds = sample.model, sample.block, sample.n_units, len(chosen)
+    membership, seeds = model.membership, parents[chosen]
+    # Half of the subsets just fix a line. The others are larger, and lean on the whole pool.
+    fewest = math.ceil(model.rank * (1 if model.has_scale else 3) * n_units / block.n_rows)
+    exact = rng.random(n_seeds) < (0.5 if model.rank > 4 else 0.8)
+    sizes = np.where(exact, fewest, rng.integers(fewest, 3 * fewest + 1, n_seeds))
+    leaning = np.where(exact, 1e-4, 0.1) * fewest / pools.sum(axis=1)[chosen]
+    given = pools[chosen] * leaning[:, None]
+    owners = np.repeat(np.arange(n_seeds), sizes)
+    drawn = np.searchsorted(cumulative, chosen[owners] + rng.random(len(owners))) % n_units
+    given[owners, drawn] = 1.0
+
+    inputs = membership.inputs(block) if isinstance(membership, Local) else None
+    patches = np.flatnonzero(rng.random(n_seeds) < (0.0 if inputs is None else 0.7))
+    if inputs is not None:
+        centres = drawn[np.cumsum(sizes)[patches] - 1]
+        given[patches] = 1e-6 * given[patches] + _patches(sample, inputs, centres, rng)
+
+    components = model.components(seeds[None])
+    moments, by_row = Moments.zeros(components), sample.by_row(given)[None]
+    kernels = sample.likelihood.engine.kernels
+    kernels.add_given_moments(moments, block, model.basis, components, by_row)
+    coef, sigma, gate = model.split(seeds)
+    fitted_coef, fitted_sigma = replace(model, equal_variance=False).regress(seeds[None], moments)
+    coef[:] = fitted_coef[0]
+    if model.has_scale:
+        sigma *= _NARROWEST ** rng.random(n_seeds)
+        sigma[patches] = fitted_sigma[0, patches]
+        np.maximum(sigma, model.floor.max(), out=sigma)
+    if inputs is not None and len(patches):
+        sums = membership.moments(gate[patches], inputs, given[patches] * weights_of(block), gate)
+        gate[patches, 1:] = membership.maximise(gate[patches], sums)[:, 1:]
+    return seeds
+
+
+def _patches(sample: Sample, inputs: Floats, centres: Integers, rng: np.random.Generator) -> Floats:
+    """For each centre, which rows are among its nearest in X and y together."""
+    y = np.asarray(sample.block.y, dtype=np.float64)
+    points = np.vstack([inputs, (y - y.mean()) / (y.std() or 1.0)])
+    distance = np.square(points).sum(axis=0) - 2 * points[:, centres].T @ points
+    sizes = len(y) * rng.uniform(0.02, 0.2, len(centres)) + 2 * (len(points) + sample.model.rank)
+    ranks = np.minimum(sizes.astype(np.intp), len(y) - 1)
+    return np.asarray(distance <= np.sort(distance)[np.arange(len(centres)), ranks, None], float)

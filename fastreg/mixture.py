@@ -1,0 +1,380 @@
+"""Mixtures of regressions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from fastreg._assigning import MixturePredictor
+from fastreg._base import split_params
+from fastreg._data import Dataset
+from fastreg._data.layout import Layout
+from fastreg._engine import Engine
+from fastreg._engine.passes import row_work
+from fastreg._frequentist import information_criteria
+from fastreg._inference import Summary, Table, coefficient_table
+from fastreg._inference.beliefs import check_grouping
+from fastreg._inference.mixture import diagnose, estimates, membership_names
+from fastreg._kernels.mixture import FAMILIES
+from fastreg._outcomes import check_classes
+from fastreg._parameters import (
+    check_choice,
+    check_flag,
+    check_integer,
+    check_matrix_size,
+    check_number,
+    generator_of,
+)
+from fastreg._reporting import Inference, listing
+from fastreg._solvers.mixture.fit import MixtureFit, Options, Start, fit_mixture
+from fastreg._solvers.mixture.membership import Logit
+from fastreg._solvers.mixture.model import SCALE_FAMILIES
+from fastreg.exceptions import ConvergenceWarning, RankWarning
+
+MAX_COMPONENTS = 100
+_TYPICAL_PASSES = 50
+_RESPONSES = {"logistic": "class", "poisson": "count"}
+_RATIOS = {"logistic": "odds ratio", "poisson": "rate ratio"}
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class RegressionMixture(MixturePredictor, Inference):
+    """A mixture of regressions: each row, or group of rows, follows one of several.
+
+    Many starts are raced, and the best sound one is taken to the maximum of the likelihood.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+    family : {"gaussian", "student_t", "logistic", "poisson"}, default="gaussian"
+        The distribution of y within a component.
+    df : float, default=4
+        The degrees of freedom of "student_t".
+    equal_variance : bool, default=False
+        Whether all components share one sigma.
+    membership : {"constant", "logit", "local"}, default="constant"
+        The components' probabilities before y is seen: the same for all; a multinomial logit on
+        `concomitant`; or from a Gaussian over the numeric columns for each component, which turns
+        lines into segments.
+    n_init : int or "auto", default="auto"
+        The number of random starts. Rearrangements of the best one follow.
+    init : array or dict, optional
+        One start, in place of the search: an array shaped like `params_`, or a dict with that as
+        "params" and, optionally, "sigma" and "weights".
+    max_iter : int, default=500
+        The most iterations on all the rows.
+    tol : float, default=1e-8
+        Stop when the log-likelihood is estimated to be this near its maximum.
+    random_state : int, Generator or RandomState, optional
+    fit_intercept : bool, default=True
+    degree : int, default=1
+        The degree of the polynomial in the numeric columns.
+    formula : str, optional
+        Such as "y ~ x * C(g)".
+    categorical_features : list or dict, optional
+        Further columns to treat as categorical, or a dict from column to reference level.
+    missing : {"raise", "drop"}, default="raise"
+    unknown_levels : {"raise", "prior"}, default="raise"
+        Under "prior", a level that the fit did not see adds nothing to a prediction.
+    backend : {"auto", "numba", "numpy"}, default="auto"
+    n_threads : int, optional
+        By default, all usable cores.
+    verbose : bool, default=False
+        Show a progress bar on standard error.
+
+    Attributes
+    ----------
+    params_, stderr_, pvalues_ : ndarray of shape (n_components, n_params)
+        The intercept first. Components are sorted by weight, the largest first. Standard errors
+        come from the observed information of the whole likelihood.
+    cov_ : ndarray
+        The covariance of `params_.ravel()`.
+    param_names_ : ndarray of shape (n_params,)
+    coef_ : ndarray of shape (n_components, n_coefficients)
+    intercept_ : ndarray of shape (n_components,)
+    weights_, weights_stderr_ : ndarray of shape (n_components,)
+        The components' shares of the rows, or of the groups.
+    sigma_, sigma_stderr_ : ndarray of shape (n_components,)
+        The scales of the Gaussian and Student-t families.
+    membership_params_, membership_stderr_ : ndarray of shape (n_components, n_membership_params)
+        The coefficients of the log odds against the first component. Under "local", the means of
+        the numeric columns, then the upper triangle of their covariance.
+    membership_names_ : ndarray of shape (n_membership_params,)
+    log_likelihood_, aic_, bic_, icl_ : float
+        ICL is BIC plus twice the entropy of the responsibilities.
+    n_agreeing_starts_ : int
+        How many random starts were seen to reach this optimum; 1 if a rearrangement found it.
+    aliased_ : list of str
+        Collinear columns, which were left out.
+    n_obs_, n_dropped_, n_iter_ : int
+    converged_ : bool
+    backend_ : str
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+    """
+
+    n_components: int = field(default=2, kw_only=False)
+    family: str = "gaussian"
+    df: float = 4.0
+    equal_variance: bool = False
+    membership: str = "constant"
+    n_init: int | str = "auto"
+    init: Any = None
+    max_iter: int = 500
+    tol: float = 1e-8
+    random_state: Any = None
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        group: Any = None,
+        concomitant: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Self:
+        """Fit the mixture.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
+        y : array or str
+            With a frame, this and each argument below may name a column.
+        sample_weight : array or str, optional
+            Frequencies: a weight of 2 is the row twice.
+        group : array or str, optional
+            Rows with one label share a component, in whatever order they come.
+        concomitant : array, frame, str or list of str, optional
+            The predictors of `membership="logit"`. They must be constant within a group.
+        offset : array or str, optional
+            Added to every component's linear predictor.
+        trials : array or str, optional
+            For the logistic family: y then counts the successes in this many trials.
+
+        Returns
+        -------
+        self
+        """
+        vectors = {"group": group, "concomitant": concomitant, "offset": offset, "trials": trials}
+        return self._commit(*self._fit(X, y, sample_weight, **vectors))
+
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        group: Any = None,
+        concomitant: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> tuple[dict[str, Any], list[Warning]]:
+        self._check_parameters(concomitant, trials)
+        data, layout = self._read(
+            X,
+            y,
+            _RESPONSES.get(self.family, "real") if trials is None else "successes",
+            all_levels=False,
+            weights=sample_weight,
+            offset=offset,
+            trials=trials,
+            keys=group,
+            keys_name="group",
+            concomitant=concomitant,
+        )
+        self._check_data(data)
+        basis, _ = self._shifted_basis(data)
+        size = self.n_components * (basis.size + 2)
+        check_matrix_size(size + self.n_components * self._n_membership_params(data))
+        options = Options(
+            int(self.n_components),
+            self.family,
+            float(self.df),
+            bool(self.equal_variance),
+            self.membership,
+            None if isinstance(self.n_init, str) else int(self.n_init),
+            None if self.init is None else _read_start(self.init, self.n_components, layout),
+            self.max_iter,
+            self.tol,
+            generator_of(self.random_state),
+        )
+        work = _TYPICAL_PASSES * self.n_components * data.source.n_rows * row_work(basis)
+        with self._running(work, size) as engine:
+            fit = fit_mixture(engine, data, basis, layout.order, options)
+            return self._results(data, layout, engine, fit)
+
+    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
+        """The fit's statistics, and a table for each component.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The probability that an interval covers.
+        exponentiate : bool, default=False
+            Show the coefficients as odds ratios or rate ratios.
+
+        Returns
+        -------
+        Summary
+            It prints as text, renders in a notebook, and has `to_dict()`.
+        """
+        self._check_fitted()
+        family, membership = self._settings["family"], self._settings["membership"]
+        titles = [f"Component {k}" for k in range(len(self.params_))]
+        tables = self._tables(level, exponentiate, _RATIOS.get(family), titles)
+
+        def table(names: Any, values: Any, stderr: Any, title: str, tests: bool = False) -> Table:
+            return coefficient_table(names, values, stderr, level=level, tests=tests, title=title)
+
+        tables.append(table(titles, self.weights_, self.weights_stderr_, "Weights"))
+        if family in SCALE_FAMILIES:
+            tables.append(table(titles, self.sigma_, self.sigma_stderr_, "Sigmas"))
+        is_logit = membership == "logit"
+        for k in range(is_logit, 0 if membership == "constant" else len(titles)):
+            title = f"Log odds of component {k} against 0" if is_logit else f"X in component {k}"
+            row = self.membership_params_[k], self.membership_stderr_[k]
+            tables.append(table(self.membership_names_, *row, title, is_logit))
+        statistics = {"n_components": len(titles), "family": family, "membership": membership}
+        for name in "log_likelihood aic bic icl n_iter converged n_agreeing_starts".split():
+            statistics[name] = getattr(self, f"{name}_")
+        groups = {"n_groups": self._n_groups} if self._n_groups else {}
+        return self._summary("Mixture of regressions", groups | statistics, tables)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = True  # the score is a log density, not R²
+        tags.target_tags.positive_only = self.family == "poisson"
+        return tags
+
+    def _check_parameters(self, concomitant: Any, trials: Any) -> None:
+        check_integer("n_components", self.n_components)
+        if self.n_components > MAX_COMPONENTS:
+            raise ValueError(f"n_components is {self.n_components}; the limit is {MAX_COMPONENTS}.")
+        check_choice("family", self.family, FAMILIES)
+        check_choice("membership", self.membership, ("constant", "logit", "local"))
+        check_number("df", self.df, positive=True)
+        check_flag("equal_variance", self.equal_variance)
+        check_integer("max_iter", self.max_iter)
+        check_number("tol", self.tol)
+        if isinstance(self.n_init, str):
+            check_choice("n_init", self.n_init, ("auto",))
+        else:
+            check_integer("n_init", self.n_init)
+        if self.init is not None and self.n_init not in ("auto", 1):
+            raise ValueError("init is the only start, so it cannot be used with n_init above 1.")
+        if self.equal_variance and self.family not in SCALE_FAMILIES:
+            raise ValueError(f'equal_variance cannot be used with family="{self.family}".')
+        if trials is not None and self.family != "logistic":
+            raise ValueError(f'trials needs family="logistic", not "{self.family}".')
+        if concomitant is None and self.membership == "logit":
+            raise ValueError('membership="logit" needs its predictors: pass `concomitant` to fit.')
+        if concomitant is not None and self.membership != "logit":
+            raise ValueError(f'concomitant needs membership="logit", not "{self.membership}".')
+
+    def _check_data(self, data: Dataset) -> None:
+        totals = data.totals
+        check_grouping(self.membership == "local", data)
+        n_units = totals.n_keys[0] if totals.n_keys else totals.n_rows
+        if n_units < self.n_components:
+            units = "group(s)" if totals.n_keys else "sample(s)"
+            raise ValueError(f"n_components is {self.n_components}, but X has {n_units} {units}.")
+        if self.family == "poisson" and not totals.response:
+            raise ValueError("Every count in y is zero, so no rate can be estimated.")
+        if self.family == "logistic":
+            if len(totals.class_weights) > 2:
+                raise ValueError('family="logistic" needs two classes in y, or counts with trials.')
+            check_classes(data, binary=True)
+            outcomes = totals.trials / (n_units if totals.n_keys else totals.weight)
+            repeated = outcomes > 1 + 1e-9 or (totals.n_keys and n_units < totals.n_rows)
+            if not repeated and self.n_components > 1 and self.membership != "local":
+                raise ValueError(
+                    "A mixture of logistic regressions is not identified from single 0/1 outcomes. "
+                    "Pass `group` for several outcomes of each subject, or `trials` for counts."
+                )
+
+    def _n_membership_params(self, data: Dataset) -> int:
+        schema = data.schema
+        if self.membership == "local":
+            return math.comb(len(schema.dense_names) + 2, 2)
+        return len(schema.concomitant.names) if schema.concomitant else 0
+
+    def _results(
+        self, data: Dataset, layout: Layout, engine: Engine, fit: MixtureFit
+    ) -> tuple[dict[str, Any], list[Warning]]:
+        model, optimum, totals, found = fit.model, fit.optimum, data.totals, estimates(fit, layout)
+        coef, sigma, _ = model.split(found.working)
+        attributes = self._shared_attributes(data, layout, engine, model.basis, coef.copy())
+        n_obs = int(totals.weight) if float(totals.weight).is_integer() else totals.weight
+        log_likelihood = optimum.point.log_likelihood + totals.log_constant
+        attributes |= information_criteria(log_likelihood, model.n_parameters(len(coef)), n_obs)
+        attributes["intercept_"], attributes["coef_"] = split_params(
+            found.params, data.schema.intercept
+        )
+        attributes |= {
+            "_mixture": model,
+            "_working": found.working,
+            "_n_groups": sum(totals.n_keys),
+            "_degenerate": bool(found.flaws.any()),
+            "params_": found.params,
+            "cov_": found.covariance,
+            "stderr_": np.sqrt(np.abs(found.covariance.diagonal())).reshape(coef.shape),
+            "weights_": found.weights,
+            "weights_stderr_": found.weights_stderr,
+            "membership_params_": found.membership,
+            "membership_stderr_": found.membership_stderr,
+            "membership_names_": np.array(membership_names(model.membership, layout), dtype=object),
+            "icl_": attributes["bic_"] + 2 * max(optimum.information.entropy, 0.0),
+            "aliased_": attributes["param_names_"][~layout.to_public(model.active)].tolist(),
+            "n_agreeing_starts_": fit.n_agreeing,
+            "n_obs_": n_obs,
+            "n_iter_": optimum.n_iter,
+            "converged_": optimum.converged and not found.separated.any(),
+        }
+        if model.has_scale:
+            attributes |= {"sigma_": sigma.copy(), "sigma_stderr_": found.sigma_stderr}
+        notes = diagnose(found)
+        aliased = attributes["aliased_"]
+        if isinstance(model.membership, Logit):
+            aliased = [*aliased, *attributes["membership_names_"][~model.membership.active]]
+        if aliased:
+            cause = "These columns are constant or combinations of earlier ones, and were left out"
+            notes.insert(0, RankWarning(f"{cause}: {listing(aliased)}."))
+        if not optimum.converged:
+            cause = f"The fit did not converge in {optimum.n_iter} iterations"
+            notes.append(ConvergenceWarning(f"{cause}. Raise max_iter or tol."))
+        return attributes, notes
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if state:  # compiled kernels trust these shapes
+            model, basis = state["_mixture"], state["_basis"]
+            width = basis.size + 1 + len(model.membership.neutral())
+            if state["_working"].shape != (len(state["_coef"]), width):
+                raise ValueError("its coefficients do not match its columns")
+            state["_mixture"] = replace(model, basis=basis)
+        super()._restore(state)
+
+
+def _read_start(init: Any, n_components: int, layout: Layout) -> Start:
+    given = dict(init) if isinstance(init, Mapping) else {"params": init}
+    shapes = {"params": (n_components, len(layout.names())), "sigma": (n_components,)}
+    shapes["weights"] = shapes["sigma"]
+    if "params" not in given or given.keys() - shapes.keys():
+        raise ValueError(
+            f'init needs "params", and may have "sigma" and "weights": not {[*given]}.'
+        )
+    for name, values in given.items():
+        try:
+            given[name] = values = np.array(values, dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"The {name} of init must be an array of numbers: {error}") from error
+        if values.shape != shapes[name]:
+            raise ValueError(f"The {name} of init need shape {shapes[name]}, not {values.shape}.")
+        if not np.isfinite(values).all() or (name != "params" and values.min() <= 0):
+            rule = "finite" if name == "params" else "finite and above 0"
+            raise ValueError(f"The {name} of init must be {rule}.")
+    return Start(layout.from_public(given["params"]), given.get("sigma"), given.get("weights"))
