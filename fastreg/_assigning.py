@@ -45,7 +45,7 @@ class MixturePredictor(RegressorMixin, Model):  # type: ignore[misc]
         ----------
         X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
         y : array or str, optional
-            Without it, the membership model answers alone. A formula's response is read if X has it.
+            Without it, the membership model answers alone. A formula's is read if X has it.
         group : array or str, optional
             Rows with one label pool their evidence. The labels need not be those of the fit.
         concomitant, offset, trials : optional
@@ -54,7 +54,7 @@ class MixturePredictor(RegressorMixin, Model):  # type: ignore[misc]
         Returns
         -------
         ndarray of shape (n_rows, n_components)
-            A LazyFrame gains the columns `responsibility_0`, ... instead, and Dask input stays lazy.
+            A LazyFrame gains the columns `responsibility_0`, ... instead. Dask input stays lazy.
         """
         names = self._numbered("responsibility")
         return self._answer(

@@ -78,6 +78,15 @@ CONFIGURATIONS = {
         },
     ),
     "PoissonRegression": (COUNT, FREQUENTIST),
+    "RegressionMixture": (
+        REAL + 6 * (CLUSTER % 2),
+        {name: (given | {"n_init": 2}, *rest) for name, (given, *rest) in SHARED.items()}
+        | {
+            "grouped": ({"family": "student_t", "n_init": 2}, X, {"group": CLUSTER}),
+            "local": ({"membership": "local", "n_init": 2}, X, {}),
+            "logit": ({"membership": "logit", "n_init": 2}, FRAME, {"concomitant": "city"}),
+        },
+    ),
 }
 
 

@@ -87,7 +87,7 @@ def estimates(fit: MixtureFit, layout: Layout) -> MixtureEstimates:
 
 
 def _membership_stderr(membership: Constant, gate: Floats, covariance: Floats) -> Floats:
-    """The delta method. Public parameters are at most quadratic, so central differences are exact."""
+    """The delta method. Central differences are exact here: nothing is more than quadratic."""
     shape = covariance.shape[:2]
     size = shape[0] * shape[1]
 
@@ -142,13 +142,12 @@ def diagnose(found: MixtureEstimates) -> list[Warning]:
             found.separated & ~collapsed,
             SeparationWarning,
             "predicted some outcomes or memberships perfectly, so some coefficients have no finite "
-            "estimate and no standard error. Try fewer components, or merge or drop columns or levels.",
+            "estimate and no standard error. Try fewer components, columns or levels.",
         ),
     ]
-    return [
-        kind(
-            f"Component{'s' if which.sum() > 1 else ''} {', '.join(map(str, np.flatnonzero(which)))} {text}"
-        )
-        for which, kind, text in findings
-        if which.any()
-    ]
+    return [kind(f"{_named(which)} {text}") for which, kind, text in findings if which.any()]
+
+
+def _named(which: Mask) -> str:
+    numbers = ", ".join(map(str, np.flatnonzero(which)))
+    return f"Components {numbers}" if which.sum() > 1 else f"Component {numbers}"

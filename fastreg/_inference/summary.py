@@ -175,6 +175,8 @@ _LABELS = {
     "n_dropped": "Rows dropped",
     "n_iter": "Iterations",
     "n_clusters": "Clusters",
+    "n_groups": "Groups",
+    "n_agreeing_starts": "Agreeing starts",
     "n_components": "Components",
     "cov_type": "Covariance",
     "hac_lags": "Lags",

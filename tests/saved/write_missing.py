@@ -21,6 +21,7 @@ CASES = {
     "LinearRegression": ({"formula": "np.log(amount) ~ poly(x, 2) + z * C(city)"}, {}),
     "LogisticRegression": ({"categorical_features": {"month": 11}}, {"y": "grade"}),
     "PoissonRegression": ({"degree": 2, "missing": "drop"}, {"y": "count", "offset": "z"}),
+    "RegressionMixture": ({"membership": "logit"}, {"y": "lines", "concomitant": ["z"]}),
 }
 
 

@@ -16,14 +16,13 @@ from fastreg._solvers.mixture.likelihood import Likelihood, group_inputs
 from fastreg._solvers.mixture.membership import Constant
 from fastreg._solvers.mixture.model import SCALE_FAMILIES, Mixture
 from fastreg._solvers.mixture.sample import Sample, draw_rows
-from fastreg._solvers.mixture.search import Finalists, Search
+from fastreg._solvers.mixture.search import CLOSE, Finalists, Search, leads
 from fastreg._typing import Floats, Integers
 
 _SAMPLE_ROWS = 4096, 32768
 _SAMPLE_VALUES = 1 << 19  # beyond which only the number of parameters enlarges the sample
 _STARTS_PER_COMPONENT = 12
 _FLOOR = 1e-12  # of y's spread
-_CLOSE = 5.0  # a lead on the sample, in rows' weights, that all the rows may overturn
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,8 +160,8 @@ def _finish(
     fits: list[MixtureFit] = []
     for index, params in enumerate(runs.params[:, None]):
         least = min((fit.flaws.max() for fit in fits), default=3)
-        lead = (runs.log_likelihood[0] - runs.log_likelihood[index]) / row_weight
-        if flaws[index] >= least and (flaws[index] > least or index >= 3 or lead > _CLOSE):
+        lead = leads(sample, runs)[index]
+        if flaws[index] >= least and (flaws[index] > least or index >= 3 or lead > CLOSE):
             continue
         model = replace(whole.model, floor=_floors(whole.model, sample, params))
         optimum = converge(

@@ -12,9 +12,16 @@ from fastreg._solvers.mixture.starts import random_starts, rearrangements
 from fastreg._typing import Floats
 
 SAME = 0.05  # log-likelihoods this close, in rows' weights, belong to one optimum
+CLOSE = 5.0  # a lead on the sample that all the rows may overturn
 _HEATS = ((5, 3), (8, 3), (12, 1))  # iterations, after which one start in so many goes on
 _FIRST_ROWS = 1024
 _FINALISTS = 6
+
+
+def leads(sample: Sample, runs: Runs) -> Floats:
+    """How far the first run is from each, in rows' weights."""
+    gaps = np.abs(runs.log_likelihood[0] - runs.log_likelihood)
+    return np.asarray(gaps / sample.likelihood.row_weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +45,16 @@ class Search:
         small = sample.thinned(max(_FIRST_ROWS, 40 * size))
         starts = random_starts(small, self.pooled, self.n_starts, self.n_components, self.rng)
         first = self._race(small, starts)
-        gaps = np.abs(first.log_likelihood - first.log_likelihood[0])
-        n_agreeing = int((gaps <= 2 * SAME * small.likelihood.row_weight).sum())
+        n_agreeing = int(np.count_nonzero(leads(small, first) <= 2 * SAME))
         runs, improved = self._rearrange(small, first, self.patience + self.n_components // 4)
         if small is not sample:
             runs = self._rank(sample, self._iterate(sample, Runs.at(runs.params[:3]), 12))
             runs, again = self._rearrange(sample, runs, self.patience)
             improved |= again
-        return Finalists(runs, 1 if improved else max(n_agreeing, 1))
+        # A rival that stopped early may only be on its way to the leader.
+        n_close = np.count_nonzero(leads(sample, runs) < CLOSE)
+        runs = Runs.joined(self._iterate(sample, runs[:n_close], 25), runs[n_close:])
+        return Finalists(self._distinct(sample, runs), 1 if improved else max(n_agreeing, 1))
 
     def _iterate(self, sample: Sample, runs: Runs, n_iter: int) -> Runs:
         return iterate(sample.likelihood, runs, min(n_iter * self.patience, self.max_iter))
