@@ -4,19 +4,24 @@ from fastreg._data.batches import Batches
 from fastreg._selection import select_mixture
 from fastreg._storage import load
 from fastreg.bayes import BayesianLogisticRegression
+from fastreg.descent import GradientDescentClassifier, GradientDescentRegressor
 from fastreg.linear import LinearRegression
 from fastreg.logistic import LogisticRegression
 from fastreg.mixture import RegressionMixture
 from fastreg.poisson import PoissonRegression
+from fastreg.polynomial import PolynomialFeatures
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Batches",
     "BayesianLogisticRegression",
+    "GradientDescentClassifier",
+    "GradientDescentRegressor",
     "LinearRegression",
     "LogisticRegression",
     "PoissonRegression",
+    "PolynomialFeatures",
     "RegressionMixture",
     "load",
     "select_mixture",

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 MAX_COEFFICIENTS = 20_000
+MAX_POLYNOMIAL_TERMS = 100_000
 _MATRICES_HELD = 6
 
 
@@ -42,6 +43,20 @@ def check_level(level: Any) -> None:
     check_number("level", level)
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+
+
+def random_generator(random_state: Any) -> Any:
+    """A Generator, or the RandomState that was given."""
+    is_legacy = isinstance(random_state, np.random.RandomState)
+    return random_state if is_legacy else np.random.default_rng(random_state)
+
+
+def check_polynomial_size(n_inputs: int, degree: int, n_terms: int) -> None:
+    if degree > 1 and n_terms > MAX_POLYNOMIAL_TERMS:
+        raise ValueError(
+            f"{n_inputs:,} columns at degree {degree} make {n_terms:,} terms. The limit is "
+            f"{MAX_POLYNOMIAL_TERMS:,}. Use fewer columns or a lower degree."
+        )
 
 
 def check_matrix_size(n_coefficients: int) -> None:

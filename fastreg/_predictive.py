@@ -17,7 +17,7 @@ from fastreg._data.levels import with_levels_of
 from fastreg._inference.averages import AVERAGES
 from fastreg._inference.distributions import interval
 from fastreg._outcomes import Classifier
-from fastreg._parameters import check_choice, check_integer, check_level
+from fastreg._parameters import check_choice, check_integer, check_level, random_generator
 from fastreg._typing import Array, Floats
 
 PREDICTIVES = (*AVERAGES, "map")
@@ -64,7 +64,7 @@ class PosteriorPredictor(Classifier):
         -------
         ndarray of shape (n_samples, n_params)
         """
-        draws = self._draw(n_samples, _generator(random_state))
+        draws = self._draw(n_samples, random_generator(random_state))
         return np.asarray(self._layout.to_public(self._basis.to_raw(draws.T).T))
 
     def sample_proba(
@@ -89,7 +89,7 @@ class PosteriorPredictor(Classifier):
             A LazyFrame gains the columns `sample_0`, `sample_1`, ... instead, and a Dask frame
             gives a frame of them.
         """
-        generator = _generator(random_state)
+        generator = random_generator(random_state)
         draws, basis = self._draw(n_samples, generator), self._basis
         schema = with_levels_of(self._layout.schema, X, offset)
         if schema is not self._layout.schema:
@@ -120,11 +120,6 @@ class PosteriorPredictor(Classifier):
         self._check_fitted()
         finish = partial(_with_unseen, 1 / self._newcomers.precision, finish)
         return self._apply(X, finish, names, covariance=self._posterior.covariance, offset=offset)
-
-
-def _generator(random_state: Any) -> Any:
-    is_legacy = isinstance(random_state, np.random.RandomState)
-    return random_state if is_legacy else np.random.default_rng(random_state)
 
 
 def _with_unseen(

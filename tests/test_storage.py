@@ -52,6 +52,11 @@ SHARED = {
 }
 RIDGE = {"ridge": ({"alpha": 2.0, "unknown_levels": "prior"}, FRAME, {})}
 FREQUENTIST = SHARED | RIDGE | {"aliased": ({}, X[:, [0, 0, 1]], {})}
+STEPS = {"constant step": ({"learning_rate": 0.01, "record_path": True}, X, {})}
+DESCENT = {
+    name: ({"random_state": 0, **parameters}, *data)
+    for name, (parameters, *data) in (SHARED | RIDGE | STEPS).items()
+}
 # Each estimator's y, and its configurations.
 CONFIGURATIONS = {
     "BayesianLogisticRegression": (
@@ -67,6 +72,8 @@ CONFIGURATIONS = {
             "variational": ({"method": "variational", "predictive": "quadrature"}, X, {}),
         },
     ),
+    "GradientDescentClassifier": (BINARY, DESCENT),
+    "GradientDescentRegressor": (REAL, DESCENT),
     "LinearRegression": (REAL, FREQUENTIST),
     "LogisticRegression": (
         BINARY,
@@ -87,6 +94,7 @@ CONFIGURATIONS = {
             "logit": ({"membership": "logit", "n_init": 2}, FRAME, {"concomitant": "city"}),
         },
     ),
+    "PolynomialFeatures": (None, {"array": ({}, X, {}), "frame": ({}, FRAME[["a", "b"]], {})}),
 }
 
 

@@ -10,7 +10,8 @@ from fastreg._data.basis import Basis
 from fastreg._data.block import Block
 from fastreg._kernels.mixture import Components, Moments, Uncertainty
 from fastreg._kernels.summaries import Derivatives, Family, Residuals
-from fastreg._typing import Floats, Integers
+from fastreg._kernels.sweeps import Batch, Rule, Schedule, Walk, Window
+from fastreg._typing import Array, Floats, Integers
 
 BACKENDS = ("auto", "numba", "numpy")
 # Less work than this, in multiply-adds, takes NumPy less time than loading the compiled kernels.
@@ -95,6 +96,27 @@ class Kernels(Protocol):
         log_prior: Floats,
     ) -> None:
         """Add the entropy and the missing information of one mixture with constant weights."""
+
+    def gather(
+        self, out: Floats, block: Block, basis: Basis, scale: Floats, starts: Integers
+    ) -> int:
+        """Write a window's rows from the tiles at `starts`, which ascend, and count them.
+
+        `scale` covers the padded dense terms. `out` has three rows to spare.
+        """
+
+    def sweep_runs(self, walk: Walk, window: Window, family: Family, schedule: Schedule) -> None:
+        """Descend through a window with steps that cannot overshoot, and average the path."""
+
+    def sweep_batches(self, batch: Batch, window: Window, family: Family, rule: Rule) -> None:
+        """Descend through a window by the textbook update."""
+
+    def expand(self, out: Floats, inputs: Array, bias: int, runs: Integers) -> bool:
+        """Write polynomial terms, and say whether all are finite.
+
+        They are a one if `bias`, the inputs, and for each run (factor, first, count) the term at
+        `factor` times the `count` terms from `first` on.
+        """
 
 
 def choose_backend(requested: str, work: float) -> str:

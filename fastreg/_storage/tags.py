@@ -6,10 +6,13 @@ every later release must still open a file that has the old tags and fields.
 
 ESTIMATORS = {
     "BayesianLogisticRegression": "fastreg.bayes:BayesianLogisticRegression",
+    "GradientDescentClassifier": "fastreg.descent:GradientDescentClassifier",
+    "GradientDescentRegressor": "fastreg.descent:GradientDescentRegressor",
     "LinearRegression": "fastreg.linear:LinearRegression",
     "LogisticRegression": "fastreg.logistic:LogisticRegression",
     "PoissonRegression": "fastreg.poisson:PoissonRegression",
     "RegressionMixture": "fastreg.mixture:RegressionMixture",
+    "PolynomialFeatures": "fastreg.polynomial:PolynomialFeatures",
 }
 
 # The dataclasses and enums of fitted state.
@@ -17,6 +20,8 @@ RECORDS = {
     "Basis": "fastreg._data.basis:Basis",
     "Cholesky": "fastreg._solvers.factor:Factor",
     "ConstantMembership": "fastreg._solvers.mixture.membership:Constant",
+    "DescentMoments": "fastreg._solvers.descent.scaling:Moments",
+    "DescentState": "fastreg._solvers.descent.problem:State",
     "Design": "fastreg._data.design:Design",
     "Estimate": "fastreg._solvers.estimate:Estimate",
     "Expression": "fastreg._data.expression:Expression",
@@ -28,6 +33,7 @@ RECORDS = {
     "LocalMembership": "fastreg._solvers.mixture.membership:Local",
     "LogitMembership": "fastreg._solvers.mixture.membership:Logit",
     "Mixture": "fastreg._solvers.mixture.model:Mixture",
+    "Monomials": "fastreg.polynomial:_Monomials",
     "Newcomers": "fastreg._priors:Newcomers",
     "Numbered": "fastreg._data.table:Numbered",
     "Penalty": "fastreg._solvers.penalty:Penalty",

@@ -18,10 +18,13 @@ METHODS = ("predict", "predict_proba", "transform")
 # Each estimator's parameters, and the arguments of its fit beside `rows()`.
 CASES = {
     "BayesianLogisticRegression": ({"alpha": {"city": 2.0}, "forgetting": 0.9}, {"y": "won"}),
+    "GradientDescentClassifier": ({"alpha": 1.0, "random_state": 0}, {"y": "won"}),
+    "GradientDescentRegressor": ({"record_path": True, "random_state": 0}, {"y": "amount"}),
     "LinearRegression": ({"formula": "np.log(amount) ~ poly(x, 2) + z * C(city)"}, {}),
     "LogisticRegression": ({"categorical_features": {"month": 11}}, {"y": "grade"}),
     "PoissonRegression": ({"degree": 2, "missing": "drop"}, {"y": "count", "offset": "z"}),
     "RegressionMixture": ({"membership": "logit"}, {"y": "lines", "concomitant": ["z"]}),
+    "PolynomialFeatures": ({"degree": 3, "include_bias": False}, {}),
 }
 
 

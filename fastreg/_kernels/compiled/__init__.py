@@ -1,5 +1,6 @@
 """The kernels compiled by Numba. Each compiles on first use, and is then cached on disk."""
 
+from fastreg._kernels.compiled.descent import gather, sweep_batches, sweep_runs
 from fastreg._kernels.compiled.glm import add_derivatives, project
 from fastreg._kernels.compiled.mixture import (
     add_given_moments,
@@ -7,6 +8,7 @@ from fastreg._kernels.compiled.mixture import (
     add_uncertainty,
     log_densities,
 )
+from fastreg._kernels.compiled.polynomial import expand
 from fastreg._kernels.compiled.residuals import add_residuals
 from fastreg._kernels.compiled.scores import add_scores, row_derivatives
 
@@ -17,7 +19,11 @@ __all__ = [
     "add_residuals",
     "add_scores",
     "add_uncertainty",
+    "expand",
+    "gather",
     "log_densities",
     "project",
     "row_derivatives",
+    "sweep_batches",
+    "sweep_runs",
 ]

@@ -13,7 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from fastreg import _compensated
-from fastreg._kernels import summaries
+from fastreg._kernels import summaries, sweeps
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -82,7 +82,7 @@ def _compile(function: Any, name: str, signature: tuple[Any, ...]) -> Any:
     # Numba's cache overlooks changes to callees, and an entry with several signatures can be
     # corrupted by two processes. So all that the code depends on goes into the entry's name.
     digest = hashlib.sha256(repr((signature, TARGET)).encode())
-    shared = Path(_compensated.__file__), Path(summaries.__file__)
+    shared = Path(_compensated.__file__), Path(summaries.__file__), Path(sweeps.__file__)
     for path in (*sorted(Path(__file__).parent.glob("*.py")), *shared):
         digest.update(path.read_bytes())
     function.__qualname__ = f"{name}_{digest.hexdigest()[:16]}"

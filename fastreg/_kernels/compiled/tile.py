@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg._data.basis import Basis
-from fastreg._data.block import DTYPES, Block, locate
+from fastreg._data.block import DTYPES, Block, SparseRows, locate
 from fastreg._kernels.compiled.jit import inner
 from fastreg._kernels.compiled.micro import (
     CACHE_LINE,
@@ -116,10 +116,11 @@ def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
         basis.products,
         _NO_ROTATION if basis.rotation is None else np.ascontiguousarray(-basis.rotation.T),
     )
-    if block.sparse is None or not basis.n_sparse:
-        return tile, loader, _NO_SPARSE
-    parts = block.sparse.indptr, block.sparse.indices, block.sparse.values
-    return tile, loader, Sparse(*map(read_only, parts))
+    return tile, loader, open_sparse(block.sparse if basis.n_sparse else None)
+
+
+def open_sparse(part: SparseRows | None) -> Sparse:
+    return Sparse(*map(read_only, (part.indptr, part.indices, part.values))) if part else _NO_SPARSE
 
 
 @inner

@@ -1,5 +1,6 @@
 """The kernels in plain NumPy: the fallback, and the oracle for the compiled ones."""
 
+from fastreg._kernels.reference.descent import gather, sweep_batches, sweep_runs
 from fastreg._kernels.reference.glm import add_derivatives, project
 from fastreg._kernels.reference.mixture import (
     add_given_moments,
@@ -7,6 +8,7 @@ from fastreg._kernels.reference.mixture import (
     add_uncertainty,
     log_densities,
 )
+from fastreg._kernels.reference.polynomial import expand
 from fastreg._kernels.reference.residuals import add_residuals
 from fastreg._kernels.reference.scores import add_scores, row_derivatives
 
@@ -17,7 +19,11 @@ __all__ = [
     "add_residuals",
     "add_scores",
     "add_uncertainty",
+    "expand",
+    "gather",
     "log_densities",
     "project",
     "row_derivatives",
+    "sweep_batches",
+    "sweep_runs",
 ]

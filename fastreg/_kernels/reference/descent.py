@@ -1,0 +1,156 @@
+"""Sweeps of stochastic gradient descent over a window of rows."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from scipy.linalg.blas import dgemm, dtrsv
+from scipy.special import expit
+
+from fastreg._data.basis import Basis
+from fastreg._data.block import Block
+from fastreg._kernels.reference.families import ROW_FUNCTIONS
+from fastreg._kernels.reference.tile import Tile, load
+from fastreg._kernels.summaries import TILE_ROWS, Family
+from fastreg._kernels.sweeps import (
+    FACTOR_RANGE,
+    NORM,
+    OFFSET,
+    WEIGHT,
+    Batch,
+    Rule,
+    Schedule,
+    Walk,
+    Window,
+    Y,
+    run_rows,
+)
+from fastreg._typing import Floats, Integers, Mask
+
+_ONE_TRIAL = np.ones(1)
+
+
+def gather(out: Floats, block: Block, basis: Basis, scale: Floats, starts: Integers) -> int:
+    if len(starts) * TILE_ROWS < block.n_rows or (starts[1:] < starts[:-1]).any():
+        rows = (starts[:, None] + np.arange(TILE_ROWS)).ravel()
+        block = block.take(rows[rows < block.n_rows])
+    with np.errstate(all="ignore"):
+        tile, out = load(block, basis), out[: block.n_rows]
+        terms = tile.dense * scale[: basis.n_dense]
+        out[:, : basis.n_dense], out[:, basis.n_dense : Y] = terms, 0.0
+        out[:, Y], out[:, WEIGHT], out[:, OFFSET] = tile.y, tile.weights, tile.offset
+        out[:, NORM] = np.einsum("ij,ij->i", terms, terms)
+    return block.n_rows
+
+
+def _in_order(window: Window) -> tuple[Tile, Floats]:
+    """The rows as they are visited, and their squared norms."""
+    rows = window.rows.take(window.order, axis=0)
+    sparse = window.sparse.to_scipy()[window.order] if window.sparse else None
+    tile = Tile(rows[:, :Y], sparse, rows[:, Y], rows[:, WEIGHT], rows[:, OFFSET], _ONE_TRIAL)
+    return tile, rows[:, NORM]
+
+
+def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -> None:
+    coef, average, tally = walk
+    visited, settled, elapsed, total, most = tally.tolist()
+    batch_size, length = schedule.batch_size, run_rows(schedule.batch_size)
+    anchored = len(schedule.anchor) > 0
+    tile, norms = _in_order(window)
+    n_rows, width = tile.dense.shape
+    batch_starts = np.arange(length) // batch_size * batch_size
+
+    with np.errstate(all="ignore"):
+        # Row i's slope is bases[i] + curvatures[i] · xᵢᵀcoef.
+        curvatures, bases = tile.weights.copy(), tile.weights * (tile.offset - tile.y)
+        if anchored:
+            eta, along = tile.times(np.array([schedule.anchor, schedule.drift]))
+            curvatures = ROW_FUNCTIONS[family](tile, eta[None] + tile.offset)[2][0]
+            bases = -curvatures * along
+        for start in range(0, n_rows, length):
+            run = slice(start, start + length)
+            X, base, curvature = tile.dense[run], bases[run], curvatures[run]
+            sparse = None if tile.sparse is None else tile.sparse[run]
+            eta = X @ coef[:width] if sparse is None else X @ coef[:width] + sparse @ coef[width:]
+            step = schedule.step / math.sqrt(1 + schedule.decay * visited)
+            if anchored:
+                slope = base * (elapsed + step * batch_starts[: len(X)]) + curvature * eta
+            elif family == Family.GAUSSIAN:
+                slope = base + curvature * eta
+            else:
+                part = Tile(X, None, tile.y[run], tile.weights[run], tile.offset[run], _ONE_TRIAL)
+                _, (slope,), (second,) = ROW_FUNCTIONS[family](part, eta[None] + part.offset)
+                np.maximum(second, np.abs(slope) / 4, out=curvature)
+            steps = step / np.maximum(step * batch_size * curvature * norms[run], 1.0)
+
+            # A move changes the slopes of the later batches: forward substitution.
+            moves = steps * slope
+            if batch_size < len(X):
+                gains = steps * curvature
+                coupling = dgemm(1.0, X.T * gains, X.T, trans_a=True)
+                if sparse is not None:
+                    coupling += gains[:, None] * (sparse @ sparse.T).toarray()
+                if batch_size > 1:
+                    coupling *= _in_later_batch(len(X), batch_size)
+                moves = dtrsv(coupling, moves, lower=True, diag=True)
+            coef[:width] -= moves @ X
+            if sparse is not None:
+                repeated = np.repeat(moves, np.diff(sparse.indptr))
+                np.subtract.at(coef[width:], sparse.indices, repeated * sparse.data)
+
+            visited, elapsed = visited + len(X), elapsed + step * len(X)
+            if visited - settled >= schedule.period or visited == schedule.last:
+                if anchored:
+                    coef -= elapsed * schedule.drift
+                coef /= 1 + elapsed * schedule.penalty
+                average += (1 - (settled / visited) ** 3) * (coef - average)
+                settled, elapsed = visited, 0.0
+        curvatures = curvatures * norms
+        tally[:] = visited, settled, elapsed, total + curvatures.sum(), max(most, curvatures.max())
+
+
+@lru_cache(maxsize=4)
+def _in_later_batch(n_rows: int, batch_size: int) -> Mask:
+    batches = np.arange(n_rows) // batch_size
+    return np.asarray(batches[:, None] > batches)
+
+
+def sweep_batches(batch: Batch, window: Window, family: Family, rule: Rule) -> None:
+    coef, gradient, tally = batch
+    visited, n_open, factor = int(tally[0]), int(tally[1]), float(tally[2])
+    tile, _ = _in_order(window)
+    (n_rows, width), sparse = tile.dense.shape, tile.sparse
+    dense_coef, dense_gradient = coef[:width], gradient[:width]
+    shrink = np.where(np.arange(width) < rule.intercept, 1.0, rule.shrink)
+    start = 0
+    with np.errstate(all="ignore"):
+        while start < n_rows:
+            stop = min(start + rule.batch_size - n_open, n_rows)
+            X = tile.dense[start:stop]
+            eta = X @ dense_coef + tile.offset[start:stop]
+            if sparse is not None:
+                entries = slice(sparse.indptr[start], sparse.indptr[stop])
+                rows = np.repeat(np.arange(len(X)), np.diff(sparse.indptr[start : stop + 1]))
+                terms, values = width + sparse.indices[entries], sparse.data[entries]
+                eta += factor * np.bincount(rows, values * coef[terms], len(X))
+            mean = eta if family == Family.GAUSSIAN else expit(eta)
+            slope = tile.weights[start:stop] * (mean - tile.y[start:stop])
+            dense_gradient += slope @ X
+            if sparse is not None:
+                np.add.at(gradient, terms, slope[rows] * values)
+
+            start, visited, n_open = stop, visited + len(X), n_open + len(X)
+            if n_open < rule.batch_size and visited < rule.last:
+                break
+            dense_coef[:] = shrink * dense_coef - rule.rate / n_open * dense_gradient
+            dense_gradient[:] = 0.0
+            if sparse is not None:
+                factor *= rule.shrink
+                if visited == rule.last or not 1 / FACTOR_RANGE < abs(factor) < FACTOR_RANGE:
+                    coef[width:] *= factor
+                    factor = 1.0
+                touched = terms if n_open == len(X) else np.arange(width, len(coef))
+                coef[touched] -= rule.rate / n_open / factor * gradient[touched]
+                gradient[touched] = 0.0
+            n_open = 0
+    tally[:] = visited, n_open, factor

@@ -1,0 +1,94 @@
+"""What the descent kernels read and carry. A sweep is sequential, so it has no summary."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fastreg._data.block import SparseRows
+from fastreg._kernels.summaries import TILE_ROWS
+from fastreg._typing import Floats, Integers
+
+# The last four values of a window's row. NORM is the sum of the row's squared terms.
+Y, WEIGHT, OFFSET, NORM = range(-4, 0)
+# A lazy factor is multiplied out before it can underflow or overflow.
+FACTOR_RANGE = 1e100
+
+
+def padded(n_dense: int) -> int:
+    """The room for the dense terms, in a row and in every vector of coefficients."""
+    return -(-n_dense // 4) * 4
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """Scaled rows, stored one after another, and the order in which to visit them."""
+
+    rows: Floats  # (n_rows, padded(n_dense) + 4)
+    sparse: SparseRows | None
+    order: Integers
+
+
+class Walk(NamedTuple):
+    """The state of `sweep_runs`, which it changes in place."""
+
+    coef: Floats
+    average: Floats
+    # Rows visited; rows and the sum of their steps at, and since, the last settling; the sum and
+    # the largest of the rows' curvatures h‖x‖².
+    tally: Floats
+
+
+VISITED, SETTLED, ELAPSED, TOTAL_CURVATURE, MOST_CURVATURE = range(5)
+
+
+class Schedule(NamedTuple):
+    """How `sweep_runs` steps.
+
+    Rows come in runs. Within a run, each row's loss is replaced by its quadratic expansion at
+    the run's first coefficients, which for least squares changes nothing. Each batch then moves
+    the coefficients by −Σ sᵢ rᵢ xᵢ, where sᵢ = min(step, 1 / (batch_size · hᵢ‖xᵢ‖²)) cannot
+    overshoot.
+
+    With an `anchor`, the expansion is there, `coef` is the distance from it, and `drift` stands
+    in for every row's gradient at the anchor: the stochastic variance-reduced gradient.
+
+    Whatever touches all coefficients (the drift, the penalty and the average) is settled only
+    once in `period` rows, so that the cost follows the non-zeros.
+    """
+
+    step: float  # after t rows it is step / √(1 + decay · t)
+    decay: float
+    batch_size: int
+    period: int
+    last: int  # the count of visited rows at which the epoch ends
+    penalty: Floats  # one row's share of the penalty's diagonal Hessian
+    anchor: Floats  # both empty for plain steps
+    drift: Floats
+
+
+def run_rows(batch_size: int) -> int:
+    """Whole batches, about a tile of them."""
+    return batch_size * max(TILE_ROWS // batch_size, 1)
+
+
+class Batch(NamedTuple):
+    """The state of `sweep_batches`, in which a batch may go on into the next window."""
+
+    coef: Floats
+    gradient: Floats
+    # Rows visited; rows in the open batch; the factor that the sparse coefficients still lack.
+    tally: Floats
+
+
+OPEN, FACTOR = 1, 2
+
+
+class Rule(NamedTuple):
+    """The textbook update: coef ← shrink · coef − rate · the mean of wᵢ rᵢ xᵢ over a batch."""
+
+    rate: float
+    shrink: float
+    intercept: int  # 1 if the first term is spared the shrinking
+    batch_size: int
+    last: int

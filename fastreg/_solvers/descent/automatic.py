@@ -1,0 +1,133 @@
+"""Descent with `learning_rate="auto"`, in standardised coordinates.
+
+The first epoch, like each `partial_fit`, is stochastic gradient descent with a decaying step,
+and its result is the average of its path. That comes within sampling error of the optimum, and
+more such epochs would gain little. So later ones are variance-reduced (SVRG): a row contributes
+only its gradient's change since the epoch began, beside the full gradient there, and the error
+falls geometrically. Their moves are corrected by the earlier ones, as in L-BFGS, and a line
+search makes the loss fall. A full batch is the same without the rows' part.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from fastreg._kernels.summaries import TILE_ROWS, Family
+from fastreg._kernels.sweeps import MOST_CURVATURE, TOTAL_CURVATURE, Schedule, Walk
+from fastreg._solvers.descent.problem import Descent, Ending, Problem
+from fastreg._solvers.descent.scaling import Moments, Scaling, estimate_moments, measure
+from fastreg._solvers.descent.secants import Secants
+from fastreg._typing import Floats
+
+_FIRST_STEP = 0.5  # of the step that would fit an average row exactly
+_STEADY_ROWS = 30  # for each term, before the step begins to decay
+_EPOCHS_PER_SCALING = 8
+_NO_ANCHOR = np.empty(0)
+
+
+def update_automatically(problem: Problem) -> Descent:
+    """One epoch of averaged stochastic descent, from wherever the last one ended."""
+    moments, scaling = _standardise(problem)
+    rows = _Rows(problem, scaling.damped(moments))
+    coef, iterate = rows.average()
+    path = [(coef, problem.mean_loss(problem.at(coef)))] if problem.is_watched else []
+    state = replace(problem.state_after(1, coef, iterate), moments=moments)
+    return Descent(state, Ending.UNFINISHED, path)
+
+
+def descend_automatically(problem: Problem, *, warm: bool) -> Descent:
+    """Descend to the optimum. A `warm` start is too good to be shaken by a plain epoch."""
+    plain_first = not (warm or problem.is_full_batch)
+    if plain_first and problem.max_epochs == 1 and problem.tol is None:
+        return update_automatically(problem)
+    moments, scaling = _standardise(problem)
+    rows, secants = _Rows(problem, scaling.damped(moments)), Secants(problem)
+    point = problem.at(rows.average()[0] if plain_first else problem.start.coef)
+    if not point.is_finite:
+        problem.data.refuse_non_finite()
+
+    is_logistic = problem.family == Family.BINOMIAL
+    # A sample can miss an outlier; and one that is classified well has lost its curvature.
+    may_mislead = is_logistic or moments.sampled
+    hides_gradient = is_logistic and not moments.is_even(problem.basis.n_dense)
+    path, ending = [], None
+    for epoch in range(problem.max_epochs):
+        if epoch or not plain_first:
+            # Among decorrelated terms, the full gradient alone points nearly at the optimum.
+            if problem.is_full_batch or scaling.mixing is not None:
+                point = secants.advance(point, scaling)
+            if not (problem.is_full_batch or problem.ending_at(point, scaling)):
+                point = secants.advance(point, scaling, rows.solver(epoch, point.coef))
+        if problem.record:
+            path.append((point.coef, problem.mean_loss(point)))
+        ending = problem.ending_at(point, scaling)
+        is_slow = not ending and may_mislead and (epoch + 1) % _EPOCHS_PER_SCALING == 0
+        if is_slow or (ending == Ending.CONVERGED and hides_gradient):
+            source, at = problem.data.source, point.coef if is_logistic else None
+            exact = measure(problem.engine, source, problem.basis, at)
+            scaling = Scaling.of(exact, problem.basis, 1.0, problem.alpha)
+            rows, may_mislead = _Rows(problem, scaling.damped(exact)), is_logistic
+            ending = problem.ending_at(point, scaling)
+        if ending:
+            break
+    state = replace(problem.state_after(epoch + 1, point.coef), moments=moments)
+    return Descent(state, ending or Ending.UNFINISHED, path)
+
+
+def _standardise(problem: Problem) -> tuple[Moments, Scaling]:
+    moments = estimate_moments(problem.engine, problem.data, problem.basis)
+    if problem.start.moments is not None:
+        moments = problem.start.moments.merge(moments)
+    return moments, Scaling.of(moments, problem.basis, problem.curvature, problem.alpha)
+
+
+class _Rows:
+    """Epochs that visit the rows. Each learns their curvature, for the next one's step."""
+
+    def __init__(self, problem: Problem, scaling: Scaling) -> None:
+        self._problem, self._scaling = problem, scaling
+        self._curvature = scaling.size / _FIRST_STEP
+
+    def average(self) -> tuple[Floats, Floats]:
+        """A plain epoch: the average of the walk, and its last point."""
+        problem, scaling, start = self._problem, self._scaling, self._problem.start
+        tally = np.array([start.n_visits, start.n_visits, 0.0, 0.0, 0.0])
+        walk = Walk(scaling.from_coef(start.iterate), scaling.from_coef(start.coef), tally)
+        decay = 1 / (_STEADY_ROWS * scaling.size * problem.batch_size)
+        self._sweep(0, walk, decay, start.n_visits + problem.n_rows, _NO_ANCHOR, _NO_ANCHOR)
+        if not np.isfinite(walk.average).all():
+            problem.data.refuse_non_finite()
+        return scaling.to_coef(walk.average), scaling.to_coef(walk.coef)
+
+    def solver(self, epoch: int, anchor: Floats) -> Callable[[Floats], Floats]:
+        """A variance-reduced epoch, which takes a gradient g to about H⁻¹g."""
+        scaling, n_rows = self._scaling, self._problem.n_rows
+
+        def solve(gradient: Floats) -> Floats:
+            drift = scaling.from_gradient(gradient) / n_rows
+            walk = Walk(np.zeros(len(drift)), np.zeros(len(drift)), np.zeros(5))
+            self._sweep(epoch, walk, 0.0, n_rows, scaling.from_coef(anchor), drift)
+            return -scaling.to_coef(walk.average)
+
+        return solve
+
+    def _sweep(
+        self, epoch: int, walk: Walk, decay: float, last: int, anchor: Floats, drift: Floats
+    ) -> None:
+        problem, scaling = self._problem, self._scaling
+        period = min(max(TILE_ROWS, problem.basis.n_sparse // 8), problem.n_rows)
+        # The penalty is applied once a period, and must not come too late.
+        curvature = max(self._curvature, period * float(scaling.penalty.max()), problem.batch_size)
+        with closing(problem.epoch(epoch, scaling.scale, scaling.mixing)) as windows:
+            for window in windows:
+                size = min(problem.batch_size, len(window.order))
+                schedule = Schedule(
+                    1 / curvature, decay, size, period, last, scaling.penalty, anchor, drift
+                )
+                problem.engine.kernels.sweep_runs(walk, window, problem.family, schedule)
+        mean = walk.tally[TOTAL_CURVATURE] / problem.n_rows
+        self._curvature = float(max(mean / _FIRST_STEP, walk.tally[MOST_CURVATURE]))

@@ -1,0 +1,181 @@
+"""What descent minimises, where it stands, and when it may stop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+
+import numpy as np
+
+from fastreg._data import Dataset
+from fastreg._data.basis import Basis
+from fastreg._engine import Engine
+from fastreg._kernels.summaries import Family
+from fastreg._kernels.sweeps import Window
+from fastreg._solvers.descent.rows import windows
+from fastreg._solvers.descent.scaling import Moments, Scaling, ridge
+from fastreg._solvers.objective import Objective, Point
+from fastreg._typing import Floats, Integers
+
+_ROUNDING = 4 * np.finfo(np.float64).eps
+# One misclassified row of average weight would alone have a loss of log 2.
+_SEPARATED_LOSS = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """All that descent needs in order to go on. Coefficients are in working coordinates."""
+
+    basis: Basis
+    coef: Floats
+    iterate: Floats  # the latest point of the walk whose average is `coef`
+    null_loss: float  # the mean loss without any column: the scale of "small" and of "diverged"
+    n_epochs: int = 0
+    n_visits: int = 0
+    n_rows: int = 0
+    weight: float = 0.0
+    positive_weight: float = 0.0  # of the second class
+    moments: Moments | None = None
+
+    def widened(self, n_sparse: int, positions: Integers) -> State:
+        """With more levels, whose coefficients are zero. The earlier terms move to `positions`."""
+        basis, moments = replace(self.basis, n_sparse=n_sparse), self.moments
+
+        def spread(values: Floats) -> Floats:
+            result = np.zeros(basis.size)
+            result[positions] = values
+            return result
+
+        if moments is not None:
+            moments = replace(moments, squares=spread(moments.squares), peaks=spread(moments.peaks))
+        coef, iterate = spread(self.coef), spread(self.iterate)
+        return replace(self, basis=basis, coef=coef, iterate=iterate, moments=moments)
+
+
+class Ending(Enum):
+    CONVERGED = auto()
+    SEPARATED = auto()
+    STALLED = auto()  # the loss has stopped falling, far from its minimum
+    UNFINISHED = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Descent:
+    state: State
+    ending: Ending
+    path: list[tuple[Floats, float]]  # the coefficients and the mean loss after each epoch
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """The mean squared error or log loss of some rows, plus their share of the penalty."""
+
+    engine: Engine
+    data: Dataset
+    family: Family
+    start: State
+    alpha: float
+    batch_size: int  # at most the number of rows
+    seed: int | None  # None visits the rows in their order
+    max_epochs: int
+    tol: float | None
+    record: bool
+
+    @property
+    def basis(self) -> Basis:
+        return self.start.basis
+
+    @property
+    def n_rows(self) -> int:
+        return self.data.source.n_rows
+
+    @property
+    def is_full_batch(self) -> bool:
+        return self.batch_size == self.n_rows
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether anything asks for the loss after each epoch, which costs a pass."""
+        return self.tol is not None or self.record or self.engine.progress is not None
+
+    @property
+    def total_weight(self) -> float:
+        return self.start.weight + self.data.totals.weight
+
+    @property
+    def multiple(self) -> int:
+        """The reported loss over the family's: the squared error has no ½."""
+        return 2 if self.family == Family.GAUSSIAN else 1
+
+    @property
+    def curvature(self) -> float:
+        """What the loss typically has in the linear predictor.
+
+        For a rare class, that is between its variance and the ¼ near the boundary.
+        """
+        if self.family == Family.GAUSSIAN:
+            return 1.0
+        half_row = self.total_weight / (self.start.n_rows + self.n_rows) / 2
+        rate = (self._positive_weight + half_row) / (self.total_weight + 2 * half_row)
+        return math.sqrt(rate * (1 - rate)) / 2
+
+    @property
+    def _positive_weight(self) -> float:
+        return self.start.positive_weight + float(self.data.totals.class_weights[1:].sum())
+
+    @cached_property
+    def _objective(self) -> Objective:
+        penalty = ridge(self.basis, self.alpha * self.data.totals.weight / self.total_weight)
+        return Objective(self.engine, self.data.source, self.basis, self.family, penalty)
+
+    def at(self, coef: Floats) -> Point:
+        """One pass."""
+        with np.errstate(all="ignore"):  # an overlong step shows in the point
+            point = self._objective.at(coef, hessian=False)
+        self.engine.show_loss(self.mean_loss(point))
+        return point
+
+    def mean_loss(self, point: Point) -> float:
+        return self.multiple * float(point.value) / self.data.totals.weight
+
+    def epoch(
+        self, index: int, scale: Floats, mixing: Floats | None = None
+    ) -> Generator[Window, None, None]:
+        entropy = self.seed, self.start.n_epochs + index
+        random = None if self.seed is None else np.random.default_rng(entropy)  # type: ignore[arg-type]
+        return windows(self.engine, self.data.source, self.basis, scale, mixing, random)
+
+    def remaining_loss(self, point: Point, scaling: Scaling) -> float:
+        """The mean loss above the minimum, if the curvature is what `scaling` takes it for."""
+        gradient = scaling.from_gradient(point.gradient)
+        gain = float(gradient @ gradient) / (2 * self.n_rows)
+        return self.multiple * gain / self.data.totals.weight
+
+    def ending_at(self, point: Point, scaling: Scaling) -> Ending | None:
+        """Why descent should stop here, if it should. No unit of X, y or the weights matters."""
+        if self.tol is None:
+            return None
+        loss = self.mean_loss(point)
+        can_separate = self.family == Family.BINOMIAL and not self.alpha
+        if can_separate and loss * self.data.totals.n_rows < _SEPARATED_LOSS:
+            return Ending.SEPARATED
+        # Where the fit is exact, the loss is no yardstick: it vanishes with the gradient.
+        allowed = self.tol * math.sqrt(loss + self.tol**2 * self.start.null_loss)
+        allowed += _ROUNDING * abs(point.coef[0]) * self.basis.intercept
+        return Ending.CONVERGED if self.remaining_loss(point, scaling) <= allowed**2 else None
+
+    def state_after(self, n_epochs: int, coef: Floats, iterate: Floats | None = None) -> State:
+        start = self.start
+        return replace(
+            start,
+            coef=coef,
+            iterate=coef if iterate is None else iterate,
+            n_epochs=start.n_epochs + n_epochs,
+            n_visits=start.n_visits + n_epochs * self.n_rows,
+            n_rows=start.n_rows + self.n_rows,
+            weight=self.total_weight,
+            positive_weight=self._positive_weight,
+        )

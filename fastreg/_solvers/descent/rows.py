@@ -1,0 +1,136 @@
+"""The rows of an epoch, as windows that are small enough to shuffle in cache."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from fastreg._data import Block, MemorySource, Source, SparseRows
+from fastreg._data.basis import Basis
+from fastreg._data.encoding import concatenate
+from fastreg._engine import Engine
+from fastreg._engine.threads import map_in_order
+from fastreg._kernels.summaries import TILE_ROWS
+from fastreg._kernels.sweeps import NORM, Window, padded
+from fastreg._typing import Floats, Integers
+
+_WINDOW_BYTES = 4 << 20
+_BUFFERS = 3
+_STRETCHES = 16  # of a table that is not read in place, joined into one block
+_STREAM_ROWS = 1 << 18
+
+
+def windows(
+    engine: Engine,
+    source: Source,
+    basis: Basis,
+    scale: Floats,
+    mixing: Floats | None = None,
+    random: np.random.Generator | None = None,
+) -> Generator[Window, None, None]:
+    """One pass, shuffled if there is `random`. A window is overwritten after its turn.
+
+    Terms are multiplied by `scale`, and the dense ones then by `mixing`. A shuffled window takes
+    a tile of rows from each of many stretches of the data, so sorted rows are mixed too.
+    """
+    width = padded(basis.n_dense)
+    n_tiles = max(_WINDOW_BYTES // (8 * TILE_ROWS * (width + 4)), 1)
+    capacity = min(n_tiles * TILE_ROWS, source.n_rows) + 3  # rows are written four at a time
+    threaded = engine.n_threads > 1 and source.n_rows > capacity
+    buffers = [_aligned(capacity, width + 4) for _ in range(_BUFFERS if threaded else 1)]
+    dense_basis = replace(basis, n_sparse=0) if basis.n_sparse else basis
+
+    @lru_cache(maxsize=4)
+    def order(n_rows: int) -> Integers:
+        return np.arange(n_rows) if random is None else random.permutation(n_rows)
+
+    def plans() -> Generator[tuple[Block, Integers, Integers], None, None]:
+        with closing(_blocks(source, n_tiles * TILE_ROWS, random)) as blocks:
+            for block in blocks:
+                for starts in _deal(-(-block.n_rows // TILE_ROWS), n_tiles, random):
+                    starts = starts * TILE_ROWS
+                    short = max(int(starts[-1]) + TILE_ROWS - block.n_rows, 0)
+                    yield block, starts, order(len(starts) * TILE_ROWS - short)
+
+    def fill(numbered: tuple[int, tuple[Block, Integers, Integers]]) -> Window:
+        index, (block, starts, visits) = numbered
+        rows = buffers[index % len(buffers)]
+        dense = replace(block, sparse=None) if block.sparse else block
+        rows = rows[: engine.kernels.gather(rows, dense, dense_basis, scale[:width], starts)]
+        with np.errstate(all="ignore"):  # bad input shows in the coefficients
+            if mixing is not None:
+                terms = rows[:, : basis.n_dense] = rows[:, : basis.n_dense] @ mixing
+                rows[:, NORM] = np.einsum("ij,ij->i", terms, terms)
+            sparse = None
+            if block.sparse and basis.n_sparse:
+                sparse = _gather_sparse(block.sparse, scale[width:], starts, rows)
+        return Window(rows, sparse, visits)
+
+    if engine.progress:
+        engine.progress.begin(source.n_rows)
+    with closing(plans()) as planned:
+        # The sweep is sequential, but other threads can gather its next windows meanwhile.
+        filled = (
+            map_in_order(fill, enumerate(planned), min(engine.n_threads - 1, 2), _BUFFERS)
+            if threaded
+            else (fill(numbered) for numbered in enumerate(planned))
+        )
+        with closing(filled):
+            for window in filled:
+                yield window
+                if engine.progress:
+                    engine.progress.advance(len(window.order))
+
+
+def _aligned(n_rows: int, width: int) -> Floats:
+    buffer = np.empty(n_rows * width + 8)
+    return buffer[-buffer.ctypes.data % 64 // 8 :][: n_rows * width].reshape(n_rows, width)
+
+
+def _gather_sparse(part: SparseRows, scale: Floats, starts: Integers, rows: Floats) -> SparseRows:
+    """The sparse part of a window, whose squares join the norms in `rows`."""
+    matrix = part.to_scipy()
+    if len(rows) < matrix.shape[0]:
+        matrix = matrix[(starts[:, None] + np.arange(TILE_ROWS)).ravel()[: len(rows)]]
+    matrix.sum_duplicates()
+    matrix.data *= scale[matrix.indices]
+    owners = np.repeat(np.arange(len(rows)), np.diff(matrix.indptr))
+    rows[:, NORM] += np.bincount(owners, matrix.data**2, len(rows))
+    return SparseRows.of(matrix)
+
+
+def _deal(n_items: int, hand: int, random: np.random.Generator | None) -> Iterator[Integers]:
+    """All items in ascending hands. A random hand has one item of each stretch of them."""
+    n_hands = -(-n_items // hand)
+    if random is None or n_hands == 1:
+        for first in range(0, n_items, hand):
+            yield np.arange(first, min(first + hand, n_items))
+        return
+    n_stretches = -(-n_items // n_hands)
+    # One permutation, turned by another amount in each stretch: no table of all the items.
+    places, turns = random.permutation(n_hands), random.integers(n_hands, size=n_stretches)
+    for place in places:
+        items = np.arange(n_stretches) * n_hands + places[(place + turns) % n_hands]
+        yield items[items < n_items]
+
+
+def _blocks(
+    source: Source, window_rows: int, random: np.random.Generator | None
+) -> Generator[Block, None, None]:
+    if not source.in_memory:
+        yield from source.blocks(_STREAM_ROWS)
+        return
+    first = next(source.blocks(source.n_rows))
+    if first.n_rows == source.n_rows:
+        yield first
+    elif random is None or not isinstance(source, MemorySource):
+        yield from source.blocks(_STREAM_ROWS)
+    else:
+        length = max(min(2 * first.n_rows, window_rows) // _STRETCHES, TILE_ROWS)
+        for hand in _deal(-(-source.n_rows // length), _STRETCHES, random):
+            starts = (hand * length).tolist()
+            yield concatenate([source.slice(start, start + length) for start in starts])

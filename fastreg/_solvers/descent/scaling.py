@@ -1,0 +1,213 @@
+"""The standardised coordinates in which descent with an automatic step works."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.special import expit
+
+from fastreg._data import BlockSource, Dataset, Source
+from fastreg._data.basis import Basis
+from fastreg._engine import Engine
+from fastreg._kernels.summaries import TILE_ROWS
+from fastreg._kernels.sweeps import NORM, OFFSET, WEIGHT, padded
+from fastreg._solvers.descent.rows import windows
+from fastreg._solvers.penalty import Penalty
+from fastreg._typing import Floats
+
+# Up to this many dense terms can be decorrelated, so their matrix never passes 130 kB.
+MOST_MIXED = 128
+_ALWAYS_MIXED = 32  # so few that it costs next to nothing
+_MOST_INFLATION = 10.0  # of a coefficient's variance by correlation, before it is undone
+_FLATTEST = 60.0  # log odds
+_JITTER = 1e-13
+_SAMPLE_ROWS, _SAMPLE_VALUES = 2048, 1 << 19
+_LARGEST_SHARE = 0.1  # of a column's sum of squares in one row
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Sums and maxima over rows."""
+
+    n_rows: int
+    weight: float
+    squares: Floats  # Σ w x², for every term
+    peaks: Floats  # the largest w x², for every term
+    largest_row: float  # the largest w ‖x‖²
+    gram: Floats | None  # Σ w x xᵀ over the dense terms, if they are few
+    sampled: bool = False
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.squares).all())
+
+    def is_even(self, n_terms: int) -> bool:
+        """Whether the first terms all vary, and no one row dominates any of them."""
+        return bool((self.peaks[:n_terms] < _LARGEST_SHARE * self.squares[:n_terms]).all())
+
+    def merge(self, later: Moments) -> Moments:
+        return Moments(
+            self.n_rows + later.n_rows,
+            self.weight + later.weight,
+            self.squares + later.squares,
+            np.maximum(self.peaks, later.peaks),
+            max(self.largest_row, later.largest_row),
+            None if self.gram is None or later.gram is None else self.gram + later.gram,
+        )
+
+
+def ridge(basis: Basis, alpha: float) -> Penalty | None:
+    """As `Penalty.ridge`, but without a matrix where the shift leaves the slopes as they are."""
+    if not alpha:
+        return None
+    if _is_coupled(basis, alpha):
+        return Penalty.ridge(basis, alpha)
+    diagonal = np.full(basis.size, float(alpha))
+    diagonal[: basis.intercept] = 0.0
+    return Penalty(np.empty((0, basis.n_dense)), diagonal, np.zeros(basis.size))
+
+
+def _is_coupled(basis: Basis, alpha: float) -> bool:
+    """Whether the penalty on the raw coefficients ties the working ones together."""
+    return bool(alpha and basis.degree > 1 and basis.shift.any())
+
+
+def measure(engine: Engine, source: Source, basis: Basis, coef: Floats | None = None) -> Moments:
+    """One pass. With `coef`, each weight is multiplied by the log loss's curvature there."""
+    n_dense = basis.n_dense
+    weight, largest_row, squares, peaks = 0.0, 0.0, np.zeros(basis.size), np.zeros(basis.size)
+    gram = np.zeros((n_dense, n_dense)) if n_dense <= MOST_MIXED else None
+    unit = np.ones(padded(n_dense) + basis.n_sparse)
+    with closing(windows(engine, source, basis, unit)) as parts, np.errstate(all="ignore"):
+        for window in parts:
+            terms, weights = window.rows[:, :n_dense].T, window.rows[:, WEIGHT]
+            weight += weights.sum()
+            if coef is not None:
+                eta = coef[:n_dense] @ terms + window.rows[:, OFFSET]
+                eta += window.sparse.to_scipy() @ coef[n_dense:] if window.sparse else 0.0
+                smaller = expit(-np.minimum(np.abs(eta), _FLATTEST))
+                weights = weights * smaller * (1 - smaller)
+            weighted = np.multiply(terms, weights, order="C")
+            largest_row = max(largest_row, (weights * window.rows[:, NORM]).max())
+            if gram is not None:
+                gram += weighted @ terms.T
+            weighted *= terms
+            squares[:n_dense] += weighted.sum(axis=1)
+            np.maximum(peaks[:n_dense], weighted.max(axis=1), out=peaks[:n_dense])
+            if sparse := window.sparse:
+                values = np.repeat(weights, np.diff(sparse.indptr)) * sparse.values**2
+                np.add.at(squares[n_dense:], sparse.indices, values)
+                np.maximum.at(peaks[n_dense:], sparse.indices, values)
+    return Moments(source.n_rows, float(weight), squares, peaks, float(largest_row), gram)
+
+
+def estimate_moments(engine: Engine, data: Dataset, basis: Basis) -> Moments:
+    """The moments from a sample if it is plain enough to stand for all rows, else from a pass."""
+    n_rows, weight = data.source.n_rows, data.totals.weight
+    n_sampled = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // basis.size, TILE_ROWS))
+    if n_rows > 4 * n_sampled and not basis.n_sparse:
+        found = measure(replace(engine, progress=None), BlockSource(data.sample(n_sampled)), basis)
+        is_plain = found.is_finite and found.is_even(basis.size)
+        if is_plain and (found.gram is None or not _whitening(found.gram)[1]):
+            times = weight / found.weight
+            gram = None if found.gram is None else times * found.gram
+            squares = times * found.squares
+            return Moments(n_rows, weight, squares, found.peaks, found.largest_row, gram, True)
+    moments = measure(engine, data.source, basis)
+    return moments if moments.is_finite else data.refuse_non_finite()
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Coefficients θ = scale ∘ (mixing · u), such that one row's mean curvature in u is near 1.
+
+    Vectors in u have the kernels' padding after their dense terms.
+    """
+
+    n_dense: int
+    scale: Floats
+    mixing: Floats | None
+    penalty: Floats  # one row's share of the penalty's Hessian, which is diagonal in u
+    size: int  # the number of terms that can move
+
+    @classmethod
+    def of(cls, moments: Moments, basis: Basis, curvature: float, alpha: float) -> Scaling:
+        """`curvature` is what the loss typically has in the linear predictor."""
+        n_dense, penalty = basis.n_dense, ridge(basis, alpha / moments.n_rows)
+        diagonal = np.zeros(basis.size) if penalty is None else penalty.diagonal
+        total = curvature / moments.n_rows * moments.squares + diagonal
+        coupled = _is_coupled(basis, alpha)
+        if penalty is not None and coupled:
+            total[:n_dense] += np.square(penalty.rows).sum(axis=0)
+        scale = _inverse_root(total)
+        diagonal, mixing = diagonal * scale**2, None
+        if n_dense and moments.gram is not None and (coupled or moments.n_rows > n_dense):
+            dense_scale = scale[:n_dense]
+            hessian = curvature / moments.n_rows * moments.gram * np.outer(dense_scale, dense_scale)
+            if penalty is not None:
+                root = penalty.rows * dense_scale if coupled else np.diag(diagonal[:n_dense] ** 0.5)
+                hessian += root.T @ root
+            whitening, needed = _whitening(hessian)
+            if needed or coupled or (n_dense <= _ALWAYS_MIXED and not moments.sampled):
+                mixing = whitening
+                if penalty is not None:
+                    root = root @ whitening
+                    values, vectors = np.linalg.eigh(root.T @ root)
+                    mixing, diagonal[:n_dense] = whitening @ vectors, values.clip(min=0)
+        size = max(int(np.count_nonzero(scale)), 1)
+        return cls(n_dense, pad(scale, n_dense), mixing, pad(diagonal, n_dense), size)
+
+    def damped(self, moments: Moments) -> Scaling:
+        """Scale rare terms down, so that the few rows that have them do not dictate the step."""
+        peaks = pad(moments.peaks, self.n_dense) * self.scale**2
+        if self.mixing is not None:
+            peaks[: self.n_dense] = 0.0
+        excess = np.maximum(peaks / self.size, 1.0)
+        return replace(self, scale=self.scale / np.sqrt(excess), penalty=self.penalty / excess)
+
+    def to_coef(self, standard: Floats) -> Floats:
+        if self.mixing is not None:
+            standard = standard.copy()
+            standard[: self.n_dense] = self.mixing @ standard[: self.n_dense]
+        return unpad(standard * self.scale, self.n_dense)
+
+    def from_coef(self, coef: Floats) -> Floats:
+        """The inverse of `to_coef`, for the terms that can move."""
+        standard = pad(coef, self.n_dense) / np.where(self.scale > 0, self.scale, np.inf)
+        if self.mixing is not None:
+            standard[: self.n_dense] = lapack.dgesv(self.mixing, standard[: self.n_dense])[2]
+        return standard
+
+    def from_gradient(self, gradient: Floats) -> Floats:
+        standard = pad(gradient, self.n_dense) * self.scale
+        if self.mixing is not None:
+            standard[: self.n_dense] = standard[: self.n_dense] @ self.mixing
+        return standard
+
+
+def pad(values: Floats, n_dense: int) -> Floats:
+    return np.concatenate([values[:n_dense], np.zeros(padded(n_dense) - n_dense), values[n_dense:]])
+
+
+def unpad(values: Floats, n_dense: int) -> Floats:
+    return np.concatenate([values[:n_dense], values[padded(n_dense) :]])
+
+
+def _inverse_root(squares: Floats) -> Floats:
+    return np.asarray(1 / np.sqrt(np.where(squares > 0, squares, np.inf)))
+
+
+def _whitening(gram: Floats) -> tuple[Floats, bool]:
+    """R⁻¹, where RᵀR is the matrix of correlations, and whether those would slow descent."""
+    scale = _inverse_root(gram.diagonal())
+    correlations, jitter = gram * np.outer(scale, scale), _JITTER
+    while True:
+        np.fill_diagonal(correlations, 1 + jitter)
+        upper, failed = lapack.dpotrf(correlations)
+        if not failed:
+            inverse = lapack.dtrtri(upper)[0]
+            return inverse, bool(np.square(inverse).sum(axis=1).max() > _MOST_INFLATION)
+        jitter *= 100

@@ -1,0 +1,51 @@
+"""Where descent begins."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastreg._data import Block, Dataset
+from fastreg._data.basis import Basis
+from fastreg._kernels.summaries import Family
+from fastreg._solvers.descent.problem import State
+from fastreg._solvers.descent.scaling import MOST_MIXED
+from fastreg._solvers.glm import null_model
+from fastreg._typing import Floats
+
+
+def first_state(
+    data: Dataset,
+    sample: Block,
+    basis: Basis,
+    family: Family,
+    alpha: float,
+    raw_coef: Floats | None,
+    *,
+    automatic: bool,
+) -> State:
+    """A constant step starts at zero on the raw columns; an automatic one at the mean of y."""
+    weights = np.ones(sample.n_rows) if sample.weights is None else sample.weights.astype(float)
+    # Shifted powers would tie the penalty into a matrix, which many terms cannot afford.
+    unaffordable = alpha > 0 and basis.degree > 1 and basis.n_dense > MOST_MIXED
+    shifted = automatic and basis.intercept and not unaffordable
+    with np.errstate(all="ignore"):  # bad input shows in the first pass
+        shares = weights / (weights.sum() or 1.0)
+        # From the medians to the means, so that a constant column still becomes exactly zero.
+        shift = basis.shift + shares @ (sample.dense.to_array() - basis.shift)
+        basis = replace(basis, shift=shift if shifted else np.zeros(len(shift)))
+        offset = np.zeros(sample.n_rows) if sample.offset is None else sample.offset.astype(float)
+        coef, null_loss = np.zeros(basis.size), math.log(2)
+        if family == Family.GAUSSIAN:
+            assert sample.y is not None
+            residuals = sample.y - offset
+            constant = shares @ residuals if automatic and basis.intercept else 0.0
+            null_loss = float(shares @ (residuals - constant) ** 2)
+        else:
+            constant = null_model(family, data.totals)[0][0] - shares @ offset
+        coef[: automatic and basis.intercept] = constant
+        if raw_coef is not None:
+            coef = basis.from_raw(raw_coef)
+    return State(basis, coef, coef, null_loss)

@@ -1,0 +1,113 @@
+"""Descent with a constant step on the raw columns: θ ← θ − η g, with g a batch's mean gradient."""
+
+from __future__ import annotations
+
+import math
+from contextlib import closing
+from dataclasses import replace
+from typing import NoReturn
+
+import numpy as np
+
+from fastreg._kernels.summaries import Family
+from fastreg._kernels.sweeps import Batch, Rule
+from fastreg._solvers.descent.problem import Descent, Ending, Problem
+from fastreg._solvers.descent.scaling import Scaling, estimate_moments, measure, pad, unpad
+from fastreg._solvers.objective import Point
+from fastreg._typing import Floats
+from fastreg.exceptions import DivergenceError
+
+_PATIENCE = 5  # epochs without a new lowest loss, after which noisy steps have settled
+# Multiples of the loss at the start or at zero. Noisy steps may stray, if they come back.
+_MOST_LOSS_ON_THE_WAY, _MOST_LOSS_AT_THE_END = 1e6, 10.0
+_LOSS_ROUNDING = 1e-9
+
+
+def descend_by_the_book(problem: Problem, rate: float) -> Descent:
+    """Raises `DivergenceError` if the step is too large."""
+    coef, null_loss, scaling = problem.start.coef, problem.start.null_loss, None
+    if problem.tol is not None:
+        moments = estimate_moments(problem.engine, problem.data, problem.basis)
+        scaling = Scaling.of(moments, problem.basis, problem.curvature, problem.alpha)
+    point = problem.at(coef) if problem.is_full_batch or not problem.start.n_epochs else None
+    if point is not None and not point.is_finite:
+        problem.data.refuse_non_finite()
+    lowest = math.inf if point is None else problem.mean_loss(point)
+    ceiling = null_loss if problem.start.n_epochs else max(null_loss, lowest)
+    # On a quadratic, every full-batch step lowers the loss, unless it diverges.
+    monotone = problem.is_full_batch and problem.family == Family.GAUSSIAN
+    monotone &= not problem.start.n_epochs and problem.max_epochs > 1
+
+    path, ending, lowest_at = [], None, 0
+    for epoch in range(1, problem.max_epochs + 1):
+        if point is not None and problem.is_full_batch:
+            with np.errstate(all="ignore"):
+                coef = coef - rate * problem.multiple / problem.data.totals.weight * point.gradient
+        else:
+            coef = _sweep(problem, epoch - 1, coef, rate)
+        is_last = epoch == problem.max_epochs or not np.isfinite(coef).all()
+        if not (is_last or problem.is_full_batch or problem.is_watched):
+            continue
+        point = problem.at(coef)
+        loss = problem.mean_loss(point)
+        if monotone and loss > lowest + _LOSS_ROUNDING * ceiling:
+            _refuse_step(problem, rate, epoch)
+        if loss < lowest:
+            lowest, lowest_at = loss, epoch
+        if problem.record:
+            path.append((coef, loss))
+        if scaling is not None and point.is_finite:
+            ending = _ending(problem, point, scaling, settled=epoch - lowest_at >= _PATIENCE)
+        most = _MOST_LOSS_AT_THE_END if is_last or ending else _MOST_LOSS_ON_THE_WAY
+        if not loss <= most * ceiling:  # these rows may just be larger than any before
+            ceiling = max(ceiling, problem.mean_loss(problem.at(np.zeros(len(coef)))))
+        if not loss <= most * ceiling:
+            _refuse_step(problem, rate, epoch)
+        if ending:
+            break
+    state = replace(problem.state_after(epoch, coef), null_loss=ceiling)
+    return Descent(state, ending or Ending.UNFINISHED, path)
+
+
+def _sweep(problem: Problem, epoch: int, coef: Floats, rate: float) -> Floats:
+    basis, weight = problem.basis, problem.total_weight
+    rate *= problem.multiple
+    rule = Rule(
+        rate * (problem.start.n_rows + problem.n_rows) / weight,  # weights count against their mean
+        1 - rate * problem.alpha / weight,
+        int(basis.intercept),
+        problem.batch_size,
+        problem.n_rows,
+    )
+    coef = pad(coef, basis.n_dense)
+    batch = Batch(coef, np.zeros(len(coef)), np.array([0.0, 0.0, 1.0]))
+    with closing(problem.epoch(epoch, np.ones(len(coef)))) as windows:
+        for window in windows:
+            problem.engine.kernels.sweep_batches(batch, window, problem.family, rule)
+    return unpad(coef, basis.n_dense)
+
+
+def _ending(problem: Problem, point: Point, scaling: Scaling, *, settled: bool) -> Ending | None:
+    if (ending := problem.ending_at(point, scaling)) or not settled:
+        return ending
+    hovers = problem.remaining_loss(point, scaling) < problem.mean_loss(point) / 2
+    return Ending.CONVERGED if hovers and not problem.is_full_batch else Ending.STALLED
+
+
+def _refuse_step(problem: Problem, rate: float, epoch: int) -> NoReturn:
+    moments = measure(problem.engine, problem.data.source, problem.basis)
+    if not (moments.is_finite and problem.at(np.zeros(problem.basis.size)).is_finite):
+        problem.data.refuse_non_finite()
+    # A batch's curvature lies between that of all rows and that of the largest row.
+    n_dense = 0 if moments.gram is None else len(moments.gram)
+    largest = moments.squares[n_dense:].sum()
+    if moments.gram is not None and n_dense:
+        largest += np.linalg.eigvalsh(moments.gram)[-1]
+    if not problem.is_full_batch:
+        largest += max(moments.largest_row * moments.n_rows - largest, 0) / problem.batch_size
+    largest /= 1 if problem.family == Family.GAUSSIAN else 4
+    curvature = largest / moments.weight + problem.alpha / problem.total_weight
+    raise DivergenceError(
+        f"The loss grew in epoch {epoch}: learning_rate={rate:g} is too large for these columns. "
+        f'Try learning_rate={1 / (problem.multiple * curvature):.2g}, or "auto".'
+    )

@@ -1,0 +1,422 @@
+"""Linear and logistic regression by batch, mini-batch or per-sample gradient descent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastreg._base import split_params
+from fastreg._data import Dataset
+from fastreg._data.basis import Basis
+from fastreg._data.layout import Layout
+from fastreg._engine import Engine
+from fastreg._engine.passes import row_work
+from fastreg._inference import Summary
+from fastreg._kernels.summaries import Family
+from fastreg._outcomes import Classifier, Regressor, check_classes
+from fastreg._parameters import (
+    check_flag,
+    check_integer,
+    check_number,
+    check_polynomial_size,
+    random_generator,
+)
+from fastreg._reporting import Reporting
+from fastreg._solvers.descent import (
+    Descent,
+    Ending,
+    Problem,
+    State,
+    descend_automatically,
+    descend_by_the_book,
+    first_state,
+    update_automatically,
+)
+from fastreg._typing import Floats
+from fastreg.exceptions import ConvergenceWarning, SeparationWarning
+
+_TYPICAL_EPOCHS = 10
+_UPDATE_WORK = 2000  # what one textbook update costs NumPy, in the units of `row_work`
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _GradientDescent(Reporting):
+    batch_size: int | None = 1
+    learning_rate: float | str = "auto"
+    alpha: float = 0.0
+    max_iter: int = 1000
+    tol: float | None = 1e-5
+    shuffle: bool = True
+    random_state: Any = None
+    record_path: bool = False
+
+    _family: ClassVar[Family]
+    _exact_model: ClassVar[str]
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        coef_init: Any = None,
+    ) -> Self:
+        """Descend until `tol` is met, or for `max_iter` epochs.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
+            The predictors.
+        y : array or str
+            The outcome, or its column's name. Left out with a formula, or batches of pairs.
+        sample_weight, offset : array or str, optional
+            Each row's weight in the loss, and a known part of its linear predictor.
+        coef_init : array shaped like `params_`, optional
+            Where to start. By default a numeric `learning_rate` starts at zero.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        DivergenceError
+            If a numeric `learning_rate` is too large. The message suggests another.
+        """
+        data, layout = self._read_checked(X, y, weights=sample_weight, offset=offset)
+        if self._family == Family.BINOMIAL:
+            check_classes(data, binary=True)
+        start, tol = self._first_state(data, layout, coef_init), self.tol
+        epochs = self.max_iter if tol is None else min(self.max_iter, _TYPICAL_EPOCHS)
+        with self._running(epochs * self._epoch_work(data, start.basis)) as engine:
+            problem = self._problem(engine, data, start, self.max_iter, tol)
+            if self._is_automatic:
+                descent = descend_automatically(problem, warm=coef_init is not None)
+            else:
+                descent = descend_by_the_book(problem, float(self.learning_rate))
+        attributes = self._attributes(data, layout, engine, descent)
+        return self._commit(attributes, () if tol is None else self._warnings(descent))
+
+    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
+        """The coefficients, and how the descent went. There are no standard errors.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            Unused, as there are no intervals.
+        exponentiate : bool, default=False
+            Show the exponentials of the coefficients: a classifier's odds ratios.
+
+        Returns
+        -------
+        Summary
+            It prints as text, renders in a notebook, and has `to_dict()`.
+        """
+        binary = self._family == Family.BINOMIAL
+        tables = self._tables(level, exponentiate, "odds ratio" if binary else None)
+        settings = self._settings
+        statistics = {
+            "batch_size": settings["batch_size"] or "all rows",
+            "learning_rate": settings["learning_rate"],
+            "alpha": settings["alpha"],
+            "epochs": self.n_iter_,
+            "converged": self.converged_,
+        }
+        title = f"{'Logistic' if binary else 'Linear'} regression by gradient descent"
+        return self._summary(title, statistics, tables)
+
+    def _why_no_inference(self) -> str:
+        return (
+            "Gradient descent has no inference: no standard errors, tests or intervals. "
+            f"For those, use {self._exact_model}."
+        )
+
+    def _partial_fit(self, X: Any, y: Any, **arguments: Any) -> Self:
+        going_on = self.__sklearn_is_fitted__()
+        previous = self._layout.schema if going_on else None
+        data, layout = self._read_checked(X, y, previous=previous, **arguments)
+        if self._family == Family.BINOMIAL:
+            check_classes(data, binary=True, each_present=False)
+        positions: Any = slice(None)
+        if going_on:
+            self._check_unchanged("alpha")
+            if self._is_automatic != (self._settings["learning_rate"] == "auto"):
+                self._check_unchanged("learning_rate")
+            start = self._state
+            if (n_sparse := len(data.schema.sparse_names)) > start.basis.n_sparse:
+                start = start.widened(n_sparse, layout.positions_of(self._layout))
+                place = {name: index for index, name in enumerate(layout.names())}
+                positions = [place[name] for name in self.param_names_]
+        else:
+            start = self._first_state(data, layout, None)
+        with self._running(self._epoch_work(data, start.basis)) as engine:
+            problem = self._problem(engine, data, start, 1, None)
+            if self._is_automatic:
+                descent = update_automatically(problem)
+            else:
+                descent = descend_by_the_book(problem, float(self.learning_rate))
+        attributes = self._attributes(data, layout, engine, descent)
+        if going_on:
+            attributes["n_obs_"] += self.n_obs_
+            attributes["n_dropped_"] += self.n_dropped_
+        if self.record_path and "loss_path_" in vars(self):
+            earlier = np.zeros((len(self.loss_path_), start.basis.size))
+            earlier[:, positions] = self.params_path_
+            attributes["params_path_"] = np.vstack([earlier, attributes["params_path_"]])
+            attributes["loss_path_"] = np.append(self.loss_path_, attributes["loss_path_"])
+        return self._commit(attributes)
+
+    @property
+    def _is_automatic(self) -> bool:
+        return isinstance(self.learning_rate, str)
+
+    def _read_checked(self, X: Any, y: Any, **arguments: Any) -> tuple[Dataset, Layout]:
+        if not self._is_automatic:
+            check_number("learning_rate", self.learning_rate, positive=True)
+        elif self.learning_rate != "auto":
+            raise ValueError(
+                f'learning_rate must be "auto" or a number, not {self.learning_rate!r}.'
+            )
+        if self.batch_size is not None:
+            check_integer("batch_size", self.batch_size)
+        if self.tol is not None:
+            check_number("tol", self.tol)
+        check_number("alpha", self.alpha)
+        check_integer("max_iter", self.max_iter)
+        check_flag("shuffle", self.shuffle)
+        check_flag("record_path", self.record_path)
+        response = "real" if self._family == Family.GAUSSIAN else "class"
+        return self._read(X, y, response, all_levels=self.alpha > 0, **arguments)
+
+    def _first_state(self, data: Dataset, layout: Layout, coef_init: Any) -> State:
+        basis, sample = self._shifted_basis(data)
+        check_polynomial_size(len(basis.shift), basis.degree, basis.n_dense)
+        coef = None if coef_init is None else layout.from_public(_checked(coef_init, basis.size))
+        return first_state(
+            data, sample, basis, self._family, self.alpha, coef, automatic=self._is_automatic
+        )
+
+    def _epoch_work(self, data: Dataset, basis: Basis) -> float:
+        work = 2 * row_work(basis, hessian=False)
+        if self.batch_size and not self._is_automatic:
+            work += _UPDATE_WORK / self.batch_size
+        return data.source.n_rows * work
+
+    def _problem(
+        self, engine: Engine, data: Dataset, start: State, max_epochs: int, tol: float | None
+    ) -> Problem:
+        n_rows = data.source.n_rows
+        seed = int.from_bytes(random_generator(self.random_state).bytes(4))
+        return Problem(
+            engine,
+            data,
+            self._family,
+            start,
+            float(self.alpha),
+            batch_size=int(min(self.batch_size or n_rows, n_rows)),
+            seed=seed if self.shuffle else None,
+            max_epochs=int(max_epochs),
+            tol=tol,
+            record=bool(self.record_path),
+        )
+
+    def _attributes(
+        self, data: Dataset, layout: Layout, engine: Engine, descent: Descent
+    ) -> dict[str, Any]:
+        state, basis = descent.state, descent.state.basis
+        params = layout.to_public(basis.to_raw(state.coef))
+        attributes = self._shared_attributes(data, layout, engine, basis, state.coef[None])
+        attributes["intercept_"], attributes["coef_"] = split_params(
+            params if self._family == Family.GAUSSIAN else params[None], basis.intercept
+        )
+        attributes |= {
+            "_state": state,
+            "params_": params,
+            "n_iter_": state.n_epochs,
+            "converged_": descent.ending == Ending.CONVERGED,
+        }
+        if self.record_path:
+            coefs, losses = zip(*descent.path, strict=True)
+            path = layout.to_public(basis.to_raw(np.transpose(coefs)).T)
+            path[-1] = params  # to the last bit
+            attributes |= {"params_path_": path, "loss_path_": np.array(losses)}
+        return attributes
+
+    def _warnings(self, descent: Descent) -> list[Warning]:
+        epochs = f"{descent.state.n_epochs:,} epochs"
+        remedy = "" if self._is_automatic else ', or set learning_rate="auto"'
+        match descent.ending:
+            case Ending.SEPARATED:
+                message = (
+                    "The columns predict every outcome perfectly, so the coefficients have no "
+                    "finite optimum. Set alpha above 0, or use LogisticRegression(firth=True)."
+                )
+                return [SeparationWarning(message)]
+            case Ending.STALLED:
+                message = (
+                    f"The loss stopped falling after {epochs}, short of its minimum. Lower "
+                    f"learning_rate and standardise the columns{remedy}."
+                )
+                return [ConvergenceWarning(message)]
+            case Ending.UNFINISHED:
+                message = f"The fit did not converge in {epochs}. Raise max_iter or tol{remedy}."
+                return [ConvergenceWarning(message)]
+        return []
+
+
+def _checked(coef_init: Any, size: int) -> Floats:
+    try:
+        coef = np.array(coef_init, dtype=np.float64, ndmin=1)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"coef_init must hold numbers: {error}") from error
+    if coef.shape not in ((size,), (1, size)):
+        raise ValueError(
+            f"coef_init must be shaped like params_, ({size},), with any intercept first, but has "
+            f"shape {coef.shape}."
+        )
+    if not np.isfinite(coef).all():
+        raise ValueError("coef_init must be finite.")
+    return coef.ravel()
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class GradientDescentRegressor(Regressor, _GradientDescent):
+    """Least squares by gradient descent, in memory that grows only with the number of terms.
+
+    It minimises (Σ w (y − ŷ)² + alpha ‖coef‖²) / Σ w.
+
+    Parameters
+    ----------
+    batch_size : int or None, default=1
+        The rows behind each update. None is all of them.
+    learning_rate : "auto" or float, default="auto"
+        A number is the textbook update: a constant step on the raw columns. "auto" standardises
+        internally, takes the step from the data, decays it and averages. It never diverges.
+    alpha : float, default=0
+        The ridge penalty, which leaves the intercept alone.
+    max_iter : int, default=1000
+        The most epochs.
+    tol : float or None, default=1e-5
+        Stop once the standardised gradient is this small beside the root of the loss. A constant
+        step on part of the rows also stops after five epochs without a new lowest loss.
+        None runs all the epochs.
+    shuffle : bool, default=True
+        Visit the rows in a new order in each epoch.
+    random_state : int, Generator or RandomState, optional
+        Decides that order.
+    record_path : bool, default=False
+        Keep `params_path_` and `loss_path_`.
+    fit_intercept, degree, formula, categorical_features, missing, unknown_levels
+        The model's terms, as in `LinearRegression`.
+    backend, n_threads, verbose
+        How it runs, as in `LinearRegression`.
+
+    Attributes
+    ----------
+    params_, param_names_ : ndarray of shape (n_terms,)
+        The intercept first.
+    coef_ : ndarray of shape (n_terms - fit_intercept,)
+    intercept_ : float
+    params_path_ : ndarray of shape (n_iter_, n_terms)
+        `params_` after each epoch, with `record_path`.
+    loss_path_ : ndarray of shape (n_iter_,)
+        The loss there, penalty included.
+    n_iter_ : int
+        The epochs so far. Each `partial_fit` is one.
+    converged_ : bool
+        Whether `tol` was met.
+    n_obs_, n_dropped_ : int
+    backend_ : str
+
+    Examples
+    --------
+    >>> model = GradientDescentRegressor().fit([[1.0], [2.0], [3.0]], [3.0, 5.0, 7.0])
+    >>> model.params_.round(4)
+    array([1., 2.])
+    """
+
+    _family = Family.GAUSSIAN
+    _exact_model = "LinearRegression"
+
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> Self:
+        """Go on descending, for one epoch over these rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As in `fit`. New levels join with coefficient zero.
+
+        Returns
+        -------
+        self
+        """
+        return self._partial_fit(X, y, weights=sample_weight, offset=offset)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class GradientDescentClassifier(Classifier, _GradientDescent):
+    """Binary logistic regression by gradient descent.
+
+    It minimises (Σ w · log loss + alpha / 2 · ‖coef‖²) / Σ w.
+
+    Parameters
+    ----------
+    batch_size, learning_rate, alpha, max_iter, tol, shuffle, random_state, record_path
+        As in `GradientDescentRegressor`.
+    fit_intercept, degree, formula, categorical_features, missing, unknown_levels
+        The model's terms, as in `LinearRegression`.
+    backend, n_threads, verbose
+        How it runs, as in `LinearRegression`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (2,)
+        The model gives the log odds of the second.
+    coef_ : ndarray of shape (1, n_terms - fit_intercept)
+    intercept_ : ndarray of shape (1,)
+    params_, param_names_, params_path_, loss_path_, n_iter_, converged_, n_obs_, backend_
+        As in `GradientDescentRegressor`.
+
+    Examples
+    --------
+    >>> X, y = [[0], [0], [0], [1], [1], [1]], ["no", "no", "yes", "no", "yes", "yes"]
+    >>> GradientDescentClassifier().fit(X, y).predict_proba([[1]]).round(3)
+    array([[0.333, 0.667]])
+    """
+
+    _family = Family.BINOMIAL
+    _exact_model = "LogisticRegression"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+    ) -> Self:
+        """Go on descending, for one epoch over these rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As in `fit`. New levels join with coefficient zero.
+        classes : array of shape (2,), optional
+            Both labels. The first call needs them, unless its y has both.
+
+        Returns
+        -------
+        self
+        """
+        return self._partial_fit(X, y, classes=classes, weights=sample_weight, offset=offset)

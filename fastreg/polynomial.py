@@ -1,0 +1,275 @@
+"""Polynomial terms as a matrix. The models' `degree` gives the same terms without one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import combinations, combinations_with_replacement
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastreg._data import Block, NonFinite, Schema, Source
+from fastreg._data.basis import count_monomials
+from fastreg._data.checks import TOO_LARGE, Inputs, refuse_non_finite_inputs
+from fastreg._data.dataset import Opening
+from fastreg._data.design import Design
+from fastreg._data.feeds import feed_of
+from fastreg._data.layout import monomial_name
+from fastreg._data.plan import plan_columns
+from fastreg._data.survey import CHUNK_ROWS
+from fastreg._data.table import Arguments, Table
+from fastreg._engine.engine import block_rows
+from fastreg._engine.threads import map_in_order, usable_threads
+from fastreg._kernels import BACKENDS, choose_backend, load_kernels
+from fastreg._parameters import check_choice, check_flag, check_integer, check_polynomial_size
+from fastreg._storage import Saveable
+from fastreg._typing import Array, Floats, Integers
+
+_AHEAD = 32  # blocks, which are views
+_VALUE_WORK = 20  # writing a value to new memory, in multiply-adds
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """All products of the columns up to a degree: (a, b) becomes 1, a, b, a², ab, b².
+
+    Terms come in order of degree, then as `itertools.combinations_with_replacement` gives them.
+
+    Parameters
+    ----------
+    degree : int, default=2
+    include_bias : bool, default=True
+        Begin with a column of ones.
+    interaction_only : bool, default=False
+        Leave out the terms in which a column occurs more than once.
+    backend : {"auto", "numba", "numpy"}, default="auto"
+    n_threads : int, optional
+        All usable cores by default.
+
+    Attributes
+    ----------
+    n_features_in_, n_output_features_ : int
+    feature_names_in_ : ndarray of str
+        If X had names.
+    powers_ : ndarray of shape (n_output_features_, n_features_in_)
+        Each input's exponent in each term.
+
+    Examples
+    --------
+    >>> PolynomialFeatures(2).fit_transform([[2, 5]])
+    array([[ 1.,  2.,  5.,  4., 10., 25.]])
+    """
+
+    degree: int = field(default=2, kw_only=False)
+    include_bias: bool = True
+    interaction_only: bool = False
+    backend: str = "auto"
+    n_threads: int | None = None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Note the columns of X.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
+            Numeric columns.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        check_integer("degree", self.degree)
+        check_flag("include_bias", self.include_bias)
+        check_flag("interaction_only", self.interaction_only)
+        check_choice("backend", self.backend, BACKENDS)
+        if self.n_threads is not None:
+            check_integer("n_threads", self.n_threads)
+        schema = _numeric_schema(X, type(self).__name__)
+        terms = _Monomials(
+            schema.n_features_in,
+            int(self.degree),
+            bool(self.include_bias),
+            bool(self.interaction_only),
+        )
+        if not issparse(X):
+            check_polynomial_size(terms.n_inputs, terms.degree, terms.size)
+        attributes = {
+            "_schema": schema,
+            "_terms": terms,
+            "n_features_in_": terms.n_inputs,
+            "n_output_features_": terms.size,
+        }
+        if schema.feature_names_in is not None:
+            attributes["feature_names_in_"] = np.array(schema.feature_names_in, dtype=object)
+        self.__dict__.pop("feature_names_in_", None)
+        self._restore(attributes)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The terms of each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
+            Columns are matched by label.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_output_features_)
+            In float64. Sparse input stays sparse, a LazyFrame gains the terms as columns, and
+            Dask input stays lazy.
+        """
+        check_is_fitted(self)
+        schema, terms = self._schema, self._terms
+        if issparse(X):
+            _refuse_non_finite(schema.opening(Arguments()).table(X))
+            return _expand_sparse(terms, X)
+        check_polynomial_size(terms.n_inputs, terms.degree, terms.size)
+        names = () if isinstance(X, np.ndarray) else self.get_feature_names_out().tolist()
+        return schema.apply(X, partial(_expand, terms, self.backend, self.n_threads), names)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The terms' names, such as "x0^2 x1".
+
+        Parameters
+        ----------
+        input_features : list of str, optional
+            The inputs' names, if X had none.
+
+        Returns
+        -------
+        ndarray of str
+        """
+        check_is_fitted(self)
+        names = list(self._schema.design.inputs)
+        if input_features is not None:
+            if self._schema.feature_names_in is not None and list(input_features) != names:
+                raise ValueError("input_features is not equal to feature_names_in_.")
+            if len(input_features) != len(names):
+                raise ValueError(
+                    "input_features should have length equal to number of features "
+                    f"({len(names)}), got {len(input_features)}."
+                )
+            names = [str(name) for name in input_features]
+        terms = self._terms.factors()
+        return np.array([monomial_name(term, names) if term else "1" for term in terms], object)
+
+    @property
+    def powers_(self) -> Integers:
+        """Each input's exponent in each term."""
+        check_is_fitted(self)
+        count = partial(np.bincount, minlength=self.n_features_in_)
+        return np.array([count(np.array(term, dtype=int)) for term in self._terms.factors()])
+
+
+@dataclass(frozen=True)
+class _Monomials:
+    n_inputs: int
+    degree: int
+    bias: bool
+    distinct: bool  # no input occurs twice in a term
+
+    @property
+    def _top(self) -> int:
+        return min(self.degree, self.n_inputs) if self.distinct else self.degree
+
+    @property
+    def size(self) -> int:
+        if self.distinct:
+            return self.bias + sum(math.comb(self.n_inputs, k + 1) for k in range(self._top))
+        return self.bias + count_monomials(self.n_inputs, self.degree)
+
+    def factors(self) -> list[tuple[int, ...]]:
+        choose = combinations if self.distinct else combinations_with_replacement
+        powers = range(not self.bias, self._top + 1)
+        return [term for power in powers for term in choose(range(self.n_inputs), power)]
+
+    def runs(self) -> Integers:
+        """Rows of (input's column, first term, count): the products that make the next terms.
+
+        The terms of one degree that begin with an input are that input times a tail of the terms
+        one degree lower.
+        """
+        runs, starts = [], list(range(self.bias, self.bias + self.n_inputs + 1))
+        for _ in range(1, self._top):
+            earlier, starts = starts, [starts[-1]]
+            for factor in range(self.n_inputs):
+                first = earlier[factor + self.distinct]
+                runs.append((self.bias + factor, first, earlier[-1] - first))
+                starts.append(starts[-1] + earlier[-1] - first)
+        return np.array(runs, dtype=np.int64).reshape(-1, 3)
+
+
+def _numeric_schema(X: Any, estimator_name: str) -> Schema:
+    feed = feed_of(X)
+    table = feed.first(Opening(Arguments()))
+    predictors = table.predictors
+    shape = table.n_rows, len(predictors.names)
+    if not shape[1] or (feed.in_memory and not shape[0]):
+        raise ValueError(
+            f"Found array with 0 {'sample' if shape[1] else 'feature'}(s) (shape={shape}) while a "
+            "minimum of 1 is required."
+        )
+    for name in plan_columns(predictors, predictors.names, {}).categorical:
+        raise ValueError(
+            f"X (column {name!r}) has labels, which have no powers. Leave it out, or give the "
+            "model `degree`, which expands the numeric columns alone."
+        )
+    design = Design(predictors.names, labelled=predictors.labelled)
+    schema = Schema(design, estimator_name=estimator_name)
+    if feed.in_memory:
+        _refuse_non_finite(table)
+    return schema
+
+
+def _refuse_non_finite(table: Table) -> None:
+    inputs = [Inputs(table.predictors.names, ())]
+    for start in range(0, table.n_rows, CHUNK_ROWS):
+        refuse_non_finite_inputs(table, inputs, slice(start, min(start + CHUNK_ROWS, table.n_rows)))
+
+
+def _expand(terms: _Monomials, backend: str, n_threads: int | None, source: Source) -> Floats:
+    row_work, runs = _VALUE_WORK * terms.size, terms.runs()
+    kernels = load_kernels(choose_backend(backend, source.n_rows * row_work))
+    out = np.empty((source.n_rows, terms.size))
+    max_rows = block_rows(source.n_rows, row_work)
+
+    def placed() -> Iterator[tuple[Block, Floats]]:
+        start = 0
+        for block in source.blocks(max_rows):
+            yield block, out[start : start + block.n_rows]
+            start += block.n_rows
+
+    def fill(pair: tuple[Block, Floats]) -> bool:
+        block, rows = pair
+        return kernels.expand(rows, block.dense.to_array(), int(terms.bias), runs)
+
+    n_threads = 1 if source.n_rows <= max_rows else n_threads or usable_threads()
+    run = map if n_threads == 1 else partial(map_in_order, n_threads=n_threads, window=_AHEAD)
+    if not all(list(run(fill, placed()))):
+        raise NonFinite
+    return out
+
+
+def _expand_sparse(terms: _Monomials, X: Any) -> Any:
+    from sklearn import preprocessing
+
+    expansion = preprocessing.PolynomialFeatures(
+        terms.degree, include_bias=terms.bias, interaction_only=terms.distinct
+    )
+    result = expansion.set_output(transform="default").fit_transform(X.tocsr().astype(np.float64))
+    if not np.isfinite(result.data).all():
+        raise ValueError(TOO_LARGE)
+    return result
