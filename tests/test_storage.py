@@ -241,6 +241,7 @@ def test_parameters_of_any_plain_type_survive():
     ]
     assert_identical(reloaded(values), values)
     assert_array_equal(reloaded(pd.Index(["a", "b"])), ["a", "b"])
+    assert reloaded(pd.Series({"b": 1.0, "a": 2.0})) == {"b": 1.0, "a": 2.0}
 
 
 def test_the_file_holds_no_rows_and_no_time(path):

@@ -64,6 +64,24 @@ def _merge(*parts: Any) -> Any:
     return merged
 
 
+# A delayed partition of X, then those of its row vectors. They are separate arguments of a task:
+# for each one inside a tuple, Dask would go through the whole graph.
+Piece = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class PieceOpening:
+    opening: Opening  # without the row vectors that come in the pieces
+    roles: tuple[str, ...]  # of those; "keys" may come twice
+
+    def table(self, index: int, X: Any, *vectors: Any) -> Table:
+        pairs = list(zip(self.roles, vectors, strict=True))
+        given = dict(pairs)
+        if "keys" in given:
+            given["keys"] = [values for role, values in pairs if role == "keys"]
+        return replace(self.opening.table(X, **given), place=f" of partition {index}")
+
+
 class PartitionFeed:
     in_memory = False
 
@@ -80,31 +98,29 @@ class PartitionFeed:
     def first(self, opening: Opening) -> Table:
         import dask
 
-        opening, pieces = self.split(opening)
-        X, given = dask.delayed(_head)(pieces[0]).compute()
-        return opening.table(X, **given)
+        piece_opening, pieces = self.split(opening)
+        return piece_opening.table(0, *dask.delayed(_head)(*pieces[0]).compute())
 
-    def split(self, opening: Opening) -> tuple[Opening, list[tuple[Any, dict[str, Any]]]]:
-        """Delayed partitions with their row vectors, and the opening without those."""
+    def split(self, opening: Opening) -> tuple[PieceOpening, list[Piece]]:
         X, arguments = self.X, opening.arguments
         if names := self.names():
             X = X[opening.columns(names)]
         vectors = {role: getattr(arguments, role) for role in TITLES}
         if arguments.concomitant_names() is None:
             vectors["concomitant"] = arguments.concomitant
-        given = {
-            role: self._aligned(values, TITLES.get(role, role))
+        given = [
+            (role, self._aligned(values, TITLES.get(role, role)))
             for role, values in vectors.items()
             if not (values is None or np.isscalar(values) or isinstance(values, Expression))
-        }
-        if keys := [self._aligned(key, arguments.keys_name) for key in arguments.key_columns()]:
-            given["keys"] = [list(pair) for pair in zip(*keys, strict=True)]
-        names_only: dict[str, Any] = dict.fromkeys(given)
-        pieces = [
-            (part, {role: parts[index] for role, parts in given.items()})
-            for index, part in enumerate(_delayed_parts(X))
         ]
-        return replace(opening, arguments=replace(arguments, **names_only)), pieces
+        given += [
+            ("keys", self._aligned(key, arguments.keys_name)) for key in arguments.key_columns()
+        ]
+        roles = tuple(role for role, _ in given)
+        absent: dict[str, Any] = dict.fromkeys(roles)
+        opening = replace(opening, arguments=replace(arguments, **absent))
+        pieces = zip(_delayed_parts(X), *(parts for _, parts in given), strict=True)
+        return PieceOpening(opening, roles), list(pieces)
 
     def survey(self, opening: Opening, survey: Survey) -> Survey:
         import dask
@@ -112,7 +128,7 @@ class PartitionFeed:
         self.opening, self.pieces = self.split(opening)
         shared = constant((self.opening, survey, len(self.pieces)))
         parts = [
-            dask.delayed(_survey)(piece, index, shared) for index, piece in enumerate(self.pieces)
+            dask.delayed(_survey)(shared, index, *piece) for index, piece in enumerate(self.pieces)
         ]
         surveyed: _Surveyed = merge_in_tree(parts).compute()
         self.surveyed = surveyed
@@ -168,18 +184,7 @@ class PartitionSource:
         import dask
 
         task = constant(function)
-        return [dask.delayed(_call)(task, *part) for part in self.partitions(keys=keys)]
-
-    def partitions(self, *, keys: bool = False, all_rows: bool = False) -> list[tuple[Any, ...]]:
-        """The arguments of `open_partition`, for each partition that has rows."""
-        feed, surveyed = self.feed, self.feed.surveyed
-        shared = constant((feed.opening, self.encoder if keys else replace(self.encoder, keys=())))
-        places = zip(feed.pieces, surveyed.fingerprints, surveyed.kept, strict=True)
-        return [
-            (piece, index, shared, _Opaque((fingerprint, kept)))
-            for index, (piece, fingerprint, kept) in enumerate(places)
-            if sum(kept) or (all_rows and fingerprint.n_rows)
-        ]
+        return [dask.delayed(_call)(task, *part) for part in self._partitions(keys)]
 
     def blocks(self, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
         """One pass in this process, to which the partitions are brought in turn."""
@@ -211,8 +216,20 @@ class PartitionSource:
     def _fetched(self, keys: bool, all_rows: bool = False) -> Iterator[MemorySource]:
         import dask
 
-        for part in self.partitions(keys=keys, all_rows=all_rows):
-            yield open_partition(*dask.compute(*part))
+        for shared, surveyed, *piece in self._partitions(keys, all_rows):
+            shared, *piece = dask.compute(shared, *piece)
+            yield _open(shared, surveyed, *piece)
+
+    def _partitions(self, keys: bool, all_rows: bool = False) -> list[tuple[Any, ...]]:
+        """The arguments of `_open`, for each partition that has rows."""
+        feed, surveyed = self.feed, self.feed.surveyed
+        shared = constant((feed.opening, self.encoder if keys else replace(self.encoder, keys=())))
+        places = zip(feed.pieces, surveyed.fingerprints, surveyed.kept, strict=True)
+        return [
+            (shared, _Opaque((index, fingerprint, kept)), *piece)
+            for index, (piece, fingerprint, kept) in enumerate(places)
+            if sum(kept) or (all_rows and fingerprint.n_rows)
+        ]
 
 
 @dataclass
@@ -229,14 +246,9 @@ class _Surveyed:
         self.kept += other.kept
 
 
-def partition_table(piece: Any, index: int, opening: Opening) -> Table:
-    X, given = piece
-    return replace(opening.table(X, **given), place=f" of partition {index}")
-
-
-def open_partition(piece: Any, index: int, shared: Any, surveyed: Any) -> MemorySource:
-    (opening, encoder), (fingerprint, kept) = shared, surveyed.value
-    table, seen = partition_table(piece, index, opening), fingerprint.again()
+def _open(shared: Any, surveyed: _Opaque, *piece: Any) -> MemorySource:
+    (opening, encoder), (index, fingerprint, kept) = shared, surveyed.value
+    table, seen = opening.table(index, *piece), fingerprint.again()
     seen.add(table)
     fingerprint.require_same(seen, in_order=encoder.in_order)
     # A shuffle may order a partition's rows anew, and so move the incomplete ones.
@@ -244,12 +256,12 @@ def open_partition(piece: Any, index: int, shared: Any, surveyed: Any) -> Memory
 
 
 def _call(function: Callable[..., Any], *partition: Any) -> Any:
-    return function(open_partition(*partition))
+    return function(_open(*partition))
 
 
-def _survey(piece: Any, index: int, shared: Any) -> _Surveyed:
+def _survey(shared: Any, index: int, *piece: Any) -> _Surveyed:
     opening, empty, n_partitions = shared
-    table, survey = partition_table(piece, index, opening), copy.deepcopy(empty)
+    table, survey = opening.table(index, *piece), copy.deepcopy(empty)
     sample = Sample(survey.inputs, SAMPLE_ROWS // n_partitions + 3, SAMPLE_BYTES // n_partitions)
     fingerprint = Fingerprint(survey.inputs)
     kept = survey.add(table)
@@ -259,14 +271,8 @@ def _survey(piece: Any, index: int, shared: Any) -> _Surveyed:
     return _Surveyed(survey, sample, [fingerprint], [kept])
 
 
-def _head(piece: Any) -> Any:
-    X, given = piece
-    return _cut(X, 0, _FIRST_ROWS), {
-        role: [key if isinstance(key, str) else _cut(key, 0, _FIRST_ROWS) for key in values]
-        if role == "keys"
-        else _cut(values, 0, _FIRST_ROWS)
-        for role, values in given.items()
-    }
+def _head(*piece: Any) -> list[Any]:
+    return [part if isinstance(part, str) else _cut(part, 0, _FIRST_ROWS) for part in piece]
 
 
 def _cut(values: Any, start: int, stop: int) -> Any:

@@ -174,6 +174,10 @@ class Engine:
             filled += len(part)
         return np.empty(0) if result is None else result
 
+    def unwatched(self) -> Engine:
+        """An engine whose passes the progress bar does not show."""
+        return replace(self, progress=None)
+
     def show_loss(self, loss: float) -> None:
         if self.progress:
             self.progress.show_loss(loss)

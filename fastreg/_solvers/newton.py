@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from fastreg._engine.passes import row_work
 from fastreg._solvers.factor import Factor
 from fastreg._solvers.objective import Objective, Point
@@ -20,6 +22,7 @@ _FLAT = 1e-4
 _EXHAUSTED = 1e-11
 _FAR = 1e-3  # the rise per row that curvature predicts where a separated objective is still level
 _MOST_TRIALS = 60
+_BENDING = 1e-5, 0.3  # the sizes of step whose second-order error is worth a sample's estimate
 _CHEAP_PASS = 2e7  # multiply-adds below which a pass costs less than the Python around it
 
 
@@ -76,6 +79,8 @@ def minimise(
     cost = _hessian_cost(objective, len(point.coef) // objective.basis.size)
     if cost == 1 and objective.source.in_memory and objective.every == 1:
         tol /= 100  # passes are so cheap that two more digits come almost free
+    elif not objective.source.in_memory:
+        tol /= 10  # the last Hessian is off by about the last step, and should match one in memory
     last_size, n_iter = math.inf, 0
     while True:
         n_iter += 1
@@ -94,6 +99,15 @@ def minimise(
                 return Minimum(point, curvature.factor, n_iter, False, (first, flatness))
             if n_iter > max_iter:
                 return Minimum(point, curvature.factor, max_iter, False)
+
+        if objective.sample is not None and _BENDING[0] < size < _BENDING[1]:
+            # Chebyshev's correction gains about two digits a pass, for no reading.
+            correction = curvature.step(objective.bend(point.coef, step))
+            if (
+                np.isfinite(correction).all()
+                and curvature.factor.squared_norm(correction) < gain / 16
+            ):
+                step = step + correction
 
         # A fresh Hessian is about as wrong as the step is long.
         rate = min(size, 1.0) / 2 if exact or n_iter == 1 else size / max(last_size, 1e-300)

@@ -43,6 +43,7 @@ class Objective:
     family: Family
     penalty: Penalty | None = None  # of the unrotated coefficients
     every: int = 1  # count one tile of rows in this many
+    sample: Source | None = None  # some of the rows, in memory, where a pass over all is dear
 
     def at(self, coef: Floats, *, hessian: bool = True) -> Point:
         """One pass."""
@@ -62,8 +63,17 @@ class Objective:
             value, gradient = value + extra, gradient + slope
             if second is not None:
                 self.working_penalty.add_hessian(second)
-        self.engine.show_loss(value)
+        if self.every == 1:
+            self.engine.show_loss(value)
         return Point(coef, total.loss, value, gradient.ravel(), second)
+
+    def bend(self, coef: Floats, step: Floats) -> Floats:
+        """The sample's estimate of the gradient's second-order change along `step`."""
+        assert self.sample is not None
+        few = Objective(self.engine.unwatched(), self.sample, self.basis, self.family)
+        back, here, ahead = (few.at(coef + k * step, hessian=False).gradient for k in (-1, 0, 1))
+        with np.errstate(invalid="ignore", over="ignore"):
+            return ((back + ahead) / 2 - here) * (self.source.n_rows / self.sample.n_rows)
 
     @cached_property
     def working_penalty(self) -> Penalty | None:

@@ -60,7 +60,8 @@ def start_from_sample(
     if not source.in_memory:
         rows = BlockSource(data.sample(source.n_rows))
         share = rows.n_rows / source.n_rows
-        sample = _sample(replace(objective, source=rows), share, unit_weight)
+        sample = replace(objective, source=rows, engine=objective.engine.unwatched())
+        objective, sample = replace(objective, sample=rows), _sample(sample, share, unit_weight)
     elif every >= 2 * _HESSIAN_THINNING:
         share = 1 / every
         sample = _sample(replace(objective, every=every), share, unit_weight)

@@ -75,7 +75,8 @@ class Writer:
         for tag, (kind, simplify, _) in _SIMPLE.items():
             if isinstance(value, kind):
                 return {tag: self.encode(simplify(value))}
-        if isinstance(value, Mapping):
+        if hasattr(value, "keys"):  # a Series too, which parameters read by label
+            value = dict(value)
             if all(type(key) is str for key in value):
                 return {"dict": self._named(value)}
             return {"pairs": [[self.encode(key), self.encode(item)] for key, item in value.items()]}

@@ -1,15 +1,18 @@
 """Fits on worker processes, which the tests start on this machine's loopback interface."""
 
+import contextlib
 import os
 import signal
+import time
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastreg import LogisticRegression
+from fastreg import LinearRegression, LogisticRegression
 
 distributed = pytest.importorskip("distributed")
+dask = pytest.importorskip("dask")
 pd = pytest.importorskip("pandas")
 dd = pytest.importorskip("dask.dataframe")
 pytestmark = pytest.mark.slow
@@ -36,10 +39,11 @@ def frame():
 
 
 def test_workers_give_the_fit_and_predictions_in_memory(client, frame):
-    # Standard errors come from the last iterate, so two fits agree on them only to about `tol`.
-    expected = LogisticRegression(tol=1e-10).fit(frame, "y")
-    partitions = dd.from_pandas(frame, npartitions=10)
-    model = LogisticRegression(tol=1e-10).fit(partitions, "y")
+    options = {"cov_type": "cluster", "backend": "numpy"}
+    customers = frame.assign(customer=(frame.index % 97).astype(str))
+    expected = LogisticRegression(**options).fit(customers, "y", cluster="customer")
+    partitions = dd.from_pandas(customers, npartitions=10)
+    model = LogisticRegression(**options).fit(partitions, "y", cluster="customer")
     assert_allclose(model.params_, expected.params_, rtol=1e-9)
     assert_allclose(model.stderr_, expected.stderr_, rtol=1e-9)
     assert_allclose(model.predict_proba(partitions).compute(), expected.predict_proba(frame))
@@ -58,11 +62,41 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, frame, tmp_path):
         return part
 
     partitions = dd.from_pandas(frame, npartitions=10)
-    expected = LogisticRegression().fit(partitions, "y")
+    expected = LogisticRegression(backend="numpy").fit(partitions, "y")
     before = set(client.run(os.getpid).values())
     fragile = partitions.map_partitions(die_on_the_third_reading, meta=partitions._meta)
-    model = LogisticRegression().fit(fragile, "y")
+    model = LogisticRegression(backend="numpy").fit(fragile, "y")
     assert len(before - set(client.run(os.getpid).values())) == 1
     assert np.array_equal(model.params_, expected.params_)
     assert np.array_equal(model.cov_, expected.cov_)
     client.wait_for_workers(2)
+
+
+@pytest.mark.parametrize("scheduler", [None, "threads"], ids=["cluster", "threads"])
+def test_ctrl_c_stops_the_reading_and_the_next_fit_works(client, frame, tmp_path, scheduler):
+    test_process, n_partitions = os.getpid(), 40
+
+    def interrupt_on_the_fourth_reading(part):
+        (tmp_path / str(part.index[0])).touch()
+        if len(list(tmp_path.iterdir())) >= 4:
+            with contextlib.suppress(FileExistsError):
+                (tmp_path / "interrupted").mkdir()
+                os.kill(test_process, signal.SIGINT)
+            time.sleep(0.05)
+        return part
+
+    partitions = dd.from_pandas(frame, npartitions=n_partitions)
+    slow = partitions.map_partitions(interrupt_on_the_fourth_reading, meta=partitions._meta)
+    model = LinearRegression()
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with dask.config.set({"scheduler": scheduler, "num_workers": 2} if scheduler else {}):
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                model.fit(slow, "y")
+        finally:
+            signal.signal(signal.SIGINT, handler)
+        assert not hasattr(model, "params_")
+        model.fit(dd.from_pandas(frame, npartitions=4), "y")
+    assert_allclose(model.params_, LinearRegression().fit(frame, "y").params_, rtol=1e-9)
+    time.sleep(1.2)  # long enough for two workers to read them all
+    assert len(list(tmp_path.iterdir())) < n_partitions

@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from fastreg import Batches, LinearRegression, LogisticRegression, PoissonRegression
+from fastreg._data import stream
 
 RNG = np.random.default_rng(0)
 N_ROWS = 900
@@ -196,3 +197,20 @@ def test_many_rows_with_levels_reach_the_optimum(n_rare, backend):
     covariance = np.linalg.inv((design.T @ design.multiply((mean * (1 - mean))[:, None])).toarray())
     assert_allclose(covariance @ (design.T @ (y - mean)), 0, atol=1e-11)
     assert_allclose(model.stderr_, np.sqrt(covariance.diagonal()), rtol=1e-7)
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression, PoissonRegression])
+def test_a_long_stream_is_read_four_times_and_equals_the_exact_fit(estimator, monkeypatch):
+    monkeypatch.setattr(stream, "SAMPLE_ROWS", 40_000)
+    rng, opened = np.random.default_rng(2), []
+    rows = rng.normal(size=(300_000, 5))
+    y = rng.poisson(np.exp(rows @ np.linspace(-0.5, 0.5, 5)))
+    y = y > 0 if estimator is LogisticRegression else y
+
+    def pairs():
+        opened.append(True)
+        return zip(np.split(rows, 6), np.split(y, 6), strict=True)
+
+    model = estimator(backend="numpy").fit(Batches(pairs))
+    assert len(opened) == 4
+    assert_same_fit(model, estimator(backend="numpy", tol=1e-12).fit(rows, y))
