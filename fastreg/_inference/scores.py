@@ -225,7 +225,8 @@ class OccupiedCells:
         """The occupied cells, and their scores."""
         if len(self._parts) > 1:
             cells = np.concatenate([cells for cells, _ in self._parts])
-            cells, places = np.unique(cells, return_inverse=True)
+            # With `return_index` the sort is stable, and so merges the parts' sorted runs.
+            cells, _, places = np.unique(cells, return_index=True, return_inverse=True)
             stacked, self._parts = Scores.stack([sums for _, sums in self._parts]), []
             self._parts, self._n_rows = [(cells, stacked.summed(places, len(cells)))], len(cells)
         return self._parts[0]

@@ -6,6 +6,7 @@ from fastreg._data.basis import Basis
 from fastreg._data.block import Block
 from fastreg._kernels.compiled.families import ROW_FUNCTIONS
 from fastreg._kernels.compiled.jit import kernel
+from fastreg._kernels.compiled.micro import CACHE_LINE
 from fastreg._kernels.compiled.tile import (
     TRIALS,
     WEIGHTS,
@@ -19,8 +20,12 @@ from fastreg._kernels.compiled.tile import (
     scratch,
     times,
 )
+from fastreg._kernels.compiled.vector_ir import Emitter, Value, emitted_by
 from fastreg._kernels.summaries import TILE_ROWS, Family
 from fastreg._typing import Floats, Integers
+
+# A table of millions of clusters is far larger than the cache, so its rows are fetched early.
+_ROWS_AHEAD, _BYTES_AHEAD = 12, 4 * CACHE_LINE
 
 
 def row_derivatives(
@@ -60,28 +65,45 @@ _DIFFERENTIATE = {
 }
 
 
+def _emit_fetch_line(e: Emitter, address: Value) -> None:
+    e.prefetch(e.at(address))
+
+
+@emitted_by(_emit_fetch_line)
+def fetch_line(address: int) -> None:
+    """Hint that one cache line will be used soon. A wrong address does no harm."""
+
+
 def add_scores(table: Floats, places: Integers, block: Block, basis: Basis, slope: Floats) -> None:
     places = read_only(places.astype(np.int64, copy=False))
-    _scatter(*prepare(block, basis), read_only(slope), places, table)
+    _scatter(*prepare(block, basis), read_only(slope), places, table, table.ctypes.data)
 
 
 @kernel
 def _scatter(
-    tile: Tile, loader: Loader, sparse: Sparse, slope: Floats, places: Integers, table: Floats
+    tile: Tile,
+    loader: Loader,
+    sparse: Sparse,
+    slope: Floats,
+    places: Integers,
+    table: Floats,
+    address: int,
 ) -> None:
     n_dense = tile.n_dense
     with_sparse = len(sparse.indptr) > 0 and table.shape[2] > n_dense
+    row_bytes = table.strides[0]
     for start in range(0, loader.n_rows, TILE_ROWS):
         n_rows = load(tile, loader, start, start + TILE_ROWS)
-        rows = places[start:]
-        for a in range(len(slope)):
-            factors = slope[a, start:]
-            # Term by term, so that the cache misses of many rows are in flight at once.
-            for j in range(n_dense):
-                read_ahead(tile, 1)
-                for i in range(n_rows):
-                    table[rows[i], a, j] += factors[i] * tile.terms[j, i]
-            for i in range(n_rows if with_sparse else 0):
-                for entry in range(sparse.indptr[start + i], sparse.indptr[start + i + 1]):
-                    term = n_dense + sparse.indices[entry]
-                    table[rows[i], a, term] += factors[i] * sparse.values[entry]
+        for i in range(n_rows):
+            row = start + i
+            if row + _ROWS_AHEAD < loader.n_rows:
+                ahead = address + places[row + _ROWS_AHEAD] * row_bytes
+                for offset in range(0, min(row_bytes, _BYTES_AHEAD) + CACHE_LINE - 8, CACHE_LINE):
+                    fetch_line(ahead + min(offset, row_bytes - 8))
+            for a in range(len(slope)):
+                sums, factor = table[places[row], a], slope[a, row]
+                for j in range(n_dense):
+                    sums[j] += factor * tile.terms[j, i]
+                if with_sparse:
+                    for entry in range(sparse.indptr[row], sparse.indptr[row + 1]):
+                        sums[n_dense + sparse.indices[entry]] += factor * sparse.values[entry]
