@@ -15,7 +15,7 @@ from fastreg import LinearRegression, LogisticRegression
 from fastreg._engine import engine
 
 N_COLUMNS, N_CLUSTERS = 10, 10_000
-SHAPES = [(32, 50_000), (32, 500_000), (128, 50_000)]  # partitions, and the rows of each
+SHAPES = [(32, 50_000), (32, 200_000), (128, 50_000)]  # partitions, and the rows of each
 
 
 def partition(seed, n_rows):

@@ -82,6 +82,12 @@ class Column(ABC):
         return np.asarray(self.factorize(rows)[0] == MISSING)
 
     @property
+    def is_blank(self) -> bool:
+        if self.kind == "other":
+            return False
+        return all(self.missing(slice(0, stop)).all() for stop in (min(len(self), 1), len(self)))
+
+    @property
     def in_place_by_chunk(self) -> bool:
         return self.view is not None
 
@@ -207,7 +213,11 @@ class PolarsColumn(Column):
         if self.kind == "text":
             self._coded = self._coded or private_categorical()
             part = part.cast(self._coded)
+        elif part.dtype.is_nested():
+            raise ValueError(f"{self.title} must hold labels, but has the type {part.dtype}.")
         elif self.kind != "category":
+            if part.dtype.is_integer() and not self._in_place:
+                part = part.cast(pl.Decimal(38, 0))  # NumPy has no 128-bit integers
             if not part.has_nulls():
                 return factorize_array(part.to_numpy())
             present = part.is_not_null().to_numpy()

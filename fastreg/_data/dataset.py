@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
@@ -94,6 +94,20 @@ class Opening:
         if absent := [name for name in wanted if name not in available]:
             raise ValueError(no_such_column("X", absent[0], available, None))
         return list(wanted)
+
+    def with_types(self, first: Table, later: Iterator[Table]) -> Table:
+        """`first`, where a column that has no value, and so no sure type, is a later table's."""
+        predictors = first.predictors
+        if not predictors.is_frame:
+            return first
+        blank = [
+            name for name in self.columns(predictors.names) if predictors.column(name).is_blank
+        ]
+        while blank and (table := next(later, None)):
+            for name in [name for name in blank if not table.predictors.column(name).is_blank]:
+                predictors.opened[name] = table.predictors.column(name)
+                blank.remove(name)
+        return first
 
     def _match(self, predictors: Predictors, design: Design) -> Predictors:
         """By label where both have labels, and otherwise by position."""

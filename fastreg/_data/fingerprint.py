@@ -38,13 +38,14 @@ class Fingerprint:
     inputs: Sequence[Inputs]
     stable_codes: bool = False  # whether a category has the same code on every pass
     is_first: bool = True
+    in_order: bool = True  # whether their order is noted too
     n_rows: int = 0
     sums: Any = 0.0
     magnitudes: Any = 0.0  # the sums of absolute values, on the first pass
     marks: Any = 0.0  # a sum that depends on the order of the rows, and its magnitude
 
-    def again(self) -> Fingerprint:
-        return Fingerprint(self.inputs, self.stable_codes, is_first=False)
+    def again(self, in_order: bool) -> Fingerprint:
+        return Fingerprint(self.inputs, self.stable_codes, is_first=False, in_order=in_order)
 
     def add(self, table: Table) -> None:
         predictors = table.predictors
@@ -55,7 +56,7 @@ class Fingerprint:
                 self._add(table, slice(start, min(start + step, table.n_rows)))
         self.n_rows += table.n_rows
 
-    def require_same(self, later: Fingerprint, *, in_order: bool = False) -> None:
+    def require_same(self, later: Fingerprint) -> None:
         if later.n_rows != self.n_rows:
             raise ValueError(CHANGED.format(f"{later.n_rows:,} rows after {self.n_rows:,}"))
         read = slice(np.size(later.sums))  # the keys come last, and not every pass reads them
@@ -63,8 +64,10 @@ class Fingerprint:
         with np.errstate(invalid="ignore"):
             if np.any(np.abs(later.sums - sums) > _TOLERANCE * magnitudes):
                 raise ValueError(CHANGED.format("as many rows, but with other values"))
-        if in_order and np.any(abs(later.marks[0] - self.marks[0]) > _TOLERANCE * self.marks[1]):
-            raise ValueError(REORDERED)
+        if later.in_order:
+            (marks, magnitudes), (later_marks, _) = self.marks, later.marks
+            if np.any(abs(later_marks - marks) > _TOLERANCE * magnitudes):
+                raise ValueError(REORDERED)
 
     def _add(self, table: Table, rows: slice) -> None:
         parts = []
@@ -79,7 +82,8 @@ class Fingerprint:
         anchor = np.add(_finite(y), np.pi, dtype=np.float64)
         sums = _dots(anchor, parts)
         self.sums = self.sums + sums
-        self._mark(self.n_rows + rows.start, anchor, parts[0] if parts else anchor)
+        if self.in_order:
+            self._mark(self.n_rows + rows.start, anchor, parts[0] if parts else anchor)
         if self.is_first:
             # Only their order of magnitude matters, so some of the rows will do.
             step = 1 + len(anchor) // 1024

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -155,18 +156,32 @@ def plain(labels: Array) -> Array:
     if types in ({str}, {bytes}):
         return labels
     if all(issubclass(kind, Real | Decimal | np.bool_) for kind in types):
-        numbers = np.array(values)
-        return numbers.astype(np.float64) if numbers.dtype == object else numbers
+        return _plain_numbers(values)
     if all(issubclass(kind, datetime.date) for kind in types):
-        utc = datetime.UTC
-        naive = [
-            value.astimezone(utc).replace(tzinfo=None) if getattr(value, "tzinfo", None) else value
-            for value in values
-        ]
-        return np.array(naive, dtype="datetime64")
+        return np.array([_in_utc(value) for value in values], dtype="datetime64")
     if all(issubclass(kind, datetime.timedelta) for kind in types):
         return np.array(values, dtype="timedelta64[us]")
     return np.array([str(value) for value in values], dtype=object)
+
+
+def _plain_numbers(values: list[Any]) -> Array:
+    """Whole numbers keep every digit, because identifiers may differ only in their last."""
+    numbers = np.array(values)
+    if numbers.dtype != object:
+        return numbers
+    if not all(math.isfinite(value) and value == int(value) for value in values):
+        return numbers.astype(np.float64)
+    if -(2**63) <= min(values) <= max(values) < 2**63:
+        return numbers.astype(np.int64)
+    return np.array([str(int(value)) for value in values], dtype=object)
+
+
+def _in_utc(moment: Any) -> Any:
+    if hasattr(moment, "to_datetime64"):  # pandas, which has nanoseconds
+        return moment.to_datetime64()
+    if getattr(moment, "tzinfo", None):
+        return moment.astimezone(datetime.UTC).replace(tzinfo=None)
+    return moment
 
 
 def join(parts: Sequence[Array]) -> Array:

@@ -99,7 +99,11 @@ class PartitionFeed:
         import dask
 
         piece_opening, pieces = self.split(opening)
-        return piece_opening.table(0, *dask.delayed(_head)(*pieces[0]).compute())
+        heads = (
+            piece_opening.table(index, *dask.delayed(_head)(*piece).compute())
+            for index, piece in enumerate(pieces)
+        )
+        return opening.with_types(next(heads), heads)
 
     def split(self, opening: Opening) -> tuple[PieceOpening, list[Piece]]:
         X, arguments = self.X, opening.arguments
@@ -248,9 +252,9 @@ class _Surveyed:
 
 def _open(shared: Any, surveyed: _Opaque, *piece: Any) -> MemorySource:
     (opening, encoder), (index, fingerprint, kept) = shared, surveyed.value
-    table, seen = opening.table(index, *piece), fingerprint.again()
+    table, seen = opening.table(index, *piece), fingerprint.again(encoder.in_order)
     seen.add(table)
-    fingerprint.require_same(seen, in_order=encoder.in_order)
+    fingerprint.require_same(seen)
     # A shuffle may order a partition's rows anew, and so move the incomplete ones.
     return MemorySource(table, encoder, kept if sum(kept) == table.n_rows else None)
 

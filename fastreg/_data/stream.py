@@ -32,6 +32,7 @@ _SHORTEST_CHUNK = 16_384
 class StreamFeed(ABC):
     in_memory = False
     stable_codes = False  # whether a category has the same code on every pass
+    lends = True  # whether a batch's memory may be filled again while a kernel still reads it
 
     on_rows: Callable[[int], None] | None
 
@@ -89,9 +90,7 @@ class StreamSource:
                     y = block.y
                     if classes and y is not None and not 0 <= y.min() <= y.max() < len(classes):
                         raise ValueError(CHANGED.format("a new label in y"))
-                    # An iterator may fill the same array again while a kernel still reads it.
-                    lent = not part.table.predictors.is_frame
-                    yield block.take(np.arange(block.n_rows)) if lent else block
+                    yield block.take(np.arange(block.n_rows)) if self.feed.lends else block
 
     def sample(self, max_rows: int, *, keys: bool = False) -> Block:
         block = self.feed.sample.block(self.encoder, max_rows)
@@ -113,7 +112,7 @@ class StreamSource:
         return np.concatenate(scattered)
 
     def parts(self, keys: bool = False) -> Generator[MemorySource, None, None]:
-        feed, seen = self.feed, self.feed.fingerprint.again()
+        feed, seen = self.feed, self.feed.fingerprint.again(self.encoder.in_order)
         # Where the survey dropped nothing, a missing value is a change, and need not be sought.
         encoder = self.encoder if feed.surveyed.n_dropped else replace(self.encoder, drop=False)
         opening = feed.opening
@@ -123,13 +122,14 @@ class StreamSource:
             for table in tables:
                 seen.add(table)
                 yield MemorySource(table, encoder)
-        feed.fingerprint.require_same(seen, in_order=encoder.in_order)
+        feed.fingerprint.require_same(seen)
 
 
 class QueryFeed(StreamFeed):
     """A Polars LazyFrame."""
 
     stable_codes = True
+    lends = False
 
     def __init__(self, query: Any, on_rows: Callable[[int], None] | None = None) -> None:
         self.on_rows = on_rows
@@ -182,8 +182,12 @@ class BatchFeed(StreamFeed):
         return predictors.names if predictors.labelled else None
 
     def first(self, opening: Opening) -> Table:
+        def afresh() -> Iterator[Table]:
+            self._begun = None
+            yield from self.tables(opening)
+
         X, y = self._first
-        return opening.table(X, **self._beside(y, opening))
+        return opening.with_types(opening.table(X, **self._beside(y, opening)), afresh())
 
     def pieces(self, opening: Opening) -> Generator[tuple[Any, dict[str, Any]], None, None]:
         pairs, self._begun = self._begun or self._pairs(), None

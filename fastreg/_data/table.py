@@ -61,14 +61,14 @@ class Predictors:
         own_names = _frame_names(native, title) if self.is_frame else None
         self.labelled = own_names is not None
         self.names: Sequence[str] = names or own_names or Numbered(n_columns)
-        self._columns: dict[str, Column] = {}
+        self.opened: dict[str, Column] = {}
 
     @cached_property
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
 
     def column(self, name: str, argument: str | None = None) -> Column:
-        if name not in self._columns:
+        if name not in self.opened:
             if name not in self.positions:
                 raise ValueError(no_such_column(self.title, name, self.names, argument))
             position = self.positions[name]
@@ -81,8 +81,8 @@ class Predictors:
             else:
                 native = self.native.column(position)
             title = f"{argument or self.title} (column {name!r})"
-            self._columns[name] = as_column(native, title)
-        return self._columns[name]
+            self.opened[name] = as_column(native, title)
+        return self.opened[name]
 
     def renamed(self, names: Sequence[str]) -> Predictors:
         return Predictors(self.native, self.title, names)
@@ -93,7 +93,7 @@ class Predictors:
             return Predictors(self.native[rows], self.title, self.names)
         taken = Predictors(np.empty((len(rows), 0)), self.title, names)
         taken.is_frame, taken.labelled = True, self.labelled
-        taken._columns = {name: self.column(name).take(rows) for name in names}
+        taken.opened = {name: self.column(name).take(rows) for name in names}
         return taken
 
 
@@ -237,12 +237,13 @@ def _frame_names(frame: Any, title: str) -> tuple[str, ...] | None:
 
 
 def _as_matrix(values: Any, title: str) -> Any:
-    if isinstance(values, str | dict | Iterator) or values is None:
+    matrix = values if sparse.issparse(values) else as_array(values)
+    if matrix.dtype.names or (not matrix.ndim and matrix.dtype.kind in "OU"):
+        kind = "a structured array" if matrix.dtype.names else type(values).__name__
         raise TypeError(
-            f"{title} must be an array, a sparse matrix or a frame, not {type(values).__name__}. "
+            f"{title} must be an array, a sparse matrix or a frame, not {kind}. "
             "Files come through polars.scan_parquet or scan_csv, iterators through fastreg.Batches."
         )
-    matrix = values if sparse.issparse(values) else as_array(values)
     if matrix.ndim != 2:
         raise ValueError(
             f"Expected a 2D array for {title}, got a {matrix.ndim}D array instead. Reshape your "

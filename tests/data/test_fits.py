@@ -5,6 +5,7 @@ import re
 import signal
 import threading
 import time
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -12,8 +13,17 @@ from data_kinds import EAGER, LAZY, computed, frame_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit
+from sklearn.base import clone
 
-from fastreg import Batches, LinearRegression, LogisticRegression, PoissonRegression
+from fastreg import (
+    Batches,
+    BayesianLogisticRegression,
+    GradientDescentClassifier,
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegression,
+    RegressionMixture,
+)
 from fastreg._data import stream
 
 RNG = np.random.default_rng(0)
@@ -214,3 +224,84 @@ def test_a_long_stream_is_read_four_times_and_equals_the_exact_fit(estimator, mo
     model = estimator(backend="numpy").fit(Batches(pairs))
     assert len(opened) == 4
     assert_same_fit(model, estimator(backend="numpy", tol=1e-12).fit(rows, y))
+
+
+@pytest.mark.parametrize("kind", LAZY)
+@pytest.mark.parametrize(
+    "model",
+    [
+        BayesianLogisticRegression(),
+        LogisticRegression(firth=True),
+        GradientDescentClassifier(batch_size=None),
+        GradientDescentClassifier(shuffle=False, learning_rate=0.01, max_iter=2, tol=None),
+    ],
+    ids=repr,
+)
+def test_other_solvers_equal_their_fit_in_memory(model, kind):
+    columns = {"x": np.where(X > 2, np.nan, X), "g": LEVELS, "y": COUNTS > 0}
+    expected = clone(model).set_params(missing="drop").fit(frame_of("pandas", columns), "y")
+    found = clone(expected).fit(frame_of(kind, columns), "y")
+    assert_allclose(found.params_, expected.params_, rtol=1e-9)
+
+
+@pytest.mark.parametrize("kind", LAZY)
+def test_a_mixture_reaches_the_same_optimum(kind):
+    columns = {"x": X, "g": LEVELS, "y": np.where(COUNTS > 1, 5 + X, -2 * X) + WEIGHTS}
+    expected = RegressionMixture(n_init=2, random_state=0).fit(frame_of("pandas", columns), "y")
+    found = clone(expected).fit(frame_of(kind, columns), "y")
+    assert abs(found.log_likelihood_ - expected.log_likelihood_) < 2 * expected.tol
+    assert np.abs((found.params_ - expected.params_) / expected.stderr_).max() < 1e-3
+
+
+@pytest.mark.parametrize("kind", ["polars", *LAZY])
+def test_dropped_rows_leave_the_clusters_aligned(kind):
+    cluster, kept = np.arange(N_ROWS) % 40, np.abs(X) < 1.5
+    labels = [None if x <= -1.5 else f"c{code}" for x, code in zip(X, cluster, strict=True)]
+    frame = frame_of(kind, {"x": np.where(X >= 1.5, np.nan, X), "c": labels, "y": COUNTS})
+    model = PoissonRegression(cov_type="cluster", missing="drop")
+    expected = clone(model).fit(X[kept, None], COUNTS[kept], cluster=cluster[kept])
+    assert_same_fit(model.fit(frame, "y", cluster="c"), expected)
+
+
+def test_an_iterator_may_refill_the_array_under_its_frames():
+    pd = pytest.importorskip("pandas")
+    rows = np.column_stack([DUMMIES, COUNTS])
+
+    def refill():
+        buffer = np.empty((100, 4))
+        for part in np.split(rows, 9):
+            buffer[:] = part
+            yield pd.DataFrame(buffer, columns=list("abcy"), copy=False)
+
+    model, expected = LinearRegression().fit(Batches(refill), "y"), LinearRegression()
+    assert_same_fit(model, expected.fit(DUMMIES, COUNTS))
+
+
+@pytest.mark.parametrize("kind", ["batches", "dask"])
+@pytest.mark.parametrize("blank", [None, np.nan])
+def test_a_column_that_is_blank_in_the_first_rows_takes_its_later_type(kind, blank):
+    frame = frame_of("pandas", {"x": X, "g": LEVELS, "y": COUNTS})
+    parts = [frame[:3].assign(g=blank, x=None), frame[:0].astype(object), frame]
+    data = Batches(lambda: parts)
+    if kind == "dask":
+        dd = pytest.importorskip("dask.dataframe")
+        data = dd.from_map(lambda part: part, parts, meta=frame[:0], enforce_metadata=False)
+    model = LinearRegression(missing="drop").fit(data, "y")
+    assert_same_fit(model, LinearRegression().fit(DUMMIES, COUNTS))
+
+
+@pytest.mark.parametrize("kind", ["huge", "decimal", "int128", "nanoseconds", "uint64"])
+def test_clusters_that_differ_in_their_last_digit_stay_apart(kind):
+    pd, pl = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    cluster = np.arange(N_ROWS) % 40
+    huge = [10**20 + code for code in cluster.tolist()]
+    labels = {
+        "huge": np.array(huge),
+        "decimal": pl.Series([Decimal(label) for label in huge]),
+        "int128": pl.Series(huge, dtype=pl.Int128),
+        "nanoseconds": pd.to_datetime(cluster + 10**18, utc=True),
+        "uint64": cluster.astype(np.uint64) + np.uint64(2**63),
+    }[kind]
+    model = LinearRegression(cov_type="cluster")
+    expected = clone(model).fit(DUMMIES, COUNTS, cluster=cluster)
+    assert_same_fit(model.fit(DUMMIES, COUNTS, cluster=labels), expected)

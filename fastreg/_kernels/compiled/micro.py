@@ -195,8 +195,9 @@ def _emit_add_row(
     with e.loop(count, 4) as term:
         source = e.at(terms, (term, _TERM), (i, 8))
         parts = [e.splat(e.load(e.at(source, (k, _TERM)), None), 4) for k in range(4)]
-        halves = e.shuffle(*parts[:2], (0, 5, 2, 3)), e.shuffle(*parts[2:], (0, 1, 2, 7))
-        values = b.fmul(factors, e.shuffle(*halves, (0, 1, 6, 7)))
+        low = e.shuffle(parts[0], parts[1], (0, 5, 2, 3))
+        high = e.shuffle(parts[2], parts[3], (0, 1, 2, 7))
+        values = b.fmul(factors, e.shuffle(low, high, (0, 1, 6, 7)))
         _add_to_four(e, e.at(out, (start, 8), (term, 8)), values)
 
 
