@@ -192,11 +192,13 @@ class _GradientDescent(Reporting):
         return self._read(X, y, response, all_levels=self.alpha > 0, **arguments)
 
     def _first_state(self, data: Dataset, layout: Layout, coef_init: Any) -> State:
-        basis, sample = self._shifted_basis(data)
+        schema = data.schema
+        shift = np.zeros(len(schema.dense_names))
+        basis = Basis(schema.intercept, shift, layout.degree, len(schema.sparse_names))
         check_polynomial_size(len(basis.shift), basis.degree, basis.n_dense)
         coef = None if coef_init is None else layout.from_public(_checked(coef_init, basis.size))
         return first_state(
-            data, sample, basis, self._family, self.alpha, coef, automatic=self._is_automatic
+            data, basis, self._family, self.alpha, coef, automatic=self._is_automatic
         )
 
     def _epoch_work(self, data: Dataset, basis: Basis) -> float:
@@ -208,8 +210,9 @@ class _GradientDescent(Reporting):
     def _problem(
         self, engine: Engine, data: Dataset, start: State, max_epochs: int, tol: float | None
     ) -> Problem:
-        n_rows = data.source.n_rows
-        seed = int.from_bytes(random_generator(self.random_state).bytes(4))
+        n_rows, seed = data.source.n_rows, self.random_state
+        if start.n_epochs and isinstance(seed, int | np.integer):
+            seed = seed, start.n_epochs  # another order for each partial_fit
         return Problem(
             engine,
             data,
@@ -217,7 +220,7 @@ class _GradientDescent(Reporting):
             start,
             float(self.alpha),
             batch_size=int(min(self.batch_size or n_rows, n_rows)),
-            seed=seed if self.shuffle else None,
+            random=random_generator(seed) if self.shuffle else None,
             max_epochs=int(max_epochs),
             tol=tol,
             record=bool(self.record_path),

@@ -8,6 +8,8 @@ from kernel_cases import LAYOUTS, assert_close, design_matrix, problems, random_
 from scipy.special import expit
 from sklearn.preprocessing import PolynomialFeatures
 
+from fastreg._data import Block, Columns
+from fastreg._data.basis import Basis
 from fastreg._data.block import DTYPES
 from fastreg._kernels import load_kernels
 from fastreg._kernels.summaries import TILE_ROWS, Family
@@ -66,6 +68,27 @@ def test_sweep_batches_is_the_textbook_loop(backend, problem, family, size, shri
     for order in np.array_split(window.order, min(2, len(X))):  # a batch may span the two
         load_kernels(backend).sweep_batches(batch, replace(window, order=order), family, rule)
     assert_close(batch.coef, expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2])
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("n_inputs", range(16, 20))
+def test_long_rows_are_gathered_like_any_others(n_inputs, intercept, dtype):
+    pytest.importorskip("numba")
+    rng = np.random.default_rng(0)
+    X, (y, weights) = (
+        random_values(rng, (140, 30), dtype)[:, 3 : 3 + n_inputs],
+        rng.random((2, 140)),
+    )
+    block, basis = (
+        Block(Columns.of(X), y=y, weights=weights),
+        Basis(intercept, rng.random(n_inputs)),
+    )
+    scale, starts = rng.random(padded(basis.n_dense)), np.array([0, TILE_ROWS])
+    found, expected = np.full((2, 143, len(scale) + 4), np.nan)
+    load_kernels("numba").gather(found, block, basis, scale, starts)
+    load_kernels("numpy").gather(expected, block, basis, scale, starts)
+    assert_close(found[:140], expected[:140])
 
 
 def walk_through(backend, window, family, schedule, start):

@@ -11,7 +11,15 @@ from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.elementary import exp
 from fastreg._kernels.compiled.families import ROW_FUNCTIONS
 from fastreg._kernels.compiled.jit import inner, kernel
-from fastreg._kernels.compiled.rows import dot, move_and_dot, store_four_rows
+from fastreg._kernels.compiled.micro import copy
+from fastreg._kernels.compiled.rows import (
+    copy_row,
+    dot,
+    move,
+    move_and_dot,
+    read_four,
+    store_four_rows,
+)
 from fastreg._kernels.compiled.tile import (
     Loader,
     Sparse,
@@ -45,22 +53,52 @@ from fastreg._kernels.sweeps import (
 from fastreg._typing import Floats, Integers
 
 _ROWS_AHEAD = 12
+_LONG_ROW = 16
 
 
 def gather(out: Floats, block: Block, basis: Basis, scale: Floats, starts: Integers) -> int:
     tile, loader, _ = tiles.prepare(block, basis)
-    return int(_gather(tile, loader, read_only(scale), read_only(starts), out))
+    inputs = loader.columns[:0]
+    # Long rows that lie ready are copied, rather than transposed twice.
+    if loader.row_major and basis.degree == 1 and len(basis.shift) >= _LONG_ROW:
+        inputs = loader.columns[4:]
+        tile = tile._replace(n_dense=0)
+        loader = loader._replace(columns=loader.columns[:4], row_major=False)
+    return int(_gather(tile, loader, inputs, read_only(scale), read_only(starts), out))
 
 
 @kernel
-def _gather(tile: Tile, loader: Loader, scale: Floats, starts: Integers, out: Floats) -> int:
-    fetched = 1 + 4 * len(tile.ahead) // TILE_ROWS
+def _gather(
+    tile: Tile, loader: Loader, inputs: Integers, scale: Floats, starts: Integers, out: Floats
+) -> int:
+    fetched, first, width = 1 + 4 * len(tile.ahead) // TILE_ROWS, loader.intercept, len(scale)
+    shift, input_scale, constant = loader.shift[4:], scale[first:], scale[0] * first
     filled = 0
     for k in range(len(starts)):
-        n_rows = load(tile, loader, starts[k], starts[min(k + 1, len(starts) - 1)])
-        for i in range(0, n_rows, 4):
+        start, following = starts[k], starts[min(k + 1, len(starts) - 1)]
+        n_rows = load(tile, loader, start, following)
+        for i in range(0, 0 if len(inputs) else n_rows, 4):
             read_ahead(tile, fetched)
-            store_four_rows(out[filled + i :], tile.terms, tile.vectors, i, scale, len(scale))
+            store_four_rows(out[filled + i :], tile.terms, tile.vectors, i, scale, width)
+        for i in range(n_rows if len(inputs) else 0):
+            row, later = out[filled + i], i + _ROWS_AHEAD
+            ahead = start + later if later < TILE_ROWS else following + later - TILE_ROWS
+            address, stride, code = inputs[0, 0], inputs[0, 1], inputs[0, 2]
+            row[0] = constant
+            copy_row(
+                row[first:],
+                address + (start + i) * stride,
+                code,
+                shift,
+                input_scale,
+                len(inputs),
+                address + ahead * stride,
+            )
+            norm = row[first + len(inputs)] + constant * constant
+            for j in range(3):  # the padding, or places that are written next
+                row[first + len(inputs) + j] = 0.0
+            row[Y], row[WEIGHT] = tile.vectors[tiles.Y, i], tile.vectors[tiles.WEIGHTS, i]
+            row[OFFSET], row[NORM] = tile.vectors[tiles.OFFSET, i], norm
         filled += n_rows
     return filled
 
@@ -79,10 +117,10 @@ def _sparse_dot(sparse: Sparse, row: int, coef: Floats, width: int) -> float:
 
 
 @inner
-def _sparse_move(sparse: Sparse, row: int, coef: Floats, width: int, move: float) -> None:
+def _sparse_move(sparse: Sparse, row: int, coef: Floats, width: int, distance: float) -> None:
     if len(sparse.indptr):
         for entry in range(sparse.indptr[row], sparse.indptr[row + 1]):
-            coef[width + sparse.indices[entry]] -= move * sparse.values[entry]
+            coef[width + sparse.indices[entry]] -= distance * sparse.values[entry]
 
 
 class _Run(NamedTuple):
@@ -92,17 +130,22 @@ class _Run(NamedTuple):
     work: Floats
     eta: Floats
     curvature: Floats
-    known: Floats  # xᵀcoef or xᵀdrift, and the norm, for each row of a tile
+    read: Floats  # what `read_four` gives for a tile
+    indices: Integers  # four spare rows, the run's, then those of the next run
     bases: Floats  # row i of a run moves the coefficients by (bases[i] + gains[i] · xᵀcoef) · x
     gains: Floats
     result: Floats
 
 
+_NORM, _KNOWN, _COUPLING = 3, 4, 5  # rows of `_Run.read`
+
+
 def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -> None:
-    space, length = tiles.scratch(13), run_rows(schedule.batch_size)
+    space, length = tiles.scratch(18), run_rows(schedule.batch_size)
     space[tiles.TRIALS] = 1.0
-    parts = space[:4], space[4:8], space[8:9], space[9:10], space[10:12]
-    run = _Run(*parts, np.empty(length), np.empty(length), space[12])
+    parts = space[:4], space[4:8], space[8:9], space[9:10], space[10:17]
+    indices = np.zeros(4 + 2 * length + 8, dtype=np.int64)
+    run = _Run(*parts, indices, np.zeros(length), np.zeros(length), space[17])
     _SWEEPS[family](walk, *_opened(window), schedule, family == Family.BINOMIAL, run)
 
 
@@ -119,34 +162,36 @@ def _sweep_runs(
     run: _Run,
 ) -> None:
     coef, tally, width = walk.coef, walk.tally, rows.shape[1] - 4
-    anchored, batch_size = len(schedule.anchor) > 0, schedule.batch_size
-    centre = schedule.anchor if anchored else coef
-    for start in range(0, len(order), len(run.bases)):
-        stop = min(start + len(run.bases), len(order))
+    anchored, batch_size, length = len(schedule.anchor) > 0, schedule.batch_size, len(run.bases)
+    indices, read = run.indices[4:], run.read
+    for start in range(0, len(order), length):
+        upcoming, count = order[start:], min(length, len(order) - start)
+        for i in range(min(2 * length, len(upcoming))):
+            indices[i] = upcoming[i]
         step = schedule.step / math.sqrt(1 + schedule.decay * tally[VISITED])
-        for first in range(start, stop, TILE_ROWS):
-            n_rows = min(TILE_ROWS, stop - first)
-            for i in range(n_rows):
-                index, ahead = order[first + i], order[min(first + i + _ROWS_AHEAD, len(order) - 1)]
-                row = rows[index]
-                dot(run.result, row, centre, width, rows[ahead])
-                run.known[0, i] = run.result[0] + _sparse_dot(sparse, index, centre, width)
-                run.known[1, i], run.eta[0, i] = row[NORM], run.known[0, i] + row[OFFSET]
-                run.vectors[tiles.Y, i], run.vectors[tiles.WEIGHTS, i] = row[Y], row[WEIGHT]
-                if anchored:
-                    dot(run.result, row, schedule.drift, width, row)
-                    along = run.result[0] + _sparse_dot(sparse, index, schedule.drift, width)
-                    earlier = (first - start + i) // batch_size * batch_size
-                    run.known[0, i] = along * (tally[ELAPSED] + step * earlier)
+        for first in range(0, count, TILE_ROWS):
+            n_rows = min(TILE_ROWS, count - first)
+            for turn in range(1 + anchored):
+                along = schedule.drift if turn else schedule.anchor if anchored else coef
+                for i in range(0, n_rows, 4):
+                    read_four(read, i, rows, indices[first + i :], along, width)
+                for i in range(n_rows if len(sparse.indptr) else 0):
+                    read[_KNOWN, i] += _sparse_dot(sparse, indices[first + i], along, width)
+                for i in range(0 if turn else TILE_ROWS):
+                    run.eta[0, i] = read[_KNOWN, i] + read[tiles.OFFSET, i]
+            for i in range(n_rows if anchored else 0):
+                read[_KNOWN, i] *= tally[ELAPSED] + step * (first + i - (first + i) % batch_size)
+            copy(run.vectors[tiles.Y], read[tiles.Y])
+            copy(run.vectors[tiles.WEIGHTS], read[tiles.WEIGHTS])
             row_function(run, run.eta, run.curvature, True)  # type: ignore[arg-type]
-            _expand(run, tally, first - start, n_rows, step, batch_size, anchored, binomial)
+            _expand(run, tally, first, n_rows, step, batch_size, anchored, binomial)
 
-        if batch_size == 1:
-            _move_by_rows(coef, rows, sparse, order[start:stop], run)
+        if batch_size == 1 and count == TILE_ROWS and not len(sparse.indptr):
+            _move_by_fours(coef, rows, run)
         else:
-            _move_by_batches(coef, rows, sparse, order[start:stop], run, batch_size)
-        tally[VISITED] += stop - start
-        tally[ELAPSED] += step * (stop - start)
+            _move_by_batches(coef, rows, sparse, run, count, batch_size)
+        tally[VISITED] += count
+        tally[ELAPSED] += step * count
         if tally[VISITED] - tally[SETTLED] >= schedule.period or tally[VISITED] == schedule.last:
             _settle(walk, schedule)
 
@@ -163,51 +208,59 @@ def _expand(
     binomial: bool,
 ) -> None:
     """Turn a tile's slopes and curvatures into its rows' bases and gains."""
-    bases, gains = run.bases[first:], run.gains[first:]
+    bases, gains, known, norms = (
+        run.bases[first:],
+        run.gains[first:],
+        run.read[_KNOWN],
+        run.read[_NORM],
+    )
     # A confidently wrong row has no curvature, and its expansion would never level off.
     least = 0.25 if binomial and not anchored else 0.0
     total, most = 0.0, tally[MOST_CURVATURE]
     for i in range(n_rows):
         slope = 0.0 if anchored else run.eta[0, i]
         curvature = max(run.curvature[0, i], least * abs(slope))
-        run.known[1, i] *= curvature
-        total += run.known[1, i]
-        own_step = step / max(step * batch_size * run.known[1, i], 1.0)
-        bases[i], gains[i] = own_step * (slope - curvature * run.known[0, i]), own_step * curvature
+        norms[i] *= curvature
+        total += norms[i]
+        own_step = step / max(step * batch_size * norms[i], 1.0)
+        bases[i], gains[i] = own_step * (slope - curvature * known[i]), own_step * curvature
     for i in range(n_rows):
-        if run.known[1, i] > most:
-            most = run.known[1, i]
+        if norms[i] > most:
+            most = norms[i]
     tally[TOTAL_CURVATURE] += total
     tally[MOST_CURVATURE] = most
 
 
 @inner
-def _move_by_rows(coef: Floats, rows: Floats, sparse: Sparse, order: Integers, run: _Run) -> None:
-    width, previous, move = rows.shape[1] - 4, order[0], 0.0
-    for i in range(len(order)):
-        move_and_dot(run.result, coef, move, rows[previous], rows[order[i]], width)
-        previous = order[i]
-        move = run.bases[i] + run.gains[i] * run.result[0]
-        if len(sparse.indptr):
-            move += run.gains[i] * _sparse_dot(sparse, previous, coef, width)
-            _sparse_move(sparse, previous, coef, width, move)
-    move_and_dot(run.result, coef, move, rows[previous], rows[previous], width)
+def _move_by_fours(coef: Floats, rows: Floats, run: _Run) -> None:
+    """Per-sample moves. Within four rows, inner products say how each changes the later ones."""
+    width, moves, bases, gains = rows.shape[1] - 4, run.result, run.bases, run.gains
+    near, far = run.read[_COUPLING], run.read[_COUPLING + 1]
+    moves[0] = moves[1] = moves[2] = moves[3] = 0.0
+    for i in range(0, TILE_ROWS + 1, 4):
+        move_and_dot(moves, coef, rows, run.indices[i:], width, run.indices[i + TILE_ROWS :])
+        if i < TILE_ROWS:
+            a = bases[i] + gains[i] * moves[0]
+            b = bases[i + 1] + gains[i + 1] * (moves[1] - near[i] * a)
+            c = bases[i + 2] + gains[i + 2] * (moves[2] - near[i + 1] * a - near[i + 3] * b)
+            d = moves[3] - near[i + 2] * a - far[i] * b - far[i + 1] * c
+            moves[0], moves[1], moves[2], moves[3] = a, b, c, bases[i + 3] + gains[i + 3] * d
 
 
 @inner
 def _move_by_batches(
-    coef: Floats, rows: Floats, sparse: Sparse, order: Integers, run: _Run, batch_size: int
+    coef: Floats, rows: Floats, sparse: Sparse, run: _Run, count: int, batch_size: int
 ) -> None:
-    width = rows.shape[1] - 4
-    for start in range(0, len(order), batch_size):
-        stop = min(start + batch_size, len(order))
+    width, indices = rows.shape[1] - 4, run.indices[4:]
+    for start in range(0, count, batch_size):
+        stop = min(start + batch_size, count)
         for i in range(start, stop):
-            dot(run.result, rows[order[i]], coef, width, rows[order[i]])
-            eta = run.result[0] + _sparse_dot(sparse, order[i], coef, width)
+            dot(run.result, rows[indices[i]], coef, width, rows[indices[i + count]])
+            eta = run.result[0] + _sparse_dot(sparse, indices[i], coef, width)
             run.bases[i] += run.gains[i] * eta
         for i in range(start, stop):
-            move_and_dot(run.result, coef, run.bases[i], rows[order[i]], rows[order[i]], width)
-            _sparse_move(sparse, order[i], coef, width, run.bases[i])
+            move(coef, run.bases[i], rows[indices[i]], width)
+            _sparse_move(sparse, indices[i], coef, width, run.bases[i])
 
 
 @inner
@@ -249,7 +302,7 @@ def _sweep_batches(
         dot(result, row, coef, width, rows[order[min(i + _ROWS_AHEAD, len(order) - 1)]])
         eta = result[0] + row[OFFSET] + tally[FACTOR] * _sparse_dot(sparse, order[i], coef, width)
         slope = row[WEIGHT] * ((1 / (1 + exp(-eta)) if binomial else eta) - row[Y])
-        move_and_dot(result, gradient, -slope, row, row, width)
+        move(gradient, -slope, row, width)
         _sparse_move(sparse, order[i], gradient, width, -slope)
         tally[VISITED] += 1
         tally[OPEN] += 1

@@ -21,12 +21,12 @@ FETCHED_BYTES = 4 * TILE_ROWS  # half a column of float64 values
 _TERM = 8 * STRIDE  # bytes
 
 
-def _view(address: int, strides: tuple[int, ...], shape: tuple[int, ...], code: int) -> Array:
+def view(address: int, strides: tuple[int, ...], shape: tuple[int, ...], code: int) -> Array:
     first = memoryview((ctypes.c_char * DTYPES[code].itemsize).from_address(int(address)))
     return np.lib.stride_tricks.as_strided(np.frombuffer(first, DTYPES[code]), shape, strides)
 
 
-def _load_float64(e: Emitter, address: Value, dtype: Any, lanes: int | None) -> Value:
+def load_float64(e: Emitter, address: Value, dtype: Any, lanes: int | None) -> Value:
     wanted = DOUBLE if lanes is None else ir.VectorType(DOUBLE, lanes)
     if dtype.kind != "f":
         convert = e.builder.sitofp if dtype.kind == "i" else e.builder.uitofp
@@ -58,10 +58,10 @@ def _emit_load_column(
         with b.if_else(b.and_(packed, full)) as (in_vectors, one_by_one):
             with in_vectors, e.loop(TILE_ROWS, 16) as row:
                 e.prefetch(e.at(address, (skip, stride), (row, min(dtype.itemsize, 4))))
-                values = _load_float64(e, e.at(address, (row, dtype.itemsize)), dtype, 16)
+                values = load_float64(e, e.at(address, (row, dtype.itemsize)), dtype, 16)
                 e.store(b.fsub(values, e.splat(shift, 16)), e.at(out, (row, 8)))
             with one_by_one, e.loop(n_rows) as row:
-                value = _load_float64(e, e.at(address, (row, stride)), dtype, None)
+                value = load_float64(e, e.at(address, (row, stride)), dtype, None)
                 e.store(b.fsub(value, shift), e.at(out, (row, 8)))
         b.branch(done)
     b.position_at_end(done)
@@ -72,7 +72,7 @@ def load_column(
     out: Floats, address: int, stride: int, code: int, n_rows: int, shift: float, skip: int
 ) -> None:
     """Read a column of any dtype and stride, and fetch `FETCHED_BYTES` from `skip` rows on."""
-    out[:n_rows] = _view(address, (stride,), (n_rows,), code).astype(np.float64) - shift
+    out[:n_rows] = view(address, (stride,), (n_rows,), code).astype(np.float64) - shift
 
 
 def _emit_load_rows(
@@ -101,7 +101,7 @@ def _emit_load_rows(
                 shifts = e.shuffle(shifts, shifts, (0, 1, 0, 1))
                 for first in (0, 4):
                     pairs = [
-                        _load_float64(e, e.at(source, (first + k, stride)), dtype, 2)
+                        load_float64(e, e.at(source, (first + k, stride)), dtype, 2)
                         for k in range(4)
                     ]
                     even = b.fsub(e.shuffle(pairs[0], pairs[2], range(4)), shifts)
@@ -119,7 +119,7 @@ def load_rows(
 
     For each column, it fetches `FETCHED_BYTES` from `skip` rows on.
     """
-    rows = _view(address, (stride, DTYPES[code].itemsize), (TILE_ROWS, width), code)
+    rows = view(address, (stride, DTYPES[code].itemsize), (TILE_ROWS, width), code)
     out[:width, :TILE_ROWS] = (rows - shift[:width]).T
 
 

@@ -65,7 +65,7 @@ class Emitter:
             return self.builder.fadd(self.shuffle(a, b, left), self.shuffle(a, b, right))
 
         vectors = [self.builder.load(accumulator) for accumulator in accumulators]
-        if LANES == 8:
+        if vectors[0].type.count == 8:
             vectors = [fold(vector, vector, range(4), range(4, 8)) for vector in vectors]
         low, high = (fold(a, b, (0, 4, 2, 6), (1, 5, 3, 7)) for a, b in (vectors[:2], vectors[2:]))
         return fold(low, high, (0, 1, 6, 7), (2, 3, 4, 5))

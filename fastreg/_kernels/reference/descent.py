@@ -1,10 +1,9 @@
 """Sweeps of stochastic gradient descent over a window of rows."""
 
-import math
 from functools import lru_cache
 
 import numpy as np
-from scipy.linalg.blas import dgemm, dtrsv
+from scipy.linalg.blas import dtrsv
 from scipy.special import expit
 
 from fastreg._data.basis import Basis
@@ -31,12 +30,12 @@ _ONE_TRIAL = np.ones(1)
 
 
 def gather(out: Floats, block: Block, basis: Basis, scale: Floats, starts: Integers) -> int:
-    if len(starts) * TILE_ROWS < block.n_rows or (starts[1:] < starts[:-1]).any():
+    if len(starts) * TILE_ROWS < block.n_rows:
         rows = (starts[:, None] + np.arange(TILE_ROWS)).ravel()
         block = block.take(rows[rows < block.n_rows])
     with np.errstate(all="ignore"):
         tile, out = load(block, basis), out[: block.n_rows]
-        terms = tile.dense * scale[: basis.n_dense]
+        terms = np.multiply(tile.dense, scale[: basis.n_dense], out=tile.dense)
         out[:, : basis.n_dense], out[:, basis.n_dense : Y] = terms, 0.0
         out[:, Y], out[:, WEIGHT], out[:, OFFSET] = tile.y, tile.weights, tile.offset
         out[:, NORM] = np.einsum("ij,ij->i", terms, terms)
@@ -55,45 +54,50 @@ def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -
     coef, average, tally = walk
     visited, settled, elapsed, total, most = tally.tolist()
     batch_size, length = schedule.batch_size, run_rows(schedule.batch_size)
-    anchored = len(schedule.anchor) > 0
+    anchored, penalised = len(schedule.anchor) > 0, schedule.penalty.any()
     tile, norms = _in_order(window)
     n_rows, width = tile.dense.shape
-    batch_starts = np.arange(length) // batch_size * batch_size
+    dense_coef, positions = coef[:width], np.arange(n_rows)
+    steps = schedule.step / np.sqrt(1 + schedule.decay * (visited + positions // length * length))
+    space = np.empty((length, length) if batch_size < length else 0)
+
+    def own_steps(rows: slice) -> Floats:
+        return 1 / np.maximum(batch_size * curvatures[rows] * norms[rows], 1 / steps[rows])
 
     with np.errstate(all="ignore"):
-        # Row i's slope is bases[i] + curvatures[i] · xᵢᵀcoef.
-        curvatures, bases = tile.weights.copy(), tile.weights * (tile.offset - tile.y)
+        # Row i moves the coefficients by (bases[i] + gains[i] · xᵢᵀcoef) · xᵢ.
+        curvatures, slopes = tile.weights.copy(), tile.weights * (tile.offset - tile.y)
         if anchored:
             eta, along = tile.times(np.array([schedule.anchor, schedule.drift]))
             curvatures = ROW_FUNCTIONS[family](tile, eta[None] + tile.offset)[2][0]
-            bases = -curvatures * along
+            slopes = -curvatures * along
+        own = own_steps(slice(None))
+        bases, gains = own * slopes, own * curvatures
         for start in range(0, n_rows, length):
-            run = slice(start, start + length)
-            X, base, curvature = tile.dense[run], bases[run], curvatures[run]
+            run, step = slice(start, start + length), steps[start]
+            X, base, gain = tile.dense[run], bases[run], gains[run]
             sparse = None if tile.sparse is None else tile.sparse[run]
-            eta = X @ coef[:width] if sparse is None else X @ coef[:width] + sparse @ coef[width:]
-            step = schedule.step / math.sqrt(1 + schedule.decay * visited)
+            eta = X.dot(dense_coef) if sparse is None else X @ dense_coef + sparse @ coef[width:]
             if anchored:
-                slope = base * (elapsed + step * batch_starts[: len(X)]) + curvature * eta
-            elif family == Family.GAUSSIAN:
-                slope = base + curvature * eta
+                base *= elapsed + step * (positions[: len(X)] // batch_size * batch_size)
+            if anchored or family == Family.GAUSSIAN:
+                moves = base + gain * eta
             else:
                 part = Tile(X, None, tile.y[run], tile.weights[run], tile.offset[run], _ONE_TRIAL)
                 _, (slope,), (second,) = ROW_FUNCTIONS[family](part, eta[None] + part.offset)
-                np.maximum(second, np.abs(slope) / 4, out=curvature)
-            steps = step / np.maximum(step * batch_size * curvature * norms[run], 1.0)
+                np.maximum(second, np.abs(slope) / 4, out=curvatures[run])
+                own = own_steps(run)
+                moves, gain = own * slope, own * curvatures[run]
 
             # A move changes the slopes of the later batches: forward substitution.
-            moves = steps * slope
             if batch_size < len(X):
-                gains = steps * curvature
-                coupling = dgemm(1.0, X.T * gains, X.T, trans_a=True)
+                coupling = X.dot(X.T * gain, out=space if len(X) == length else None).T
                 if sparse is not None:
-                    coupling += gains[:, None] * (sparse @ sparse.T).toarray()
+                    coupling += gain[:, None] * (sparse @ sparse.T).toarray()
                 if batch_size > 1:
                     coupling *= _in_later_batch(len(X), batch_size)
                 moves = dtrsv(coupling, moves, lower=True, diag=True)
-            coef[:width] -= moves @ X
+            dense_coef -= moves.dot(X)
             if sparse is not None:
                 repeated = np.repeat(moves, np.diff(sparse.indptr))
                 np.subtract.at(coef[width:], sparse.indices, repeated * sparse.data)
@@ -102,7 +106,8 @@ def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -
             if visited - settled >= schedule.period or visited == schedule.last:
                 if anchored:
                     coef -= elapsed * schedule.drift
-                coef /= 1 + elapsed * schedule.penalty
+                if penalised:
+                    coef /= 1 + elapsed * schedule.penalty
                 average += (1 - (settled / visited) ** 3) * (coef - average)
                 settled, elapsed = visited, 0.0
         curvatures = curvatures * norms

@@ -54,21 +54,23 @@ def descend_automatically(problem: Problem, *, warm: bool) -> Descent:
     # A sample can miss an outlier; and one that is classified well has lost its curvature.
     may_mislead = is_logistic or moments.sampled
     hides_gradient = is_logistic and not moments.is_even(problem.basis.n_dense)
-    path, ending = [], None
+    path = []
     for epoch in range(problem.max_epochs):
+        ending = None
         if epoch or not plain_first:
             # Among decorrelated terms, the full gradient alone points nearly at the optimum.
             if problem.is_full_batch or scaling.mixing is not None:
                 point = secants.advance(point, scaling)
-            if not (problem.is_full_batch or problem.ending_at(point, scaling)):
-                point = secants.advance(point, scaling, rows.solver(epoch, point.coef))
+                ending = problem.ending_at(point, scaling)
+            if not (problem.is_full_batch or ending):
+                point = secants.advance(point, scaling, rows.solver(point.coef))
         if problem.record:
             path.append((point.coef, problem.mean_loss(point)))
-        ending = problem.ending_at(point, scaling)
+        ending = ending or problem.ending_at(point, scaling)
         is_slow = not ending and may_mislead and (epoch + 1) % _EPOCHS_PER_SCALING == 0
         if is_slow or (ending == Ending.CONVERGED and hides_gradient):
-            source, at = problem.data.source, point.coef if is_logistic else None
-            exact = measure(problem.engine, source, problem.basis, at)
+            at = point.coef if is_logistic else None
+            exact = measure(problem.engine, problem.data, problem.basis, at)
             scaling = Scaling.of(exact, problem.basis, 1.0, problem.alpha)
             rows, may_mislead = _Rows(problem, scaling.damped(exact)), is_logistic
             ending = problem.ending_at(point, scaling)
@@ -98,31 +100,29 @@ class _Rows:
         tally = np.array([start.n_visits, start.n_visits, 0.0, 0.0, 0.0])
         walk = Walk(scaling.from_coef(start.iterate), scaling.from_coef(start.coef), tally)
         decay = 1 / (_STEADY_ROWS * scaling.size * problem.batch_size)
-        self._sweep(0, walk, decay, start.n_visits + problem.n_rows, _NO_ANCHOR, _NO_ANCHOR)
+        self._sweep(walk, decay, start.n_visits + problem.n_rows, _NO_ANCHOR, _NO_ANCHOR)
         if not np.isfinite(walk.average).all():
             problem.data.refuse_non_finite()
         return scaling.to_coef(walk.average), scaling.to_coef(walk.coef)
 
-    def solver(self, epoch: int, anchor: Floats) -> Callable[[Floats], Floats]:
+    def solver(self, anchor: Floats) -> Callable[[Floats], Floats]:
         """A variance-reduced epoch, which takes a gradient g to about H⁻¹g."""
         scaling, n_rows = self._scaling, self._problem.n_rows
 
         def solve(gradient: Floats) -> Floats:
             drift = scaling.from_gradient(gradient) / n_rows
             walk = Walk(np.zeros(len(drift)), np.zeros(len(drift)), np.zeros(5))
-            self._sweep(epoch, walk, 0.0, n_rows, scaling.from_coef(anchor), drift)
+            self._sweep(walk, 0.0, n_rows, scaling.from_coef(anchor), drift)
             return -scaling.to_coef(walk.average)
 
         return solve
 
-    def _sweep(
-        self, epoch: int, walk: Walk, decay: float, last: int, anchor: Floats, drift: Floats
-    ) -> None:
+    def _sweep(self, walk: Walk, decay: float, last: int, anchor: Floats, drift: Floats) -> None:
         problem, scaling = self._problem, self._scaling
         period = min(max(TILE_ROWS, problem.basis.n_sparse // 8), problem.n_rows)
         # The penalty is applied once a period, and must not come too late.
         curvature = max(self._curvature, period * float(scaling.penalty.max()), problem.batch_size)
-        with closing(problem.epoch(epoch, scaling.scale, scaling.mixing)) as windows:
+        with closing(problem.epoch(scaling.scale, scaling.mixing)) as windows:
             for window in windows:
                 size = min(problem.batch_size, len(window.order))
                 schedule = Schedule(

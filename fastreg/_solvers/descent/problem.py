@@ -15,7 +15,7 @@ from fastreg._data.basis import Basis
 from fastreg._engine import Engine
 from fastreg._kernels.summaries import Family
 from fastreg._kernels.sweeps import Window
-from fastreg._solvers.descent.rows import windows
+from fastreg._solvers.descent.rows import Random, windows
 from fastreg._solvers.descent.scaling import Moments, Scaling, ridge
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Integers
@@ -79,7 +79,7 @@ class Problem:
     start: State
     alpha: float
     batch_size: int  # at most the number of rows
-    seed: int | None  # None visits the rows in their order
+    random: Random | None  # None visits the rows in their order
     max_epochs: int
     tol: float | None
     record: bool
@@ -141,12 +141,8 @@ class Problem:
     def mean_loss(self, point: Point) -> float:
         return self.multiple * float(point.value) / self.data.totals.weight
 
-    def epoch(
-        self, index: int, scale: Floats, mixing: Floats | None = None
-    ) -> Generator[Window, None, None]:
-        entropy = self.seed, self.start.n_epochs + index
-        random = None if self.seed is None else np.random.default_rng(entropy)  # type: ignore[arg-type]
-        return windows(self.engine, self.data.source, self.basis, scale, mixing, random)
+    def epoch(self, scale: Floats, mixing: Floats | None = None) -> Generator[Window, None, None]:
+        return windows(self.engine, self.data.source, self.basis, scale, mixing, self.random)
 
     def remaining_loss(self, point: Point, scaling: Scaling) -> float:
         """The mean loss above the minimum, if the curvature is what `scaling` takes it for."""

@@ -11,8 +11,8 @@ from scipy.special import expit
 
 from fastreg._data import BlockSource, Dataset, Source
 from fastreg._data.basis import Basis
-from fastreg._engine import Engine
-from fastreg._kernels.summaries import TILE_ROWS
+from fastreg._engine import Engine, passes
+from fastreg._kernels.summaries import TILE_ROWS, Family
 from fastreg._kernels.sweeps import NORM, OFFSET, WEIGHT, padded
 from fastreg._solvers.descent.rows import windows
 from fastreg._solvers.penalty import Penalty
@@ -20,7 +20,6 @@ from fastreg._typing import Floats
 
 # Up to this many dense terms can be decorrelated, so their matrix never passes 130 kB.
 MOST_MIXED = 128
-_ALWAYS_MIXED = 32  # so few that it costs next to nothing
 _MOST_INFLATION = 10.0  # of a coefficient's variance by correlation, before it is undone
 _FLATTEST = 60.0  # log odds
 _JITTER = 1e-13
@@ -30,7 +29,7 @@ _LARGEST_SHARE = 0.1  # of a column's sum of squares in one row
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Sums and maxima over rows."""
+    """Sums over rows, and maxima or bounds on them."""
 
     n_rows: int
     weight: float
@@ -75,8 +74,21 @@ def _is_coupled(basis: Basis, alpha: float) -> bool:
     return bool(alpha and basis.degree > 1 and basis.shift.any())
 
 
-def measure(engine: Engine, source: Source, basis: Basis, coef: Floats | None = None) -> Moments:
+def measure(engine: Engine, data: Dataset, basis: Basis, coef: Floats | None = None) -> Moments:
     """One pass. With `coef`, each weight is multiplied by the log loss's curvature there."""
+    if basis.n_sparse or basis.n_dense > MOST_MIXED:
+        return measure_rows(engine, data.source, basis, coef)
+    family = Family.GAUSSIAN if coef is None else Family.BINOMIAL
+    at = np.zeros((1, basis.size)) if coef is None else coef[None]
+    gram = passes.derivatives(engine, data.source, basis, family, at).hessian()
+    squares = gram.diagonal().copy()
+    return Moments(data.source.n_rows, data.totals.weight, squares, squares, squares.sum(), gram)
+
+
+def measure_rows(
+    engine: Engine, source: Source, basis: Basis, coef: Floats | None = None
+) -> Moments:
+    """As `measure`, but sequential, with exact maxima, and without a matrix for many terms."""
     n_dense = basis.n_dense
     weight, largest_row, squares, peaks = 0.0, 0.0, np.zeros(basis.size), np.zeros(basis.size)
     gram = np.zeros((n_dense, n_dense)) if n_dense <= MOST_MIXED else None
@@ -104,19 +116,25 @@ def measure(engine: Engine, source: Source, basis: Basis, coef: Floats | None = 
     return Moments(source.n_rows, float(weight), squares, peaks, float(largest_row), gram)
 
 
+def sample_rows(n_dense: int) -> int:
+    return min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // (n_dense + 1), TILE_ROWS))
+
+
 def estimate_moments(engine: Engine, data: Dataset, basis: Basis) -> Moments:
     """The moments from a sample if it is plain enough to stand for all rows, else from a pass."""
     n_rows, weight = data.source.n_rows, data.totals.weight
-    n_sampled = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // basis.size, TILE_ROWS))
+    n_sampled = sample_rows(basis.n_dense)
     if n_rows > 4 * n_sampled and not basis.n_sparse:
-        found = measure(replace(engine, progress=None), BlockSource(data.sample(n_sampled)), basis)
+        found = measure_rows(
+            replace(engine, progress=None), BlockSource(data.sample(n_sampled)), basis
+        )
         is_plain = found.is_finite and found.is_even(basis.size)
-        if is_plain and (found.gram is None or not _whitening(found.gram)[1]):
+        if is_plain and (found.gram is None or _inflation(found.gram) <= _MOST_INFLATION):
             times = weight / found.weight
             gram = None if found.gram is None else times * found.gram
             squares = times * found.squares
             return Moments(n_rows, weight, squares, found.peaks, found.largest_row, gram, True)
-    moments = measure(engine, data.source, basis)
+    moments = measure(engine, data, basis)
     return moments if moments.is_finite else data.refuse_non_finite()
 
 
@@ -144,24 +162,25 @@ class Scaling:
             total[:n_dense] += np.square(penalty.rows).sum(axis=0)
         scale = _inverse_root(total)
         diagonal, mixing = diagonal * scale**2, None
-        if n_dense and moments.gram is not None and (coupled or moments.n_rows > n_dense):
+        is_known = not moments.sampled and moments.n_rows > n_dense
+        if n_dense and moments.gram is not None and (coupled or is_known):
             dense_scale = scale[:n_dense]
-            hessian = curvature / moments.n_rows * moments.gram * np.outer(dense_scale, dense_scale)
+            hessian = curvature / moments.n_rows * moments.gram * dense_scale * dense_scale[:, None]
             if penalty is not None:
                 root = penalty.rows * dense_scale if coupled else np.diag(diagonal[:n_dense] ** 0.5)
                 hessian += root.T @ root
-            whitening, needed = _whitening(hessian)
-            if needed or coupled or (n_dense <= _ALWAYS_MIXED and not moments.sampled):
-                mixing = whitening
-                if penalty is not None:
-                    root = root @ whitening
-                    values, vectors = np.linalg.eigh(root.T @ root)
-                    mixing, diagonal[:n_dense] = whitening @ vectors, values.clip(min=0)
+            mixing = _whitening(hessian)
+            if penalty is not None:
+                root = root @ mixing
+                values, vectors = np.linalg.eigh(root.T @ root)
+                mixing, diagonal[:n_dense] = mixing @ vectors, values.clip(min=0)
         size = max(int(np.count_nonzero(scale)), 1)
         return cls(n_dense, pad(scale, n_dense), mixing, pad(diagonal, n_dense), size)
 
     def damped(self, moments: Moments) -> Scaling:
         """Scale rare terms down, so that the few rows that have them do not dictate the step."""
+        if self.mixing is not None and len(moments.peaks) == self.n_dense:
+            return self
         peaks = pad(moments.peaks, self.n_dense) * self.scale**2
         if self.mixing is not None:
             peaks[: self.n_dense] = 0.0
@@ -200,14 +219,17 @@ def _inverse_root(squares: Floats) -> Floats:
     return np.asarray(1 / np.sqrt(np.where(squares > 0, squares, np.inf)))
 
 
-def _whitening(gram: Floats) -> tuple[Floats, bool]:
-    """R⁻¹, where RᵀR is the matrix of correlations, and whether those would slow descent."""
+def _inflation(gram: Floats) -> float:
+    return float(np.square(_whitening(gram)).sum(axis=1).max())
+
+
+def _whitening(gram: Floats) -> Floats:
+    """R⁻¹, where RᵀR is the matrix of correlations."""
     scale = _inverse_root(gram.diagonal())
-    correlations, jitter = gram * np.outer(scale, scale), _JITTER
+    correlations, jitter = gram * scale * scale[:, None], _JITTER
     while True:
         np.fill_diagonal(correlations, 1 + jitter)
         upper, failed = lapack.dpotrf(correlations)
         if not failed:
-            inverse = lapack.dtrtri(upper)[0]
-            return inverse, bool(np.square(inverse).sum(axis=1).max() > _MOST_INFLATION)
+            return np.asarray(lapack.dtrtri(upper)[0])
         jitter *= 100

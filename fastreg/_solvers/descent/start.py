@@ -7,18 +7,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastreg._data import Block, Dataset
+from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._kernels.summaries import Family
 from fastreg._solvers.descent.problem import State
-from fastreg._solvers.descent.scaling import MOST_MIXED
+from fastreg._solvers.descent.scaling import MOST_MIXED, sample_rows
 from fastreg._solvers.glm import null_model
 from fastreg._typing import Floats
 
 
 def first_state(
     data: Dataset,
-    sample: Block,
     basis: Basis,
     family: Family,
     alpha: float,
@@ -26,16 +25,21 @@ def first_state(
     *,
     automatic: bool,
 ) -> State:
-    """A constant step starts at zero on the raw columns; an automatic one at the mean of y."""
+    """A constant step starts at zero on the raw columns; an automatic one at the mean of y.
+
+    `basis` is not shifted.
+    """
+    sample = data.sample(sample_rows(len(basis.shift)))
     weights = np.ones(sample.n_rows) if sample.weights is None else sample.weights.astype(float)
     # Shifted powers would tie the penalty into a matrix, which many terms cannot afford.
     unaffordable = alpha > 0 and basis.degree > 1 and basis.n_dense > MOST_MIXED
     shifted = automatic and basis.intercept and not unaffordable
     with np.errstate(all="ignore"):  # bad input shows in the first pass
         shares = weights / (weights.sum() or 1.0)
-        # From the medians to the means, so that a constant column still becomes exactly zero.
-        shift = basis.shift + shares @ (sample.dense.to_array() - basis.shift)
-        basis = replace(basis, shift=shift if shifted else np.zeros(len(shift)))
+        if shifted:  # to the means, by way of one row, so that a constant column becomes zero
+            rows = sample.dense.to_array()
+            origin = rows[weights.argmax()].astype(float)
+            basis = replace(basis, shift=origin + shares @ (rows - origin))
         offset = np.zeros(sample.n_rows) if sample.offset is None else sample.offset.astype(float)
         coef, null_loss = np.zeros(basis.size), math.log(2)
         if family == Family.GAUSSIAN:

@@ -12,7 +12,7 @@ import numpy as np
 from fastreg._kernels.summaries import Family
 from fastreg._kernels.sweeps import Batch, Rule
 from fastreg._solvers.descent.problem import Descent, Ending, Problem
-from fastreg._solvers.descent.scaling import Scaling, estimate_moments, measure, pad, unpad
+from fastreg._solvers.descent.scaling import Scaling, estimate_moments, measure_rows, pad, unpad
 from fastreg._solvers.objective import Point
 from fastreg._typing import Floats
 from fastreg.exceptions import DivergenceError
@@ -44,7 +44,7 @@ def descend_by_the_book(problem: Problem, rate: float) -> Descent:
             with np.errstate(all="ignore"):
                 coef = coef - rate * problem.multiple / problem.data.totals.weight * point.gradient
         else:
-            coef = _sweep(problem, epoch - 1, coef, rate)
+            coef = _sweep(problem, coef, rate)
         is_last = epoch == problem.max_epochs or not np.isfinite(coef).all()
         if not (is_last or problem.is_full_batch or problem.is_watched):
             continue
@@ -69,7 +69,7 @@ def descend_by_the_book(problem: Problem, rate: float) -> Descent:
     return Descent(state, ending or Ending.UNFINISHED, path)
 
 
-def _sweep(problem: Problem, epoch: int, coef: Floats, rate: float) -> Floats:
+def _sweep(problem: Problem, coef: Floats, rate: float) -> Floats:
     basis, weight = problem.basis, problem.total_weight
     rate *= problem.multiple
     rule = Rule(
@@ -81,7 +81,7 @@ def _sweep(problem: Problem, epoch: int, coef: Floats, rate: float) -> Floats:
     )
     coef = pad(coef, basis.n_dense)
     batch = Batch(coef, np.zeros(len(coef)), np.array([0.0, 0.0, 1.0]))
-    with closing(problem.epoch(epoch, np.ones(len(coef)))) as windows:
+    with closing(problem.epoch(np.ones(len(coef)))) as windows:
         for window in windows:
             problem.engine.kernels.sweep_batches(batch, window, problem.family, rule)
     return unpad(coef, basis.n_dense)
@@ -95,7 +95,7 @@ def _ending(problem: Problem, point: Point, scaling: Scaling, *, settled: bool) 
 
 
 def _refuse_step(problem: Problem, rate: float, epoch: int) -> NoReturn:
-    moments = measure(problem.engine, problem.data.source, problem.basis)
+    moments = measure_rows(problem.engine, problem.data.source, problem.basis)
     if not (moments.is_finite and problem.at(np.zeros(problem.basis.size)).is_finite):
         problem.data.refuse_non_finite()
     # A batch's curvature lies between that of all rows and that of the largest row.
