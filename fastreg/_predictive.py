@@ -104,7 +104,7 @@ class PosteriorPredictor(Classifier):
         result = schema.apply(X, function, names, offset=offset)
         return result.T if hasattr(result, "dtype") else result  # frames keep a row for each row
 
-    def _draw(self, n_samples: int, generator: Any) -> Floats:
+    def _draw(self, n_samples: int, generator: np.random.Generator) -> Floats:
         self._check_fitted()
         check_integer("n_samples", n_samples)
         return self._posterior.draw(generator.standard_normal((n_samples, self._basis.size)))  # type: ignore[no-any-return]

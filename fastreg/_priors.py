@@ -37,7 +37,9 @@ class Newcomers:
         anchor[positions] = prior.anchor
         return Prior(precision, mean, anchor)
 
-    def join(self, draws: Floats, layout: Layout, positions: Integers, generator: Any) -> Floats:
+    def join(
+        self, draws: Floats, layout: Layout, positions: Integers, generator: np.random.Generator
+    ) -> Floats:
         """`draws`, whose terms have `positions` in `layout`, with draws of the other terms."""
         deviation = _by_level(self.precision**-0.5, layout)
         joined = deviation * generator.standard_normal((len(draws), len(deviation)))
@@ -104,7 +106,7 @@ def _fill_by_name(
     inputs = schema.design.inputs
     entries = {}
     for key, value in given.items():
-        if (number := _numbers(name, value)).ndim:
+        if isinstance(value, str) or (number := _numbers(name, value)).ndim:
             raise ValueError(f"Each value in the dict {name} must be one number, not {value!r}.")
         by_position = isinstance(key, Integral) and 0 <= int(key) < len(inputs)
         entries[inputs[int(key)] if by_position else key] = float(number)

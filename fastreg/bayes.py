@@ -13,19 +13,19 @@ from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.feeds import feed_of
 from fastreg._data.layout import Layout
+from fastreg._doubts import doubts_of_alpha, doubts_of_bound, doubts_of_posterior
 from fastreg._engine.passes import row_work
 from fastreg._inference import Summary
 from fastreg._outcomes import check_classes
 from fastreg._parameters import check_choice, check_integer, check_matrix_size, check_number
 from fastreg._predictive import PREDICTIVES, PosteriorPredictor
 from fastreg._priors import DEFAULT_ALPHA, Newcomers, read_prior
-from fastreg._reporting import Intervals, listing
+from fastreg._reporting import Intervals
 from fastreg._solvers.evidence import maximise_evidence
 from fastreg._solvers.laplace import Likelihood, Posterior, fit_laplace, refit_laplace, term_means
 from fastreg._solvers.prior import Prior, carry_forward
 from fastreg._solvers.variational import fit_variational, learn_variational
 from fastreg._typing import Floats
-from fastreg.exceptions import ConvergenceWarning, RankWarning
 
 _TYPICAL_PASSES = {"laplace": 6, "variational": 30}
 
@@ -244,15 +244,18 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
             posterior = fit_laplace(likelihood, belief)
             if learn and basis.size > basis.intercept:
                 search = maximise_evidence if self.method == "laplace" else learn_variational
-                posterior, alpha, unbounded = search(likelihood, prior, posterior)
+                learned = search(likelihood, prior, posterior)
+                posterior, alpha = learned.posterior, learned.alpha
                 prior, newcomers = prior.with_alpha(alpha), newcomers.with_alpha(alpha)
-                notes = [ConvergenceWarning(_NO_EFFECT.format(alpha=alpha))] * unbounded
+                notes = doubts_of_alpha(likelihood, learned, layout)
             elif self.method == "variational":
                 posterior = fit_variational(likelihood, belief, posterior.estimate)
             attributes = self._attributes(likelihood, layout, posterior, prior, newcomers)
         if not hasattr(alpha, "keys") and not np.ndim(alpha):
             attributes["alpha_"] = float(alpha)
-        return self._commit(attributes, [*notes, *_doubts(posterior, layout)])
+        if self.method == "variational":
+            notes += doubts_of_bound(data)
+        return self._commit(attributes, [*notes, *doubts_of_posterior(posterior, layout)])
 
     def _update(self, data: Dataset, layout: Layout, steps: float) -> Self:
         known = self._layout.schema
@@ -274,7 +277,7 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
             attributes[name] += getattr(self, name)
         if not np.ndim(self.alpha_):
             attributes["alpha_"] = self.alpha_
-        return self._commit(attributes, _doubts(posterior, layout))
+        return self._commit(attributes, doubts_of_posterior(posterior, layout))
 
     def _attributes(
         self,
@@ -303,30 +306,3 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
             "n_iter_": np.array([posterior.n_iter]),
             "converged_": posterior.converged,
         }
-
-
-_NO_EFFECT = (
-    "These rows show no effect of any column, so the evidence rises for ever with alpha. It was "
-    "left at {alpha:.3g}, which holds the coefficients at their prior mean, in later updates too. "
-    "Set alpha to a number, or begin with more rows."
-)
-
-
-def _doubts(posterior: Posterior, layout: Layout) -> list[Warning]:
-    notes: list[Warning] = []
-    if (lost := posterior.lost_in_rounding()).any():
-        names = listing(layout.names()[layout.to_public(lost)].tolist())
-        notes.append(
-            RankWarning(
-                "These columns are collinear, and so large beside their prior that rounding "
-                f"decides the posterior: {names}. Centre, rescale or drop them, or raise alpha."
-            )
-        )
-    if not posterior.converged:
-        notes.append(
-            ConvergenceWarning(
-                f"The fit did not converge in {posterior.n_iter} iterations. Raise max_iter, tol "
-                "or alpha."
-            )
-        )
-    return notes

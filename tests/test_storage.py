@@ -253,6 +253,17 @@ def test_the_file_holds_no_rows_and_no_time(path):
     assert len(contents(100)) < len(contents(1)) + 100 < 5000
 
 
+def test_a_triangular_factor_takes_half_of_its_square(path):
+    model = fastreg.BayesianLogisticRegression().fit(np.tile(X, 100), BINARY)
+    for each in (model, copy.deepcopy(model).partial_fit(np.tile(X, 100), BINARY)):
+        each.save(path)
+        assert path.stat().st_size < 4 * 201**2 + 30_000
+    triangle = np.asfortranarray(np.triu(X[:2]))
+    for square in (triangle, triangle.T, -triangle, triangle.copy("C"), triangle.astype("f4")):
+        assert_identical(reloaded(square), square)
+        assert reloaded(square).flags.f_contiguous == square.flags.f_contiguous
+
+
 def test_a_refit_after_loading_leaves_nothing_stale(saved):
     model = fastreg.load(str(saved)).set_params(formula=None, alpha=1.0).fit(X, REAL)
     assert_identical(model, clone(model).fit(X, REAL))

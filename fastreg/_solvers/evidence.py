@@ -3,7 +3,8 @@
 Around one posterior, the evidence at every other α has a closed form that costs no pass. It takes
 the likelihood as quadratic, but for the first-order change of log det H as the mode moves. So its
 slope is exact where it was built, and a few rounds end at a true maximum. Columns in different
-units can give the evidence another peak, which the same form reveals.
+units can give the evidence another peak, which the same form reveals. Rows that are few enough to
+separate are far from quadratic, so there the other peaks are sought by refitting.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from scipy.special import expit
 
 from fastreg._data import Block
 from fastreg._engine.passes import row_work
-from fastreg._kernels.summaries import Derivatives
+from fastreg._kernels.summaries import Derivatives, Family
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.laplace import (
     Likelihood,
@@ -26,18 +27,40 @@ from fastreg._solvers.laplace import (
     add_sums,
     refit_laplace,
     row_trials,
+    success_shares,
 )
 from fastreg._solvers.prior import Prior
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Mask
 
 # All in log α.
 _MOVES = np.linspace(-40.0, 40.0, 321)
 _LONGEST_MOVE = 8.0  # of one round
+_RUNG = 3.0
 _SETTLED = 1e-4
 
+_GROWTH = 3.0  # of a step, over the last one
 _MOST_ROUNDS = 40
+_LARGEST_ALPHA = 1e100
+_FEW_ROWS = 2.5  # in curvature for each coefficient: ten rows of balanced classes
+# Past this many terms, finding the covariance's own axes costs more than the rounds it saves.
+_MOST_AXES = 500
+_FALSE_ALARMS = 1e-3
 # Where the data determine fewer coefficients than this, a larger α would change nothing.
 _NO_EFFECT = 1e-3
+
+
+class Hyperprior(NamedTuple):
+    """A Gamma prior on α."""
+
+    shape: float
+    rate: float
+
+    def log_density(self, alpha: float | Floats) -> Floats:
+        """Of log α, up to a constant."""
+        return np.asarray(self.shape * np.log(alpha) - self.rate * alpha)
+
+
+_FLAT = Hyperprior(0.0, 0.0)
 
 
 class Learned(NamedTuple):
@@ -48,9 +71,13 @@ class Learned(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Profile:
-    """The evidence near one α, along the axes of the slopes' posterior covariance."""
+    """The evidence near one α, along the axes of the slopes' posterior covariance.
+
+    Along any other orthogonal axes its slope is still exact, and only its shape is rougher.
+    """
 
     alpha: float
+    hyperprior: Hyperprior
     variances: Floats
     distances: Floats  # of the mode from the prior mean
     skew: Floats  # the covariance times the gradient of ½ log det H
@@ -62,10 +89,13 @@ class _Profile:
 
     def gain(self, moves: float | Floats) -> Floats:
         """The rise in the log evidence when log α moves."""
+        density = self.hyperprior.log_density
+        preference = density(self.alpha * np.exp(moves)) - density(self.alpha)
         moves = np.asarray(moves)[..., None]
         stiffening = self.determined + self.alpha * np.exp(moves) * self.variances
         misfit = self.alpha * np.expm1(moves) * self.distances * (self.distances - 2 * self.skew)
-        return np.asarray((moves - np.log(stiffening) - misfit / stiffening).sum(axis=-1) / 2)
+        gains = (moves - np.log(stiffening) - misfit / stiffening) / 2
+        return np.asarray(gains.sum(axis=-1) + preference)
 
     def to_nearest_peak(self) -> float:
         moves = _MOVES[abs(_MOVES) <= _LONGEST_MOVE]
@@ -92,53 +122,117 @@ def _uphill(heights: Floats) -> int:
     return at
 
 
-def maximise_evidence(likelihood: Likelihood, prior: Prior, posterior: Posterior) -> Learned:
+def maximise_evidence(
+    likelihood: Likelihood, prior: Prior, posterior: Posterior, hyperprior: Hyperprior = _FLAT
+) -> Learned:
     """Search from `prior`, which has one precision for all the slopes, and its posterior."""
-    best, profile = _climb(likelihood, prior, posterior, float(prior.precision[-1]))
-    if (move := profile.to_higher_peak()) is None:
+    search = _Search(likelihood, prior, hyperprior)
+    best, profile = search.climb(Learned(posterior, float(prior.precision[-1])))
+    if (move := profile.to_higher_peak()) is not None:
+        best = max(best, search.climb(search.moved(best, move))[0], key=search.height)
+    few_rows = likelihood.curvature < _FEW_ROWS * likelihood.basis.size
+    if few_rows and (start := search.beyond_a_valley(best)):
+        best = max(best, search.climb(start)[0], key=search.height)
+    return best
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    likelihood: Likelihood
+    prior: Prior
+    hyperprior: Hyperprior
+
+    def height(self, at: Learned) -> float:
+        return at.posterior.log_evidence + float(self.hyperprior.log_density(at.alpha))
+
+    def moved(self, last: Learned, move: float) -> Learned:
+        alpha, estimate = last.alpha * math.exp(move), last.posterior.estimate
+        belief = self.prior.with_alpha(alpha).belief(self.likelihood.basis)
+        found = refit_laplace(self.likelihood, belief, estimate.basis.unrotate(estimate.coef[0]))
+        return Learned(replace(found, n_iter=last.posterior.n_iter + found.n_iter), alpha)
+
+    def climb(self, at: Learned) -> tuple[Learned, _Profile]:
+        """To the nearest peak, where the profile proposes no move."""
+        low, high = -math.inf, math.inf  # the moves between which it lies
+        step = last_proposal = 0.0
+        for _ in range(_MOST_ROUNDS):
+            profile = self.profile(at)
+            proposal = profile.to_nearest_peak()
+            if profile.determined.sum() < _NO_EFFECT and profile.gain(proposal) < _NO_EFFECT:
+                return at._replace(unbounded=True), profile
+            if min(abs(proposal), high - low) < _SETTLED:
+                return at, profile
+
+            low, high = (0.0, high) if proposal > 0 else (low, 0.0)
+            move = proposal
+            if step:  # The secant. Near separation, proposals are timid and do not shrink.
+                shrinkage = max((last_proposal - proposal) / step, 1e-9)
+                reach = min(max(abs(proposal), _GROWTH * abs(step)), _LONGEST_MOVE)
+                move = float(np.clip(proposal / shrinkage, -reach, reach))
+            step, last_proposal = move if low < move < high else (low + high) / 2, proposal
+            at, low, high = self.moved(at, step), low - step, high - step
+        return at._replace(posterior=replace(at.posterior, converged=False)), profile
+
+    def beyond_a_valley(self, at: Learned) -> Learned | None:
+        """The best of a ladder of stronger priors, among those that beat the one below."""
+        best = None
+        while _determined(at).sum() > _NO_EFFECT and at.alpha < _LARGEST_ALPHA:
+            below, at = self.height(at), self.moved(at, _RUNG)
+            if self.height(at) > below:
+                best = max(best or at, at, key=self.height)
         return best
-    alpha = best.alpha * math.exp(move)
-    other, _ = _climb(likelihood, prior, _refit(likelihood, prior, best.posterior, alpha), alpha)
-    return max(best, other, key=lambda learned: learned.posterior.log_evidence)
+
+    def profile(self, at: Learned) -> _Profile:
+        estimate, covariance = at.posterior.estimate, at.posterior.covariance
+        basis = estimate.basis
+        slopes = slice(basis.intercept, None)
+        skew = basis.to_raw(covariance @ _volume_gradient(self.likelihood, estimate, covariance))
+        vectors = np.array([estimate.raw()[0] - self.prior.mean, skew])[:, slopes]
+        if basis.size <= _MOST_AXES:
+            variances, axes = np.linalg.eigh(basis.covariance_to_raw(covariance)[slopes, slopes])
+            vectors = vectors @ axes
+        else:
+            variances = basis.variances_to_raw(covariance)[slopes]
+        return _Profile(at.alpha, self.hyperprior, variances.clip(1e-300, 1 / at.alpha), *vectors)
 
 
-def _climb(
-    likelihood: Likelihood, prior: Prior, posterior: Posterior, alpha: float
-) -> tuple[Learned, _Profile]:
-    """From the posterior at `alpha` to the nearest peak."""
-    low, high = -math.inf, math.inf
-    last: tuple[float, float] | None = None
-    for _ in range(_MOST_ROUNDS):
-        profile = _profile(likelihood, posterior, prior, alpha)
-        here, move = math.log(alpha), profile.to_nearest_peak()
-        unbounded = profile.determined.sum() < _NO_EFFECT and profile.gain(move) < _NO_EFFECT
-        if unbounded or min(abs(move), high - low) < _SETTLED:
-            return Learned(posterior, alpha, bool(unbounded)), profile
-
-        low, high = (here, high) if move > 0 else (low, here)
-        target = here + move
-        if last is not None and (slope := (move - last[1]) / (here - last[0])) < -0.1:
-            target = here + np.clip(-move / slope, -_LONGEST_MOVE, _LONGEST_MOVE)  # the secant
-        last = here, move
-        alpha = math.exp(target if low < target < high else (low + high) / 2)
-        posterior = _refit(likelihood, prior, posterior, alpha)
-    return Learned(replace(posterior, converged=False), alpha), profile
+def _determined(at: Learned) -> Floats:
+    """The share of each slope's precision that comes from the data."""
+    basis = at.posterior.estimate.basis
+    return 1 - at.alpha * basis.variances_to_raw(at.posterior.covariance)[basis.intercept :]
 
 
-def _refit(likelihood: Likelihood, prior: Prior, last: Posterior, alpha: float) -> Posterior:
-    start = last.estimate.basis.unrotate(last.estimate.coef[0])
-    posterior = refit_laplace(likelihood, prior.with_alpha(alpha).belief(likelihood.basis), start)
-    return replace(posterior, n_iter=last.n_iter + posterior.n_iter)
+def overruled(likelihood: Likelihood, learned: Learned) -> Mask:
+    """The terms in which the prior outweighs the rows, though they plainly pull away from it.
 
+    That is a score test. Its variance, half the absolute residuals, is the mean of the expected
+    and the observed one, so a lucky success on a rare level is no evidence.
+    """
+    engine, basis, estimate = likelihood.engine, likelihood.basis, learned.posterior.estimate
+    if (_determined(learned) > 0.5).all():
+        return np.zeros(basis.size, dtype=bool)
 
-def _profile(likelihood: Likelihood, posterior: Posterior, prior: Prior, alpha: float) -> _Profile:
-    estimate, covariance = posterior.estimate, posterior.covariance
-    basis = estimate.basis
-    slopes = slice(basis.intercept, None)
-    skew = basis.to_raw(covariance @ _volume_gradient(likelihood, estimate, covariance))
-    variances, axes = np.linalg.eigh(basis.covariance_to_raw(covariance)[slopes, slopes])
-    distances = (estimate.raw()[0] - prior.mean)[slopes]
-    return _Profile(alpha, variances.clip(1e-300, 1 / alpha), distances @ axes, skew[slopes] @ axes)
+    def add(total: Derivatives, block: Block) -> None:
+        (eta,), _ = engine.kernels.project(block, estimate.basis, estimate.coef, None)
+        share = success_shares(block)
+        above, below = share * expit(-eta), (1 - share) * expit(eta)
+        spread = np.maximum(above + below, 1e-300) / 2
+        rows = Block(
+            block.dense, block.sparse, (above - below) / spread, row_trials(block) * spread
+        )
+        engine.kernels.add_derivatives(total, rows, basis, Family.GAUSSIAN, 0 * estimate.coef)
+
+    total = engine.fold(
+        likelihood.data.source,
+        lambda: Derivatives.zeros(1, basis.size, hessian=True),
+        add,
+        row_work=row_work(basis),
+        summary_bytes=8 * basis.size**2,
+    )
+    variances = total.hessian().diagonal()
+    is_plain = total.gradient[0] ** 2 > 2 * math.log(basis.size / _FALSE_ALARMS) * variances
+    is_plain[: basis.intercept] = False
+    return np.asarray(is_plain & (variances < learned.alpha))
 
 
 def _volume_gradient(likelihood: Likelihood, estimate: Estimate, covariance: Floats) -> Floats:

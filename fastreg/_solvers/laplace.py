@@ -86,6 +86,13 @@ def row_trials(block: Block) -> Floats:
     return trials
 
 
+def success_shares(block: Block) -> Floats:
+    shares = np.array(block.y, dtype=np.float64)
+    if block.trials is not None:
+        np.divide(shares, block.trials, out=shares, where=block.trials > 0)
+    return shares
+
+
 def add_sums(engine: Engine, total: Derivatives, block: Block, basis: Basis, by: Floats) -> None:
     """Add Xᵀ `by` to the gradient, and Xᵀ diag(`by`) X to the Hessian if there is one."""
     rows = Block(block.dense, block.sparse, y=np.broadcast_to(-1.0, block.n_rows), weights=by)

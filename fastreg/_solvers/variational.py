@@ -24,7 +24,7 @@ from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._kernels.summaries import Derivatives, Family
 from fastreg._solvers.estimate import Estimate
-from fastreg._solvers.evidence import Learned
+from fastreg._solvers.evidence import Hyperprior, Learned, maximise_evidence
 from fastreg._solvers.factor import Factor
 from fastreg._solvers.laplace import (
     Likelihood,
@@ -32,6 +32,7 @@ from fastreg._solvers.laplace import (
     add_sums,
     log_determinant,
     row_trials,
+    success_shares,
 )
 from fastreg._solvers.prior import Belief, Prior
 from fastreg._typing import Floats
@@ -81,7 +82,9 @@ def fit_variational(likelihood: Likelihood, belief: Belief, start: Estimate) -> 
 
 def learn_variational(likelihood: Likelihood, prior: Prior, laplace: Posterior) -> Learned:
     """The posterior under a Gamma prior on the slopes' precision, and that precision's mean."""
-    basis, start = likelihood.basis, laplace.estimate
+    # The bound crawls along α, and has much the same peaks as the evidence: start at the highest.
+    peak = maximise_evidence(likelihood, prior, laplace, Hyperprior(HYPER_SHAPE, HYPER_RATE))
+    basis, start = likelihood.basis, peak.posterior.estimate
     shape = HYPER_SHAPE + (basis.size - basis.intercept) / 2
 
     def mean_alpha(estimate: Estimate, covariance: Floats) -> float:
@@ -95,7 +98,8 @@ def learn_variational(likelihood: Likelihood, prior: Prior, laplace: Posterior) 
         extra = constant + HYPER_SHAPE * math.log(HYPER_RATE * alpha) - HYPER_RATE * alpha
         return prior.with_alpha(alpha).belief(basis), extra
 
-    posterior = _ascend(likelihood, best_prior, start, likelihood.information(prior.belief(basis)))
+    information = likelihood.information(prior.with_alpha(peak.alpha).belief(basis))
+    posterior = _ascend(likelihood, best_prior, start, information)
     return Learned(posterior, mean_alpha(posterior.estimate, posterior.covariance))
 
 
@@ -175,10 +179,7 @@ def _add_block(
     tangent = -np.expm1(-xi) / ((1 + odds) * 2 * xi)  # 2λ(ξ) = tanh(ξ/2) / 2ξ
     newton = (tangent * variance + odds * (mean / (1 + odds)) ** 2) / xi**2
 
-    trials, surplus = row_trials(block), np.array(block.y, dtype=np.float64)
-    if block.trials is not None:
-        np.divide(surplus, block.trials, out=surplus, where=block.trials > 0)
-    surplus -= 0.5
+    trials, surplus = row_trials(block), success_shares(block) - 0.5
     total.bound += float((trials * (surplus * mean - xi / 2 - np.log1p(odds))).sum())
     # The bound is least squares on these working responses and weights.
     working = Block(block.dense, block.sparse, surplus / tangent - mean, trials * tangent)

@@ -12,6 +12,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from fastreg._storage.tags import ESTIMATORS, RECORDS
 from fastreg._typing import Array
@@ -108,6 +109,8 @@ class Writer:
     def _array(self, array: Array) -> dict[str, Any]:
         if array.dtype.hasobject:
             return {"objects": [list(array.shape), self.encode(array.ravel().tolist())]}
+        if _is_upper_factor(array):
+            return {"upper": [len(array), self._array(lapack.dtrttp(array)[0])]}
         if id(array) not in self._positions:
             self._positions[id(array)] = len(self.arrays)
             self.arrays.append(array)
@@ -135,6 +138,8 @@ class Reader:
                 return dict(self.decode(contents))
             case "array":
                 return self.array(contents)
+            case "upper":
+                return lapack.dtpttr(*self.decode(contents))[0]
             case "scalar":
                 dtype, item = self.decode(contents)
                 return np.array(item, dtype)[()]
@@ -153,6 +158,14 @@ class Reader:
 
     def _named(self, saved: dict[str, Any]) -> dict[str, Any]:
         return {name: self.decode(value) for name, value in saved.items()}
+
+
+def _is_upper_factor(array: Array) -> bool:
+    """Whether it is a triangle as LAPACK leaves one, so that half of it restores every bit."""
+    is_square = array.ndim == 2 and len(array) == array.shape[1] > 1
+    if not (is_square and array.dtype == np.float64 and array.flags.f_contiguous):
+        return False
+    return not np.tril(array.view(np.int64), -1).any()
 
 
 def _bit_generator(state: dict[str, Any]) -> Any:

@@ -13,11 +13,13 @@ from bayes.truth import (
     simulate,
     with_ones,
 )
+from data_kinds import frame_of
 from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
 from fastreg import BayesianLogisticRegression as Bayes
 from fastreg._engine import Engine
+from fastreg._solvers import evidence, variational
 from fastreg.exceptions import ConvergenceWarning
 
 X, Y = simulate()
@@ -46,6 +48,7 @@ def test_auto_follows_the_columns_units(scale):
     assert Bayes(alpha="auto").fit(X * scale, Y).alpha_ == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:The learned alpha")
 @pytest.mark.parametrize("slopes", [[1.5, 0.45], [0.45, 1.5], [1.5, 0], [0, 1.5]])
 @pytest.mark.parametrize("units", [[1e5, 1], [1, 1e-5]])
 def test_auto_takes_the_higher_of_two_peaks(slopes, units):
@@ -54,6 +57,65 @@ def test_auto_takes_the_higher_of_two_peaks(slopes, units):
     y, rows = 1 * (rng.logistic(rows @ slopes) > 0), rows * units
     highest = max(Bayes(alpha=a).fit(rows, y).log_evidence_ for a in np.logspace(-12, 12, 25))
     assert Bayes(alpha="auto").fit(rows, y).log_evidence_ >= highest
+
+
+@pytest.mark.filterwarnings("ignore:These rows show no effect")
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "n_large"), [(20, 25, 0), (20, 60, 0), (60, 60, 0), (20, 25, 3)]
+)
+def test_auto_with_rows_that_separate(n_rows, n_columns, n_large):
+    """The evidence is far from its quadratic form, and can have a low peak at a weak prior."""
+    rows, y = simulate(n_rows, n_columns)
+    rows[:, :n_large] *= 1e6
+    model = Bayes(alpha="auto").fit(rows, y)
+    highest = max(Bayes(alpha=a).fit(rows, y).log_evidence_ for a in np.logspace(-3, 17, 21))
+    assert model.log_evidence_ >= highest - 2e-3
+
+
+def test_auto_finds_the_same_peak_without_an_eigendecomposition(monkeypatch):
+    rows, y = simulate(300, 12)
+    rows += 3 * rows[:, :1]
+    expected = Bayes(alpha="auto").fit(rows, y).alpha_
+    monkeypatch.setattr(evidence, "_MOST_AXES", 0)
+    monkeypatch.delattr(np.linalg, "eigh")
+    assert Bayes(alpha="auto").fit(rows, y).alpha_ == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["pandas", "dask"])
+def test_auto_names_the_effects_that_a_column_in_large_units_flattens(backend, kind):
+    rng = np.random.default_rng(0)
+    x, noise, *large = rng.normal(size=(6, 2000))
+    columns = {"x": x, "noise": noise, "y": rng.logistic(0.4 * x + sum(large) / 2) > 0}
+    frame = frame_of(kind, columns | {f"ms{i}": 1e9 * ms for i, ms in enumerate(large)})
+    with pytest.warns(ConvergenceWarning, match="rows show an effect: 'x'. One alpha"):
+        model = Bayes(alpha="auto", backend=backend).fit(frame, "y")
+    assert abs(model.params_[1]) < 1e-9
+    assert model.log_evidence_ > Bayes(alpha=5.0, backend=backend).fit(frame, "y").log_evidence_
+
+
+def test_a_lucky_click_on_a_rare_level_is_not_such_an_effect():
+    views, clicks = np.r_[[10_000] * 4, 1, 2], np.r_[5, 10, 20, 40, 1, 2]
+    model = Bayes(alpha="auto", categorical_features=[0])
+    assert "Warning" not in str(model.fit(np.arange(6)[:, None], clicks, trials=views).summary())
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e-6])
+def test_the_variational_search_finds_the_effects_of_small_columns(scale):
+    model = Bayes(method="variational", alpha="auto")
+    expected = model.fit(X, Y).coef_ / scale
+    np.testing.assert_allclose(model.fit(X * scale, Y).coef_, expected, rtol=1e-4)
+
+
+def test_columns_too_small_to_tell_leave_alpha_at_the_hyperpriors_mean():
+    model = Bayes(method="variational", alpha="auto").fit(X * 1e-12, 1 * (np.arange(300) < 99))
+    assert model.alpha_ == pytest.approx(1e-2 / 1e-4, rel=1e-3)
+
+
+@pytest.mark.parametrize("trials", [None, np.full(300, 5)])
+def test_a_variational_start_from_one_outcome_warns(trials):
+    with pytest.warns(ConvergenceWarning, match="all have the same outcome"):
+        Bayes(method="variational").partial_fit(X, 0 * Y, trials=trials)
+    Bayes(method="variational").fit(X, Y, trials=trials).partial_fit(X, 0 * Y, trials=trials)
 
 
 def test_auto_takes_few_extra_passes(monkeypatch):
@@ -78,8 +140,8 @@ def test_the_evidence_picks_the_true_degree():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2000, 1))
     y = rng.logistic(x[:, 0] - x[:, 0] ** 2 + 1) > 0
-    evidence = [Bayes(alpha="auto", degree=d).fit(x, y).log_evidence_ for d in range(1, 6)]
-    assert np.argmax(evidence) + 1 == 2
+    heights = [Bayes(alpha="auto", degree=d).fit(x, y).log_evidence_ for d in range(1, 6)]
+    assert np.argmax(heights) + 1 == 2
 
 
 def test_the_variational_posterior_is_the_textbook_one(backend):
@@ -116,8 +178,9 @@ def test_variational_counts_weights_and_offsets_are_expanded_rows():
 def test_the_bound_never_falls(monkeypatch, alpha, outcome):
     rare = np.random.default_rng(0).random(300) < expit(X[:, 0] - 5)
     y = rare if outcome == "rare" else X[:, 0] > 1
-    start = Bayes().fit(X, y)._posterior
-    monkeypatch.setattr("fastreg.bayes.fit_laplace", lambda *_: start)  # at any max_iter
+    start = Bayes().fit(X, y)._posterior  # the same at any max_iter
+    monkeypatch.setattr("fastreg.bayes.fit_laplace", lambda *_: start)
+    monkeypatch.setattr(variational, "maximise_evidence", lambda *_: evidence.Learned(start, 0.1))
     model = Bayes(method="variational", alpha=alpha)
     bounds = [model.set_params(max_iter=n).fit(X, y).log_evidence_ for n in [*range(1, 12), 100]]
     assert model.converged_
