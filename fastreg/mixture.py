@@ -67,7 +67,7 @@ class RegressionMixture(MixturePredictor, Inference):
         "params" and, optionally, "sigma" and "weights".
     max_iter : int, default=500
         The most iterations on all the rows.
-    tol : float, default=1e-8
+    tol : float, default=1e-10
         Stop when the log-likelihood is estimated to be this near its maximum.
     random_state : int, Generator or RandomState, optional
     fit_intercept : bool, default=True
@@ -125,7 +125,7 @@ class RegressionMixture(MixturePredictor, Inference):
     n_init: int | str = "auto"
     init: Any = None
     max_iter: int = 500
-    tol: float = 1e-8
+    tol: float = 1e-10
     random_state: Any = None
 
     def fit(
@@ -310,7 +310,7 @@ class RegressionMixture(MixturePredictor, Inference):
         coef, sigma, _ = model.split(found.working)
         attributes = self._shared_attributes(data, layout, engine, model.basis, coef.copy())
         n_obs = int(totals.weight) if float(totals.weight).is_integer() else totals.weight
-        log_likelihood = optimum.point.log_likelihood + totals.log_constant
+        log_likelihood = optimum.log_likelihood + totals.log_constant
         attributes |= information_criteria(log_likelihood, model.n_parameters(len(coef)), n_obs)
         attributes["intercept_"], attributes["coef_"] = split_params(
             found.params, data.schema.intercept

@@ -36,15 +36,16 @@ class MixtureEstimates:
 
 def estimates(fit: MixtureFit, layout: Layout) -> MixtureEstimates:
     model, point, information = fit.model, fit.optimum.point, fit.optimum.information
-    size, counts = model.basis.size, point.moments.membership[0, :, 0]
-    order = np.argsort(-counts, kind="stable")
+    size, step = model.basis.size, fit.optimum.last_step
+    weights = information.weights + information.weight_gradient @ step.ravel()
+    order = np.argsort(-weights, kind="stable")
     covariance, flat = information.covariance()
     weights_variance = (information.weight_gradient @ covariance * information.weight_gradient).sum(
         1
     )
     covariance = covariance.reshape(flat.shape * 2)[order][:, :, order]
     flat, free, flaws = flat[order], information.free[order], fit.flaws[order]
-    working = point.params[0, order]
+    working = model.moved(point.params, step)[0, order]
     coef, sigma, gate = model.split(working)
 
     variance = np.einsum("kjkj->kj", covariance)
@@ -75,7 +76,7 @@ def estimates(fit: MixtureFit, layout: Layout) -> MixtureEstimates:
         layout.to_public(model.basis.to_raw(coef.T).T),
         of_coef,
         np.where(free[:, size] & ~unknown[:, size], sigma * np.sqrt(variance[:, size]), np.nan),
-        counts[order] / counts.sum(),
+        weights[order] / weights.sum(),
         np.sqrt(np.abs(weights_variance[order])),
         model.membership.public(gate),
         membership_stderr,

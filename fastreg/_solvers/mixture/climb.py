@@ -20,6 +20,7 @@ _BATCH_VALUES = 1 << 19  # of the Gram matrices and groups' tables of one batch
 _FAST = 0.1  # while gains shrink by this factor, another cheap pass beats a new information
 # Within this gain a row, the information is that of the optimum to about six digits.
 _NEARBY = 1e-12
+_UNCHECKED = 1e-5  # so small a gain is that of the quadratic model, to rounding
 _MOST_HALVINGS = 12
 
 
@@ -88,24 +89,35 @@ class Point:
 class Optimum:
     point: Point
     information: Information
+    last_step: Floats  # Newton's, if it is too short to need checking by another pass; or zeros
+    log_likelihood: float  # after that step
     n_iter: int
     converged: bool
 
 
-def converge(likelihood: Likelihood, params: Floats, *, max_iter: int, tol: float) -> Optimum:
-    """Climb until the remaining gain, as the Newton decrement estimates it, is below `tol`."""
+def converge(
+    likelihood: Likelihood, params: Floats, guide: Information | None, *, max_iter: int, tol: float
+) -> Optimum:
+    """Climb until the remaining gain, as the Newton decrement estimates it, is below `tol`.
+
+    A `guide`, the information as a sample estimates it, saves taking the true one more than once.
+    """
     model, nearby = likelihood.model, _NEARBY * likelihood.weight
-    point, n_iter = _while_fast(likelihood, Point(params, likelihood.moments(params)), max_iter)
+    point, n_iter = _approach(
+        likelihood, Point(params, likelihood.moments(params)), guide, max_iter
+    )
     information = observed_information(likelihood, point.params, point.moments)
     moved, damping, last = 0.0, 0.0, math.inf  # `moved` is the gain since the information was taken
     stuck = False
     while True:
         gradient = gradient_of(model, point.params, point.moments)
-        remaining = information.step(gradient)[1]
+        step, remaining = information.step(gradient)
         # Coefficients have only so many digits, which bounds how near a tight component can get.
         sigma = model.split(point.params)[1]
         coarse = float((point.moments.counts * (model.rounding / sigma) ** 2).sum())
-        converged = remaining <= tol * likelihood.row_weight + coarse
+        # The last step, which is not checked, all but squares what remains of a small gain.
+        safe = information.is_curved and remaining < _UNCHECKED * likelihood.row_weight
+        converged = remaining <= max(tol * likelihood.row_weight, safe * nearby) + coarse
         ended = converged or stuck or n_iter >= max_iter
         if moved > nearby and (ended or remaining > _FAST * last):
             information = observed_information(likelihood, point.params, point.moments)
@@ -113,7 +125,8 @@ def converge(likelihood: Likelihood, params: Floats, *, max_iter: int, tol: floa
             continue
         if ended:
             converged = converged or (stuck and remaining <= 100 * _noise(likelihood, point))
-            return Optimum(point, information, n_iter, converged)
+            reached = point.log_likelihood + safe * remaining
+            return Optimum(point, information, safe * step, reached, n_iter, converged)
         following, damping = _newton_step(likelihood, point, information, gradient, damping)
         following = following or _em_step(likelihood, point)
         n_iter, last = n_iter + 1, remaining
@@ -143,19 +156,24 @@ def _em_step(likelihood: Likelihood, point: Point) -> Point | None:
     return None
 
 
-def _while_fast(likelihood: Likelihood, point: Point, max_iter: int) -> tuple[Point, int]:
-    """EM steps, for as long as they converge quickly. Returns their number too."""
-    last = math.inf
-    for n_iter in range(1, max_iter + 1):
-        following = _em_step(likelihood, point) or point
-        gain, point = following.log_likelihood - point.log_likelihood, following
+def _approach(
+    likelihood: Likelihood, point: Point, guide: Information | None, max_iter: int
+) -> tuple[Point, int]:
+    """EM steps, lengthened as the `guide` says, while they converge fast; and their number."""
+    model, last = likelihood.model, math.inf
+    for n_iter in range(max_iter if guide else 0):
+        assert guide is not None
+        gradient = gradient_of(model, point.params, point.moments)
+        remaining = guide.step(gradient)[1]
+        if n_iter and not _NEARBY * likelihood.weight / 2 < remaining < _FAST * last:
+            return point, n_iter
+        params = model.moved(model.maximise(point.params, point.moments), guide.past_em(gradient))
+        following = _unless_lower(likelihood, point, params)
+        if following is None:
+            return _em_step(likelihood, point) or point, n_iter + 1
+        point, last = following, remaining
         likelihood.engine.show_loss(-point.log_likelihood)
-        rate = gain / last if n_iter > 1 else 1.0
-        slow = n_iter > 1 and (rate > _FAST or not likelihood.source.in_memory)
-        if slow or gain <= 0 or gain * rate < _NEARBY * likelihood.weight / 2:
-            break
-        last = gain
-    return point, n_iter
+    return (point, max_iter) if guide else (_em_step(likelihood, point) or point, 1)
 
 
 def _newton_step(

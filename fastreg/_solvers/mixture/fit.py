@@ -12,6 +12,7 @@ from fastreg._engine import Engine
 from fastreg._solvers.conditioning import EPSILON
 from fastreg._solvers.mixture.climb import Optimum, Runs, converge, iterate
 from fastreg._solvers.mixture.coordinates import coordinates, membership_model, resolution
+from fastreg._solvers.mixture.information import observed_information
 from fastreg._solvers.mixture.likelihood import Likelihood, group_inputs
 from fastreg._solvers.mixture.membership import Constant
 from fastreg._solvers.mixture.model import SCALE_FAMILIES, Mixture
@@ -164,9 +165,13 @@ def _finish(
         if flaws[index] >= least and (flaws[index] > least or index >= 3 or lead > CLOSE):
             continue
         model = replace(whole.model, floor=_floors(whole.model, sample, params))
-        optimum = converge(
-            replace(whole, model=model), params, max_iter=options.max_iter, tol=options.tol
-        )
+        guide = None
+        if sample.share < 1:
+            part = sample.with_model(model).likelihood
+            guide = observed_information(part, params, part.moments(params))
+            guide = guide.times(whole.weight / part.weight)
+        likelihood = replace(whole, model=model)
+        optimum = converge(likelihood, params, guide, max_iter=options.max_iter, tol=options.tol)
         point = optimum.point
         found = sample.degenerate(point.params, point.moments.counts, of_all=True)[0]
         fits.append(MixtureFit(model, optimum, found, 1))

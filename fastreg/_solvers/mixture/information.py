@@ -30,6 +30,8 @@ from fastreg._solvers.mixture.model import Mixture
 from fastreg._typing import Floats, Integers, Mask
 
 _FLAT = 1e-9  # a smaller share of the complete information cannot be told from rounding
+_SLOWEST = 0.02  # a sample cannot measure a smaller share
+_GROUPS_IN_CACHE = 4096
 _GROUP_VALUES = 1 << 20  # of the groups' scores, held at once
 
 
@@ -43,14 +45,30 @@ class Information:
     directions: Floats  # (n_components · n_scores, n_free); tied parameters have equal rows
     shares: Floats
     free: Mask  # (n_components, n_scores)
-    weight_gradient: Floats  # of the mean membership, (n_components, n_components · n_scores)
+    weights: Floats  # the mean prior of each component
+    weight_gradient: Floats  # theirs, (n_components, n_components · n_scores)
     entropy: float
+
+    @property
+    def is_curved(self) -> bool:
+        """Whether this is clearly a maximum in every direction."""
+        return bool(self.shares.min(initial=1.0) > 1e-4)
 
     def step(self, gradient: Floats, damping: float = 0.0) -> tuple[Floats, float]:
         """Newton's step, uphill even at a saddle, and the gain that it promises."""
         along = gradient.ravel() @ self.directions
         length = along / (np.abs(self.shares) + damping + _FLAT)
         return (self.directions @ length).reshape(gradient.shape), float(along @ length) / 2
+
+    def past_em(self, gradient: Floats) -> Floats:
+        """What Newton's step adds to EM's, but no more than many EM steps would."""
+        stretch = 1 / self.shares.clip(_SLOWEST, 1.0) - 1
+        along = gradient.ravel() @ self.directions
+        return np.asarray(self.directions @ (along * stretch)).reshape(gradient.shape)
+
+    def times(self, factor: float) -> Information:
+        """That of so many times the rows, for taking steps."""
+        return replace(self, directions=self.directions / factor**0.5)
 
     def covariance(self) -> tuple[Floats, Mask]:
         """I⁻¹, and the parameters along which the likelihood is flat, or is no maximum."""
@@ -109,6 +127,7 @@ def observed_information(likelihood: Likelihood, params: Floats, moments: Moment
         directions.reshape(free.size, -1),
         shares,
         free,
+        of_gates[:, 0, 0] / of_gates[:, 0, 0].sum(),
         weight_gradient.reshape(n_components, -1),
         lost.uncertainty.entropy,
     )
@@ -207,14 +226,16 @@ def _of_groups(likelihood: Likelihood, params: Floats, responsibilities: Floats)
         places[groups] = np.arange(len(groups))
         summarise = partial(_group_scores, model, params, places, len(groups))
         sums = likelihood.engine.collect(
-            likelihood.source, summarise, row_work=100 * width, keys=True
+            likelihood.source, summarise, row_work=1000 * width, keys=True
         ).table()
         sums = sums.reshape(n_components, -1, len(groups))
-        of_gate = membership.scores(gate, inputs[:, groups]) * np.ones(len(groups))
-        own = list(np.concatenate([sums, of_gate], axis=1))
-        add_score_covariance(
-            total.uncertainty, own, responsibilities[:, groups], np.ones(len(groups))
-        )
+        for start in range(0, len(groups), _GROUPS_IN_CACHE):
+            span = slice(start, start + _GROUPS_IN_CACHE)
+            some, ones = groups[span], np.ones(len(groups[span]))
+            of_gate = membership.scores(gate, inputs[:, some]) * ones
+            own = list(np.concatenate([sums[..., span], of_gate], axis=1))
+            add_score_covariance(total.uncertainty, own, responsibilities[:, some], ones)
+        del sums
     return total
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -23,39 +23,49 @@ def weights_of(block: Block) -> Floats:
 
 @dataclass(eq=False)
 class GroupSums:
-    """Sums by group. Those of a block with few rows cover only the groups that it has."""
+    """Sums by group. A block with fewer rows than there are groups leaves its rows unsummed."""
 
     n_groups: int
-    groups: Integers | None
-    sums: Floats  # (width, number of groups covered)
+    codes: Integers | None  # the group of each column, until there is a column for each group
+    values: Floats
 
     @classmethod
     def of(
         cls, n_groups: int, width: int, values: Callable[[Block], Floats], block: Block
     ) -> GroupSums:
         """The weighted sums of `values`, which gives a column for each row."""
-        groups, codes = None, block.keys[0]
-        if n_groups > block.n_rows:
-            groups, codes = np.unique(codes, return_inverse=True)
-        sums = np.zeros((width, n_groups if groups is None else len(groups)))
+        is_table = n_groups <= block.n_rows
+        total = cls(
+            n_groups,
+            None if is_table else block.keys[0],
+            np.zeros((width, n_groups if is_table else block.n_rows)),
+        )
         with np.errstate(all="ignore"):
             for span, part in parts(block, width):
-                columns, places = values(part).reshape(width, -1), codes[span].astype(np.intp)
+                columns = values(part).reshape(width, -1)
                 if part.weights is not None:
                     columns = columns * part.weights
-                for total, column in zip(sums, columns, strict=True):
-                    np.add.at(total, places, column)
-        return cls(n_groups, groups, sums)
+                if is_table:
+                    total.merge(cls(n_groups, part.keys[0], columns))
+                else:
+                    total.values[:, span] = columns
+        return total
 
     def merge(self, other: GroupSums) -> None:
-        self.table()[:, slice(None) if other.groups is None else other.groups] += other.sums
+        table = self.table()
+        if other.codes is None:
+            table += other.values
+        else:
+            codes = other.codes.astype(np.intp, copy=False)
+            for sums, values in zip(table, other.values, strict=True):
+                np.add.at(sums, codes, values)
 
     def table(self) -> Floats:
-        if self.groups is not None:
-            table = np.zeros((len(self.sums), self.n_groups))
-            table[:, self.groups] = self.sums
-            self.groups, self.sums = None, table
-        return self.sums
+        if self.codes is not None:
+            rows = replace(self)
+            self.codes, self.values = None, np.zeros((len(rows.values), self.n_groups))
+            self.merge(rows)
+        return self.values
 
 
 @dataclass(frozen=True, eq=False)

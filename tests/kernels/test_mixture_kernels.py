@@ -1,0 +1,74 @@
+"""The compiled mixture kernels equal their twins, and the twins equal the definitions."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from kernel_cases import assert_close, design_matrix, problems
+from scipy import stats
+from scipy.special import logsumexp, softmax
+
+from fastreg._kernels import load_kernels, reference
+from fastreg._kernels.mixture import FAMILIES, Components, Moments, Uncertainty
+from fastreg._kernels.summaries import Family
+
+
+@st.composite
+def mixtures(draw, family):
+    """A block, a basis, a batch of mixtures, and log priors for each row."""
+    block, basis, _ = draw(problems(Family.BINOMIAL if family == "logistic" else Family.GAUSSIAN))
+    rng = np.random.default_rng(draw(st.integers(0, 2**16)))
+    batch = draw(st.sampled_from([(1, 1), (1, 2), (2, 3), (1, 5)]))
+    coef = rng.normal(size=(*batch, basis.size)) / basis.size / basis.degree
+    has_scale = family in ("gaussian", "student_t")
+    sigma = 10 ** rng.uniform(-1.5, 0.5, batch) if has_scale else np.ones(batch)
+    log_prior = rng.normal(size=(*batch, block.n_rows))
+    return block, basis, Components(family, coef, sigma, 3.5), log_prior
+
+
+def results(kernels, block, basis, components, log_prior):
+    shared, by_row, fixed = (Moments.zeros(components) for _ in range(3))
+    kernels.add_moments(shared, block, basis, components, log_prior[..., 0])
+    responsibilities = log_prior.copy()
+    kernels.add_moments(by_row, block, basis, components, responsibilities)
+    kernels.add_given_moments(fixed, block, basis, components, np.exp(log_prior))
+    first = replace(components, coef=components.coef[:1], sigma=components.sigma[:1])
+    lost = Uncertainty.zeros(log_prior.shape[1], basis.size + 2)
+    kernels.add_uncertainty(lost, block, basis, first, log_prior[:1, :, 0])
+    found = [kernels.log_densities(block, basis, components), responsibilities]
+    for total in (shared, by_row, fixed):
+        found += [total.log_likelihood, total.counts, total.squares, total.gradient, total.gram()]
+    return [*found, np.array(lost.entropy), lost.matrix()]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@settings(max_examples=12)
+@given(data=st.data())
+def test_each_kernel_equals_its_twin(family, data):
+    pytest.importorskip("numba")
+    problem = data.draw(mixtures(family))
+    pairs = zip(results(load_kernels("numba"), *problem), results(reference, *problem), strict=True)
+    for found, expected in pairs:
+        assert_close(found, expected, 1e-10)
+
+
+@settings(max_examples=12)
+@given(mixtures("gaussian"))
+def test_the_twin_follows_the_definitions_and_blocks_merge(problem):
+    block, basis, components, log_prior = problem
+    X, weights = design_matrix(block, basis), 1.0 if block.weights is None else block.weights
+    residual = block.y - components.coef @ X.T - (0.0 if block.offset is None else block.offset)
+    joint = log_prior[..., :1] + stats.norm.logpdf(residual, scale=components.sigma[..., None])
+    shares = softmax(joint, axis=1) * weights
+
+    total, rest, half = Moments.zeros(components), Moments.zeros(components), block.n_rows // 2
+    reference.add_moments(total, block.slice(0, half), basis, components, log_prior[..., 0])
+    reference.add_moments(rest, block.slice(half, 999), basis, components, log_prior[..., 0])
+    total.merge(rest)
+    assert_close(total.log_likelihood, (logsumexp(joint, axis=1) * weights).sum(axis=1), 1e-10)
+    assert_close(total.counts, shares.sum(axis=2), 1e-10)
+    assert_close(total.squares, (shares * residual**2).sum(axis=2), 1e-10)
+    assert_close(total.gradient, shares * residual @ X, 1e-10)
+    assert_close(total.gram(), np.einsum("skn,ni,nj->skij", shares, X, X), 1e-10)
