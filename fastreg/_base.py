@@ -65,7 +65,7 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
 
     def _check_unchanged(self, *names: str) -> None:
         """Refuse to go on with a fit if these parameters, or those of its terms, have changed."""
-        for name in ("fit_intercept", "degree", "formula", *names):
+        for name in ("fit_intercept", "degree", "formula", "categorical_features", *names):
             if not np.array_equal(getattr(self, name), self._settings[name]):
                 raise ValueError(
                     f"{name} was {self._settings[name]!r} when the fit began, so partial_fit "

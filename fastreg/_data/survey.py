@@ -195,8 +195,9 @@ class Survey:
             if self.response == "count":
                 sums[4:] = total(y), -log_factorial, y_log_y - total(y)
             else:
+                most = "trials (1 each, as none were given)" if trials is None else "trials"
                 trials = np.ones(n_rows) if trials is None else trials
-                _refuse(y > trials, y, f"{vectors['y'].title} must not exceed trials", table, rows)
+                _refuse(y > trials, y, f"{vectors['y'].title} must not exceed {most}", table, rows)
                 of_trials = [*map(total, _count_terms(trials))]
                 of_failures = [*map(total, _count_terms(np.subtract(trials, y, dtype=np.float64)))]
                 sums[4] = total(y)

@@ -24,6 +24,7 @@ from fastreg._typing import Floats, Mask
 _MOST_INFLATION = 1e5  # of a variance, and so of the rounding in the normal equations
 _MOST_ROTATIONS = 6
 _JITTER = 1e-13
+_LARGEST_MEAN = 1e154  # whose square is finite
 _PRIOR_SHARE = 1e-6  # keeps the tolerance above the rounding of a very confident prior
 _RESOLVED = 1e13  # the inflation past which less than three digits of a variance are left
 
@@ -118,7 +119,7 @@ def term_means(likelihood: Likelihood) -> Floats | None:
         row_work=row_work(basis, hessian=False),
         summary_bytes=8 * basis.size,
     ).gradient
-    if not np.isfinite(sums).all():
+    if not (abs(sums) <= _LARGEST_MEAN * float(sums[0])).all():  # NaN too
         data.refuse_non_finite()
     return np.asarray(sums / sums[0])
 

@@ -215,6 +215,7 @@ def test_the_summary_has_credible_intervals_and_no_tests():
         ({"alpha": [1, 2, 3, 4]}, ValueError, "set intercept_alpha"),
         ({"alpha": {"price": 1}}, ValueError, "key 'price', which names no column"),
         ({"alpha": {"x0": [1, 2]}}, ValueError, "must be one number"),
+        ({"alpha": {"x0": "auto"}}, ValueError, "must be one number"),
         ({"prior_mean": np.nan}, ValueError, "prior_mean must be finite"),
         ({"intercept_alpha": 0}, ValueError, "intercept_alpha must be finite and above 0"),
         ({"method": "mcmc"}, ValueError, "method must be one of"),
@@ -237,6 +238,8 @@ def test_bad_data_is_named(fit_intercept):
     spoiled[-1, 2] = np.inf
     with pytest.raises(ValueError, match="row 299"):
         model.fit(spoiled, Y)
+    with pytest.raises(ValueError, match="too large to compute"):
+        model.fit(X * 1e200, Y)
     with pytest.raises(ValueError, match="only one class"):
         model.fit(X, 0 * Y)
     with pytest.raises(ValueError, match="Only binary"):

@@ -138,6 +138,12 @@ def test_labels_and_counts_may_alternate():
     assert model.partial_fit(X, Y, trials=np.ones(400)).score(X, labels[Y]) > 0.6
 
 
+def test_counts_without_their_trials_are_refused():
+    model = Bayes().fit(X, 2 * Y, trials=3 + Y)
+    with pytest.raises(ValueError, match="none were given"):
+        model.partial_fit(X, 2 * Y)
+
+
 def test_trials_and_an_offset_by_name_are_read_again():
     frame = frame_of("pandas", {"x": X[:, 0], "y": Y, "n": 3 + Y, "o": X[:, 1]})
     named = {"trials": "n", "offset": "o"}
@@ -157,6 +163,7 @@ def test_trials_and_an_offset_by_name_are_read_again():
         ({}, {"steps": -1}, "steps must be"),
         ({"alpha": np.array([1, 2, 4])}, {}, "alpha was"),
         ({"prior_mean": {"x0": 1}}, {}, "prior_mean was"),
+        ({"categorical_features": [0]}, {}, "categorical_features was"),
     ],
 )
 def test_a_failed_update_changes_nothing(change, arguments, message):
