@@ -121,12 +121,29 @@ class LabelSet:
 
     def labels(self) -> Labels:
         """In declared order where there is one, and sorted otherwise."""
+        dictionary = self._dictionary
+        if dictionary and dictionary.token is not None and not (dictionary.declared or self._parts):
+            return self._of_one_dictionary(dictionary)
         self._resolve()
         found = Labels(distinct(self._parts))
         if self._declared_sorted:
             return found
         positions = found.find(self._declared.extended(found).values)
         return Labels(found.values[positions[positions != UNKNOWN]])
+
+    def _of_one_dictionary(self, dictionary: Dictionary) -> Labels:
+        """Sorting the labels tells each code's position, which saves looking up millions."""
+        codes = np.flatnonzero(self._seen)
+        labels = plain(dictionary.load(len(self._seen))[codes])
+        if labels.dtype == object:  # Python sorts text several times faster than NumPy does
+            order = np.array(sorted(range(len(codes)), key=labels.tolist().__getitem__), np.intp)
+        else:
+            order = labels.argsort(kind="stable")
+        positions = np.full(len(self._seen) + 1, UNKNOWN, dtype=np.int32)
+        positions[codes[order]], positions[-1] = np.arange(len(codes)), MISSING
+        found = Labels(labels[order])
+        found._lookup = dictionary, positions
+        return found
 
     def _resolve(self) -> None:
         if self._dictionary is not None and self._seen.any():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -108,8 +108,18 @@ def _check_semidefinite(whitened: Floats) -> None:
         )
 
 
+def _derivatives(
+    engine: Engine, estimate: Estimate, family: Family, block: Block
+) -> tuple[float, Floats, Floats]:
+    if family == Family.GAUSSIAN and block.y is not None and block.offset is not None:
+        # Added to the prediction instead, a large offset would round it.
+        with np.errstate(invalid="ignore"):
+            block = replace(block, y=np.subtract(block.y, block.offset, dtype=float), offset=None)
+    return engine.kernels.row_derivatives(block, estimate.basis, family, estimate.coef)
+
+
 def _score(engine: Engine, estimate: Estimate, family: Family, block: Block) -> ScoredBlock:
-    loss, slope, _ = engine.kernels.row_derivatives(block, estimate.basis, family, estimate.coef)
+    loss, slope, _ = _derivatives(engine, estimate, family, block)
     return ScoredBlock(engine.kernels, block, estimate.basis, loss, slope)
 
 
@@ -185,7 +195,7 @@ def _by_row(
     def add(total: _Products, block: Block) -> None:
         kernels = engine.kernels
         for part in _slices(block, _VALUES_AT_ONCE // n_outputs**2 + 1):
-            loss, slope, curvature = kernels.row_derivatives(part, basis, family, estimate.coef)
+            loss, slope, curvature = _derivatives(engine, estimate, family, part)
             total.loss += loss
             if not math.isfinite(loss):
                 return

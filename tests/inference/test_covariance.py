@@ -231,6 +231,16 @@ def test_with_covariance_equals_a_refit(family, covariance):
     assert str(original.summary()) == before
 
 
+@pytest.mark.parametrize("covariance", ["HC1", "cluster"])
+def test_an_offset_far_larger_than_the_residuals(covariance):
+    _, X, clusters, vectors = problem("linear")
+    y, offset = np.round(8 * vectors["y"]), 1.7e12 + np.arange(len(X))
+    model = LinearRegression().fit(X, y + offset, offset=offset)
+    parameters, arguments = options(covariance, clusters)
+    model = model.with_covariance(X, y + offset, offset=offset, **parameters, **arguments)
+    assert_same_covariance(model.cov_, fit("linear", covariance, X, clusters, {"y": y}).cov_)
+
+
 def test_with_covariance_after_partial_fit():
     _, X, clusters, vectors = problem("linear")
     y = vectors["y"]
