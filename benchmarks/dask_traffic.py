@@ -15,7 +15,7 @@ from fastreg import LinearRegression, LogisticRegression
 from fastreg._engine import engine
 
 N_COLUMNS, N_CLUSTERS = 10, 10_000
-SHAPES = [(32, 50_000), (32, 200_000), (128, 50_000)]  # partitions, and the rows of each
+SHAPES = [(32, 25_000), (32, 100_000), (128, 25_000)]  # partitions, and the rows of each
 
 
 def partition(seed, n_rows):
@@ -44,8 +44,12 @@ def main():
             partition, range(n_partitions), args=[n_rows], meta=partition(0, 0)
         )
         for model, frame, arguments in [
-            (LinearRegression(), rows.drop(columns="customer"), {}),
-            (LogisticRegression(cov_type="cluster"), rows, {"cluster": "customer"}),
+            (LinearRegression(backend="numpy"), rows.drop(columns="customer"), {}),
+            (
+                LogisticRegression(cov_type="cluster", backend="numpy"),
+                rows,
+                {"cluster": "customer"},
+            ),
         ]:
             passes.clear()
             before = sent()

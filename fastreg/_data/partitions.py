@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._data.block import Block
+from fastreg._data.columns import as_array
 from fastreg._data.dataset import DataSource, Opening
 from fastreg._data.encoding import Encoder, concatenate
 from fastreg._data.expression import Expression
@@ -32,18 +33,21 @@ def is_dask(value: Any) -> bool:
     return hasattr(type(value), "__dask_graph__")
 
 
-def constant(value: Any) -> Any:
-    """A value in a graph, which Dask neither looks into nor hashes."""
+class Opaque:
+    """Values that travel inside a task. Dask would take a tuple or a dataclass apart."""
+
+    def __init__(self, *values: Any) -> None:
+        self.values = values
+
+
+def compute(task: Any) -> Any:
+    """Fuse the reading of each partition with its use, so that no scheduler moves the rows."""
     import dask
 
-    return dask.delayed(_Opaque(value), traverse=False).value
-
-
-class _Opaque:
-    """Not a dataclass, which Dask would take apart."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    # Dask's fusion fails on the other kinds of node, such as a persisted partition's future.
+    fusable = all(hasattr(node, "block_fusion") for node in task.__dask_graph__().values())
+    with dask.config.set({"optimization.fuse.delayed": fusable}):
+        return task.compute()
 
 
 def merge_in_tree(parts: Sequence[Any]) -> Any:
@@ -100,7 +104,7 @@ class PartitionFeed:
 
         piece_opening, pieces = self.split(opening)
         heads = (
-            piece_opening.table(index, *dask.delayed(_head)(*piece).compute())
+            piece_opening.table(index, *compute(dask.delayed(_head)(*piece)))
             for index, piece in enumerate(pieces)
         )
         return opening.with_types(next(heads), heads)
@@ -130,13 +134,12 @@ class PartitionFeed:
         import dask
 
         self.opening, self.pieces = self.split(opening)
-        shared = constant((self.opening, survey, len(self.pieces)))
+        shared = Opaque(self.opening, survey, len(self.pieces))
         parts = [
             dask.delayed(_survey)(shared, index, *piece) for index, piece in enumerate(self.pieces)
         ]
-        surveyed: _Surveyed = merge_in_tree(parts).compute()
-        self.surveyed = surveyed
-        return surveyed.survey
+        self.surveyed: _Surveyed = compute(merge_in_tree(parts))
+        return self.surveyed.survey
 
     def source(self, encoder: Encoder) -> DataSource:
         return PartitionSource(self, encoder)
@@ -163,7 +166,8 @@ class PartitionFeed:
         if is_dask(values):
             return _delayed_parts(values.rechunk({0: self._lengths}))
         edges = pairwise([0, *accumulate(self._lengths)])
-        return [constant(_cut(values, start, stop)) for start, stop in edges]
+        values = as_array(values) if isinstance(values, list | tuple) else values
+        return [_cut(values, start, stop) for start, stop in edges]
 
     @cached_property
     def _lengths(self) -> tuple[int, ...]:
@@ -187,7 +191,7 @@ class PartitionSource:
         """`function(source)` of each partition that has rows, delayed: a task for each."""
         import dask
 
-        task = constant(function)
+        task = Opaque(function)
         return [dask.delayed(_call)(task, *part) for part in self._partitions(keys)]
 
     def blocks(self, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
@@ -221,16 +225,15 @@ class PartitionSource:
         import dask
 
         for shared, surveyed, *piece in self._partitions(keys, all_rows):
-            shared, *piece = dask.compute(shared, *piece)
-            yield _open(shared, surveyed, *piece)
+            yield _open(shared, surveyed, *dask.compute(*piece))
 
     def _partitions(self, keys: bool, all_rows: bool = False) -> list[tuple[Any, ...]]:
         """The arguments of `_open`, for each partition that has rows."""
         feed, surveyed = self.feed, self.feed.surveyed
-        shared = constant((feed.opening, self.encoder if keys else replace(self.encoder, keys=())))
+        shared = Opaque(feed.opening, self.encoder if keys else replace(self.encoder, keys=()))
         places = zip(feed.pieces, surveyed.fingerprints, surveyed.kept, strict=True)
         return [
-            (shared, _Opaque((index, fingerprint, kept)), *piece)
+            (shared, Opaque(index, fingerprint, kept), *piece)
             for index, (piece, fingerprint, kept) in enumerate(places)
             if sum(kept) or (all_rows and fingerprint.n_rows)
         ]
@@ -250,8 +253,8 @@ class _Surveyed:
         self.kept += other.kept
 
 
-def _open(shared: Any, surveyed: _Opaque, *piece: Any) -> MemorySource:
-    (opening, encoder), (index, fingerprint, kept) = shared, surveyed.value
+def _open(shared: Opaque, surveyed: Opaque, *piece: Any) -> MemorySource:
+    (opening, encoder), (index, fingerprint, kept) = shared.values, surveyed.values
     table, seen = opening.table(index, *piece), fingerprint.again(encoder.in_order)
     seen.add(table)
     fingerprint.require_same(seen)
@@ -259,12 +262,13 @@ def _open(shared: Any, surveyed: _Opaque, *piece: Any) -> MemorySource:
     return MemorySource(table, encoder, kept if sum(kept) == table.n_rows else None)
 
 
-def _call(function: Callable[..., Any], *partition: Any) -> Any:
+def _call(task: Opaque, *partition: Any) -> Any:
+    (function,) = task.values
     return function(_open(*partition))
 
 
-def _survey(shared: Any, index: int, *piece: Any) -> _Surveyed:
-    opening, empty, n_partitions = shared
+def _survey(shared: Opaque, index: int, *piece: Any) -> _Surveyed:
+    opening, empty, n_partitions = shared.values
     table, survey = opening.table(index, *piece), copy.deepcopy(empty)
     sample = Sample(survey.inputs, SAMPLE_ROWS // n_partitions + 3, SAMPLE_BYTES // n_partitions)
     fingerprint = Fingerprint(survey.inputs)

@@ -16,7 +16,7 @@ from fastreg._data.checks import TOO_LARGE, NonFinite
 from fastreg._data.dataset import Opening
 from fastreg._data.encoding import Encoder
 from fastreg._data.memory import MemorySource, dtype_with_nan
-from fastreg._data.partitions import PartitionFeed, constant, is_dask
+from fastreg._data.partitions import Opaque, PartitionFeed, is_dask
 from fastreg._data.source import BlockSource, Source
 from fastreg._data.stream import BatchFeed, QueryFeed
 from fastreg._typing import Array
@@ -96,7 +96,7 @@ class Prediction:
         opening, pieces = feed.split(self.opening)
         empty = self._of_no_rows()
         empty = empty.astype(dtype_with_nan(empty.dtype)) if self.encoder.drop else empty
-        shared = constant((replace(self, opening=opening.opening), opening, empty.dtype))
+        shared = Opaque(replace(self, opening=opening.opening), opening, empty.dtype)
         parts = [
             dask.delayed(_of_partition)(shared, place, *piece) for place, piece in enumerate(pieces)
         ]
@@ -135,8 +135,8 @@ class _QueryBatch:
         return result.to_struct()
 
 
-def _of_partition(shared: Any, index: int, *piece: Any) -> Any:
-    prediction, opening, dtype = shared
+def _of_partition(shared: Opaque, index: int, *piece: Any) -> Any:
+    prediction, opening, dtype = shared.values
     table = opening.table(index, *piece)
     values = prediction._of_all_rows(MemorySource(table, prediction.encoder))
     values = values.astype(dtype, copy=False)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator
 from typing import TypeVar
 
 from fastreg._data import PartitionSource, Source
-from fastreg._data.partitions import merge_in_tree
+from fastreg._data.partitions import compute, merge_in_tree
 
 Result = TypeVar("Result")
 
@@ -20,7 +20,7 @@ def summarise_partitions(
     source: PartitionSource, summarise: Callable[[Source], Result], *, keys: bool = False
 ) -> Result:
     """The partitions' summaries, merged in a tree that keeps their order."""
-    total: Result = merge_in_tree(source.map(summarise, keys=keys)).compute()
+    total: Result = compute(merge_in_tree(source.map(summarise, keys=keys)))
     return total
 
 

@@ -10,6 +10,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastreg import LinearRegression, LogisticRegression
+from fastreg._data import Reading, read_training
+from fastreg._engine import Engine
+from fastreg._outcomes import _Hits
 
 distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
@@ -61,7 +64,7 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, frame, tmp_path):
                 os.kill(os.getpid(), signal.SIGKILL)
         return part
 
-    partitions = dd.from_pandas(frame, npartitions=10)
+    partitions = dd.from_pandas(frame, npartitions=9)
     expected = LogisticRegression(backend="numpy").fit(partitions, "y")
     before = set(client.run(os.getpid).values())
     fragile = partitions.map_partitions(die_on_the_third_reading, meta=partitions._meta)
@@ -100,3 +103,27 @@ def test_ctrl_c_stops_the_reading_and_the_next_fit_works(client, frame, tmp_path
     assert_allclose(model.params_, LinearRegression().fit(frame, "y").params_, rtol=1e-9)
     time.sleep(1.2)  # long enough for two workers to read them all
     assert len(list(tmp_path.iterdir())) < n_partitions
+
+
+def test_only_summaries_pass_between_workers(client):
+    def moved():
+        return sum(
+            client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values()
+        )
+
+    def partition(seed):
+        time.sleep(0.1 * (seed % 3 == 0))  # uneven work tempts the scheduler to move some
+        return pd.DataFrame(np.random.default_rng(seed).random((50_000, 2)), columns=["x", "y"])
+
+    rows = dd.from_map(partition, range(12), meta=partition(1)[:0])
+    data = read_training(rows, "y", Reading("real"))
+    before = moved()
+    total = Engine("numpy", 1).collect(data.source, lambda block: _Hits(block.n_rows), row_work=1)
+    assert total.weight == 600_000
+    assert moved() - before < 20_000  # a partition has 800,000
+
+
+def test_persisted_partitions_and_a_local_y(client, frame):
+    partitions = client.persist(dd.from_pandas(frame.drop(columns="y"), npartitions=4))
+    model = LinearRegression().fit(partitions, frame["y"].tolist())
+    assert_allclose(model.params_, LinearRegression().fit(frame, "y").params_, rtol=1e-9)
