@@ -78,4 +78,10 @@ def generator_of(random_state: Any) -> np.random.Generator:
     """A legacy `RandomState` seeds a generator, and moves on, as scikit-learn expects."""
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31, size=4, dtype=np.int64)
-    return np.random.default_rng(random_state)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            "random_state must be an integer of at least 0, a Generator, a RandomState or None, "
+            f"not {random_state!r}."
+        ) from None

@@ -17,7 +17,7 @@ from fastreg._data.levels import with_levels_of
 from fastreg._inference.averages import AVERAGES
 from fastreg._inference.distributions import interval
 from fastreg._outcomes import Classifier
-from fastreg._parameters import check_choice, check_integer, check_level, random_generator
+from fastreg._parameters import check_choice, check_integer, check_level, generator_of
 from fastreg._typing import Array, Floats
 
 PREDICTIVES = (*AVERAGES, "map")
@@ -64,7 +64,7 @@ class PosteriorPredictor(Classifier):
         -------
         ndarray of shape (n_samples, n_params)
         """
-        draws = self._draw(n_samples, random_generator(random_state))
+        draws = self._draw(n_samples, generator_of(random_state))
         return np.asarray(self._layout.to_public(self._basis.to_raw(draws.T).T))
 
     def sample_proba(
@@ -89,7 +89,7 @@ class PosteriorPredictor(Classifier):
             A LazyFrame gains the columns `sample_0`, `sample_1`, ... instead, and a Dask frame
             gives a frame of them.
         """
-        generator = random_generator(random_state)
+        generator = generator_of(random_state)
         draws, basis = self._draw(n_samples, generator), self._basis
         schema = with_levels_of(self._layout.schema, X, offset)
         if schema is not self._layout.schema:

@@ -15,6 +15,7 @@ def test_laplace_nears_the_exact_posterior_at_the_rates_of_theory(case, n_rows):
     assert max(map(abs, errors.values())) < 3 / n_rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", GRID_CASES)
 def test_the_variational_bound_is_below_the_evidence_and_its_posterior_too_narrow(case):
     errors = grid_errors(case, "variational")

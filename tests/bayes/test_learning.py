@@ -61,7 +61,7 @@ def test_auto_takes_the_higher_of_two_peaks(slopes, units):
 
 @pytest.mark.filterwarnings("ignore:These rows show no effect")
 @pytest.mark.parametrize(
-    ("n_rows", "n_columns", "n_large"), [(20, 25, 0), (20, 60, 0), (60, 60, 0), (20, 25, 3)]
+    ("n_rows", "n_columns", "n_large"), [(20, 25, 0), (20, 60, 0), (60, 60, 0), (30, 25, 4)]
 )
 def test_auto_with_rows_that_separate(n_rows, n_columns, n_large):
     """The evidence is far from its quadratic form, and can have a low peak at a weak prior."""
@@ -81,7 +81,7 @@ def test_auto_finds_the_same_peak_without_an_eigendecomposition(monkeypatch):
     assert Bayes(alpha="auto").fit(rows, y).alpha_ == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("kind", ["pandas", "dask"])
+@pytest.mark.parametrize("kind", ["pandas", pytest.param("dask", marks=pytest.mark.slow)])
 def test_auto_names_the_effects_that_a_column_in_large_units_flattens(backend, kind):
     rng = np.random.default_rng(0)
     x, noise, *large = rng.normal(size=(6, 2000))

@@ -182,6 +182,7 @@ def test_many_rows_give_the_same_bits_on_any_number_of_threads(options):
         assert_array_equal(other.cov_, one.cov_)
 
 
+@pytest.mark.slow
 def test_a_sampled_start_ends_at_the_mode_of_all_rows(backend):
     rows, y = simulate(120_000, 16)
     order = np.argsort(y, kind="stable")

@@ -17,6 +17,7 @@ X, Y = simulate()
 COLUMNS = {"g": np.random.default_rng(1).choice(["a", "b"], 300), "x": X[:, 0], "y": Y}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deviation", [1e-8, 0.3, 1.49, 1.51, 4, 30, 1e3, 1e8])
 def test_quadrature_is_the_integral_at_any_variance(deviation):
     mp = pytest.importorskip("mpmath")
@@ -108,6 +109,12 @@ def test_the_rows_share_each_draw(seed):
     assert_allclose(model.sample_proba(X, 3, random_state=seed(5), offset=X[:, 0]), expected)
     assert (model.sample_params() != model.sample_params()).all()
     assert model.sample_proba(X[:7], offset=X[:7, 0]).shape == (1, 7)
+
+
+@pytest.mark.parametrize("seed", ["a", -1, 1.5])
+def test_a_bad_seed_is_named(seed):
+    with pytest.raises((TypeError, ValueError), match="random_state must be"):
+        Bayes().fit(X, Y).sample_params(random_state=seed)
 
 
 @pytest.mark.parametrize("kind", EAGER + LAZY)
