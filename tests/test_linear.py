@@ -78,6 +78,11 @@ def test_two_way_clusters_agree_with_statsmodels(data):
     assert_agrees(LinearRegression(cov_type="cluster").fit(X, y, cluster=cluster), peer)
 
 
+def assert_same_intervals(found, expected):
+    """By centre and width: a limit near zero would magnify the error of old SciPy's quantiles."""
+    assert_allclose(found @ [[1, -1], [1, 1]], expected @ [[1, -1], [1, 1]], rtol=1e-8)
+
+
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC3"])
 def test_intervals_agree_with_statsmodels(backend, data, cov_type):
     X, y, weights = data
@@ -85,9 +90,9 @@ def test_intervals_agree_with_statsmodels(backend, data, cov_type):
     peer = sm.WLS(y, with_ones(X), weights).fit(cov_type=cov_type, use_t=True)
     expected = peer.get_prediction(with_ones(X), weights=weights)
     found = model.predict_interval(X, 0.8, kind="confidence")
-    assert_allclose(found, expected.conf_int(alpha=0.2), rtol=1e-8)
+    assert_same_intervals(found, expected.conf_int(alpha=0.2))
     found = model.predict_interval(X, sample_weight=weights)
-    assert_allclose(found, expected.conf_int(obs=True), rtol=1e-8)
+    assert_same_intervals(found, expected.conf_int(obs=True))
 
 
 def test_prediction_intervals_and_weights(data):

@@ -231,7 +231,7 @@ class PolarsColumn(Column):
         else:
             # Polars forgets a mapping with its last series, so the dictionary keeps one.
             holder = part.clear()
-            dictionary = Dictionary(lambda _: holder.dtype.categories.to_series().to_numpy(), dtype)
+            dictionary = Dictionary(lambda _: _categories(holder), dtype)
         return codes.to_numpy(), dictionary
 
     def _select(self, rows: Rows) -> Any:
@@ -345,6 +345,15 @@ def as_array(values: Any) -> Array:
         if not all(isinstance(value, str) for value in objects.flat):
             return objects  # NumPy would have spelled out the numbers, and NaN too
     return array
+
+
+def _categories(series: Any) -> Array:
+    """The labels of a Polars Categorical, by code. Neither spelling works in every version."""
+    categories = series.dtype.categories
+    is_new = hasattr(categories, "to_series")
+    return np.asarray(
+        (categories.to_series() if is_new else series.cat.get_categories()).to_numpy()
+    )
 
 
 def private_categorical() -> Any:
