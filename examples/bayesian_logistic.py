@@ -1,30 +1,38 @@
 """Bayesian logistic regression on cubic features: uncertainty pulls predictions towards one half.
 
-python examples/bayesian_logistic.py
+python examples/bayesian_logistic.py [--plot]
+
+With --plot, it saves the picture as bayesian_logistic.png.
 """
 
-from itertools import combinations_with_replacement
+import sys
 
 import numpy as np
+from sklearn.pipeline import make_pipeline
 
-from fastreg import BayesianLogisticRegression
-
-
-def cubic(points: np.ndarray) -> np.ndarray:
-    """The ten monomials of degree 0 to 3, so that the prior covers the bias too."""
-    terms = (term for power in range(4) for term in combinations_with_replacement((0, 1), power))
-    return np.column_stack([points[:, list(term)].prod(axis=1) for term in terms])
+from fastreg import BayesianLogisticRegression, PolynomialFeatures, plot
 
 
 def main() -> None:
     rng = np.random.default_rng(0)
     points = np.vstack([rng.normal(0, 1, (25, 2)), rng.normal(2, 1, (25, 2))])
     labels = np.repeat([0, 1], 25)
-    model = BayesianLogisticRegression(alpha=0.1, fit_intercept=False).fit(cubic(points), labels)
+    # The bias is one of the ten features, so that the prior covers it too.
+    cubic = PolynomialFeatures(degree=3)
+    model = BayesianLogisticRegression(alpha=0.1, fit_intercept=False)
+    pipeline = make_pipeline(cubic, model).fit(points, labels)
     print(model.summary())
 
+    if "--plot" in sys.argv:
+        from matplotlib import pyplot
+
+        figure, ax = pyplot.subplots(layout="constrained")
+        ax.set(xlim=(-2, 4), ylim=(-2, 4))
+        plot.decision_surface(pipeline, points, labels, ax=ax)
+        figure.savefig("bayesian_logistic.png")
+
     places = np.array([[0, 0], [1, 1], [2, 2], [-2, 4], [4, -2], [4, 4]], dtype=float)
-    features = cubic(places)
+    features = cubic.transform(places)
     predictive = model.predict_proba(features)[:, 1]
     lower, upper = model.predict_interval(features).T
     plug_in = model.set_params(predictive="map").predict_proba(features)[:, 1]

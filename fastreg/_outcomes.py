@@ -250,8 +250,13 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
         return float(_compare(self, data, _hits).weight / data.totals.trials)
 
     def _from_log_odds(self, X: Any, finish: Finish, names: list[str], offset: Any) -> Any:
-        """The log odds are the linear predictors, unless a model averages over them."""
-        return self._apply(X, finish, names, offset=offset)
+        self._check_fitted()
+        finish, covariance = self._averaging(finish)
+        return self._apply(X, finish, names, covariance=covariance, offset=offset)
+
+    def _averaging(self, finish: Finish) -> tuple[Finish, Floats | None]:
+        """The log odds are the linear predictors, unless a model averages over a covariance."""
+        return finish, None
 
     def _class_columns(self, prefix: str) -> list[str]:
         self._check_fitted()

@@ -45,12 +45,6 @@ def check_level(level: Any) -> None:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
 
 
-def random_generator(random_state: Any) -> Any:
-    """A Generator, or the RandomState that was given."""
-    is_legacy = isinstance(random_state, np.random.RandomState)
-    return random_state if is_legacy else np.random.default_rng(random_state)
-
-
 def check_polynomial_size(n_inputs: int, degree: int, n_terms: int) -> None:
     if degree > 1 and n_terms > MAX_POLYNOMIAL_TERMS:
         raise ValueError(

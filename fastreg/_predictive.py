@@ -50,7 +50,8 @@ class PosteriorPredictor(Classifier):
             A LazyFrame gains the columns `lower` and `upper` instead.
         """
         check_level(level)
-        return self._with_variance(X, partial(_limits, level), ["lower", "upper"], offset)
+        finish, covariance = self._with_variance(partial(_limits, level))
+        return self._apply(X, finish, ["lower", "upper"], covariance=covariance, offset=offset)
 
     def sample_params(self, n_samples: int = 1, *, random_state: Any = None) -> Floats:
         """Draw `params_` from the posterior.
@@ -109,17 +110,16 @@ class PosteriorPredictor(Classifier):
         check_integer("n_samples", n_samples)
         return self._posterior.draw(generator.standard_normal((n_samples, self._basis.size)))  # type: ignore[no-any-return]
 
-    def _from_log_odds(self, X: Any, finish: Finish, names: list[str], offset: Any) -> Any:
+    def _averaging(self, finish: Finish) -> tuple[Finish, Floats | None]:
         check_choice("predictive", self.predictive, PREDICTIVES)
         if self.predictive == "map":
-            return super()._from_log_odds(X, finish, names, offset)
-        averaged = partial(_averaged, AVERAGES[self.predictive], finish)
-        return self._with_variance(X, averaged, names, offset)
+            return finish, None
+        return self._with_variance(partial(_averaged, AVERAGES[self.predictive], finish))
 
-    def _with_variance(self, X: Any, finish: Finish, names: list[str], offset: Any) -> Any:
+    def _with_variance(self, finish: Finish) -> tuple[Finish, Floats]:
         self._check_fitted()
         finish = partial(_with_unseen, 1 / self._newcomers.precision, finish)
-        return self._apply(X, finish, names, covariance=self._posterior.covariance, offset=offset)
+        return finish, self._posterior.covariance
 
 
 def _with_unseen(

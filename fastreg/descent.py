@@ -21,7 +21,7 @@ from fastreg._parameters import (
     check_integer,
     check_number,
     check_polynomial_size,
-    random_generator,
+    generator_of,
 )
 from fastreg._reporting import Reporting
 from fastreg._solvers.descent import (
@@ -220,7 +220,7 @@ class _GradientDescent(Reporting):
             start,
             float(self.alpha),
             batch_size=int(min(self.batch_size or n_rows, n_rows)),
-            random=random_generator(seed) if self.shuffle else None,
+            random=generator_of(seed) if self.shuffle else None,
             max_epochs=int(max_epochs),
             tol=tol,
             record=bool(self.record_path),

@@ -15,7 +15,7 @@ from fastreg._data.basis import Basis
 from fastreg._engine import Engine
 from fastreg._kernels.summaries import Family
 from fastreg._kernels.sweeps import Window
-from fastreg._solvers.descent.rows import Random, windows
+from fastreg._solvers.descent.rows import windows
 from fastreg._solvers.descent.scaling import Moments, Scaling, ridge
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Integers
@@ -79,7 +79,7 @@ class Problem:
     start: State
     alpha: float
     batch_size: int  # at most the number of rows
-    random: Random | None  # None visits the rows in their order
+    random: np.random.Generator | None  # None visits the rows in their order
     max_epochs: int
     tol: float | None
     record: bool

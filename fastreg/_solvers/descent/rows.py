@@ -18,8 +18,6 @@ from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import NORM, Window, padded
 from fastreg._typing import Floats, Integers
 
-Random = np.random.Generator | np.random.RandomState
-
 _WINDOW_BYTES = 4 << 20
 _BUFFERS = 3
 _STRETCHES = 16  # of a table that is not read in place, joined into one block
@@ -32,7 +30,7 @@ def windows(
     basis: Basis,
     scale: Floats,
     mixing: Floats | None = None,
-    random: Random | None = None,
+    random: np.random.Generator | None = None,
 ) -> Generator[Window, None, None]:
     """One pass, shuffled if there is `random`. A window is overwritten after its turn.
 
@@ -105,7 +103,7 @@ def _gather_sparse(part: SparseRows, scale: Floats, starts: Integers, rows: Floa
     return SparseRows.of(matrix)
 
 
-def _deal(n_items: int, hand: int, random: Random | None) -> Iterator[Integers]:
+def _deal(n_items: int, hand: int, random: np.random.Generator | None) -> Iterator[Integers]:
     """All items in ascending hands. A random hand has one item of each stretch of them."""
     n_hands = -(-n_items // hand)
     if random is None or n_hands == 1:
@@ -114,14 +112,14 @@ def _deal(n_items: int, hand: int, random: Random | None) -> Iterator[Integers]:
         return
     n_stretches = -(-n_items // n_hands)
     # One permutation, turned by another amount in each stretch: no table of all the items.
-    places, turns = random.permutation(n_hands), random.choice(n_hands, n_stretches)
+    places, turns = random.permutation(n_hands), random.integers(n_hands, size=n_stretches)
     for place in places:
         items = np.arange(n_stretches) * n_hands + places[(place + turns) % n_hands]
         yield items[items < n_items]
 
 
 def _blocks(
-    source: Source, window_rows: int, random: Random | None
+    source: Source, window_rows: int, random: np.random.Generator | None
 ) -> Generator[Block, None, None]:
     if not source.in_memory:
         yield from source.blocks(_STREAM_ROWS)

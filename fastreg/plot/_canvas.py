@@ -1,0 +1,64 @@
+"""The axes, colours and text that all pictures share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from fastreg._typing import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, without the yellow, which is faint on white.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
+GREY = "#666666"
+# Users' text is neither mathematics nor TeX.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+_MARKERS = "os^Dvp"  # one fewer than the colours, so that 42 series differ
+_LONGEST_NAME = 40
+_MOST_IN_LEGEND = 12
+
+
+def axes(ax: Axes | None, height: float = 4.0) -> Axes:
+    """The given axes, or those of a new figure."""
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError(
+            'Plots need matplotlib. In the folder of fastreg, run: pip install ".[plot]"'
+        ) from error
+    return pyplot.subplots(figsize=(6.0, height), layout="constrained")[1]
+
+
+def series(index: int) -> dict[str, Any]:
+    """A colour and a marker: the shape tells series apart where the colour cannot."""
+    return {"color": COLOURS[index % len(COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+
+def scatter(ax: Axes, x: Array, y: Array, index: int, n_drawn: int, **style: Any) -> None:
+    """Points that are smaller and fainter the more there are in the whole picture."""
+    crowding = min(max(n_drawn / 300, 1.0), 30.0)
+    style = {"s": 20 / crowding**0.5, "alpha": 0.85 / crowding**0.25, "linewidths": 0, **style}
+    ax.scatter(x, y, rasterized=n_drawn > 1000, **series(index), **style)
+
+
+def shortened(name: object) -> str:
+    text = " ".join(str(name).splitlines())
+    half = _LONGEST_NAME // 2
+    return text if len(text) <= _LONGEST_NAME else f"{text[:half]}…{text[-half + 1 :]}"
+
+
+def label(ax: Axes, x: str, y: str) -> None:
+    ax.set_xlabel(x, **PLAIN)
+    ax.set_ylabel(y, **PLAIN)
+
+
+def legend(ax: Axes, handles: Sequence[Any] | None = None) -> None:
+    """Of the labelled artists, unless they are too many to read."""
+    handles = handles or ax.get_legend_handles_labels()[0]
+    if len(handles) <= _MOST_IN_LEGEND:
+        for text in ax.legend(handles=handles, loc="best", fontsize="small").get_texts():
+            text.set(**PLAIN)

@@ -1,0 +1,225 @@
+"""Pictures that compare a model's predictions with the outcomes, in one pass over all rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastreg._data import Block, Dataset, NonFinite
+from fastreg._engine import Engine, passes
+from fastreg._outcomes import Classifier, probabilities
+from fastreg._parameters import check_integer
+from fastreg._typing import Floats
+from fastreg.mixture import RegressionMixture
+from fastreg.plot import _canvas as canvas
+from fastreg.plot._rows import MOST_POINTS, fitted, outcome_of, read, weights_of
+from fastreg.poisson import PoissonRegression
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_Z = 1.959963984540054  # of a 95% interval
+_EXTREMES = 50
+_RESIDUAL_BINS = 30
+_ROWS_PER_BIN = 20
+
+# A block's predicted means and what they are compared with, with a row for each curve.
+Comparison = Callable[[Block], tuple[Floats, Floats]]
+
+
+def residuals(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None, **vectors: Any) -> Axes:
+    """Residuals against fitted values, with their means in bins of about equally many rows.
+
+    Counts and classes get Pearson residuals. A mixture's row is compared with its likeliest
+    component.
+
+    Parameters
+    ----------
+    model : any model but a classifier of three or more classes, or a Pipeline that ends in one
+    X, y
+        As in `fit`. The bins hold all rows. Of more than 10,000, a sample is drawn, and the 50
+        largest residuals are ringed.
+    ax : matplotlib Axes, optional
+        By default, those of a new figure.
+    **vectors
+        `sample_weight`, `offset`, `trials`, `group` or `concomitant`, as in `fit`.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    final = fitted(model)
+    if isinstance(final, Classifier) and len(final.classes_) > 2:
+        raise ValueError("Residuals need a number or two classes. For more, use plot.calibration.")
+    data, family = read(model, X, y, vectors), _family(final)
+    with _comparing(final, data) as (engine, compare):
+        compare = partial(_pearson, family, compare)
+        sample, (bins,) = _in_bins(engine, final, data, compare, _RESIDUAL_BINS)
+        (means,), (errors,) = compare(sample)
+
+    ax, drawn = canvas.axes(ax), weights_of(sample) > 0
+    ax.axhline(0, color=canvas.GREY, linewidth=1)
+    canvas.scatter(ax, means[drawn], errors[drawn], 0, drawn.sum())
+    if sample.n_rows < data.source.n_rows:
+        rings: dict[str, Any] = {"facecolors": "none", "edgecolors": canvas.COLOURS[0], "s": 14}
+        ax.scatter(*bins.extremes, linewidths=0.6, label="Largest of all rows", **rings)
+    centres, heights, _ = bins.means()
+    ax.plot(centres, heights, markersize=4, label="Mean in a bin", **canvas.series(1))
+    across = "Predicted probability" if family == "logistic" else "Fitted value"
+    canvas.label(ax, across, "Pearson residual" if family else "Residual")
+    canvas.legend(ax)
+    return ax
+
+
+def calibration(
+    model: Any, X: Any, y: Any = None, *, n_bins: int = 10, ax: Axes | None = None, **vectors: Any
+) -> Axes:
+    """How often a class occurs against its predicted probability, with 95% Wilson intervals.
+
+    Three or more classes get a curve each.
+
+    Parameters
+    ----------
+    model : classifier, or a Pipeline that ends in one
+    X, y
+        As in `fit`; best, rows that the fit did not see. All are counted.
+    n_bins : int, default=10
+        The most bins. Each holds about equally many rows, and about 20 at least.
+    ax : matplotlib Axes, optional
+        By default, those of a new figure.
+    **vectors
+        `sample_weight`, `offset` or `trials`, as in `fit`.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    final = fitted(model, Classifier, "a classifier")
+    check_integer("n_bins", n_bins)
+    data = read(model, X, y, vectors)
+    with _comparing(final, data) as (engine, compare):
+        _, curves = _in_bins(engine, final, data, compare, n_bins)
+
+    ax = canvas.axes(ax, height=4.6)
+    for k, (name, bins) in enumerate(zip(final.classes_[-len(curves) :], curves, strict=True)):
+        predicted, observed, count = bins.means()
+        spread = _Z * np.sqrt(observed * (1 - observed) * count + _Z**2 / 4)
+        limits = (observed * count + _Z**2 / 2 + np.outer([-1, 1], spread)) / (count + _Z**2)
+        title = f"Class {canvas.shortened(name)}"
+        ax.plot(predicted, observed, markersize=5, label=title, **canvas.series(k))
+        ax.vlines(predicted, *limits, color=canvas.series(k)["color"], linewidth=1)
+    top = min(max(ax.dataLim.x1, ax.dataLim.y1), 1.0)  # a rare class keeps to a corner
+    ax.plot([0, top], [0, top], "--", color=canvas.GREY, linewidth=1, zorder=1, label="Perfect")
+    canvas.label(ax, "Predicted probability", "Observed share")
+    canvas.legend(ax)
+    return ax
+
+
+def _family(model: Any) -> str | None:
+    """Where the variance follows the mean: "logistic" or "poisson"."""
+    if isinstance(model, RegressionMixture):
+        return None if model._mixture.has_scale else str(model._mixture.family)
+    if isinstance(model, PoissonRegression):
+        return "poisson"
+    return "logistic" if isinstance(model, Classifier) else None
+
+
+@contextmanager
+def _comparing(model: Any, data: Dataset) -> Iterator[tuple[Engine, Comparison]]:
+    work = data.source.n_rows * passes.row_work(model._basis, len(model._coef), hessian=False)
+    with model._running(work) as engine:
+        if isinstance(model, RegressionMixture):
+            compare = partial(_with_component, engine, model._beliefs().with_groups(engine, data))
+        else:
+            is_classifier = isinstance(model, Classifier)
+            predicting = model._averaging(probabilities) if is_classifier else (model._mean, None)
+            compare = partial(_with_mean, engine, model._basis, model._coef, *predicting)
+        try:
+            yield engine, compare
+        except NonFinite:
+            data.refuse_non_finite()
+
+
+def _with_mean(
+    engine: Engine, basis: Any, coef: Floats, finish: Any, covariance: Floats | None, block: Block
+) -> tuple[Floats, Floats]:
+    means = finish(block, *passes.finite_projection(engine, block, basis, coef, covariance))
+    if len(coef) > 1:
+        return means.T, (np.arange(len(coef) + 1)[:, None] == block.y).astype(np.float64)
+    return np.atleast_2d(means.T)[-1:], outcome_of(block)[None]
+
+
+def _with_component(engine: Engine, beliefs: Any, block: Block) -> tuple[Floats, Floats]:
+    means = beliefs.means(engine, block)[np.arange(block.n_rows), beliefs.likeliest(engine, block)]
+    return means[None], outcome_of(block)[None]
+
+
+def _pearson(family: str | None, compare: Comparison, block: Block) -> tuple[Floats, Floats]:
+    means, outcomes = compare(block)
+    if family is None:
+        return means, outcomes - means
+    variance = means if family == "poisson" else means * (1 - means)
+    trials = 1.0 if block.trials is None else block.trials
+    return means, (outcomes - means) * np.sqrt(trials / np.maximum(variance, 1e-16))
+
+
+@dataclass
+class _Bins:
+    """Weighted sums for the bins of one curve, and its points that lie furthest from zero."""
+
+    sums: Floats  # of w, w x, w y and w² over the trials, for each bin
+    extremes: Floats
+
+    @classmethod
+    def of(cls, block: Block, edges: Floats, x: Floats, y: Floats) -> _Bins:
+        if not np.isfinite(y).all():
+            raise NonFinite
+        weights, places = weights_of(block), np.searchsorted(edges, x, side="right")
+        factors = 1.0, x, y, 1.0 if block.weights is None else block.weights
+        sums = [np.bincount(places, weights * factor, len(edges) + 1) for factor in factors]
+        return cls(np.array(sums), _furthest(np.array([x[weights > 0], y[weights > 0]])))
+
+    def merge(self, other: _Bins) -> None:
+        self.sums += other.sums
+        self.extremes = _furthest(np.hstack([self.extremes, other.extremes]))
+
+    def means(self) -> tuple[Floats, Floats, Floats]:
+        """Of x and of y in the occupied bins, and the effective number of trials behind them."""
+        weight, x, y, squares = self.sums[:, self.sums[0] > 0]
+        return x / weight, y / weight, weight**2 / squares
+
+
+class _Curves(list[_Bins]):
+    def merge(self, other: _Curves) -> None:
+        for bins, later in zip(self, other, strict=True):
+            bins.merge(later)
+
+
+def _furthest(points: Floats) -> Floats:
+    if points.shape[1] <= _EXTREMES:
+        return points
+    return points[:, np.argpartition(np.abs(points[1]), -_EXTREMES)[-_EXTREMES:]]
+
+
+def _bin_block(compare: Comparison, edges: Floats, block: Block) -> _Curves:
+    return _Curves(_Bins.of(block, *curve) for curve in zip(edges, *compare(block), strict=True))
+
+
+def _in_bins(
+    engine: Engine, model: Any, data: Dataset, compare: Comparison, n_bins: int
+) -> tuple[Block, _Curves]:
+    """A sample of the rows, which places the bins' edges, and the sums over all rows."""
+    keys = bool(data.totals.n_keys)
+    sample = data.sample(MOST_POINTS, keys=keys)
+    n_bins = int(
+        min(n_bins, max(weights_of(replace(sample, weights=None)).sum() // _ROWS_PER_BIN, 2))
+    )
+    edges = np.quantile(compare(sample)[0], np.arange(1, n_bins) / n_bins, axis=1).T
+    summarise = partial(_bin_block, compare, edges)
+    work = passes.row_work(model._basis, len(model._coef), hessian=False)
+    return sample, engine.collect(data.source, summarise, row_work=work, keys=keys)

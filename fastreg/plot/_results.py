@@ -1,0 +1,195 @@
+"""Pictures of what a fit found, which need no data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastreg._data.layout import INTERCEPT
+from fastreg._inference.wald import named_positions
+from fastreg._parameters import check_flag, check_level
+from fastreg._selection import MixtureSelection
+from fastreg.descent import GradientDescentClassifier, GradientDescentRegressor
+from fastreg.mixture import RegressionMixture
+from fastreg.plot import _canvas as canvas
+from fastreg.plot._rows import fitted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_COEFFICIENTS = 40
+_MOST_MARKED_EPOCHS = 200
+_LOGARITHMIC_RANGE = 100
+
+
+def coefficients(
+    model: Any,
+    *,
+    terms: str | Sequence[str] | None = None,
+    level: float = 0.95,
+    exponentiate: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each coefficient, with its interval if the model has one.
+
+    Parameters
+    ----------
+    model : any model, or a Pipeline that ends in one
+        Classes and components each get a colour.
+    terms : str or list of str, optional
+        Names from `param_names_`, or terms, such as "country" for all of its levels. By default
+        all but the intercept. Of more than 40, those furthest from zero are drawn, in standard
+        errors where there are any.
+    level : float, default=0.95
+        The probability that an interval covers.
+    exponentiate : bool, default=False
+        Show odds or rate ratios, on a logarithmic axis.
+    ax : matplotlib Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    model = fitted(model)
+    check_level(level)
+    check_flag("exponentiate", exponentiate)
+    params, names = np.atleast_2d(model.params_), model.param_names_
+    has_intervals = hasattr(model, "stderr_")
+    if terms is None:
+        shown = np.arange(len(names) > 1 and model._basis.intercept, len(names))
+    else:
+        if not (wanted := [terms] if isinstance(terms, str) else list(terms)):
+            raise ValueError("terms is empty.")
+        shown = np.array(named_positions(model._layout, wanted, np.zeros(len(names), dtype=bool)))
+    title = "exp(coefficient)" if exponentiate else "Coefficient"
+    title += f", with {100 * level:g}% interval" if has_intervals else ""
+    if len(shown) > _MOST_COEFFICIENTS:
+        title += f" ({_MOST_COEFFICIENTS} of {len(shown):,})"
+        with np.errstate(all="ignore"):
+            sizes = np.nan_to_num(np.abs(params / (model.stderr_ if has_intervals else 1)))
+        ranks = np.argsort(-sizes.max(axis=0)[shown], kind="stable")
+        shown = shown[np.sort(ranks[:_MOST_COEFFICIENTS])]
+    limits = model.conf_int(level).reshape(*params.shape, 2) if has_intervals else None
+
+    def scaled(values: Any) -> Any:
+        return np.exp(np.clip(values, -100, 100)) if exponentiate else values
+
+    ax = canvas.axes(ax, height=1.2 + len(shown) * (0.16 + 0.08 * min(len(params), 4)))
+    ax.axvline(float(exponentiate), color=canvas.GREY, linewidth=1)
+    for k, title_of_row in enumerate(_row_titles(model)):
+        places = np.arange(len(shown)) + 0.7 * ((k + 0.5) / len(params) - 0.5)
+        style = canvas.series(k)
+        ax.plot(scaled(params[k, shown]), places, ls="", markersize=5, label=title_of_row, **style)
+        if limits is not None:
+            ax.hlines(places, *scaled(limits[k, shown]).T, color=style["color"])
+    ax.set_yticks(range(len(shown)), [canvas.shortened(n) for n in names[shown]], **canvas.PLAIN)
+    ax.set_ylim(len(shown) - 0.5, -0.5)
+    if exponentiate:
+        _ratio_axis(ax)
+    canvas.label(ax, title, "")
+    if len(params) > 1:
+        canvas.legend(ax)
+    return ax
+
+
+def _row_titles(model: Any) -> list[str]:
+    if isinstance(model, RegressionMixture):
+        return [f"Component {k}" for k in range(len(model.params_))]
+    if model.params_.ndim == 1:
+        return [""]
+    baseline, *others = map(canvas.shortened, model.classes_)
+    return [f"Class {name} against {baseline}" for name in others]
+
+
+def _ratio_axis(ax: Axes) -> None:
+    from matplotlib import ticker
+
+    ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    if high / low < _LOGARITHMIC_RANGE:  # plain numbers, and enough of them
+        wide = high / low > 6
+        ax.xaxis.set_major_locator(
+            ticker.LogLocator(subs=(1, 2, 5)) if wide else ticker.AutoLocator()
+        )
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_locator(ticker.NullLocator())
+
+
+def descent(model: Any, *, against: str | int | None = None, ax: Axes | None = None) -> Axes:
+    """The loss after each epoch.
+
+    Parameters
+    ----------
+    model : GradientDescentRegressor or GradientDescentClassifier
+        Fitted with `record_path=True`.
+    against : str or int, optional
+        A coefficient, by its name or position in `param_names_`, to draw the loss against. By
+        default it is drawn against the epoch.
+    ax : matplotlib Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    kinds = GradientDescentRegressor, GradientDescentClassifier
+    model = fitted(model, kinds, "a gradient descent model")
+    if "loss_path_" not in vars(model):
+        raise ValueError("The model has no path to draw: fit it with record_path=True.")
+    losses, names = model.loss_path_, model.param_names_.tolist()
+    if against is None:
+        along, title = np.arange(model.n_iter_ - len(losses), model.n_iter_) + 1, "Epoch"
+    elif against in names or against in range(len(names)):
+        position = names.index(against) if against in names else int(against)
+        along, name = model.params_path_[:, position], canvas.shortened(names[position])
+        title = name if name == INTERCEPT else f"Coefficient of {name}"
+    else:
+        raise ValueError(f"against must be a name or position in param_names_, not {against!r}.")
+
+    ax = canvas.axes(ax)
+    size = 4 * (len(losses) <= _MOST_MARKED_EPOCHS)
+    ax.plot(along, losses, markersize=size, **canvas.series(0))
+    if against is None:
+        ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+        if losses.max() > _LOGARITHMIC_RANGE * losses.min() > 0:
+            ax.set_yscale("log")
+    else:
+        ax.plot(along[-1], losses[-1], ls="", label="Last epoch", **canvas.series(1))
+        canvas.legend(ax)
+    loss = "Mean squared error" if isinstance(model, kinds[0]) else "Mean log loss"
+    canvas.label(ax, title, loss + (", with the penalty" if model._settings["alpha"] else ""))
+    return ax
+
+
+def selection(result: Any, *, ax: Axes | None = None) -> Axes:
+    """BIC, AIC and ICL against the number of components. Lower is better.
+
+    A line marks the number that was chosen, and a cross any fit with a collapsed component.
+
+    Parameters
+    ----------
+    result : what `select_mixture` returns
+    ax : matplotlib Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    if not isinstance(result, MixtureSelection):
+        raise TypeError(f"This picture needs select_mixture's result, not {type(result).__name__}.")
+    ax, table = canvas.axes(ax), result.table_
+    counts, collapsed = table["n_components"], table["degenerate"]
+    for k, name in enumerate(("bic", "aic", "icl")):
+        ax.plot(counts, table[name], markersize=5, label=name.upper(), **canvas.series(k))
+    if collapsed.any():
+        points = counts[collapsed], table["bic"][collapsed]
+        ax.plot(*points, "x", color="black", markersize=10, label="Degenerate")
+    ax.axvline(result.best_.n_components, color=canvas.GREY, ls="--", linewidth=1, label="Chosen")
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    canvas.label(ax, "Number of components", "Criterion")
+    canvas.legend(ax)
+    return ax

@@ -1,0 +1,168 @@
+"""The model behind a picture, and a sample of the rows to draw."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import _safe_indexing
+
+from fastreg._base import Model
+from fastreg._data import Block, Columns, Dataset, Schema, Variable
+from fastreg._data.design import Factor, Term
+from fastreg._data.memory import spread
+from fastreg._data.table import Predictors
+from fastreg._reporting import listing
+from fastreg._typing import Array, Floats
+
+MOST_POINTS = 10_000
+_VECTORS = {"sample_weight": "weights", "group": "keys"} | {
+    name: name for name in ("offset", "trials", "concomitant")
+}
+
+
+def fitted(model: Any, kind: Any = Model, wanted: str = "one of fastreg's models") -> Any:
+    """The model itself, or the last step of a pipeline."""
+    final = model[-1] if is_pipeline(model) else model
+    if not isinstance(final, kind):
+        raise TypeError(f"This picture needs {wanted}, not {type(final).__name__}.")
+    final._check_fitted()
+    return final
+
+
+def is_pipeline(model: Any) -> bool:
+    return isinstance(model, BaseEstimator) and hasattr(model, "steps")
+
+
+def read(
+    model: Any, X: Any, y: Any, vectors: dict[str, Any], schema: Schema | None = None
+) -> Dataset:
+    """The rows as the model sees them. `vectors` are keywords of its `fit`."""
+    for name in vectors.keys() - _VECTORS.keys():
+        raise TypeError(f"Unexpected argument {name!r}. The row vectors are {', '.join(_VECTORS)}.")
+    if is_pipeline(model) and len(model) > 1:
+        X = model[:-1].transform(X)
+    schema = schema or fitted(model)._layout.schema
+    given = {_VECTORS[name]: values for name, values in vectors.items()}
+    data = schema.read(X, y, keys_name="group", **given)
+    if data.sample(MOST_POINTS).y is None:
+        raise ValueError("This picture needs y: pass its values, or its column's name.")
+    return data
+
+
+def weights_of(block: Block) -> Floats:
+    """Each row's weight, times its trials."""
+    weights = np.ones(block.n_rows)
+    for factor in (block.weights, block.trials):
+        weights *= 1 if factor is None else factor
+    return weights
+
+
+def outcome_of(block: Block) -> Floats:
+    """The number in y, or the share of the trials that succeeded."""
+    y = np.asarray(block.y, dtype=np.float64)
+    return y if block.trials is None else y / np.maximum(block.trials, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Some rows of positive weight, with the user's own numeric columns beside their terms."""
+
+    data: Dataset
+    block: Block
+    variables: Sequence[Variable]
+    values: dict[str, Floats]
+    frame_library: Any = None  # where the model is a pipeline that was given a frame
+
+    @classmethod
+    def of(cls, model: Any, X: Any, y: Any, vectors: dict[str, Any]) -> Points:
+        points = (cls._of_pipeline if is_pipeline(model) else cls._of_model)(model, X, y, vectors)
+        block, kept = points.block, np.flatnonzero(weights_of(points.block))
+        if not all(np.isfinite(part).all() for part in (block.dense.to_array(), block.y)):
+            points.data.refuse_non_finite()
+        if not len(kept):
+            raise ValueError(
+                "No sampled row has a positive weight. Leave out those that have none."
+            )
+        values = {name: column[kept] for name, column in points.values.items()}
+        return replace(points, block=block.take(kept), values=values)
+
+    @classmethod
+    def _of_model(cls, model: Any, X: Any, y: Any, vectors: dict[str, Any]) -> Points:
+        schema = model._layout.schema
+        numeric = [variable for variable in schema.variables if variable.levels is None]
+        # A formula may hide a column inside a transform, so it is read as a further term.
+        hidden = [variable.name for variable in numeric if variable.position is None]
+        extended = schema
+        if hidden:
+            extra = tuple(Term(f"{name} itself", (Factor(name, name),)) for name in hidden)
+            design = replace(schema.design, terms=schema.design.terms + extra)
+            extended = replace(schema, design=design)
+        data = read(model, X, y, vectors, extended)
+        block = data.sample(MOST_POINTS, keys=bool(data.totals.n_keys))
+        dense, raw = np.hsplit(block.dense.to_array().astype(float), [len(schema.dense_names)])
+        values = dict(zip(hidden, raw.T, strict=True))
+        sparse = block.sparse.to_scipy().tocsc() if block.sparse else None
+        for variable in numeric:
+            if variable.position is not None and variable.position < dense.shape[1]:
+                values[variable.name] = dense[:, variable.position]
+            elif variable.position is not None and sparse is not None:
+                column = sparse[:, [variable.position - dense.shape[1]]]
+                values[variable.name] = column.toarray().ravel()
+        values = {variable.name: values[variable.name] for variable in numeric}
+        return cls(data, replace(block, dense=Columns.of(dense)), schema.variables, values)
+
+    @classmethod
+    def _of_pipeline(cls, model: Any, X: Any, y: Any, vectors: dict[str, Any]) -> Points:
+        if any(part is None or isinstance(part, str) for part in (y, *vectors.values())):
+            raise ValueError("With a Pipeline, pass y and the other row vectors as values.")
+        columns = Predictors(X, "X")
+        rows = spread(columns.n_rows, MOST_POINTS)
+        y, *parts = (_safe_indexing(part, rows) for part in (y, *vectors.values()))
+        X = _safe_indexing(columns.native, rows)
+        data = read(model, X, y, dict(zip(vectors, parts, strict=True)))
+        rows = rows[np.isfinite(data.scatter(np.zeros(data.source.n_rows)))]
+        values = {name: columns.column(name).numbers(rows).astype(float) for name in columns.names}
+        block = data.sample(MOST_POINTS, keys=bool(data.totals.n_keys))
+        library = nw.get_native_namespace(X) if columns.labelled else None
+        return cls(data, block, [Variable(name) for name in values], values, library)
+
+    def choose(self, given: Sequence[str | int] | None, count: int, argument: str) -> list[str]:
+        """Numeric columns by name or by position in X. By default, the first ones."""
+        names = [variable.name for variable in self.variables]
+        chosen = list(self.values)[:count] if given is None else list(given)
+        chosen = [names[c] if c in range(len(names)) else c for c in chosen]  # type: ignore[index]
+        if len(set(chosen)) != count or len(chosen) != count or set(chosen) - self.values.keys():
+            asked = "" if given is None else f", but {argument} gives {list(given)}"
+            numeric = listing(list(self.values)) or "none"
+            raise ValueError(
+                f"This picture needs {count} numeric column(s). X has {numeric}{asked}."
+            )
+        return [str(name) for name in chosen]
+
+    def on_grid(self, method: Callable[..., Array], grid: dict[str, Floats], among: Any) -> Array:
+        """Predict along some columns, with the others at their means `among` the points.
+
+        Categoricals are at their reference level.
+        """
+        n_rows = len(next(iter(grid.values())))
+        columns: dict[str, Array] = {}
+        for variable in self.variables:
+            if variable.levels is not None:
+                columns[variable.name] = np.full(n_rows, variable.levels[0], dtype=object)
+            else:
+                typical = np.full(n_rows, self.values[variable.name][among].mean())
+                columns[variable.name] = grid.get(variable.name, typical)
+        X: Any = np.column_stack(list(columns.values()))
+        if self.frame_library is not None:
+            X = nw.from_dict(columns, backend=self.frame_library).to_native()
+        offset = self.block.offset
+        arguments = {} if offset is None else {"offset": np.full(n_rows, offset[among].mean())}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            return np.asarray(method(X, **arguments))

@@ -1,0 +1,262 @@
+import io
+import sys
+
+import numpy as np
+import pytest
+from data_kinds import EAGER, LAZY, frame_of
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+
+import fastreg
+from fastreg import plot
+
+pytest.importorskip("matplotlib")
+from matplotlib import pyplot
+from matplotlib.collections import PathCollection
+from matplotlib.contour import ContourSet
+from matplotlib.text import Text
+
+pyplot.switch_backend("Agg")
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(300, 2))
+CITY = RNG.choice(["a", "b", "c"], 300)
+REAL = X @ [1, -1] + RNG.normal(size=300)
+BINARY = REAL > 0
+LINE = np.arange(300) % 3 == 0
+LINES = np.where(LINE, -20 - X[:, 0], 20 + 2 * X[:, 0]) + RNG.normal(size=300)
+COLUMNS = {"u": X[:, 0], "city": CITY, "v": X[:, 1]}
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+def scatters(ax):
+    return [
+        np.asarray(part.get_offsets())
+        for part in ax.collections
+        if isinstance(part, PathCollection)
+    ]
+
+
+def line(ax, label):
+    (found,) = (line for line in ax.lines if line.get_label().startswith(label))
+    return found.get_xydata().T
+
+
+def contours(ax):
+    return [part for part in ax.collections if isinstance(part, ContourSet)]
+
+
+def two_lines(**parameters):
+    return fastreg.RegressionMixture(init=[[20, 2], [-20, -1]], **parameters)
+
+
+def test_coefficients_show_the_estimates_and_intervals():
+    model = fastreg.LogisticRegression().fit(frame_of("pandas", COLUMNS), BINARY)
+    ax = pyplot.subplots()[1]
+    assert plot.coefficients(model, level=0.9, ax=ax) is ax
+    assert [text.get_text() for text in ax.get_yticklabels()] == ["u", "city[b]", "city[c]", "v"]
+    assert_array_equal(ax.lines[1].get_xdata(), model.params_[1:])
+    assert_allclose(np.array(ax.collections[0].get_segments())[..., 0], model.conf_int(0.9)[1:])
+    ax = plot.coefficients(model, terms="city", exponentiate=True)
+    assert_allclose(ax.lines[1].get_xdata(), np.exp(model.params_[2:4]))
+
+
+def test_coefficients_of_several_classes_and_of_very_many_columns():
+    model = fastreg.LogisticRegression().fit(X, CITY)
+    assert_array_equal(line(plot.coefficients(model), "Class c against a")[0], model.params_[1, 1:])
+    model = fastreg.LinearRegression(alpha=1.0).fit(RNG.normal(size=(300, 100)), REAL)
+    ax = plot.coefficients(model)
+    assert_array_equal(np.sort(abs(ax.lines[1].get_xdata())), np.sort(abs(model.coef_))[-40:])
+    assert not ax.collections
+    assert "40 of 100" in ax.get_xlabel()
+
+
+@pytest.mark.parametrize("kind", EAGER + LAZY)
+def test_every_kind_of_frame_draws_the_same(kind):
+    def draw(picture, model, y):
+        eager = frame_of("pandas", COLUMNS | {"y": y})
+        model.fit(eager, "y")
+        found, expected = (
+            picture(model, X, "y") for X in (frame_of(kind, COLUMNS | {"y": y}), eager)
+        )
+        assert len(found.lines) + len(scatters(found)) >= 2
+        for ours, theirs in zip(found.lines, expected.lines, strict=True):
+            assert_allclose(ours.get_xydata(), theirs.get_xydata(), atol=1e-12)
+        for ours, theirs in zip(scatters(found), scatters(expected), strict=True):
+            assert_allclose(ours, theirs, atol=1e-12)
+
+    draw(plot.residuals, fastreg.LinearRegression(), REAL)
+    draw(plot.calibration, fastreg.LogisticRegression(), BINARY)
+    draw(plot.decision_surface, fastreg.LogisticRegression(), BINARY)
+    init = [[20, 2, 0, 0, 0], [-20, -1, 0, 0, 0]]
+    draw(plot.mixture, fastreg.RegressionMixture(init=init), LINES)
+
+
+def test_residuals_of_numbers_counts_and_mixtures():
+    model = fastreg.LinearRegression().fit(X, REAL)
+    (points,) = scatters(plot.residuals(model, X, REAL, sample_weight=LINE))
+    assert_allclose(points.T, np.array([model.predict(X), REAL - model.predict(X)])[:, LINE])
+
+    counts, offset = RNG.poisson(np.exp(X[:, 0])), X[:, 1] / 9
+    model = fastreg.PoissonRegression().fit(X, counts, offset=offset)
+    mean = model.predict(X, offset=offset)
+    (points,) = scatters(plot.residuals(model, X, counts, offset=offset))
+    assert_allclose(points[:, 1], (counts - mean) / np.sqrt(mean))
+
+    model = two_lines().fit(X[:, :1], LINES)
+    own = np.where(LINE, *model.predict_components(X[:, :1]).T[::-1])
+    assert_allclose(scatters(plot.residuals(model, X[:, :1], LINES))[0][:, 1], LINES - own)
+
+
+def test_many_rows_are_sampled_but_no_outlier_is_lost():
+    x = RNG.normal(size=(50_000, 1))
+    y = x[:, 0] + RNG.normal(size=len(x))
+    model = fastreg.LinearRegression(backend="numpy").fit(x, y)
+    y[12_345] += 100
+    sample, rings = scatters(plot.residuals(model, x, y))
+    assert 5000 < len(sample) <= 10_000
+    assert_allclose(np.sort(abs(rings[:, 1])), np.sort(abs(y - model.predict(x)))[-50:])
+
+
+@pytest.mark.parametrize("kind", [fastreg.LogisticRegression, fastreg.BayesianLogisticRegression])
+def test_calibration_equals_scikit_learn_with_wilson_intervals(kind):
+    from sklearn.calibration import calibration_curve
+    from statsmodels.stats.proportion import proportion_confint
+
+    model = kind().fit(X, BINARY)
+    ax = plot.calibration(model, X, BINARY, n_bins=5)
+    probability = model.predict_proba(X)[:, 1]
+    observed, predicted = calibration_curve(BINARY, probability, n_bins=5, strategy="quantile")
+    assert_allclose(line(ax, "Class True"), [predicted, observed])
+    limits = proportion_confint(np.round(60 * observed), 60, method="wilson")
+    assert_allclose(np.array(ax.collections[0].get_segments())[..., 1].T, limits, atol=1e-12)
+
+
+def test_calibration_of_trials_and_of_several_classes():
+    x, successes, trials = [[0], [1]], [10, 150], [100, 200]
+    model = fastreg.LogisticRegression().fit(x, successes, trials=trials)
+    ax = plot.calibration(model, x, successes, trials=trials)
+    assert_allclose(line(ax, "Class 1"), [[0.1, 0.75]] * 2, atol=1e-6)
+    ax = plot.calibration(fastreg.LogisticRegression().fit(X, CITY), X, CITY, n_bins=1)
+    assert_allclose(line(ax, "Class b"), [[np.mean(CITY == "b")]] * 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_dashed_contours_are_plug_in_and_bands_are_predictive(in_pipeline):
+    model = bayes = fastreg.BayesianLogisticRegression(degree=1 if in_pipeline else 2)
+    if in_pipeline:
+        model = make_pipeline(fastreg.PolynomialFeatures(include_bias=False), bayes)
+    ax = pyplot.subplots()[1]
+    ax.set(xlim=(-4, 4), ylim=(-5, 5))
+    plot.decision_surface(model.fit(X[:40], BINARY[:40]), X[:40], BINARY[:40], ax=ax)
+    assert (ax.get_xlim(), bayes.predictive) == ((-4, 4), "probit")
+    assert_array_equal(scatters(ax)[1], X[:40][BINARY[:40]])
+
+    bands, dashed = contours(ax)
+    inside = bands.get_paths()[4].vertices
+    assert_allclose(model.predict_proba(inside)[:, 1].min(), 0.75, atol=2e-3)
+    bayes.set_params(predictive="map")
+    for level, path in zip([0.25, 0.5, 0.75], dashed.get_paths(), strict=True):
+        assert_allclose(model.predict_proba(path.vertices)[:, 1], level, atol=2e-3)
+
+
+def test_decision_surfaces_of_sparse_columns_and_of_three_classes():
+    columns = np.column_stack([X[:, 0] * LINE, X])
+    model = fastreg.LogisticRegression().fit(sparse.csr_array(columns), BINARY)
+    ax = plot.decision_surface(model, sparse.csr_array(columns), BINARY, features=(2, 0))
+    assert_array_equal(scatters(ax)[0], columns[~BINARY][:, [2, 0]])
+    grades = np.digitize(REAL, [-1, 1])
+    ax = plot.decision_surface(fastreg.LogisticRegression().fit(X, grades), X, grades)
+    assert [len(points) for points in scatters(ax)] == np.bincount(grades).tolist()
+
+
+@pytest.mark.parametrize("membership", ["constant", "local"])
+def test_a_mixture_s_points_and_lines(membership):
+    model = two_lines(membership=membership).fit(X[:, :1], LINES)
+    ax = plot.mixture(model, X[:, :1], LINES)
+    assert_array_equal(scatters(ax)[1].T, [X[LINE, 0], LINES[LINE]])
+    x, y = line(ax, "Component 1")
+    assert_allclose(y, model.params_[1, 0] + model.params_[1, 1] * x)
+    span = X[LINE if membership == "local" else slice(None), 0]
+    assert (x[0], x[-1]) == (span.min(), span.max())
+
+
+def test_a_mixture_with_a_formula_and_groups():
+    pytest.importorskip("formulaic")
+    frame = frame_of("pandas", {"u": np.exp(X[:, 0]), "spend": LINES, "who": np.arange(300) % 30})
+    model = two_lines(formula="spend ~ np.log(u)").fit(frame, group="who")
+    frame.loc[0, "spend"] = 20  # on the other line, but its group knows better
+    ax = plot.mixture(model, frame, group="who")
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("u", "spend")
+    assert_array_equal(scatters(ax)[1], frame[LINE][["u", "spend"]])
+    x, y = line(ax, "Component 0")
+    assert_allclose(y, model.params_[0, 0] + model.params_[0, 1] * np.log(x))
+
+
+def test_selection_and_descent():
+    mixture = fastreg.RegressionMixture(n_init=2, random_state=0)
+    result = fastreg.select_mixture(mixture, X[:, :1], LINES, n_components=[1, 2, 3])
+    ax = plot.selection(result)
+    assert_array_equal(line(ax, "ICL"), [[1, 2, 3], result.table_["icl"]])
+    assert line(ax, "Chosen")[0, 0] == 2
+
+    model = fastreg.GradientDescentRegressor(learning_rate=1e-3, max_iter=4, tol=None)
+    with pytest.raises(ValueError, match="record_path=True"):
+        plot.descent(model.fit(X, REAL))
+    model.set_params(record_path=True).fit(X, REAL)
+    assert_array_equal(plot.descent(model).lines[0].get_data(), [[1, 2, 3, 4], model.loss_path_])
+    along = plot.descent(model, against="x1").lines[0].get_xdata()
+    assert_array_equal(along, model.params_path_[:, 2])
+
+
+def test_names_stay_plain_text():
+    names = [r"$\nonsense$", "<b>x</b>"]
+    frame = frame_of("pandas", dict(zip(names, X.T, strict=True)))
+    labels = np.where(BINARY, r"$\yes$", r"$\no$")
+    model = fastreg.GradientDescentClassifier(record_path=True).fit(frame, labels)
+    mixture = two_lines().fit(frame[names[:1]], LINES)
+    for ax in (
+        plot.coefficients(model),
+        plot.decision_surface(model, frame, labels),
+        plot.calibration(model, frame, labels),
+        plot.descent(model, against=names[0]),
+        plot.mixture(mixture, frame, LINES),
+    ):
+        ax.figure.savefig(io.BytesIO(), format="raw", dpi=20)  # typesetting would raise
+        assert any("$\\" in text.get_text() for text in ax.figure.findobj(Text))
+
+
+def test_misuse_is_named_and_opens_no_figure():
+    linear, logistic = fastreg.LinearRegression().fit(X, REAL), fastreg.LogisticRegression()
+    bad = X.copy()
+    bad[299, 1] = np.nan
+    for error, message, call in [
+        (NotFittedError, "not fitted", lambda: plot.coefficients(logistic)),
+        (TypeError, "needs a classifier", lambda: plot.calibration(linear, X, REAL)),
+        (TypeError, "select_mixture", lambda: plot.selection(linear)),
+        (TypeError, "'colour'", lambda: plot.residuals(linear, X, REAL, colour="red")),
+        (ValueError, "needs y", lambda: plot.residuals(linear, X)),
+        (ValueError, "row 299", lambda: plot.residuals(linear, bad, REAL)),
+        (
+            ValueError,
+            "row 299",
+            lambda: plot.decision_surface(logistic.fit(X, BINARY), bad, BINARY),
+        ),
+        (ValueError, "'z'", lambda: plot.decision_surface(logistic, X, BINARY, features=[0, "z"])),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+    assert not pyplot.get_fignums()
+
+
+def test_a_missing_matplotlib_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match=r"\[plot\]"):
+        plot.coefficients(fastreg.LinearRegression().fit(X, REAL))
