@@ -25,7 +25,6 @@ from fastreg._parameters import (
     check_choice,
     check_flag,
     check_integer,
-    check_matrix_size,
     check_number,
     generator_of,
 )
@@ -36,7 +35,8 @@ from fastreg._solvers.mixture.model import SCALE_FAMILIES
 from fastreg.exceptions import ConvergenceWarning, RankWarning
 
 MAX_COMPONENTS = 100
-_TYPICAL_PASSES = 50
+MAX_PARAMETERS = 5000  # the search factors a matrix for each component of each start
+_TYPICAL_PASSES = 10
 _RESPONSES = {"logistic": "class", "poisson": "count"}
 _RATIOS = {"logistic": "odds ratio", "poisson": "rate ratio"}
 
@@ -189,8 +189,12 @@ class RegressionMixture(MixturePredictor, Inference):
         )
         self._check_data(data)
         basis, _ = self._shifted_basis(data)
-        size = self.n_components * (basis.size + 2)
-        check_matrix_size(size + self.n_components * self._n_membership_params(data))
+        size = self.n_components * (basis.size + 1 + self._n_membership_params(data))
+        if size > MAX_PARAMETERS:
+            raise ValueError(
+                f"The mixture has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. Use "
+                "fewer components, columns or levels, or a lower degree."
+            )
         options = Options(
             int(self.n_components),
             self.family,
@@ -301,7 +305,7 @@ class RegressionMixture(MixturePredictor, Inference):
         schema = data.schema
         if self.membership == "local":
             return math.comb(len(schema.dense_names) + 2, 2)
-        return len(schema.concomitant.names) if schema.concomitant else 0
+        return 1 + (len(schema.concomitant.names) if schema.concomitant else 0)
 
     def _results(
         self, data: Dataset, layout: Layout, engine: Engine, fit: MixtureFit

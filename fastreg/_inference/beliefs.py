@@ -44,12 +44,16 @@ class Beliefs:
         if np.isnan(log_density).any():
             raise NonFinite
         if block.y is None:  # nothing else has looked at X
-            self.means(engine, block)
+            self._linear_predictors(engine, block)
         return responsibilities, log_density
 
-    def means(self, engine: Engine, block: Block) -> Floats:
+    def _linear_predictors(self, engine: Engine, block: Block) -> Floats:
         coef = self.model.split(self.params[0])[0]
-        eta, _ = passes.finite_projection(engine, block, self.model.basis, coef)
+        return passes.finite_projection(engine, block, self.model.basis, coef)[0]
+
+    def means(self, engine: Engine, block: Block) -> Floats:
+        """Each component's mean of y, shape (n_rows, n_components)."""
+        eta = self._linear_predictors(engine, block)
         inverse_link = {"logistic": expit, "poisson": np.exp}.get(self.model.family, np.asarray)
         return np.asarray(inverse_link(eta)).T
 

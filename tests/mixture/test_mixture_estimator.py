@@ -205,6 +205,7 @@ def test_the_summary_has_a_table_for_each_component():
         ({"n_components": 0}, {}, "n_components must be at least 1"),
         ({"n_components": 10**6}, {}, "the limit is 100"),
         ({"n_components": 3}, {"group": LABELS}, "X has 2 group"),
+        ({"degree": 3}, {"X": np.zeros((300, 30))}, "10,916 parameters, and the limit is 5,000"),
         ({"family": "gamma"}, {}, "family must be one of"),
         ({"df": 0}, {}, "df must be finite and above 0"),
         ({"n_init": "many"}, {}, "n_init must be one of"),

@@ -78,6 +78,16 @@ def test_rows_sorted_by_y_reach_the_same_optimum():
     assert_allclose(model.log_likelihood_, expected.log_likelihood_, rtol=1e-12)
 
 
+def test_a_rare_level_that_the_sample_misses(backend):
+    X, y, _ = lines(100_000, [0.6, 0.4])
+    rare = np.zeros((len(y), 1))
+    rare[1:21], y[1:21] = 1, y[1:21] + 300
+    X = np.hstack([X, rare])
+    options = {"categorical_features": [1], "backend": backend}
+    expected = fit(X, y, init=[[4, 1, 300], [30, -1, 300]], n_init=1, **options)
+    assert_allclose(fit(X, y, **options).params_, expected.params_, rtol=1e-6)
+
+
 def test_slow_progress_is_not_taken_for_convergence():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, 3000)
@@ -143,6 +153,27 @@ def test_components_that_coincide_have_no_standard_errors():
     with pytest.warns(DegenerateComponentWarning, match="cannot be determined"):
         model = fit(X, y, init=[[1, 1], [1, 1]], n_init=1)
     assert np.isnan(model.weights_stderr_).all()
+
+
+def test_a_component_that_loses_all_its_rows_stays_finite_and_is_reported():
+    X, y, _ = lines(200, [0.5, 0.5])
+    start = {"params": [[4, 1], [30, -1], [1e4, 0]], "sigma": [4, 4, 4]}
+    with pytest.warns(DegenerateComponentWarning, match="Component 2 collapsed"):
+        model = fit(X, y, 3, init=start, n_init=1)
+    assert model.weights_[2] < 1e-20
+    assert_allclose(model.params_[:2], fit(X, y).params_, rtol=1e-6)
+    assert_allclose(model.score(X, y) * 200, model.log_likelihood_)
+
+
+def test_a_rate_that_overflows_on_another_component_s_row(backend):
+    rng = np.random.default_rng(0)
+    x, steep = rng.uniform(0, 3, 300), np.arange(300) % 3 == 0
+    y = rng.poisson(np.where(steep, np.exp(2 * x), 3))
+    x[1] = 1000.0
+    options = {"family": "poisson", "backend": backend}
+    model = fit(x[:, None], y, init=[[1.1, 0], [0, 2]], n_init=1, **options)
+    assert (np.abs(model.params_ - [[np.log(3), 0], [0, 2]]) < 3 * model.stderr_).all()
+    assert model.assign(x[:, None], y)[1] == 0
 
 
 def test_a_constant_y():

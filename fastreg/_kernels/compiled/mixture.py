@@ -33,6 +33,7 @@ from fastreg._typing import Floats
 
 _DENSITIES, _MOMENTS, _GIVEN_MOMENTS, _UNCERTAINTY = range(4)
 _NEGLIGIBLE = -230.0  # lower log odds count as none, which keeps products from going subnormal
+_LARGEST_LOG_MEAN = 300.0  # its scores can be squared, so a responsibility of 0 cancels them
 _MOST_FACTORS = 200  # a product of `TILE_ROWS` numbers up to this size does not overflow
 _NO_ROWS, _NO_BLOCKS = np.empty((0, 0, 0)), np.empty((0, 0, 0, 0))
 
@@ -160,8 +161,9 @@ def logistic(
 @inner
 def poisson(tile: Tile, rows: _Rows, k: int, inverse_sigma: float, level: float, df: float) -> None:
     for i in range(TILE_ROWS):
-        count, mean = tile.vectors[Y, i], exp(rows.residual[k, i])
-        rows.joint[k, i] = level + count * rows.residual[k, i] - mean
+        count, eta = tile.vectors[Y, i], rows.residual[k, i]
+        mean = exp(_LARGEST_LOG_MEAN if eta > _LARGEST_LOG_MEAN else eta)
+        rows.joint[k, i] = level + count * eta - mean
         rows.residual[k, i], rows.curvature[k, i] = count - mean, mean
     copy(rows.slope[k], rows.residual[k])
 

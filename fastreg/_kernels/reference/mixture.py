@@ -18,6 +18,7 @@ _TILE_VALUES = 1 << 16
 _FEWEST_ROWS = 256
 _MOST_DUMMIES = 64  # up to here, dense products of one tile's scores beat sparse ones
 _NEGLIGIBLE = -230.0  # lower log odds count as none, which keeps products from going subnormal
+_LARGEST_LOG_MEAN = 300.0  # its scores can be squared, so a responsibility of 0 cancels them
 
 
 class Rows(NamedTuple):
@@ -53,7 +54,7 @@ def _logistic(tile: Tile, eta: Floats, sigma: Floats, df: float) -> Rows:
 
 
 def _poisson(tile: Tile, eta: Floats, sigma: Floats, df: float) -> Rows:
-    mean = np.exp(np.minimum(eta, 709.0))
+    mean = np.exp(np.minimum(eta, _LARGEST_LOG_MEAN))
     return Rows(tile.y * eta - mean, tile.y - mean, tile.y - mean, mean)
 
 

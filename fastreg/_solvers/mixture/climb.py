@@ -11,6 +11,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from fastreg._kernels.mixture import Moments
+from fastreg._solvers.conditioning import EPSILON
 from fastreg._solvers.mixture.information import Information, gradient_of, observed_information
 from fastreg._solvers.mixture.likelihood import Likelihood
 from fastreg._typing import Floats, Integers
@@ -20,7 +21,8 @@ _BATCH_VALUES = 1 << 19  # of the Gram matrices and groups' tables of one batch
 _FAST = 0.1  # while gains shrink by this factor, another cheap pass beats a new information
 # Within this gain a row, the information is that of the optimum to about six digits.
 _NEARBY = 1e-12
-_UNCHECKED = 1e-5  # so small a gain is that of the quadratic model, to rounding
+_SHORT = 1e-4  # over so short a step, the likelihood is quadratic
+_MOST_STALLS = 6  # steps in a row that gain no more than rounding could
 _MOST_HALVINGS = 12
 
 
@@ -103,42 +105,43 @@ def converge(
     A `guide`, the information as a sample estimates it, saves taking the true one more than once.
     """
     model, nearby = likelihood.model, _NEARBY * likelihood.weight
-    point, n_iter = _approach(
-        likelihood, Point(params, likelihood.moments(params)), guide, max_iter
-    )
+    point = Point(params, likelihood.moments(params))
+    point, n_iter = _approach(likelihood, point, guide, max_iter)
     information = observed_information(likelihood, point.params, point.moments)
-    moved, damping, last = 0.0, 0.0, math.inf  # `moved` is the gain since the information was taken
-    stuck = False
+    moved = 0.0  # the gain since the information was taken
+    damping, last, stalls = 0.0, math.inf, 0
     while True:
         gradient = gradient_of(model, point.params, point.moments)
         step, remaining = information.step(gradient)
+        # The last step needs no pass to check it, and all but squares what remains of a small gain.
+        is_last = information.is_curved and model.length(point.params, step) < _SHORT
         # Coefficients have only so many digits, which bounds how near a tight component can get.
-        sigma = model.split(point.params)[1]
-        coarse = float((point.moments.counts * (model.rounding / sigma) ** 2).sum())
-        # The last step, which is not checked, all but squares what remains of a small gain.
-        safe = information.is_curved and remaining < _UNCHECKED * likelihood.row_weight
-        converged = remaining <= max(tol * likelihood.row_weight, safe * nearby) + coarse
-        ended = converged or stuck or n_iter >= max_iter
+        coarse = float((point.moments.counts * model.blur(point.params) ** 2).sum())
+        converged = remaining <= max(tol * likelihood.row_weight, is_last * nearby) + coarse
+        ended = converged or stalls == _MOST_STALLS or n_iter >= max_iter
+        noise = _noise(likelihood, point)
         if moved > nearby and (ended or remaining > _FAST * last):
             information = observed_information(likelihood, point.params, point.moments)
             moved, last = 0.0, math.inf
-            continue
-        if ended:
-            converged = converged or (stuck and remaining <= 100 * _noise(likelihood, point))
-            reached = point.log_likelihood + safe * remaining
-            return Optimum(point, information, safe * step, reached, n_iter, converged)
-        following, damping = _newton_step(likelihood, point, information, gradient, damping)
-        following = following or _em_step(likelihood, point)
-        n_iter, last = n_iter + 1, remaining
-        gain = following.log_likelihood - point.log_likelihood if following else 0.0
-        noise = _noise(likelihood, point)
-        stuck = gain <= 0 and (following is None or remaining > 100 * noise or moved > noise * 10)
-        point, moved = following or point, moved + max(gain, remaining if damping else 0.0, noise)
-        likelihood.engine.show_loss(-point.log_likelihood)
+        elif ended:
+            converged |= stalls == _MOST_STALLS and remaining <= 100 * noise
+            reached = point.log_likelihood + is_last * remaining
+            return Optimum(point, information, is_last * step, reached, n_iter, converged)
+        else:
+            following, damping = _newton_step(likelihood, point, information, gradient, damping)
+            following = following or _em_step(likelihood, point) or point
+            gain = following.log_likelihood - point.log_likelihood
+            stalls = 0 if gain > noise else stalls + 1
+            point, moved, last = following, moved + max(gain, remaining), remaining
+            n_iter += 1
+            likelihood.engine.show_loss(-point.log_likelihood)
 
 
 def _noise(likelihood: Likelihood, point: Point) -> float:
-    return float(likelihood.noise(point.params, point.moments.log_likelihood)[0])
+    """How far rounding alone can move the log-likelihood."""
+    blur, counts = likelihood.model.blur(point.params)[0], point.moments.counts[0]
+    in_residuals = float(blur @ np.sqrt(counts * likelihood.row_weight))
+    return 16 * EPSILON * (abs(point.log_likelihood) + likelihood.weight) + 4 * in_residuals
 
 
 def _unless_lower(likelihood: Likelihood, point: Point, params: Floats) -> Point | None:

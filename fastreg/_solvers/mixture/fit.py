@@ -66,7 +66,7 @@ def fit_mixture(
         # The search must not take ties in a rounded y for a tight component.
         coarse = replace(whole.model, floor=np.maximum(whole.model.floor, _resolution(sample)))
         sample = sample.with_model(coarse)
-        finalists = _search(sample, centre, options)
+        finalists = _search(sample, _pooled(whole, sample, centre), options)
         return _finish(whole, sample, finalists, options)
 
 
@@ -116,12 +116,21 @@ def _prepare(
     return whole, Sample.of(whole, block, totals.n_rows), centre
 
 
-def _search(sample: Sample, centre: Floats, options: Options) -> Finalists:
-    model, n_components = sample.model, options.n_components
-    plain = replace(model, membership=Constant())
-    one = replace(sample.likelihood, model=plain, group_inputs=None)
-    coef, sigma, _ = plain.split(iterate(one, Runs.at(centre), 100).params)
-    pooled = model.join(coef, sigma, model.membership.neutral()[None, None])
+def _pooled(whole: Likelihood, sample: Sample, centre: Floats) -> Floats:
+    """The fit of one component, from which every start takes what its own rows do not say."""
+    model, plain = sample.model, replace(sample.model, membership=Constant())
+    stages = [(sample.likelihood, 100)]
+    if model.basis.n_sparse and sample.share < 1:  # the sample may have missed a level
+        stages.append((whole, 2 if model.family == "gaussian" else 6))
+    for likelihood, n_iter in stages:
+        one = replace(likelihood, model=plain, group_inputs=None)
+        centre = iterate(one, Runs.at(centre), n_iter).params
+    coef, sigma, _ = plain.split(centre)
+    return model.join(coef, sigma, model.membership.neutral()[None, None])
+
+
+def _search(sample: Sample, pooled: Floats, options: Options) -> Finalists:
+    n_components = options.n_components
     if options.start is not None:
         return Finalists(Runs.at(_given(sample, pooled, options.start)), 1)
     if n_components == 1:

@@ -30,6 +30,7 @@ from fastreg._solvers.mixture.model import Mixture
 from fastreg._typing import Floats, Integers, Mask
 
 _FLAT = 1e-9  # a smaller share of the complete information cannot be told from rounding
+_EMPTY = 1e-14  # a component with a smaller share of the rows is left where it is
 _SLOWEST = 0.02  # a sample cannot measure a smaller share
 _GROUPS_IN_CACHE = 4096
 _GROUP_VALUES = 1 << 20  # of the groups' scores, held at once
@@ -149,6 +150,7 @@ def _free(model: Mixture, params: Floats, moments: Moments) -> Mask:
     free[:, :size] = model.active
     free[:, size] = model.has_scale & ~model.is_on_floor(params[0])
     free[model.membership.is_flat(model.split(params[0])[2]), size + 1 + n_shared :] = False
+    free[moments.counts[0] < _EMPTY * moments.counts.sum()] = False
     free[moments.counts[0].argmax(), size + 1 : size + 1 + n_shared] = False
     return free
 

@@ -12,7 +12,6 @@ from fastreg._data import Block, Source
 from fastreg._engine import Engine
 from fastreg._kernels.mixture import Moments
 from fastreg._kernels.reference.mixture import normalise, parts
-from fastreg._solvers.conditioning import EPSILON
 from fastreg._solvers.mixture.model import Mixture
 from fastreg._typing import Floats, Integers
 
@@ -120,12 +119,6 @@ class Likelihood:
         assert self.group_inputs is not None
         summarise = partial(GroupSums.of, self.group_inputs.shape[1], width, values)
         return self.engine.collect(self.source, summarise, row_work=work, keys=True).table()
-
-    def noise(self, params: Floats, log_likelihood: Floats) -> Floats:
-        """How far rounding alone can move each mixture's log-likelihood."""
-        tightest = self.model.split(params)[1].min(axis=1)
-        in_residuals = self.model.rounding / tightest * self.weight / self.source.n_rows**0.5
-        return np.asarray(16 * EPSILON * (np.abs(log_likelihood) + self.weight) + 4 * in_residuals)
 
 
 def row_densities(engine: Engine, model: Mixture, params: Floats, block: Block) -> Floats:

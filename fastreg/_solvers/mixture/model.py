@@ -11,6 +11,7 @@ import numpy as np
 
 from fastreg._data.basis import Basis
 from fastreg._kernels.mixture import Components, Moments
+from fastreg._solvers.conditioning import EPSILON
 from fastreg._solvers.mixture.membership import LEAST_COUNT, Constant
 from fastreg._typing import Floats, Mask
 
@@ -28,7 +29,7 @@ class Mixture:
     active: Mask  # the terms that are not aliased
     mean_square: Floats  # of each term
     floor: Floats  # the least sigma, of all components or of each
-    rounding: float  # the size of the rounding errors in a residual
+    rounding: float  # the size of y's rounding errors
 
     @property
     def has_scale(self) -> bool:
@@ -66,6 +67,19 @@ class Mixture:
 
     def is_on_floor(self, params: Floats) -> Mask:
         return np.asarray(self.has_scale & (self.split(params)[1] <= self.floor * (1 + 1e-9)))
+
+    def blur(self, params: Floats) -> Floats:
+        """The rounding error of each component's residuals, over its sigma."""
+        coef, sigma, _ = self.split(params)
+        return np.asarray((self.rounding + EPSILON * np.abs(coef) @ self.mean_square**0.5) / sigma)
+
+    def length(self, params: Floats, step: Floats) -> float:
+        """The largest change that a step makes to one mixture, in sigmas or in logarithms."""
+        size, n_dense = self.basis.size, self.basis.n_dense
+        scaled = np.abs(step)
+        scaled[:, :n_dense] *= self.mean_square[:n_dense] ** 0.5
+        scaled[:, :size] /= self.split(params[0])[1][:, None]
+        return float(scaled.max())
 
     def maximise(self, params: Floats, moments: Moments) -> Floats:
         """The M-step."""

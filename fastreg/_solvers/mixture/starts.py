@@ -92,7 +92,7 @@ def _fit_few(
     # Half of the subsets just fix a line. The others are larger, and lean on the whole pool.
     fewest = math.ceil(model.rank * (1 if model.has_scale else 3) * n_units / block.n_rows)
     exact = rng.random(n_seeds) < (0.5 if model.rank > 4 else 0.8)
-    sizes = np.where(exact, fewest, rng.integers(fewest, 3 * fewest + 1, n_seeds))
+    sizes = np.where(exact, fewest, fewest + rng.choice(2 * fewest + 1, n_seeds))
     leaning = np.where(exact, 1e-4, 0.1) * fewest / pools.sum(axis=1)[chosen]
     given = pools[chosen] * leaning[:, None]
     owners = np.repeat(np.arange(n_seeds), sizes)
