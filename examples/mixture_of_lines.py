@@ -1,4 +1,11 @@
-"""Recover three lines from their unlabelled points; then four segments, by local membership."""
+"""Recover three lines from their unlabelled points; then four segments, by local membership.
+
+python examples/mixture_of_lines.py [--plot]
+
+With --plot, it saves the pictures as mixture_of_lines.png and mixture_of_segments.png.
+"""
+
+import sys
 
 import numpy as np
 
@@ -31,12 +38,16 @@ def main():
     X, y = draw(SEGMENTS[:3], rng)
     lines = fastreg.RegressionMixture(n_components=3, random_state=0).fit(X, y)
     report("Three lines", lines, X, y)
+    if "--plot" in sys.argv:
+        fastreg.plot.mixture(lines, X, y).figure.savefig("mixture_of_lines.png")
 
     X, y = draw(SEGMENTS, rng)
     endless = fastreg.RegressionMixture(n_components=4, random_state=0).fit(X, y)
     report("Four lines, which claim any point that lies along them", endless, X, y)
     local = fastreg.RegressionMixture(n_components=4, membership="local", random_state=0).fit(X, y)
     report("Four segments", local, X, y)
+    if "--plot" in sys.argv:
+        fastreg.plot.mixture(local, X, y).figure.savefig("mixture_of_segments.png")
 
 
 if __name__ == "__main__":

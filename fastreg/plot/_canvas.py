@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fastreg._typing import Array
@@ -56,9 +55,14 @@ def label(ax: Axes, x: str, y: str) -> None:
     ax.set_ylabel(y, **PLAIN)
 
 
-def legend(ax: Axes, handles: Sequence[Any] | None = None) -> None:
+def legend(ax: Axes) -> None:
     """Of the labelled artists, unless they are too many to read."""
-    handles = handles or ax.get_legend_handles_labels()[0]
-    if len(handles) <= _MOST_IN_LEGEND:
-        for text in ax.legend(handles=handles, loc="best", fontsize="small").get_texts():
-            text.set(**PLAIN)
+    if len(ax.get_legend_handles_labels()[0]) > _MOST_IN_LEGEND:
+        return
+    box = ax.legend(loc="best", fontsize="small")
+    for text in box.get_texts():
+        text.set(**PLAIN)
+    keys: list[Any] = box.legend_handles
+    for key in keys:
+        if hasattr(key, "set_sizes"):  # however small and faint a crowd's points are
+            key.set(sizes=[20], alpha=1)

@@ -63,7 +63,7 @@ def mixture(
         components = beliefs.likeliest(engine, points.block)
     x, outcome = points.values[name], outcome_of(points.block)
 
-    ax, lines = canvas.axes(ax), []
+    ax = canvas.axes(ax)
     for k in range(len(final.weights_)):
         canvas.scatter(ax, x[components == k], outcome[components == k], k, len(x))
     for k, weight in enumerate(final.weights_):
@@ -73,11 +73,11 @@ def mixture(
         means = points.on_grid(_through(model, final.predict_components), {name: grid}, own)[:, k]
         title = f"Component {k} ({100 * weight:.3g}%)"
         style = {**canvas.series(k), "markevery": [], "linewidth": 2, "path_effects": _outline()}
-        lines += ax.plot(grid, means, label=title, **style)
+        ax.plot(grid, means, label=title, **style)
     if room := np.ptp(outcome) / 15:  # a steep line would squeeze the points
         ax.set_ylim(outcome.min() - room, outcome.max() + room)
     canvas.label(ax, canvas.shortened(name), _outcome_name(final, y))
-    canvas.legend(ax, lines)
+    canvas.legend(ax)
     return ax
 
 

@@ -62,7 +62,8 @@ def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -
     space = np.empty((length, length) if batch_size < length else 0)
 
     def own_steps(rows: slice) -> Floats:
-        return 1 / np.maximum(batch_size * curvatures[rows] * norms[rows], 1 / steps[rows])
+        limit: Floats = np.maximum(batch_size * curvatures[rows] * norms[rows], 1 / steps[rows])
+        return 1 / limit
 
     with np.errstate(all="ignore"):
         # Row i moves the coefficients by (bases[i] + gains[i] · xᵢᵀcoef) · xᵢ.
