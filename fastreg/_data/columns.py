@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from decimal import Decimal
 from itertools import accumulate
 from numbers import Real
@@ -14,34 +13,14 @@ import numpy as np
 from narwhals import dependencies
 
 from fastreg._data.block import DTYPE_CODES, DTYPES
+from fastreg._data.codes import MISSING, Dictionary, among, factorize_array, is_missing
 from fastreg._data.text import first_non_number
 from fastreg._typing import Array, Integers, Mask
 
 Rows: TypeAlias = "slice | Integers"  # indices ascend
 Kind: TypeAlias = Literal["number", "text", "category", "other"]
 
-MISSING = -1
 _NUMPY_TYPES_OF_POLARS = {dtype.name.title().replace("Ui", "UI") for dtype in DTYPES}
-# Whole numbers below this are their own codes, which saves sorting or hashing them.
-_SMALL_INTEGERS = 1 << 22
-
-
-@dataclass(frozen=True, eq=False)
-class Dictionary:
-    """The labels behind some codes. Not all of them need occur."""
-
-    load: Callable[[int], Array]  # at least the first so many labels
-    token: Any = None  # equal where the same code means the same label; None if unknown
-    declared: bool = False  # whether the user chose their order
-
-    @classmethod
-    def of(cls, labels: Array) -> Dictionary:
-        return cls(lambda _: labels)
-
-    def continues(self, other: Dictionary | None) -> bool:
-        if other is None or self.token is None or type(self.token) is not type(other.token):
-            return False
-        return bool(self.token == other.token)
 
 
 class Column(ABC):
@@ -138,7 +117,7 @@ class NumpyColumn(Column):
 
     def missing(self, rows: Rows) -> Mask:
         if self.native.dtype == object:
-            return np.array([_is_missing(value) for value in self._select(rows)], dtype=bool)
+            return np.array([is_missing(value) for value in self._select(rows)], dtype=bool)
         return super().missing(rows)
 
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
@@ -221,7 +200,7 @@ class PolarsColumn(Column):
             if not part.has_nulls():
                 return factorize_array(part.to_numpy())
             present = part.is_not_null().to_numpy()
-            return _among(present, *factorize_array(part.drop_nulls().to_numpy()))
+            return among(present, *factorize_array(part.drop_nulls().to_numpy()))
         codes = part.to_physical()
         if codes.has_nulls():
             codes = codes.cast(pl.Int32).fill_null(MISSING)
@@ -373,63 +352,15 @@ def readable(array: Array) -> Array:
 
 def objects_to_numbers(values: Array, title: str) -> Array:
     try:
-        numbers = [np.nan if _is_missing(value) else float(value) for value in values]
+        numbers = [np.nan if is_missing(value) else float(value) for value in values]
     except (TypeError, ValueError) as error:
         raise type(error)(f"{title} must hold numbers: {error}") from None
     return np.array(numbers, dtype=np.float64)
 
 
-def factorize_array(values: Array) -> tuple[Integers, Dictionary]:
-    if np.ma.isMaskedArray(values):
-        present = ~np.ma.getmaskarray(values)
-        return _among(present, *factorize_array(np.ma.getdata(values)[present]))
-    dtype = values.dtype
-    if dtype.kind in "iu" and len(values) and 0 <= values.min() <= values.max() < _SMALL_INTEGERS:
-        # Rounded up, so that ascending values do not ask for a longer one in every block.
-        dictionary = Dictionary(
-            lambda size: np.arange(1 << int(size - 1).bit_length(), dtype=dtype), dtype
-        )
-        return values.astype(np.intp, copy=False), dictionary
-    if dtype.kind in "SU" and (few := _factorize_few(values)):
-        return few
-    if dtype.kind in "OSUT":
-        items = values.tolist()
-        found = {label: code for code, label in enumerate(dict.fromkeys(items))}
-        codes = np.fromiter(map(found.__getitem__, items), np.intp, len(items))
-        labels = np.fromiter(found, dtype if dtype.kind in "SU" else object, len(found))
-        present = np.array([not _is_missing(label) for label in found], dtype=bool)
-    else:
-        labels, codes = np.unique(values, return_inverse=True)
-        present = labels == labels
-    if not present.all():
-        codes = np.where(present, np.cumsum(present) - 1, MISSING)[codes]
-    return codes, Dictionary.of(labels[present])
-
-
-def _factorize_few(values: Array) -> tuple[Integers, Dictionary] | None:
-    """By comparing, which for a few labels beats making a Python string of every row."""
-    labels = np.unique(values[:: len(values) // 64 + 1])
-    if len(labels) > 8:
-        return None
-    codes = np.full(len(values), MISSING, dtype=np.int8)
-    for code, label in enumerate(labels, start=1):
-        codes += (values == label).view(np.int8) * np.int8(code)
-    return None if MISSING in codes else (codes, Dictionary.of(labels))
-
-
-def _among(present: Mask, codes: Integers, dictionary: Dictionary) -> tuple[Integers, Dictionary]:
-    spread = np.full(len(present), MISSING)
-    spread[present] = codes
-    return spread, dictionary
-
-
-def _is_missing(value: Any) -> bool:
-    return value is None or type(value).__name__ == "NAType" or bool(value != value)
-
-
 def _kind_of_objects(values: Array) -> Kind:
     """Objects are judged by the first of them that is not missing."""
-    first = next((value for value in values if not _is_missing(value)), 0.0)
+    first = next((value for value in values if not is_missing(value)), 0.0)
     if isinstance(first, Real | Decimal | np.bool_):
         return "number"
     return "text" if isinstance(first, str | bytes) else "other"

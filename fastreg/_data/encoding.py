@@ -11,7 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from fastreg._data.block import Block, Columns, SparseRows
-from fastreg._data.columns import MISSING, Column, Rows, is_readable, readable
+from fastreg._data.codes import MISSING
+from fastreg._data.columns import Column, Rows, is_readable, readable
 from fastreg._data.design import Design, Factor, Term
 from fastreg._data.labels import UNKNOWN, Labels
 from fastreg._data.table import Predictors, Table, count_rows

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data.columns import Column, Dictionary, Rows, factorize_array
+from fastreg._data.codes import Dictionary, factorize_array
+from fastreg._data.columns import Column, Rows
 from fastreg._typing import Array, Floats, Integers
 
 _NUMPY_NAMES = (

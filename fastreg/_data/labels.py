@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data.columns import MISSING, Dictionary
+from fastreg._data.codes import MISSING, Dictionary
 from fastreg._typing import Array, Integers, Mask
 
 UNKNOWN = -2

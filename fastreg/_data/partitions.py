@@ -138,8 +138,9 @@ class PartitionFeed:
         parts = [
             dask.delayed(_survey)(shared, index, *piece) for index, piece in enumerate(self.pieces)
         ]
-        self.surveyed: _Surveyed = compute(merge_in_tree(parts))
-        return self.surveyed.survey
+        surveyed: _Surveyed = compute(merge_in_tree(parts))
+        self.surveyed = surveyed
+        return surveyed.survey
 
     def source(self, encoder: Encoder) -> DataSource:
         return PartitionSource(self, encoder)

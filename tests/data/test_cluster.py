@@ -75,6 +75,7 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, frame, tmp_path):
     client.wait_for_workers(2)
 
 
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
 @pytest.mark.parametrize("scheduler", [None, "threads"], ids=["cluster", "threads"])
 def test_ctrl_c_stops_the_reading_and_the_next_fit_works(client, frame, tmp_path, scheduler):
     test_process, n_partitions = os.getpid(), 40

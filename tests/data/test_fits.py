@@ -209,6 +209,7 @@ def test_many_rows_with_levels_reach_the_optimum(n_rare, backend):
     assert_allclose(model.stderr_, np.sqrt(covariance.diagonal()), rtol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [LogisticRegression, PoissonRegression])
 def test_a_long_stream_is_read_four_times_and_equals_the_exact_fit(estimator, monkeypatch):
     monkeypatch.setattr(stream, "SAMPLE_ROWS", 40_000)
@@ -244,6 +245,7 @@ def test_other_solvers_equal_their_fit_in_memory(model, kind):
     assert_allclose(found.params_, expected.params_, rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", LAZY)
 def test_a_mixture_reaches_the_same_optimum(kind):
     columns = {"x": X, "g": LEVELS, "y": np.where(COUNTS > 1, 5 + X, -2 * X) + WEIGHTS}
