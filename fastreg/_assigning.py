@@ -13,7 +13,7 @@ from narwhals.dependencies import is_polars_lazyframe
 from sklearn.base import RegressorMixin
 
 from fastreg._base import Model
-from fastreg._data import Batches, Block, Dataset, NonFinite, Source
+from fastreg._data import Batches, Block, Dataset, NonFinite, Schema, Source
 from fastreg._data.partitions import is_dask
 from fastreg._engine import Engine
 from fastreg._inference.beliefs import Beliefs, check_grouping
@@ -253,7 +253,8 @@ class MixturePredictor(RegressorMixin, Model):  # type: ignore[misc]
         self._check_fitted()
         if vectors["trials"] is not None and self._mixture.family != "logistic":
             raise ValueError('trials needs family="logistic".')
-        return self._layout.schema.read(X, y, keys=group, keys_name="group", **vectors)
+        schema: Schema = self._layout.schema
+        return schema.read(X, y, keys=group, keys_name="group", **vectors)
 
     def _require_y(self, X: Any, y: Any, method: str) -> None:
         self._check_fitted()

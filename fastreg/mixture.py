@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -29,9 +28,10 @@ from fastreg._parameters import (
     generator_of,
 )
 from fastreg._reporting import Inference, listing
-from fastreg._solvers.mixture.fit import MixtureFit, Options, Start, fit_mixture
+from fastreg._solvers.mixture.fit import MixtureFit, fit_mixture
 from fastreg._solvers.mixture.membership import Logit
 from fastreg._solvers.mixture.model import SCALE_FAMILIES
+from fastreg._solvers.mixture.options import Options, read_start
 from fastreg.exceptions import ConvergenceWarning, RankWarning
 
 MAX_COMPONENTS = 100
@@ -202,7 +202,7 @@ class RegressionMixture(MixturePredictor, Inference):
             bool(self.equal_variance),
             self.membership,
             None if isinstance(self.n_init, str) else int(self.n_init),
-            None if self.init is None else _read_start(self.init, self.n_components, layout),
+            None if self.init is None else read_start(self.init, self.n_components, layout),
             self.max_iter,
             self.tol,
             generator_of(self.random_state),
@@ -361,24 +361,3 @@ class RegressionMixture(MixturePredictor, Inference):
                 raise ValueError("its coefficients do not match its columns")
             state["_mixture"] = replace(model, basis=basis)
         super()._restore(state)
-
-
-def _read_start(init: Any, n_components: int, layout: Layout) -> Start:
-    given = dict(init) if isinstance(init, Mapping) else {"params": init}
-    shapes = {"params": (n_components, len(layout.names())), "sigma": (n_components,)}
-    shapes["weights"] = shapes["sigma"]
-    if "params" not in given or given.keys() - shapes.keys():
-        raise ValueError(
-            f'init needs "params", and may have "sigma" and "weights": not {[*given]}.'
-        )
-    for name, values in given.items():
-        try:
-            given[name] = values = np.array(values, dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            raise TypeError(f"The {name} of init must be an array of numbers: {error}") from error
-        if values.shape != shapes[name]:
-            raise ValueError(f"The {name} of init need shape {shapes[name]}, not {values.shape}.")
-        if not np.isfinite(values).all() or (name != "params" and values.min() <= 0):
-            rule = "finite" if name == "params" else "finite and above 0"
-            raise ValueError(f"The {name} of init must be {rule}.")
-    return Start(layout.from_public(given["params"]), given.get("sigma"), given.get("weights"))

@@ -10,6 +10,7 @@ from scipy.special import expit, gammaln
 
 from fastreg._data import Block, Dataset, NonFinite, Source
 from fastreg._engine import Engine, passes
+from fastreg._kernels.reference.mixture import normalise
 from fastreg._solvers.mixture.likelihood import Likelihood, group_inputs, row_posterior, weights_of
 from fastreg._solvers.mixture.membership import Local
 from fastreg._solvers.mixture.model import Mixture
@@ -67,9 +68,12 @@ class Beliefs:
         return self.of(engine, block)[1]
 
     def mean(self, engine: Engine, block: Block) -> Array:
-        return np.asarray(
-            np.einsum("ki,ik->i", self.of(engine, block)[0], self.means(engine, block))
-        )
+        membership, gate = self.model.membership, self.model.split(self.params[0])[2]
+        with np.errstate(all="ignore"):
+            prior = membership.log_prior(gate, membership.inputs(block))
+            if np.isnan(normalise(prior)).any():
+                raise NonFinite
+        return np.asarray((prior * self.means(engine, block).T).sum(axis=0))
 
     def draw(self, engine: Engine, block: Block, chance: Floats, rng: np.random.Generator) -> Array:
         """A y for each row, from the component that its uniform `chance` picks."""

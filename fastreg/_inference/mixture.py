@@ -82,8 +82,8 @@ def estimates(fit: MixtureFit, layout: Layout) -> MixtureEstimates:
         membership_stderr,
         flaws,
         model.is_on_floor(point.params[0])[order],
-        flat.any(axis=1),
-        separated.any(axis=1),
+        np.asarray(flat.any(axis=1)),
+        np.asarray(separated.any(axis=1)),
     )
 
 

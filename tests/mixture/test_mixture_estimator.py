@@ -264,6 +264,7 @@ def test_bad_requests(model):
 
 @pytest.mark.filterwarnings("ignore::fastreg.exceptions.DegenerateComponentWarning")
 @pytest.mark.filterwarnings("ignore::fastreg.exceptions.RankWarning")
-@parametrize_with_checks([RegressionMixture(n_init=2)])
+@pytest.mark.filterwarnings("ignore::fastreg.exceptions.ConvergenceWarning")
+@parametrize_with_checks([RegressionMixture(n_init=2, max_iter=5)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

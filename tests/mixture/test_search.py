@@ -224,6 +224,18 @@ def test_selection_finds_three_lines():
         select_mixture(estimator, X, y, [2, 1], "icl", sample_weight=np.ones(300))
 
 
+def test_a_narrow_line_that_is_there_by_chance_adds_no_component():
+    X, y, _ = segments(3, seed=3)  # its highest optimum with four lines has the lower BIC
+    assert search(X, y, 4).bic_ > fit(X, y, 3).bic_
+
+
+def test_a_small_narrow_line_that_is_real_is_found():
+    X, y, labels = lines(300, [0.475, 0.475, 0.05], noise=[4, 4, 0.2, 0] * 2)
+    model = search(X, y, 3)
+    assert_allclose(model.params_[2], LINES[2], atol=0.3)
+    assert ((model.assign(X, y) == 2) == (labels == 2)).all()
+
+
 def test_selection_passes_over_collapsed_fits():
     X, y, _ = lines(14, [1.0])
     found = select_mixture(RegressionMixture(n_init=4, random_state=0), X, y, [1, 4])

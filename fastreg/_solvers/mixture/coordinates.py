@@ -93,4 +93,6 @@ def membership_model(kind: str, engine: Engine, data: Dataset, sample: Block) ->
 def resolution(y: Floats) -> float:
     """The least sigma at which a density does not overstate the chance of a rounded y."""
     gaps = np.diff(np.unique(y))
-    return float(np.sort(gaps)[len(gaps) // 10]) / math.sqrt(2 * math.pi) if len(gaps) else 0.0
+    if not 0 < len(gaps) < 0.8 * len(y):  # constant, or with too few ties to matter
+        return 0.0
+    return float(np.sort(gaps)[len(gaps) // 10]) / math.sqrt(2 * math.pi)

@@ -16,6 +16,7 @@ from fastreg._solvers.mixture.information import observed_information
 from fastreg._solvers.mixture.likelihood import Likelihood, group_inputs
 from fastreg._solvers.mixture.membership import Constant
 from fastreg._solvers.mixture.model import SCALE_FAMILIES, Mixture
+from fastreg._solvers.mixture.options import Options, Start
 from fastreg._solvers.mixture.sample import Sample, draw_rows
 from fastreg._solvers.mixture.search import CLOSE, Finalists, Search, leads
 from fastreg._typing import Floats, Integers
@@ -27,33 +28,11 @@ _FLOOR = 1e-12  # of y's spread
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
-    """Starting values from the user. The coefficients are raw, in the basis's order."""
-
-    coef: Floats
-    sigma: Floats | None
-    weights: Floats | None
-
-
-@dataclass(frozen=True, eq=False)
-class Options:
-    n_components: int
-    family: str
-    df: float
-    equal_variance: bool
-    membership: str
-    n_starts: int | None
-    start: Start | None
-    max_iter: int
-    tol: float
-    rng: np.random.Generator
-
-
-@dataclass(frozen=True, eq=False)
 class MixtureFit:
     model: Mixture
     optimum: Optimum
     flaws: Integers  # what `Sample.degenerate` says of each component
+    merit: float  # the log-likelihood, less `Sample.handicap`
     n_agreeing: int
 
 
@@ -135,9 +114,9 @@ def _search(sample: Sample, pooled: Floats, options: Options) -> Finalists:
         return Finalists(Runs.at(_given(sample, pooled, options.start)), 1)
     if n_components == 1:
         return Finalists(Runs.at(pooled), 1)
-    # Where the sample is all there is, its verdict is final, and time is no object.
-    patience = 3 if sample.share == 1 and sample.block.n_rows <= 1024 else 1
-    n_starts = options.n_starts or _STARTS_PER_COMPONENT * n_components * min(patience, 2)
+    # Where the sample is all there is, its verdict is final, and iterations are cheap.
+    patience = 2 if sample.share == 1 and sample.block.n_rows <= 1024 else 1
+    n_starts = options.n_starts or _STARTS_PER_COMPONENT * (n_components + 2 * (patience - 1))
     return Search(pooled, n_components, n_starts, patience, options.max_iter, options.rng).run(
         sample
     )
@@ -154,7 +133,7 @@ def _given(sample: Sample, pooled: Floats, start: Start) -> Floats:
         sigma[:] = np.sqrt(np.square(start.sigma).mean()) if model.equal_variance else start.sigma
     elif model.has_scale:  # the typical distance to the nearest line
         eta, _ = sample.likelihood.engine.kernels.project(sample.block, model.basis, coef)
-        sigma[:] = np.sqrt(np.square(sample.block.y - eta).min(axis=0).mean())
+        sigma[:] = np.sqrt(np.square(np.asarray(sample.block.y) - eta).min(axis=0).mean())
     np.maximum(sigma, model.floor, out=sigma)
     if not np.isfinite(sample.likelihood.moments(params).gram()).all():
         raise ValueError("init is so far from the data that the likelihood overflows.")
@@ -183,16 +162,18 @@ def _finish(
         optimum = converge(likelihood, params, guide, max_iter=options.max_iter, tol=options.tol)
         point = optimum.point
         found = sample.degenerate(point.params, point.moments.counts, of_all=True)[0]
-        fits.append(MixtureFit(model, optimum, found, 1))
-    best = min(fits, key=lambda fit: (fit.flaws.max(), -fit.optimum.point.log_likelihood))
-    gap = abs(best.optimum.point.log_likelihood - fits[0].optimum.point.log_likelihood)
+        merit = point.log_likelihood - sample.handicap(point.params, point.moments.counts)[0]
+        fits.append(MixtureFit(model, optimum, found, merit, 1))
+    best = min(fits, key=lambda fit: (fit.flaws.max(), -fit.merit))
+    gap = abs(best.merit - fits[0].merit)
     return replace(best, n_agreeing=finalists.n_agreeing) if gap < 0.01 * row_weight else best
 
 
 def _floors(model: Mixture, sample: Sample, params: Floats) -> Floats:
-    """Only a component that has its rows to itself may be tighter than y is rounded."""
+    """Only a tight component that has its rows to itself may be tighter than y is rounded."""
     if model.equal_variance or not model.has_scale:
         return model.floor
     responsibilities = sample.posterior(params)[0][0]
     alone = np.square(responsibilities).sum(axis=1) > 0.7 * responsibilities.sum(axis=1)
-    return np.where(alone, model.floor, sample.model.floor)
+    tight = model.split(params[0])[1] < 1.5 * sample.model.floor
+    return np.where(alone & tight, model.floor, sample.model.floor)

@@ -227,7 +227,7 @@ class Local(Constant):
 
     def _standardise(self, gate: Floats, inputs: Floats) -> tuple[Floats, Floats]:
         mean, covariance = self._unpack(gate)
-        root = np.linalg.cholesky(covariance)
+        root = np.asarray(np.linalg.cholesky(covariance), dtype=np.float64)
         return root, np.linalg.inv(root) @ (inputs - mean[..., None])
 
     def _unpack(self, packed: Floats) -> tuple[Floats, Floats]:

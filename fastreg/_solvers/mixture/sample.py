@@ -47,6 +47,15 @@ class Sample:
         inputs = self.likelihood.group_inputs
         return self.block.n_rows if inputs is None else inputs.shape[1]
 
+    @property
+    def many_rows(self) -> int:
+        """More rows than chance lines up."""
+        return 10 * (self.model.rank + 1)
+
+    @property
+    def _least_weight(self) -> float:
+        return min(self.likelihood.row_weight, 1.0)
+
     def with_model(self, model: Mixture) -> Sample:
         return replace(self, likelihood=replace(self.likelihood, model=model))
 
@@ -75,15 +84,26 @@ class Sample:
         """
         model = self.model
         _, sigma, gate = model.split(params)
-        few = counts / min(self.likelihood.row_weight, 1.0) < 2 * (model.rank + 1)
+        few = counts / self._least_weight < 2 * (model.rank + 1)
         spike: Mask = sigma < _TIGHT * sigma.max(axis=1, keepdims=True)
         for start in np.flatnonzero((spike & ~few).any(axis=1)):
             # A row that is alone of its kind in the sample stands for others like it.
             once = 1 / self.share if of_all else 1.0
             worth = np.where(self._copies == 1, once, 1 / self._copies)
             distinct = self.by_row(self.posterior(params[start, None])[0][0]) @ worth
-            spike[start] &= distinct < 10 * (model.rank + 1)
+            spike[start] &= distinct < self.many_rows
         return np.where(spike | model.membership.is_flat(gate), 2, few)
+
+    def handicap(self, params: Floats, counts: Floats) -> Floats:
+        """What each mixture must lead by, for its components that are both small and narrow.
+
+        The narrower a line, the more ways there are to place it, and a wide search finds one that
+        some rows lie along by chance. This is the logarithm of that number: Occam's factor.
+        """
+        sigma, unit = self.model.split(params)[1], self._least_weight
+        narrowness = np.log(sigma.max(axis=1, keepdims=True) / sigma)
+        small = counts / unit < self.many_rows
+        return np.asarray(unit * (self.model.rank + 1) * (small * narrowness).sum(axis=1))
 
     @cached_property
     def _copies(self) -> Integers:
@@ -94,8 +114,10 @@ class Sample:
         keys = combined.sum(axis=1)
         if block.sparse is not None:
             keys += block.sparse.to_scipy() @ mix[model.basis.n_dense :]
-        _, kinds, counts = np.unique(keys + 1j * block.y, return_inverse=True, return_counts=True)  # type: ignore[operator]
-        return counts[kinds]
+        _, kinds, counts = np.unique(
+            keys + 1j * np.asarray(block.y), return_inverse=True, return_counts=True
+        )
+        return np.asarray(counts[kinds])
 
 
 def draw_rows(engine: Engine, data: Dataset, max_rows: int) -> Block:

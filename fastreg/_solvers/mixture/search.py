@@ -35,7 +35,7 @@ class Search:
     pooled: Floats  # the fit of one component
     n_components: int
     n_starts: int
-    patience: int  # multiplies the iterations
+    patience: int  # multiplies the iterations, and the rounds of moves that may fail
     max_iter: int
     rng: np.random.Generator
 
@@ -72,7 +72,8 @@ class Search:
 
     def _rank(self, sample: Sample, runs: Runs) -> Runs:
         flaws = sample.degenerate(runs.params, runs.counts).max(axis=1)
-        return runs[np.lexsort((-runs.log_likelihood, flaws, np.isinf(runs.log_likelihood)))]
+        merit = runs.log_likelihood - sample.handicap(runs.params, runs.counts)
+        return runs[np.lexsort((-merit, flaws, np.isinf(merit)))]
 
     def _distinct(self, sample: Sample, runs: Runs) -> Runs:
         runs, kept = self._rank(sample, runs), [0]
@@ -85,7 +86,7 @@ class Search:
     def _rearrange(self, sample: Sample, runs: Runs, most_failures: int) -> tuple[Runs, bool]:
         """The distinct best, and whether a rearrangement beat the leader."""
         runs, improved, failures = self._distinct(sample, runs), False, 0
-        n_moves = min(self.n_starts, 6 * self.n_components * self.patience)
+        n_moves = min(self.n_starts, 6 * self.n_components + 24 * (self.patience - 1))
         for _ in range(3 * self.n_components + most_failures):
             leader = self._iterate(sample, runs[:1], 12)
             starts = rearrangements(sample, self.pooled, leader.params, n_moves, self.rng)
