@@ -38,6 +38,8 @@ def factorize_array(values: Array) -> tuple[Integers, Dictionary]:
         present = ~np.ma.getmaskarray(values)
         return among(present, *factorize_array(np.ma.getdata(values)[present]))
     dtype = values.dtype
+    if dtype.kind == "b":
+        return values.astype(np.intp), Dictionary(lambda _: np.array([False, True]), dtype)
     if dtype.kind in "iu" and len(values) and 0 <= values.min() <= values.max() < _SMALL_INTEGERS:
         # Rounded up, so that ascending values do not ask for a longer one in every block.
         dictionary = Dictionary(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import cached_property
 from itertools import accumulate
 from numbers import Real
 from typing import Any, Literal, TypeAlias
@@ -188,30 +189,34 @@ class PolarsColumn(Column):
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
         import polars as pl
 
+        if self.kind == "category":
+            physical, dictionary = self._categories
+            if physical.view is not None:
+                return physical.view[rows], dictionary
+            return physical._select(rows).cast(pl.Int32).fill_null(MISSING).to_numpy(), dictionary
         part = self._select(rows)
         if self.kind == "text":
             self._coded = self._coded or private_categorical()
-            part = part.cast(self._coded)
-        elif part.dtype.is_nested():
+            return PolarsColumn(part.cast(self._coded), self.title).factorize(slice(0, len(part)))
+        if part.dtype.is_nested():
             raise ValueError(f"{self.title} must hold labels, but has the type {part.dtype}.")
-        elif self.kind != "category":
-            if part.dtype.is_integer() and not self._in_place:
-                part = part.cast(pl.Decimal(38, 0))  # NumPy has no 128-bit integers
-            if not part.has_nulls():
-                return factorize_array(part.to_numpy())
-            present = part.is_not_null().to_numpy()
-            return among(present, *factorize_array(part.drop_nulls().to_numpy()))
-        codes = part.to_physical()
-        if codes.has_nulls():
-            codes = codes.cast(pl.Int32).fill_null(MISSING)
-        dtype = part.dtype
+        if part.dtype.is_integer() and not self._in_place:
+            part = part.cast(pl.Decimal(38, 0))  # NumPy has no 128-bit integers
+        if not part.has_nulls():
+            return factorize_array(part.to_numpy())
+        present = part.is_not_null().to_numpy()
+        return among(present, *factorize_array(part.drop_nulls().to_numpy()))
+
+    @cached_property
+    def _categories(self) -> tuple[PolarsColumn, Dictionary]:
+        """The codes, which share the column's memory, and their labels."""
+        import polars as pl
+
+        codes, dtype = PolarsColumn(self.native.to_physical(), self.title), self.native.dtype
         if isinstance(dtype, pl.Enum):
-            dictionary = Dictionary(lambda _: dtype.categories.to_numpy(), dtype, declared=True)
-        else:
-            # Polars forgets a mapping with its last series, so the dictionary keeps one.
-            holder = part.clear()
-            dictionary = Dictionary(lambda _: _categories(holder), dtype)
-        return codes.to_numpy(), dictionary
+            return codes, Dictionary(lambda _: dtype.categories.to_numpy(), dtype, declared=True)
+        holder = self.native.clear()  # Polars forgets a mapping with its last series
+        return codes, Dictionary(lambda _: _labels_by_code(holder), dtype)
 
     def _select(self, rows: Rows) -> Any:
         if isinstance(rows, slice):
@@ -326,7 +331,7 @@ def as_array(values: Any) -> Array:
     return array
 
 
-def _categories(series: Any) -> Array:
+def _labels_by_code(series: Any) -> Array:
     """The labels of a Polars Categorical, by code. Neither spelling works in every version."""
     categories = series.dtype.categories
     is_new = hasattr(categories, "to_series")
