@@ -48,7 +48,8 @@ class Schedule(NamedTuple):
     Rows come in runs. Within a run, each row's loss is replaced by its quadratic expansion at
     the run's first coefficients, which for least squares changes nothing. Each batch then moves
     the coefficients by −Σ sᵢ rᵢ xᵢ, where sᵢ = min(step, 1 / (batch_size · hᵢ‖xᵢ‖²)) cannot
-    overshoot.
+    overshoot. In plain steps hᵢ is the most curvature that the row can have: one that depended
+    on its outcome would bias the walk.
 
     With an `anchor`, the expansion is there, `coef` is the distance from it, and `drift` stands
     in for every row's gradient at the anchor: the stochastic variance-reduced gradient.

@@ -140,10 +140,12 @@ def test_coef_init_near_or_far(kind, exact_kind, y):
     assert distance(model.fit(FEW + 9, y[:600], coef_init=np.full(5, 1e3)), exact) < 0.01
 
 
+@pytest.mark.parametrize("size", [1, 32])
 @pytest.mark.parametrize(("kind", "exact_kind", "y"), MODELS)
-def test_partial_fit_comes_within_sampling_error(backend, kind, exact_kind, y):
+def test_partial_fit_comes_within_sampling_error(backend, kind, exact_kind, y, size):
     columns = X * [1e4, 1, 1e-3, 1] + [0, 1.7e9, 0, 0]
-    model, classes = kind(random_state=0, backend=backend), {"classes": [False, True]}
+    model = kind(batch_size=size, random_state=0, backend=backend)
+    classes = {"classes": [False, True]}
     for rows in np.split(np.arange(len(X)), [1, 2, 3, 10, *range(100, len(X), 500)]):
         model.partial_fit(columns[rows], y[rows], **(classes if y is BINARY else {}))
     assert distance(model, exact_kind().fit(columns, y)) < 4

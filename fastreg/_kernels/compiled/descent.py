@@ -220,9 +220,10 @@ def _expand(
     for i in range(n_rows):
         slope = 0.0 if anchored else run.eta[0, i]
         curvature = max(run.curvature[0, i], least * abs(slope))
+        bound = least * run.vectors[tiles.WEIGHTS, i] if least else curvature
+        own_step = step / max(step * batch_size * bound * norms[i], 1.0)
         norms[i] *= curvature
         total += norms[i]
-        own_step = step / max(step * batch_size * norms[i], 1.0)
         bases[i], gains[i] = own_step * (slope - curvature * known[i]), own_step * curvature
     for i in range(n_rows):
         if norms[i] > most:

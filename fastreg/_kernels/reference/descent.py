@@ -61,10 +61,6 @@ def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -
     steps = schedule.step / np.sqrt(1 + schedule.decay * (visited + positions // length * length))
     space = np.empty((length, length) if batch_size < length else 0)
 
-    def own_steps(rows: slice) -> Floats:
-        limit: Floats = np.maximum(batch_size * curvatures[rows] * norms[rows], 1 / steps[rows])
-        return 1 / limit
-
     with np.errstate(all="ignore"):
         # Row i moves the coefficients by (bases[i] + gains[i] · xᵢᵀcoef) · xᵢ.
         curvatures, slopes = tile.weights.copy(), tile.weights * (tile.offset - tile.y)
@@ -72,7 +68,8 @@ def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -
             eta, along = tile.times(np.array([schedule.anchor, schedule.drift]))
             curvatures = ROW_FUNCTIONS[family](tile, eta[None] + tile.offset)[2][0]
             slopes = -curvatures * along
-        own = own_steps(slice(None))
+        bounds = curvatures if anchored or family == Family.GAUSSIAN else tile.weights / 4
+        own = 1 / np.maximum(batch_size * bounds * norms, 1 / steps)
         bases, gains = own * slopes, own * curvatures
         for start in range(0, n_rows, length):
             run, step = slice(start, start + length), steps[start]
@@ -87,8 +84,7 @@ def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -
                 part = Tile(X, None, tile.y[run], tile.weights[run], tile.offset[run], _ONE_TRIAL)
                 _, (slope,), (second,) = ROW_FUNCTIONS[family](part, eta[None] + part.offset)
                 np.maximum(second, np.abs(slope) / 4, out=curvatures[run])
-                own = own_steps(run)
-                moves, gain = own * slope, own * curvatures[run]
+                moves, gain = own[run] * slope, own[run] * curvatures[run]
 
             # A move changes the slopes of the later batches: forward substitution.
             if batch_size < len(X):
