@@ -144,9 +144,7 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
 
     def _commit(self, attributes: dict[str, Any], notes: Sequence[Warning] = ()) -> Self:
         """Raise the fit's warnings, which `summary` repeats, then replace the results."""
-        for note in notes:
-            warnings.warn(note, stacklevel=_user_stack_level())
-        attributes["_notes"] = tuple(f"{type(note).__name__}: {note}" for note in notes)
+        attributes["_notes"] = raise_warnings(notes)
         attributes["_fitted_names"] = tuple(attributes)
         stale = vars(self).get("_fitted_names", ())
         self.__dict__.update(attributes)
@@ -207,6 +205,13 @@ def split_params(params: Floats, intercept: bool) -> tuple[Any, Floats]:
     """scikit-learn's `intercept_` and `coef_`, along the last axis."""
     constant = params[..., 0].copy() if intercept else np.zeros(params.shape[:-1])
     return constant[()], params[..., intercept:].copy()
+
+
+def raise_warnings(notes: Sequence[Warning]) -> tuple[str, ...]:
+    """Warn at the user's line. Returns the warnings as a summary shows them."""
+    for note in notes:
+        warnings.warn(note, stacklevel=_user_stack_level())
+    return tuple(f"{type(note).__name__}: {note}" for note in notes)
 
 
 def _user_stack_level() -> int:

@@ -9,10 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastreg._base import raise_warnings
 from fastreg._data import Dataset, Totals
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
+from fastreg._inference.distributions import standard_error
 from fastreg._inference.sandwich import COV_TYPES, Robust, check_sound, sandwich
 from fastreg._inference.wald import WaldTest, wald_test, working_restriction
 from fastreg._kernels.summaries import Family
@@ -20,6 +22,12 @@ from fastreg._parameters import check_choice, check_integer
 from fastreg._reporting import Inference, NoInferenceError, listing
 from fastreg._solvers.estimate import Estimate
 from fastreg._typing import Floats, Integers, Mask
+
+NEGATIVE_VARIANCE = "Two-way clustering gives these a negative variance, and so no standard error"
+_TWO_WAY_CAUSE = (
+    "It subtracts one covariance from the sum of two, which can fall below zero where a cluster "
+    "column has few clusters or is also a categorical predictor. Cluster on one column to have them."
+)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -85,11 +93,9 @@ class Covariance(Inference):
         if robust is not None:
             self._check_same_loss(loss)
         covariance = self._classical() if robust is None else robust
-        model.__dict__.update(
-            errors(self._layout, estimate, covariance, self._separated),
-            _sandwich=robust,
-            _n_clusters=data.totals.n_keys,
-        )
+        attributes, notes = errors(self._layout, estimate, covariance, self._separated, data.totals)
+        kept = tuple(note for note in self._notes if NEGATIVE_VARIANCE not in note)
+        model.__dict__.update(attributes, _sandwich=robust, _notes=kept + raise_warnings(notes))
         return model
 
     def _check_covariance(self, cluster: Any) -> None:
@@ -139,6 +145,10 @@ class Covariance(Inference):
 
     def _working_covariance(self) -> Floats:
         return self._classical() if self._sandwich is None else self._sandwich
+
+    @property
+    def _is_two_way(self) -> bool:
+        return len(self._n_clusters) == 2
 
     def _require_inference(self, name: str, *, finite: bool = False) -> None:
         self._check_fitted()
@@ -194,13 +204,17 @@ _OTHER_DATA = (
 
 
 def errors(
-    layout: Layout, estimate: Estimate, covariance: Floats, separated: Mask
-) -> dict[str, Floats]:
-    """`cov_` and `stderr_`, from the working coefficients' covariance."""
+    layout: Layout, estimate: Estimate, covariance: Floats, separated: Mask, totals: Totals
+) -> tuple[dict[str, Any], list[Warning]]:
+    """The attributes that follow from the working coefficients' covariance, and any warning."""
     public = layout.public_covariance(estimate.basis, covariance)
     blank = layout.to_public(separated | ~estimate.active).ravel()
     if blank.any():
         public[blank] = public[:, blank] = np.nan
-    # A robust variance can be zero, and rounding can then take it below.
-    stderr = np.sqrt(np.maximum(public.diagonal(), 0)).reshape(estimate.coef.shape)
-    return {"cov_": public, "stderr_": stderr[0] if len(stderr) == 1 else stderr}
+    variance, two_way = public.diagonal().reshape(estimate.coef.shape), len(totals.n_keys) == 2
+    stderr = standard_error(variance, two_way)
+    notes: list[Warning] = []
+    if two_way and (negative := layout.names()[(variance < 0).any(axis=0)].tolist()):
+        notes.append(UserWarning(f"{NEGATIVE_VARIANCE}: {listing(negative)}. {_TWO_WAY_CAUSE}"))
+    stderr = stderr[0] if len(stderr) == 1 else stderr
+    return {"cov_": public, "stderr_": stderr, "_n_clusters": totals.n_keys}, notes

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._covariance import Covariance
+from fastreg._covariance import NEGATIVE_VARIANCE, Covariance
 from fastreg._data import Block, NonFinite, Variable
 from fastreg._inference import coefficient_table
-from fastreg._inference.distributions import interval
+from fastreg._inference.distributions import interval, standard_error
 from fastreg._inference.effects import MarginalEffects, average_effects, effect_names
 from fastreg._parameters import check_level
 from fastreg._reporting import listing
@@ -62,10 +62,11 @@ class Effects(Covariance):
         variance = ((gradients @ self._working_covariance()) * gradients).sum(axis=-1)
         # An effect that no estimated coefficient moves is that of an aliased column.
         unknown = ~gradients[..., estimate.factor.active].any(axis=-1)
-        stderr = np.where(unknown, np.nan, np.sqrt(np.maximum(variance, 0)))
+        stderr = np.where(unknown, np.nan, standard_error(variance, self._is_two_way))
 
         names = np.array(effect_names(chosen), dtype=object)
         titles = [f"P({label})" for label in self.classes_] if len(effects) > 1 else [""]
+        negative = names[(np.isnan(stderr) & ~unknown).any(axis=0)].tolist()
         df = self._degrees_of_freedom()
         tables = [
             coefficient_table(names, effect, error, level=level, df=df, title=title)
@@ -75,6 +76,7 @@ class Effects(Covariance):
             "Average marginal effects",
             {"n_obs": self._count(data.totals)} | self._covariance_statistics(),
             tables,
+            notes=[f"{NEGATIVE_VARIANCE}: {listing(negative)}."] if negative else [],
             warnings=self._notes,
             names=names,
             estimate=effects if len(effects) > 1 else effects[0],
@@ -100,7 +102,8 @@ class Effects(Covariance):
     ) -> Any:
         """Intervals for the linear predictor, plus an error of variance `noise` at weight 1."""
         check_level(level)
-        finish = partial(_limits, level, self._degrees_of_freedom(), inverse_link, noise)
+        df = self._degrees_of_freedom()
+        finish = partial(_limits, level, df, self._is_two_way, inverse_link, noise)
         covariance = self._working_covariance()
         return self._apply(X, finish, ["lower", "upper"], covariance=covariance, **vectors)
 
@@ -108,6 +111,7 @@ class Effects(Covariance):
 def _limits(
     level: float,
     df: float,
+    indefinite: bool,
     inverse_link: Callable[[Floats], Floats],
     noise: float,
     block: Block,
@@ -117,6 +121,6 @@ def _limits(
     weights = 1.0 if block.weights is None else block.weights.astype(np.float64)
     if not np.all((weights > 0) & np.isfinite(weights)):
         raise ValueError("sample_weight must be finite and above 0 for a prediction interval.")
-    stderr = np.sqrt(np.maximum(variance, 0) + noise / weights)
+    stderr = standard_error(variance + noise / weights, indefinite)
     with np.errstate(over="ignore"):
         return inverse_link(interval(eta[0], stderr, level, df))

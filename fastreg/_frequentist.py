@@ -88,14 +88,10 @@ class Frequentist(Effects):
             )
         if not self.alpha:
             robust, _ = self._robust(engine, data, estimate, family, separated)
-            attributes |= errors(
-                layout, estimate, classical() if robust is None else robust, separated
-            )
-            attributes |= {
-                "_sandwich": robust,
-                "_separated": separated,
-                "_n_clusters": data.totals.n_keys,
-            }
+            covariance = classical() if robust is None else robust
+            found, doubts = errors(layout, estimate, covariance, separated, data.totals)
+            attributes |= found | {"_sandwich": robust, "_separated": separated}
+            notes += doubts
         return attributes, notes
 
     def _statistics(self, *names: str) -> dict[str, Any]:

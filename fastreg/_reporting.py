@@ -16,6 +16,7 @@ from fastreg._inference.wald import (
     check_independent,
     named_positions,
     orthonormal,
+    scales,
     wald_test,
 )
 from fastreg._parameters import check_flag, check_level
@@ -142,7 +143,8 @@ class Inference(Intervals):
             With `statistic` (F for a linear model, else χ²), `df` (the number of restrictions),
             `pvalue`, and F's `df_denominator`.
         """
-        unknown = np.isnan(self.stderr_).ravel()
+        # A negative variance has no standard error, but a combination with others may have one.
+        unknown = np.isnan(self.stderr_).ravel() & ~(self.cov_.diagonal() < 0)
         entries = np.atleast_1d(np.asarray(restriction, dtype=object))
         if not entries.size:
             raise ValueError("restriction is empty.")
@@ -182,8 +184,7 @@ class Inference(Intervals):
         self, estimate: Floats, covariance: Floats, rows: Floats | None, value: Floats
     ) -> WaldTest:
         if rows is not None:
-            variance = covariance.diagonal()
-            rows, value = orthonormal(rows, value, np.sqrt(np.where(variance > 0, variance, 1.0)))
+            rows, value = orthonormal(rows, value, scales(covariance))
             estimate, covariance = rows @ estimate, rows @ covariance @ rows.T
         return wald_test(estimate - value, covariance, self._degrees_of_freedom())
 

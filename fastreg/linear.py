@@ -263,7 +263,7 @@ class LinearRegression(Regressor, Frequentist):
         if self._sandwich is None:
             statistic = max(fit.tss - fit.rss, 0.0) / n_slopes / self.sigma_**2
         else:
-            slopes = first + np.flatnonzero(~np.isnan(self.stderr_[first:]))
+            slopes = first + np.flatnonzero(~np.isnan(self.cov_.diagonal()[first:]))
             try:
                 statistic = self._test(slopes, None, np.zeros(n_slopes)).statistic
             except np.linalg.LinAlgError:  # too few clusters for so many slopes

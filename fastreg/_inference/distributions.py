@@ -22,6 +22,11 @@ def critical_value(level: float, df: float) -> float:
     return (float(stdtr(df, t)) - tail) / math.exp(log_density) - t
 
 
+def standard_error(variance: Floats, indefinite: bool) -> Floats:
+    """A negative variance is a rounded zero, unless the covariance can be indefinite."""
+    return np.sqrt(np.where(variance < 0, np.nan if indefinite else 0.0, variance))
+
+
 def standardised(estimate: Floats, stderr: Floats) -> Floats:
     with np.errstate(divide="ignore", invalid="ignore"):  # an exact fit has no error
         return estimate / stderr

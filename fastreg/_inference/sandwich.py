@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import solve_triangular
 
 from fastreg._data import Block, Dataset, PartitionSource
 from fastreg._engine import Engine
@@ -24,7 +24,6 @@ _FEW_SPARSE_TERMS = 16  # cost less in a dense table than as entries
 _SMALL_TABLE = 1 << 21  # values
 _VALUES_AT_ONCE = 1 << 16
 _MOST_LEVERAGE = 1 - 1e-7  # nearer to 1, the distance is mostly rounding
-_ROUNDING = 1e-9  # of a whitened meat, relative to its trace
 
 
 @dataclass(frozen=True)
@@ -77,8 +76,6 @@ def sandwich(
         return np.zeros(meat.shape), loss
     meat = meat if active.all() else meat[np.ix_(active, active)]
     meat = _on_both_sides(upper, meat, "T")
-    if len(data.totals.n_keys) == 2:
-        _check_semidefinite(meat)
     meat = mirror_lower(_on_both_sides(upper, meat, "N"))
     if active.all():
         return np.ascontiguousarray(meat), loss
@@ -94,18 +91,6 @@ def _on_both_sides(upper: Floats, symmetric: Floats, trans: str) -> Floats:
             upper, symmetric.T, trans=trans, overwrite_b=True, check_finite=False
         )
     return symmetric
-
-
-def _check_semidefinite(whitened: Floats) -> None:
-    raised = np.array(whitened, order="F")
-    np.fill_diagonal(raised, raised.diagonal() + _ROUNDING * np.abs(raised.diagonal()).sum())
-    if whitened.any() and lapack.dpotrf(raised, overwrite_a=True)[1]:
-        raise ValueError(
-            "The two-way clustered covariance is not positive semi-definite: it gives some "
-            "combination of the coefficients a negative variance. That happens when a cluster "
-            "column has few clusters for so many coefficients, or is also a categorical "
-            "predictor. Cluster on one column, or use fewer terms."
-        )
 
 
 def _derivatives(
@@ -132,7 +117,10 @@ def _shape(estimate: Estimate, all_dense: bool) -> Shape:
 def _by_cluster(
     engine: Engine, data: Dataset, estimate: Estimate, family: Family, wanted: Robust
 ) -> tuple[Floats, float]:
-    """With two columns: the meat of each, less that of their pairs, which both have counted."""
+    """With two columns: the meat of each, less that of their pairs, which both have counted.
+
+    That difference need not be positive semi-definite. It is left as it is, as R's vcovCL does.
+    """
     n_keys, size = data.totals.n_keys, estimate.coef.size
     small = math.prod(n_keys) * size <= max(_SMALL_TABLE, size**2)
     # Few of all the pairs occur, and few of all the clusters in one partition.

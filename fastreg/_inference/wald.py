@@ -40,23 +40,30 @@ class WaldTest:
 
 def wald_test(distance: Floats, covariance: Floats, df: float) -> WaldTest:
     """Test that estimates with this covariance, which is overwritten, have mean zero."""
-    variance, count = covariance.diagonal(), len(distance)
-    if not variance.any():  # an exact fit
+    count = len(distance)
+    if not covariance.diagonal().any():  # an exact fit
         statistic = math.inf if distance.any() else math.nan
     else:
-        scale = np.sqrt(np.where(variance > 0, variance, 1.0))
+        scale = scales(covariance)
         covariance /= scale
         covariance /= scale[:, None]
         upper, failed = lapack.dpotrf(covariance.T, overwrite_a=True)
         if failed or not upper.diagonal().min() ** 2 > _SINGULAR:
             raise np.linalg.LinAlgError(
-                f"The covariance of these {count} restrictions is not positive definite, so they "
-                "have no joint test. With robust errors, that happens when there are too few "
-                "clusters, or too few rows in a level, for so many restrictions."
+                "The covariance of the restrictions is not positive definite, so there is no test. "
+                "With robust errors, that happens when there are too few clusters, or too few rows "
+                f"in a level, for so many restrictions ({count}); or when two-way clustering gives "
+                "one of them, or a combination of them, a negative variance."
             )
         whitened = solve_triangular(upper, distance / scale, trans="T", check_finite=False)
         statistic = float(whitened @ whitened) / (1 if math.isinf(df) else count)
     return WaldTest(statistic, count, joint_pvalue(statistic, count, df), df)
+
+
+def scales(covariance: Floats) -> Floats:
+    """A unit for each estimate, whatever the sign of its variance."""
+    variance = np.abs(covariance.diagonal())
+    return np.sqrt(np.where(variance > 0, variance, 1.0))
 
 
 def orthonormal(rows: Floats, value: Floats, scale: Floats) -> tuple[Floats, Floats]:
@@ -93,15 +100,13 @@ def working_restriction(
     dense = full.reshape(len(rows), n_outputs, basis.size)[:, :, : basis.n_dense]
     dense[:] = dense @ replace(basis, rotation=None).to_raw(np.eye(basis.n_dense))
     full[:, ~estimate.factor.active] = 0
-    variance = covariance.diagonal()
-    scale = np.sqrt(np.where(variance > 0, variance, 1.0))
     if len(full) and basis.rotation is not None:
         sizes = np.linalg.norm(basis.rotation, axis=0)
         sizes = np.tile(np.append(sizes, np.ones(basis.n_sparse)), n_outputs)
         full, value = orthonormal(full, value, 1 / sizes)
         full = basis.rotate_rows(full.reshape(-1, basis.size)).reshape(full.shape)
     if len(full):
-        full, value = orthonormal(full, value, scale)
+        full, value = orthonormal(full, value, scales(covariance))
 
     coef, half = estimate.coef.ravel(), full @ covariance
     distance = np.concatenate([full @ coef - value, coef[alone] - alone_value])

@@ -307,13 +307,6 @@ def test_leverage_one_is_refused(backend, family, cov_type):
         fit(family, cov_type, X, None, vectors, backend=backend)
 
 
-def test_an_indefinite_two_way_covariance_is_refused():
-    rows, columns = np.divmod(np.arange(16), 4)
-    y = (-1.0) ** (rows + columns)  # sums to zero along every row and column
-    with pytest.raises(ValueError, match="not positive semi-definite"):
-        LinearRegression(cov_type="cluster").fit(rows[:, None], y, cluster=[rows, columns])
-
-
 def test_no_residuals_and_partial_fit_are_refused():
     with pytest.raises(ValueError, match="leave none"):
         LinearRegression(cov_type="HC0").fit([[0], [1]], [1, 3])
