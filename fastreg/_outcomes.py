@@ -29,7 +29,7 @@ class _Fit:
 
     @classmethod
     def of(cls, block: Block, predicted: Floats) -> _Fit:
-        y, weights = np.asarray(block.y, dtype=np.float64), _weights(block)
+        y, weights = np.asarray(block.y, dtype=np.float64), block.row_weights()
         weight = weights.sum()
         mean = y[0] + weights @ (y - y[0]) / weight if weight else 0.0
         return cls(weight, mean, *(float(weights @ (y - fit) ** 2) for fit in (mean, predicted)))
@@ -48,10 +48,6 @@ class _Hits:
 
     def merge(self, other: _Hits) -> None:
         self.weight += other.weight
-
-
-def _weights(block: Block) -> Floats:
-    return np.ones(block.n_rows) if block.weights is None else block.weights.astype(np.float64)
 
 
 def _compare(model: Model, data: Dataset, summarise: Callable[[Block, Floats], Total]) -> Total:
@@ -155,7 +151,7 @@ def _labels(classes: Array, block: Block, eta: Floats, variance: Floats) -> Arra
 def _hits(block: Block, eta: Floats) -> _Hits:
     y, predicted = np.asarray(block.y), _likeliest(eta)
     right = y == predicted if block.trials is None else np.where(predicted, y, block.trials - y)
-    return _Hits(float(_weights(block) @ right))
+    return _Hits(float(block.row_weights() @ right))
 
 
 class Classifier(ClassifierMixin, Model):  # type: ignore[misc]

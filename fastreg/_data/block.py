@@ -118,6 +118,10 @@ class Block:
     def n_rows(self) -> int:
         return self.dense.stop - self.dense.start
 
+    def row_weights(self) -> Floats:
+        """The weights in float64, or ones."""
+        return np.ones(self.n_rows) if self.weights is None else self.weights.astype(np.float64)
+
     def slice(self, start: int, stop: int) -> Block:
         """A view of the rows `start:stop`."""
         stop = min(stop, self.n_rows)

@@ -11,7 +11,7 @@ from scipy.special import expit, gammaln
 from fastreg._data import Block, Dataset, NonFinite, Source
 from fastreg._engine import Engine, passes
 from fastreg._kernels.reference.mixture import normalise
-from fastreg._solvers.mixture.likelihood import Likelihood, group_inputs, row_posterior, weights_of
+from fastreg._solvers.mixture.likelihood import Likelihood, group_inputs, row_posterior
 from fastreg._solvers.mixture.membership import Local
 from fastreg._solvers.mixture.model import Mixture
 from fastreg._typing import Array, Floats
@@ -91,7 +91,7 @@ class Beliefs:
 
     def log_likelihood(self, engine: Engine, source: Source) -> float:
         def summarise(block: Block) -> _Sum:
-            return _Sum(float(weights_of(block) @ self.log_density(engine, block)))
+            return _Sum(float(block.row_weights() @ self.log_density(engine, block)))
 
         keys = self.by_group is not None
         return engine.collect(source, summarise, row_work=self.row_work(), keys=keys).value

@@ -232,7 +232,8 @@ def test_a_narrow_line_that_is_there_by_chance_adds_no_component():
 def test_a_small_narrow_line_that_is_real_is_found():
     X, y, labels = lines(300, [0.475, 0.475, 0.05], noise=[4, 4, 0.2, 0] * 2)
     model = search(X, y, 3)
-    assert_allclose(model.params_[2], LINES[2], atol=0.3)
+    assert (np.abs(model.params_[2] - LINES[2]) < 4 * model.stderr_[2]).all()
+    assert model.sigma_[2] < 0.3
     assert ((model.assign(X, y) == 2) == (labels == 2)).all()
 
 

@@ -24,7 +24,7 @@ from fastreg._kernels.reference.mixture import (
     scores,
 )
 from fastreg._kernels.reference.tile import load
-from fastreg._solvers.mixture.likelihood import GroupSums, Likelihood, row_posterior, weights_of
+from fastreg._solvers.mixture.likelihood import GroupSums, Likelihood, row_posterior
 from fastreg._solvers.mixture.membership import LEAST_COUNT
 from fastreg._solvers.mixture.model import Mixture
 from fastreg._typing import Floats, Integers, Mask
@@ -203,7 +203,7 @@ def _of_rows(engine: Engine, model: Mixture, params: Floats, block: Block) -> _M
         total.coupling += membership.coupling(gate, np.empty(0), np.array(weight))
         return total
     for _, part in parts(block, len(gate) * (model.basis.n_dense + membership.n_scores)):
-        inputs, weights = membership.inputs(part), weights_of(part)
+        inputs, weights = membership.inputs(part), part.row_weights()
         own = _row_scores(model, params, part, membership.scores(gate, inputs))
         responsibilities = row_posterior(engine, model, params, part)[0][0]
         add_score_covariance(total.uncertainty, own, responsibilities, weights)
@@ -266,7 +266,7 @@ def _of_precisions(
             responsibilities = row_posterior(engine, model, params, part)[0][0]
         else:
             responsibilities = by_group[0][:, part.keys[0]]
-        shares = responsibilities * weights_of(part) * (2 / (model.df + 1))
+        shares = responsibilities * part.row_weights() * (2 / (model.df + 1))
         for k, own in enumerate(_row_scores(model, params, part, np.ones((n_components, 1, 1)))):
             outer = np.zeros((size + 2, size + 2))
             add_outer(outer, own, shares[k], own)

@@ -16,10 +16,6 @@ from fastreg._solvers.mixture.model import Mixture
 from fastreg._typing import Floats, Integers
 
 
-def weights_of(block: Block) -> Floats:
-    return np.ones(block.n_rows) if block.weights is None else block.weights.astype(np.float64)
-
-
 @dataclass(eq=False)
 class GroupSums:
     """Sums by group. A block with fewer rows than there are groups leaves its rows unsummed."""

@@ -11,7 +11,7 @@ from fastreg._data import Block, BlockSource, Dataset
 from fastreg._data.encoding import concatenate
 from fastreg._data.memory import spread
 from fastreg._engine import Engine
-from fastreg._solvers.mixture.likelihood import Likelihood, row_posterior, weights_of
+from fastreg._solvers.mixture.likelihood import Likelihood, row_posterior
 from fastreg._solvers.mixture.model import Mixture
 from fastreg._typing import Floats, Integers, Mask
 
@@ -34,7 +34,7 @@ class Sample:
         if inputs is not None:
             groups, codes = np.unique(block.keys[0], return_inverse=True)
             block, inputs = replace(block, keys=(codes,)), inputs[:, groups]
-        engine, weight = replace(whole.engine, progress=None), float(weights_of(block).sum())
+        engine, weight = replace(whole.engine, progress=None), float(block.row_weights().sum())
         likelihood = Likelihood(engine, BlockSource(block), whole.model, weight, inputs)
         return cls(block, likelihood, min(block.n_rows / n_rows, 1.0))
 
@@ -74,7 +74,7 @@ class Sample:
         if likelihood.group_inputs is None:
             return row_posterior(likelihood.engine, self.model, params, self.block)
         responsibilities, log_likelihood, _ = likelihood.group_posterior(params)
-        sizes = np.bincount(self.block.keys[0], weights_of(self.block))
+        sizes = np.bincount(self.block.keys[0], self.block.row_weights())
         return responsibilities, log_likelihood / sizes
 
     def degenerate(self, params: Floats, counts: Floats, *, of_all: bool = False) -> Integers:

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from fastreg._kernels.mixture import Moments
-from fastreg._solvers.mixture.likelihood import weights_of
 from fastreg._solvers.mixture.membership import Local
 from fastreg._solvers.mixture.sample import Sample
 from fastreg._typing import Floats, Integers
@@ -117,7 +116,7 @@ def _fit_few(
         sigma[patches] = fitted_sigma[0, patches]
         np.maximum(sigma, model.floor.max(), out=sigma)
     if inputs is not None and len(patches):
-        sums = membership.moments(gate[patches], inputs, given[patches] * weights_of(block), gate)
+        sums = membership.moments(gate[patches], inputs, given[patches] * block.row_weights(), gate)
         gate[patches, 1:] = membership.maximise(gate[patches], sums)[:, 1:]
     return seeds
 
