@@ -107,9 +107,9 @@ def observed_information(likelihood: Likelihood, params: Floats, moments: Moment
         observed[k, size, k, :size] += cross
         observed[k, :size, k, size] += cross
         observed[k, size, k, size] += 2 * (moments.squares[0, k] / sigma[k] ** 2 - count)
-    observed += complete
     coupling = lost.coupling.reshape(gates.shape)
-    observed[:, size + 1 :, :, size + 1 :] -= coupling
+    complete[:, size + 1 :, :, size + 1 :] -= coupling
+    observed += complete
     weight_gradient = np.zeros((n_components, n_components, n_scores))
     weight_gradient[..., size + 1 :] = (gates - coupling)[:, 0] / moments.membership[0, :, 0].sum()
 

@@ -14,6 +14,7 @@ from fastreg._typing import Floats
 SAME = 0.05  # log-likelihoods this close, in rows' weights, belong to one optimum
 CLOSE = 5.0  # a lead on the sample that all the rows may overturn
 _HEATS = ((5, 3), (8, 3), (12, 1))  # iterations, after which one start in so many goes on
+_CONSENSUS = 5  # where so many starts agree, only more rows will show anything new
 _FIRST_ROWS = 1024
 _FINALISTS = 6
 
@@ -46,7 +47,10 @@ class Search:
         starts = random_starts(small, self.pooled, self.n_starts, self.n_components, self.rng)
         first = self._race(small, starts)
         n_agreeing = int(np.count_nonzero(leads(small, first) <= 2 * SAME))
-        runs, improved = self._rearrange(small, first, self.patience + self.n_components // 4)
+        if small is not sample and n_agreeing >= _CONSENSUS:
+            runs, improved = self._distinct(small, first), False
+        else:
+            runs, improved = self._rearrange(small, first, self.patience + self.n_components // 4)
         if small is not sample:
             runs = self._rank(sample, self._iterate(sample, Runs.at(runs.params[:3]), 12))
             runs, again = self._rearrange(sample, runs, self.patience)
