@@ -26,7 +26,7 @@ from fastreg._typing import Floats, Integers, Mask
 NEGATIVE_VARIANCE = "Two-way clustering gives these a negative variance, and so no standard error"
 _TWO_WAY_CAUSE = (
     "It subtracts one covariance from the sum of two, which can fall below zero where a cluster "
-    "column has few clusters or is also a categorical predictor. Cluster on one column to have them."
+    "column has few clusters or is also a categorical predictor. To avoid it, cluster on one."
 )
 
 

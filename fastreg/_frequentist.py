@@ -183,9 +183,8 @@ class GeneralisedLinear(Frequentist):
                 )
             )
         elif not fit.converged:
-            notes.append(
-                ConvergenceWarning(
-                    f"The fit did not converge in {fit.n_iter} iterations. Raise max_iter or tol."
-                )
-            )
+            message = f"The fit did not converge in {fit.n_iter} iterations. Raise max_iter or tol."
+            if data.schema.has_offset:
+                message += " Check that offset is a logarithm, and not the exposure itself."
+            notes.append(ConvergenceWarning(message))
         return attributes, notes

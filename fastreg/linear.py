@@ -276,6 +276,8 @@ class LinearRegression(Regressor, Frequentist):
         estimate, n_obs = fit.estimate, self._count(data.totals)
         df_resid = n_obs - effective_rank(estimate, inverse, self.alpha)
         variance = fit.rss / df_resid if df_resid > 0 else math.nan
+        if variance > 0 and not self.alpha:
+            _check_range(variance, inverse.diagonal()[estimate.active])
         classical = partial(np.multiply, variance, inverse, out=inverse)
         attributes, notes = self._estimate_attributes(
             data, layout, engine, estimate, Family.GAUSSIAN, classical, np.zeros(1, dtype=bool)
@@ -306,3 +308,11 @@ class LinearRegression(Regressor, Frequentist):
             return math.inf
         log_precision = totals.log_weight if self.weight_kind == "precision" else 0.0
         return (log_precision - n_obs * (math.log(2 * math.pi * rss / n_obs) + 1)) / 2
+
+
+def _check_range(variance: float, factors: Floats) -> None:
+    if (np.abs(math.log10(variance) + np.log10(factors)) > 300).any():
+        raise ValueError(
+            "y and a column are in units so far apart that the variance of its coefficient is "
+            "outside the range of float64. Rescale them."
+        )

@@ -14,7 +14,7 @@ from fastreg._typing import Array, Mask
 
 TOO_LARGE = (
     "The values are all finite, but too large to compute with: their products overflow float64. "
-    "Rescale the columns."
+    "Rescale the largest of the columns, y, the weights and the offset."
 )
 
 

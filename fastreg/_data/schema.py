@@ -16,7 +16,7 @@ from fastreg._data.feeds import feed_of
 from fastreg._data.labels import Labels
 from fastreg._data.prediction import Prediction
 from fastreg._data.source import Source
-from fastreg._data.survey import Survey
+from fastreg._data.survey import MOST_WEIGHT, Survey
 from fastreg._data.table import Arguments
 from fastreg._typing import Array, Integers
 
@@ -199,3 +199,8 @@ def refuse_no_rows(survey: Survey, n_features: int) -> None:
     if not survey.sums[0]:
         cause = "sample_weight" if survey.weighted and not survey.sums[1] else "trials"
         raise ValueError(f"Every row has zero weight: {cause} must contain a non-zero number.")
+    if (mean := survey.sums[1] / survey.sums[0]) < 1 / MOST_WEIGHT:
+        raise ValueError(
+            f"sample_weight is too small to compute with: its mean is {mean:.3g}, and must be at "
+            f"least {1 / MOST_WEIGHT:g}. Rescale it."
+        )

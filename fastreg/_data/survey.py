@@ -24,6 +24,8 @@ from fastreg._data.text import MAX_TEXT_LEVELS, refuse_identifiers, refuse_looka
 from fastreg._typing import Array, Floats
 
 CHUNK_ROWS = 1 << 16
+MOST_WEIGHT = 1e100  # robust errors square the weights, beside the squares of the columns
+_MOST_LOG_OFFSET = 1e6  # beyond, a linear predictor is rounded more coarsely than fits converge
 _FEW_CLASSES = 8  # up to here, comparing with each class beats sorting or hashing
 _LOG_FACTORIALS = gammaln(np.arange(1.0, 1025.0))
 _X_LOG_X = xlogy(np.arange(1024.0), np.arange(1024.0))
@@ -168,8 +170,11 @@ class Survey:
         vectors, n_rows = table.vectors, count_rows(rows)
         weights = _non_negative(vectors.get("weights"), table, rows)
         trials = _non_negative(vectors.get("trials"), table, rows)
+        if weights is not None and float(weights.max()) > MOST_WEIGHT:
+            rule = f"{vectors['weights'].title} must not exceed {MOST_WEIGHT:g}"
+            _refuse(weights > MOST_WEIGHT, weights, rule, table, rows)
         if offset := vectors.get("offset"):
-            refuse_non_finite_values(offset.numbers(rows), offset.title, table, rows)
+            self._check_offset(offset, table, rows)
         counted = None
         for values in (weights, trials):
             if values is not None and not values.all():
@@ -205,6 +210,14 @@ class Survey:
                 sums[6] = y_log_y + of_failures[1] - of_trials[1]
         self._add_sums(sums)
         return counted
+
+    def _check_offset(self, offset: Column, table: Table, rows: Rows) -> None:
+        values = offset.numbers(rows)
+        most = np.finfo(float).max if self.response == "real" else _MOST_LOG_OFFSET
+        if not -most <= float(values.min()) <= float(values.max()) <= most:
+            refuse_non_finite_values(values, offset.title, table, rows)
+            rule = f"{offset.title} is a logarithm, of odds or a mean, and must be within ±{most:g}"
+            _refuse((values < -most) | (values > most), values, rule, table, rows)
 
     def _count_classes(self, y: Column, weights: Array | None, table: Table, rows: Rows) -> None:
         if y.view is not None and self._count_by_comparing(y.view[rows], weights):

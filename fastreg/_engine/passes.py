@@ -1,6 +1,7 @@
 """The kernels of models with a linear predictor, as passes over a whole source."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,13 +28,14 @@ def derivatives(
     *,
     hessian: bool = True,
     every: int = 1,
+    offset: bool = True,
 ) -> Derivatives:
     """The loss at `coef` (n_outputs, n_terms), with its gradient and Hessian."""
     return engine.fold(
         source,
         lambda: Derivatives.zeros(len(coef), basis.size, hessian),
         lambda total, block: engine.kernels.add_derivatives(
-            total, block, basis, family, coef, every
+            total, block if offset else replace(block, offset=None), basis, family, coef, every
         ),
         row_work=row_work(basis, len(coef), hessian=hessian),
         summary_bytes=8 * coef.size ** (1 + hessian),

@@ -10,11 +10,12 @@ from functools import partial
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastreg._data import Block, Dataset, PartitionSource
+from fastreg._data import Block, Dataset, PartitionSource, Totals
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._inference.scores import EveryCell, OccupiedCells, ScoredBlock, Series, Shape
 from fastreg._kernels.summaries import Derivatives, Family, mirror_lower
+from fastreg._solvers.conditioning import LEAST_SQUARE, check_underflow
 from fastreg._solvers.estimate import Estimate
 from fastreg._typing import Floats
 
@@ -64,6 +65,7 @@ def sandwich(
         meat, loss = gather(engine, data, estimate, family, wanted)
     if not math.isfinite(loss + meat.trace()):
         data.refuse_non_finite()
+    _check_resolved(estimate, family, data.totals, loss)
     if wanted.cov_type == "HC1":
         if n_obs <= rank:
             raise ValueError(f"HC1 needs more observations than the {rank:,} coefficients.")
@@ -82,6 +84,16 @@ def sandwich(
     covariance = np.zeros((len(active), len(active)))
     covariance[np.ix_(active, active)] = meat
     return covariance, loss
+
+
+def _check_resolved(estimate: Estimate, family: Family, totals: Totals, loss: float) -> None:
+    """Refuse a meat so small that it underflows, and would pass for that of an exact fit."""
+    # Its diagonal is about that of the Hessian, times a row's share of one of these.
+    weight = min(totals.weight, totals.response) if family == Family.POISSON else totals.weight
+    if total := loss if family == Family.GAUSSIAN else weight:
+        squares = np.einsum("ij,ij->j", estimate.factor.upper, estimate.factor.upper)
+        least = squares.min(initial=1.0, where=squares > LEAST_SQUARE)  # the rest are separated
+        check_underflow(total / totals.n_rows * float(least))
 
 
 def _on_both_sides(upper: Floats, symmetric: Floats, trans: str) -> Floats:

@@ -21,7 +21,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 _MOST_INFLATION = 1e5
 _MOST_ROUNDS = 6
 _JITTER = 1e-13
-_LEAST_SQUARE = 1e-280
+LEAST_SQUARE = 1e-280
 # A dense term is aliased if errors of this size, relative to the terms, could account for it.
 _DENSE_TOLERANCE = 1e-12
 # Sparse terms are never rotated, so their rank is judged on squares, and far more coarsely.
@@ -39,11 +39,7 @@ def condition(
     basis = objective.basis
     squares = _gram(point, basis).diagonal()
     active = squares > 0
-    if (active & (squares < _LEAST_SQUARE)).any():
-        raise ValueError(
-            "A column's values, or the weights, are too small to compute with: their products "
-            "underflow float64. Rescale them."
-        )
+    check_underflow(squares[active])
     while True:
         rotated, moved = _condition_dense(objective, point, active[: basis.n_dense])
         penalty = objective.penalty
@@ -54,6 +50,15 @@ def condition(
         # A rotation must not mix a term that is left out into those that stay.
         if rotated is objective or not (aliased < basis.n_dense).any():
             return rotated, moved, active
+
+
+def check_underflow(squares: Floats | float) -> None:
+    """Refuse sums of squares, known to be above zero, that float64 cannot hold in full."""
+    if np.any(squares < LEAST_SQUARE):
+        raise ValueError(
+            "The values are too small to compute with: their products underflow float64. Rescale "
+            "the smallest of the columns, y and the weights."
+        )
 
 
 def recondition(objective: Objective, factor: Factor) -> Objective | None:

@@ -22,7 +22,7 @@ from fastreg._solvers.factor import Factor
 from fastreg._solvers.glm import GlmFit, fit_glm, null_model, null_start
 from fastreg._solvers.newton import Curvature, search
 from fastreg._solvers.objective import Objective, Point
-from fastreg._solvers.start import start_at
+from fastreg._solvers.start import start_from_null
 from fastreg._typing import Floats, Integers, Mask
 
 _MEMORY = 8  # steps that BFGS remembers
@@ -131,7 +131,7 @@ def _start(
                 0
             ]
     plain = Objective(engine, source, basis, family)
-    plain, point, factor, _ = start_at(plain, data, plain.at(null_start(plain, data, null)), order)
+    plain, point, factor, _ = start_from_null(plain, data, null_start(plain, data, null), order)
     return _Jeffreys(engine, source, plain.basis, family, active=factor.active), point.coef
 
 

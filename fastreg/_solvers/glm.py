@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,10 +15,11 @@ from fastreg._kernels.summaries import Family
 from fastreg._solvers.conditioning import recondition
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.factor import Factor
-from fastreg._solvers.newton import Minimum, minimise
+from fastreg._solvers.newton import minimise
 from fastreg._solvers.objective import Objective
 from fastreg._solvers.penalty import Penalty
-from fastreg._solvers.start import start_at, start_from_sample
+from fastreg._solvers.separation import separated_terms, with_hidden_recession
+from fastreg._solvers.start import start_at, start_from_null, start_from_sample
 from fastreg._typing import Floats, Integers, Mask
 
 
@@ -48,20 +48,25 @@ def fit_glm(
     """Minimise the family's loss plus the penalty. `basis` and `start` are not rotated."""
     objective = Objective(engine, data.source, basis, family, penalty)
     null, information = null_model(family, data.totals)
-    coef = null_start(objective, data, null) if start is None else start.ravel()
-    begun = start_from_sample(objective, data, coef, information, order) if start is None else None
-    objective, point, factor, exact = begun or start_at(objective, data, objective.at(coef), order)
+    if start is None:
+        coef = null_start(objective, data, null)
+        begun = start_from_sample(objective, data, coef, information, order)
+        begun = begun or start_from_null(objective, data, coef, order)
+    else:
+        begun = start_at(objective, data, objective.at(start.ravel()), order)
+    objective, point, factor, exact = begun
     del begun
     solve = partial(minimise, information=information, max_iter=max_iter, tol=tol)
     found = solve(objective, point, factor, exact=exact)
-    if not found.separation and (better := recondition(objective, found.factor)):
+    found = with_hidden_recession(objective, found, factor, information)
+    if found.recession is None and (better := recondition(objective, found.factor)):
         point = better.at(better.rotate(objective.unrotate(found.point.coef)))
         assert point.hessian is not None
         objective, factor = better, Factor.of(point.hessian, factor.active)
         again = solve(objective, point.without_hessian(), factor, exact=True)
         found = replace(again, n_iter=min(found.n_iter + again.n_iter, max_iter))
     estimate = Estimate(objective.basis, found.point.coef.reshape(-1, basis.size), found.factor)
-    separated = _separated(objective.basis, found).reshape(-1, basis.size)
+    separated = separated_terms(objective, found, factor).reshape(-1, basis.size)
     point = found.point
     return GlmFit(estimate, point.loss, point.value, found.n_iter, found.converged, separated)
 
@@ -69,14 +74,14 @@ def fit_glm(
 def null_model(family: Family, totals: Totals) -> tuple[Floats, float]:
     """The linear predictors that fit the mean response, and the rows' summed curvature there.
 
-    Half a row of each outcome keeps both finite.
+    Half a row keeps both finite where an outcome never occurs.
     """
     half_row = totals.weight / totals.n_rows / 2
     if family == Family.POISSON:
-        count = totals.response + half_row
+        count = totals.response or half_row  # y may be a rate, in any unit
         return np.log([count / totals.weight]), count
     counts = _outcome_weights(totals) + half_row
-    return np.log(counts[1:] / counts[0]), float(counts.sum() - counts @ counts / counts.sum()) / 2
+    return np.log(counts[1:] / counts[0]), float(counts @ (1 - counts / counts.sum())) / 2
 
 
 def null_loss(engine: Engine, data: Dataset, family: Family) -> float:
@@ -117,12 +122,3 @@ def null_start(objective: Objective, data: Dataset, null: Floats) -> Floats:
             # Too high a Poisson mean costs an iteration for each factor of e.
             coef[:, 0] -= np.quantile(offset.astype(np.float64), 0.75)
     return coef.ravel()
-
-
-def _separated(basis: Basis, found: Minimum) -> Mask:
-    """The raw coefficients whose variance has run away since the start."""
-    if found.separation is None:
-        return np.zeros(len(found.point.coef), dtype=bool)
-    first, flatness = found.separation
-    before, after = (basis.variances_to_raw(factor.inverse()) for factor in (first, found.factor))
-    return np.asarray(after > before / math.sqrt(flatness))

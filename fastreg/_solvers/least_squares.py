@@ -17,7 +17,7 @@ from fastreg._data import Block, Dataset
 from fastreg._data.basis import Basis, binomial_expansion
 from fastreg._engine import Engine, passes
 from fastreg._kernels.summaries import Family
-from fastreg._solvers.conditioning import EPSILON, condition
+from fastreg._solvers.conditioning import EPSILON, check_underflow, condition
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.factor import Factor
 from fastreg._solvers.objective import Objective, Point
@@ -80,6 +80,8 @@ def fit_least_squares(
     point = objective.at(start)
     if not point.is_finite:
         data.refuse_non_finite()
+    if point.gradient.any():
+        check_underflow(point.value)
     y_mean, tss = _centre(objective, point, data.totals.weight)
 
     objective, point, active = condition(objective, point, order)
@@ -98,11 +100,11 @@ def fit_least_squares(
     inverse = factor.inverse()
     rss = minimum - 2 * _penalty_at(objective, coef)
     params = objective.basis.to_raw(coef)
-    size = 2 * point.value + float(norms @ step**2)  # of the terms that cancel in `rss`
+    size = 2 * point.value + float((norms * step) @ step)  # of the terms that cancel in `rss`
     if (
         objective.basis.rotation is not None
         or EPSILON * size > _RSS_TOLERANCE * rss
-        or _digits_in_doubt(basis, params, inverse, norms * size, rss, data.totals.n_rows)
+        or _digits_in_doubt(basis, params, inverse, norms, size, rss, data.totals.n_rows)
     ):
         high, low, rss = _refine(objective, factor, coef)
         coef, params = objective.rotate(high), _to_raw(basis, high, low)[0]
@@ -151,14 +153,20 @@ def effective_rank(estimate: Estimate, inverse: Floats, alpha: float) -> float:
 
 
 def _digits_in_doubt(
-    basis: Basis, params: Floats, inverse: Floats, rounded: Floats, rss: float, n_rows: int
+    basis: Basis,
+    params: Floats,
+    inverse: Floats,
+    norms: Floats,
+    size: float,
+    rss: float,
+    n_rows: int,
 ) -> bool:
     """Whether the coefficients' error bounds call for refinement.
 
-    `rounded` holds the squared sizes at which the normal equations were rounded.
+    `norms` times `size` gives the squared sizes at which the normal equations were rounded.
     """
     # Each coefficient may be off by this multiple of its standard error over sigma.
-    error = EPSILON * math.sqrt((rounded * inverse.diagonal()).max())
+    error = EPSILON * math.sqrt(size) * math.sqrt((norms * inverse.diagonal()).max())
     if error > _COEF_TOLERANCE * math.sqrt(rss):
         return True
     # That is harmless, but for a coefficient far nearer to zero than chance would put it.
@@ -182,7 +190,7 @@ def _centre(objective: Objective, point: Point, weight: float) -> tuple[float, f
     slope = point.gradient[0]
     if objective.penalty is not None:
         slope -= objective.penalty.at(point.coef[None])[1][0, 0]
-    return point.coef[0] - slope / weight, max(2 * point.loss - slope**2 / weight, 0.0)
+    return point.coef[0] - slope / weight, max(2 * point.loss - slope * (slope / weight), 0.0)
 
 
 def _penalty_at(objective: Objective, coef: Floats) -> float:

@@ -21,6 +21,7 @@ from fastreg._typing import Floats
 _FLAT = 1e-4
 _EXHAUSTED = 1e-11
 _FAR = 1e-3  # the rise per row that curvature predicts where a separated objective is still level
+_AT_REST = 1e-6
 _MOST_TRIALS = 60
 _BENDING = 1e-5, 0.3  # the sizes of step whose second-order error is worth a sample's estimate
 _CHEAP_PASS = 2e7  # multiply-adds below which a pass costs less than the Python around it
@@ -32,9 +33,8 @@ class Minimum:
     factor: Factor  # of the exact Hessian
     n_iter: int
     converged: bool
-    # Set if the objective falls for ever in some direction: the factor of the Hessian at the
-    # start, and the share of that curvature which is left along the direction.
-    separation: tuple[Factor, float] | None = None
+    recession: Floats | None = None  # a step along which the objective falls for ever
+    at_rest: bool = False  # whether the last step was tiny, and not only its gain
 
 
 @dataclass
@@ -92,11 +92,12 @@ def minimise(
             reach = math.sqrt(first.squared_norm(step) / information)
             stalled = size >= 0.9 * last_size and size <= max(tol, 1e-13)
             if max(size, reach) <= tol or stalled:
-                return Minimum(_advance(objective, point, step), curvature.factor, n_iter, True)
+                end = _advance(objective, point, step)
+                return Minimum(end, curvature.factor, n_iter, True, at_rest=reach < _AT_REST)
             flatness = (size / reach) ** 2
             suspect = flatness < _FLAT and 0 < size**2 < _EXHAUSTED
             if suspect and _recedes(objective, point, step, information):
-                return Minimum(point, curvature.factor, n_iter, False, (first, flatness))
+                return Minimum(point, curvature.factor, n_iter, False, step)
             if n_iter > max_iter:
                 return Minimum(point, curvature.factor, max_iter, False)
 

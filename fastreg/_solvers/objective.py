@@ -28,7 +28,7 @@ class Point:
 
     @property
     def is_finite(self) -> bool:
-        curvature = 0.0 if self.hessian is None else self.hessian.trace()
+        curvature = 0.0 if self.hessian is None else sum(self.hessian.diagonal().tolist())
         return math.isfinite(self.value + curvature) and bool(np.isfinite(self.gradient).all())
 
     def without_hessian(self) -> Point:
@@ -44,6 +44,7 @@ class Objective:
     penalty: Penalty | None = None  # of the unrotated coefficients
     every: int = 1  # count one tile of rows in this many
     sample: Source | None = None  # some of the rows, in memory, where a pass over all is dear
+    offset: bool = True  # whether the rows' offsets count
 
     def at(self, coef: Floats, *, hessian: bool = True) -> Point:
         """One pass."""
@@ -56,6 +57,7 @@ class Objective:
             matrix,
             hessian=hessian,
             every=self.every,
+            offset=self.offset,
         )
         value, gradient, second = total.loss, total.gradient, total.hessian() if hessian else None
         if self.working_penalty is not None:

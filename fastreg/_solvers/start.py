@@ -47,6 +47,27 @@ def start_at(objective: Objective, data: Dataset, point: Point, order: Integers 
     return Start(objective, point.without_hessian(), factor, True)
 
 
+def start_from_null(
+    objective: Objective, data: Dataset, coef: Floats, order: Integers | None
+) -> Start:
+    """Start at `coef`, a constant. A failure or a lost rank may be the offset's doing."""
+    point = objective.at(coef)
+    start = start_at(objective, data, point, order) if point.is_finite else None
+    if start and (start.factor.active.all() or not data.schema.has_offset):
+        return start
+    level = replace(objective, offset=False)
+    rank = len(start_at(level, data, level.at(0 * coef), order).factor.upper)
+    if start and len(start.factor.upper) >= rank:
+        return start
+    if not data.schema.has_offset:
+        data.refuse_non_finite()
+    raise ValueError(
+        "offset is so large or so uneven that the rows' means overflow, or a few rows outweigh all "
+        "the others. It is added to the linear predictor: pass the logarithm of an exposure, not "
+        "the exposure itself."
+    )
+
+
 def start_from_sample(
     objective: Objective, data: Dataset, coef: Floats, information: float, order: Integers | None
 ) -> Start | None:
@@ -70,7 +91,9 @@ def start_from_sample(
     else:
         return None
 
-    sample, point, factor, _ = start_at(sample, data, sample.at(coef), order)
+    if not (point := sample.at(coef)).is_finite:
+        return None
+    sample, point, factor, _ = start_at(sample, data, point, order)
     # A last step of length s leaves an error near s², which should match the sampling error.
     sampling_error = math.sqrt(len(coef) * unit_weight / (share * information))
     rough = minimise(
@@ -89,6 +112,8 @@ def start_from_sample(
     start = _guided(objective, data, coef, information, order, fitted=True)
     if start is None and (point := objective.at(coef)).is_finite:
         start = start_at(objective, data, point, order)
+        if data.schema.has_offset and not start.factor.active.all():
+            return None  # `start_from_null` tells collinear columns from an uneven offset
     # Rows outside the sample, such as outliers, may be fitted far worse than by a constant.
     return start if start and _length(start.point, start.factor, information) < 1 else None
 

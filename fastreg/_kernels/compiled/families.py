@@ -87,13 +87,25 @@ def multinomial(tile: Tile, eta: Floats, curvature: Floats, unit: bool) -> float
     for i in range(TILE_ROWS):
         loss += weights[i] * (log(total[i]) + difference(top[i], observed[i]))
         total[i] = 1 / total[i]
-    for a in range(len(eta) - 1, -1, -1):  # downwards, as class a needs the odds of those below it
-        for b in range(a + 1):
+    # Where a probability is above ½, one less it is the sum of the others, which does not cancel.
+    minor = observed
+    fill(minor, 0.0)
+    for a in range(len(eta) + 1):
+        odds = eta[a] if a < len(eta) else tile.work[3]
+        for i in range(TILE_ROWS):
+            odds[i] *= total[i]
+            minor[i] += odds[i] if odds[i] <= 0.5 else 0.0
+    for a in range(len(eta) - 1, -1, -1):  # downwards, as class a needs the classes below it
+        for b in range(a):
             row = curvature[a * (a + 1) // 2 + b]
             for i in range(TILE_ROWS):
-                row[i] = weights[i] * eta[a, i] * total[i] * ((a == b) - eta[b, i] * total[i])
+                row[i] = -weights[i] * eta[a, i] * eta[b, i]
+        row = curvature[a * (a + 3) // 2]
         for i in range(TILE_ROWS):
-            eta[a, i] = weights[i] * (eta[a, i] * total[i] - (y[i] == a + 1))
+            probability = eta[a, i]
+            others = 1 - probability if probability <= 0.5 else minor[i]
+            row[i] = weights[i] * probability * others
+            eta[a, i] = weights[i] * (-others if y[i] == a + 1 else probability)
     return loss
 
 

@@ -36,14 +36,18 @@ def poisson(tile: Tile, eta: Floats) -> tuple[float, Floats, Floats]:
 
 def multinomial(tile: Tile, eta: Floats) -> tuple[float, Floats, Floats]:
     top = np.maximum(eta.max(axis=0), 0.0)
-    odds = np.exp(eta - top)
-    total = np.exp(-top) + odds.sum(axis=0)
+    baseline, odds = np.exp(-top), np.exp(eta - top)
+    total = baseline + odds.sum(axis=0)
     probability = odds / total
     observed = tile.y == np.arange(1, len(eta) + 1)[:, None]
     loss = tile.weights @ (np.log(total) + top - (observed * eta).sum(axis=0))
+    # Where a probability is above ½, one less it is the sum of the others, which does not cancel.
+    is_minor = probability <= 0.5
+    others = np.where(is_minor, 1 - probability, baseline / total + (is_minor * probability).sum(0))
     a, b = np.tril_indices(len(eta))
-    curvature = probability[a] * ((a == b)[:, None] - probability[b])
-    return float(loss), tile.weights * (probability - observed), tile.weights * curvature
+    curvature = probability[a] * np.where((a == b)[:, None], others[b], -probability[b])
+    slope = np.where(observed, -others, probability)
+    return float(loss), tile.weights * slope, tile.weights * curvature
 
 
 ROW_FUNCTIONS = {

@@ -1,0 +1,73 @@
+"""Separation on small, awkward data, against a linear programme."""
+
+import warnings
+
+import numpy as np
+import pytest
+from scipy.linalg import null_space
+from scipy.optimize import linprog
+from textbook import ESTIMATORS, with_ones
+
+from fastreg.exceptions import SeparationWarning
+
+
+def problem(seed):
+    rng, family = np.random.default_rng(seed), ["logistic", "multinomial", "poisson"][seed % 3]
+    n = rng.choice([15, 30, 80])
+    x = rng.normal(size=n) if seed % 2 else rng.integers(-2, 3, n)
+    X = np.c_[x, rng.random(n) < 0.15, rng.random(n) < 0.3, rng.standard_cauchy(n).round(2)]
+    eta = X @ (rng.normal(size=4) * [1, 1, 1, 0.1]) * rng.choice([0.5, 2, 5])
+    if family == "logistic":
+        return family, X, (rng.logistic(eta) > 0).astype(int)
+    if family == "poisson":
+        return family, X, rng.poisson(np.exp(np.clip(eta - 1, -30, 8)))
+    return family, X, (np.outer(eta, [0, 1, -1]) + rng.gumbel(size=(n, 3))).argmax(axis=1)
+
+
+def unbounded(family, X, y):
+    """The coefficients that are left free by the margins which no direction can raise."""
+    if family == "poisson":
+        margins = np.vstack([-X, X[y > 0]])
+    else:
+        unit = np.eye(y.max() + 1)[:, 1:]
+        margins = np.vstack([np.kron(unit[c] - unit, x) for x, c in zip(X, y, strict=True)])
+    m, p = margins.shape
+    bounds = [(None, None)] * p + [(0, 1)] * m
+    gains = linprog(
+        np.repeat([0, -1], [p, m]), np.c_[-margins, np.eye(m)], np.zeros(m), bounds=bounds
+    )
+    return np.abs(null_space(margins[gains.x[p:] < 0.5])).sum(axis=1) > 1e-8
+
+
+def diagnose(seed, backend):
+    family, X, y = problem(seed)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = ESTIMATORS[family](backend=backend).fit(X, y)
+    expected = unbounded(family, with_ones(X), y)
+    assert [warning.category for warning in caught] == [SeparationWarning] * int(expected.any())
+    return np.isnan(model.stderr_).ravel(), expected
+
+
+@pytest.mark.parametrize("seed", [2, 5, 10, 64, 96, 178, 205, 313, 372, 391, 405])
+def test_exactly_the_unbounded_coefficients_are_named(backend, seed):
+    np.testing.assert_array_equal(*diagnose(seed, backend))
+
+
+@pytest.mark.parametrize("seed", [28, 51, 408, 495])
+def test_a_coefficient_that_runs_away_while_others_converge_slowly(backend, seed):
+    found, expected = diagnose(seed, backend)
+    assert found[expected].all()
+    assert not found.all()
+
+
+@pytest.mark.parametrize("far", [1e4, 1e9])
+def test_an_outlier_does_not_share_the_blame(backend, far):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=500), np.arange(500) < 5])
+    y = (X[:, 0] > rng.logistic(size=500)) & (X[:, 1] == 0)
+    X[-1, 0], y[-1] = far, True
+    with pytest.warns(SeparationWarning):
+        model = ESTIMATORS["logistic"](backend=backend).fit(X, y)
+    expected = ESTIMATORS["logistic"]().fit(X[5:-1, :1], y[5:-1]).stderr_
+    np.testing.assert_allclose(model.stderr_, [*expected, np.nan], rtol=1e-6)
