@@ -19,7 +19,7 @@ from fastreg._solvers.newton import minimise
 from fastreg._solvers.objective import Objective
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.separation import separated_terms, with_hidden_recession
-from fastreg._solvers.start import start_at, start_from_null, start_from_sample
+from fastreg._solvers.start import choose_start, start_at
 from fastreg._typing import Floats, Integers, Mask
 
 
@@ -49,9 +49,7 @@ def fit_glm(
     objective = Objective(engine, data.source, basis, family, penalty)
     null, information = null_model(family, data.totals)
     if start is None:
-        coef = null_start(objective, data, null)
-        begun = start_from_sample(objective, data, coef, information, order)
-        begun = begun or start_from_null(objective, data, coef, order)
+        begun = choose_start(objective, data, null_start(objective, data, null), information, order)
     else:
         begun = start_at(objective, data, objective.at(start.ravel()), order)
     objective, point, factor, exact = begun

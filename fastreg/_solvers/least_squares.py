@@ -48,7 +48,11 @@ class LeastSquares:
         rows[:, factor.active], rows[:, ~factor.active] = factor.upper, self.aliased_columns
         if basis.rotation is not None:
             rows[:, : basis.n_dense] = rows[:, : basis.n_dense] @ basis.rotation
-        return Penalty(rows, np.zeros(basis.size), basis.unrotate(self.estimate.coef[0]))
+        # Few rows can have huge coefficients, which as the centre would cancel in later fits.
+        centre = np.zeros(basis.size)
+        centre[: basis.intercept] = self.y_mean
+        target = factor.upper @ (self.estimate.coef[0] - basis.rotate(centre))[factor.active]
+        return Penalty(rows, np.zeros(basis.size), centre, target)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +133,7 @@ def add_rows(
     diagonal = np.zeros(basis.size)
     diagonal[new] = earlier.alpha
     added, inverse = fit_least_squares(
-        engine, data, basis, sample, Penalty(rows, diagonal, centre), order
+        engine, data, basis, sample, Penalty(rows, diagonal, centre, before.target), order
     )
     minimum = fit.minimum + added.minimum
     slopes = added.params[basis.intercept :]

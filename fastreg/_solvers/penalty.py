@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from fastreg._typing import Floats
 
 @dataclass(frozen=True, eq=False)
 class Penalty:
-    """½ ‖A (θ − centre)‖² + ½ Σⱼ dⱼ (θⱼ − centreⱼ)², for each output's θ.
+    """½ ‖A (θ − centre) − target‖² + ½ Σⱼ dⱼ (θⱼ − centreⱼ)², for each output's θ.
 
     It is kept as the rows A, not as AᵀA, so that it can be rotated without losing digits.
     """
@@ -21,6 +21,7 @@ class Penalty:
     rows: Floats  # A, over the leading terms: at least the dense ones
     diagonal: Floats  # d, zero for the dense terms
     centre: Floats
+    target: Floats | float = 0.0
 
     @classmethod
     def ridge(cls, basis: Basis, alpha: float) -> Penalty:
@@ -33,15 +34,16 @@ class Penalty:
         """The same function, of the working coefficients of a rotated basis."""
         if basis.rotation is None:
             return self
-        return Penalty(basis.rotate_rows(self.rows), self.diagonal, basis.rotate(self.centre))
+        return replace(self, rows=basis.rotate_rows(self.rows), centre=basis.rotate(self.centre))
 
     def scaled(self, share: float) -> Penalty:
-        return Penalty(np.sqrt(share) * self.rows, share * self.diagonal, self.centre)
+        root = np.sqrt(share)
+        return Penalty(root * self.rows, share * self.diagonal, self.centre, root * self.target)
 
     def at(self, coef: Floats) -> tuple[float, Floats]:
         """The value and the gradient, at `coef` of shape (n_outputs, n_terms)."""
         distance, width = coef - self.centre, self.rows.shape[1]
-        image, gradient = distance[:, :width] @ self.rows.T, self.diagonal * distance
+        image, gradient = distance[:, :width] @ self.rows.T - self.target, self.diagonal * distance
         value = (np.vdot(image, image) + np.vdot(gradient, distance)) / 2
         gradient[:, :width] += image @ self.rows
         return float(value), gradient

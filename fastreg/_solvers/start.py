@@ -25,6 +25,7 @@ _INFORMATION_PER_COEF = 12  # that a sample needs for its fit to be a good start
 _MOST_THINNING = 32
 _HESSIAN_THINNING = 4  # of the sample whose Hessian guides the passes over all rows
 _MOST_SAMPLE_ITERATIONS = 15
+_LEAST_CURVATURE = 1e-4  # of a row, or as a share of that at the constant
 
 
 class Start(NamedTuple):
@@ -45,6 +46,32 @@ def start_at(objective: Objective, data: Dataset, point: Point, order: Integers 
     if point.coef[~active].any():  # the same linear predictor, from the active terms alone
         point = replace(point, coef=factor.solve(point.hessian @ point.coef))
     return Start(objective, point.without_hessian(), factor, True)
+
+
+def choose_start(
+    objective: Objective, data: Dataset, coef: Floats, information: float, order: Integers | None
+) -> Start:
+    """A sample's start if there is one, unless it hides rows from the diagnoses. Else `coef`.
+
+    Aliasing and separation are judged against the curvature at the start, and a rare level
+    has none left if the sample's fit already predicts its rows perfectly.
+    """
+    start = _start_from_sample(objective, data, coef, information, order)
+    least = _LEAST_CURVATURE * data.totals.weight / data.totals.n_rows
+    if start and _pivots(start).min() > least:
+        return start
+    null = start_from_null(objective, data, coef, order)
+    return start if start and (_pivots(start) >= _LEAST_CURVATURE * _pivots(null)).all() else null
+
+
+def _pivots(start: Start) -> Floats:
+    """Each unrotated term's curvature, beyond that of those before it. Zero if it is aliased."""
+    basis, factor = start.objective.basis, start.factor
+    roots = np.zeros(len(factor.active))
+    roots[factor.active] = factor.upper.diagonal()
+    if basis.rotation is not None:
+        roots.reshape(-1, basis.size)[:, : basis.n_dense] *= basis.rotation.diagonal()
+    return roots**2
 
 
 def start_from_null(
@@ -68,7 +95,7 @@ def start_from_null(
     )
 
 
-def start_from_sample(
+def _start_from_sample(
     objective: Objective, data: Dataset, coef: Floats, information: float, order: Integers | None
 ) -> Start | None:
     """A start better than `coef`, if a sample is worth taking and proves a good guide."""
@@ -112,8 +139,6 @@ def start_from_sample(
     start = _guided(objective, data, coef, information, order, fitted=True)
     if start is None and (point := objective.at(coef)).is_finite:
         start = start_at(objective, data, point, order)
-        if data.schema.has_offset and not start.factor.active.all():
-            return None  # `start_from_null` tells collinear columns from an uneven offset
     # Rows outside the sample, such as outliers, may be fitted far worse than by a constant.
     return start if start and _length(start.point, start.factor, information) < 1 else None
 

@@ -169,6 +169,16 @@ def test_partial_fit_on_timestamps_one_row_at_a_time(backend, rng):
     assert_allclose(model.stderr_, stderr, rtol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore::fastreg.exceptions.RankWarning")
+@pytest.mark.parametrize("degree", [4, 6])
+def test_partial_fit_after_first_rows_whose_coefficients_are_huge(backend, rng, degree):
+    x = np.append(np.linspace(1, 100, 8), rng.uniform(1, 1e4, 52))[:, None]
+    y = np.log(x[:, 0]) + 0.1 * rng.normal(size=60)
+    model = LinearRegression(degree=degree, backend=backend)
+    model.partial_fit(x[:8], y[:8]).partial_fit(x[8:], y[8:])
+    assert_allclose(model.params_, exact_fit(x, y, degree)[0], rtol=1e-9)
+
+
 def test_partial_fit_refuses_a_changed_penalty(rng):
     model = LinearRegression().fit(rng.normal(size=(9, 2)), rng.normal(size=9))
     with pytest.raises(ValueError, match="alpha was 0"):

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.linalg import null_space
 from scipy.optimize import linprog
 from textbook import ESTIMATORS, with_ones
@@ -71,3 +72,16 @@ def test_an_outlier_does_not_share_the_blame(backend, far):
         model = ESTIMATORS["logistic"](backend=backend).fit(X, y)
     expected = ESTIMATORS["logistic"]().fit(X[5:-1, :1], y[5:-1]).stderr_
     np.testing.assert_allclose(model.stderr_, [*expected, np.nan], rtol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("is_reference", [False, True])
+def test_a_rare_level_that_the_other_columns_already_predict(backend, convert, is_reference):
+    rng = np.random.default_rng(0)
+    x, rare = np.sort(rng.normal(size=400_000)), np.arange(400_000) >= 399_994
+    levels = np.eye(2)[rng.integers(2, size=len(x))] * ~rare[:, None]
+    X = np.column_stack([x, levels[:, 0], levels[:, 1] if is_reference else rare])
+    with pytest.warns(SeparationWarning):
+        model = ESTIMATORS["logistic"](backend=backend).fit(convert(X), rng.logistic(30 * x) > 0)
+    assert model.separated_ == (["Intercept", "x1", "x2"] if is_reference else ["x2"])
