@@ -1,0 +1,47 @@
+"""What is public stays: `public_api.txt` may gain lines and keyword parameters, and lose nothing.
+
+After adding to the API, run `python tests/test_public_api.py` to write the file again.
+"""
+
+import inspect
+from pathlib import Path
+
+import fastreg
+from fastreg import exceptions, plot
+
+PINNED = Path(__file__).with_name("public_api.txt")
+
+
+def signature(function):
+    """Without annotations, which may be refined."""
+    parameters = inspect.signature(function).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def describe(title, value):
+    if inspect.isclass(value) and issubclass(value, Exception):
+        yield f"{title} is {', '.join(base.__name__ for base in value.__bases__)}"
+        return
+    yield title + signature(value)
+    for name, member in inspect.getmembers(value) if inspect.isclass(value) else []:
+        function = member.fget if isinstance(member, property) else member
+        if not name.startswith("_") and getattr(function, "__module__", "").startswith("fastreg"):
+            yield f"{title}.{name}" + ("" if isinstance(member, property) else signature(member))
+
+
+def public_api():
+    return [
+        line
+        for module in (fastreg, plot, exceptions)
+        for name in sorted(module.__all__)
+        for line in describe(f"{module.__name__}.{name}", getattr(module, name))
+    ]
+
+
+def test_the_public_api_is_the_pinned_one():
+    assert public_api() == PINNED.read_text(encoding="utf-8").splitlines()
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join(public_api()) + "\n", encoding="utf-8")
