@@ -184,6 +184,8 @@ class GeneralisedLinear(Frequentist):
             )
         elif not fit.converged:
             message = f"The fit did not converge in {fit.n_iter} iterations. Raise max_iter or tol."
+            if not self.alpha:
+                message += " Huge coefficients are a sign of separation, which alpha cures."
             if data.schema.has_offset:
                 message += " Check that offset is a logarithm, and not the exposure itself."
             notes.append(ConvergenceWarning(message))

@@ -1,6 +1,7 @@
 """Covariances written out as in a textbook, on whole matrices, and data for the three families."""
 
 import numpy as np
+import pytest
 from scipy.linalg import fractional_matrix_power
 from scipy.special import expit, softmax
 
@@ -15,6 +16,11 @@ ESTIMATORS = {
 }
 COVARIANCES = ["HC0", "HC1", "HC2", "HC3", "cluster", "two-way", "HAC"]
 LAGS = 3
+
+
+def slow(*values):
+    """Parameters of a test that cost too much to run in every environment."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def response(family, eta, rng):

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc, ndtr, ndtri, stdtr, stdtrit
+from scipy.special import betaln, chdtrc, fdtrc, ndtr, ndtri, stdtr, stdtrit
 
 from fastreg._typing import Floats
 
@@ -17,7 +17,7 @@ def critical_value(level: float, df: float) -> float:
         return math.nan
     # Older versions of SciPy invert the distribution to eight digits only: a Newton step follows.
     t = float(stdtrit(df, tail))
-    log_density = math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - math.log(df * math.pi) / 2
+    log_density = -float(betaln(df / 2, 0.5)) - math.log(df) / 2
     log_density -= (df + 1) / 2 * math.log1p(t * t / df)
     return (float(stdtr(df, t)) - tail) / math.exp(log_density) - t
 

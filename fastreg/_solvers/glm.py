@@ -64,7 +64,7 @@ def fit_glm(
         again = solve(objective, point.without_hessian(), factor, exact=True)
         found = replace(again, n_iter=min(found.n_iter + again.n_iter, max_iter))
     estimate = Estimate(objective.basis, found.point.coef.reshape(-1, basis.size), found.factor)
-    separated = separated_terms(objective, found, factor).reshape(-1, basis.size)
+    separated = separated_terms(objective, found, factor, information).reshape(-1, basis.size)
     point = found.point
     return GlmFit(estimate, point.loss, point.value, found.n_iter, found.converged, separated)
 

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastreg._engine.passes import row_work
-from fastreg._solvers.factor import Factor
+from fastreg._kernels.summaries import Family
+from fastreg._solvers.factor import Factor, cholesky
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats
 
@@ -21,8 +22,11 @@ from fastreg._typing import Floats
 _FLAT = 1e-4
 _EXHAUSTED = 1e-11
 _FAR = 1e-3  # the rise per row that curvature predicts where a separated objective is still level
-_AT_REST = 1e-6
+_CERTAIN = 1e-9  # the loss per row below which no outcome is in doubt
+_AT_REST = 1e-6  # the longest last step that shows no coefficient to be running away
 _MOST_TRIALS = 60
+_LEAST_RADIUS = 10  # a step may change the linear predictor by this, and by its own size
+_WILD = 3  # radii, past which a step is damped
 _BENDING = 1e-5, 0.3  # the sizes of step whose second-order error is worth a sample's estimate
 _CHEAP_PASS = 2e7  # multiply-adds below which a pass costs less than the Python around it
 
@@ -88,6 +92,8 @@ def minimise(
         gain = max(-float(point.gradient @ step), 0.0)
         size = math.sqrt(gain / information)
         if exact:
+            if is_perfect(objective, point, information):
+                return Minimum(point, curvature.factor, min(n_iter, max_iter), False, point.coef)
             # Rows that are fitted almost perfectly have no curvature left, but they still count.
             reach = math.sqrt(first.squared_norm(step) / information)
             stalled = size >= 0.9 * last_size and size <= max(tol, 1e-13)
@@ -101,7 +107,11 @@ def minimise(
             if n_iter > max_iter:
                 return Minimum(point, curvature.factor, max_iter, False)
 
-        if objective.sample is not None and _BENDING[0] < size < _BENDING[1]:
+        radius = _LEAST_RADIUS * math.sqrt(information) + math.sqrt(first.squared_norm(point.coef))
+        is_wild = not objective.penalty and math.sqrt(first.squared_norm(step)) > _WILD * radius
+        if is_wild:
+            step = _damped_step(point.gradient, curvature.factor, first, radius)
+        elif objective.sample is not None and _BENDING[0] < size < _BENDING[1]:
             # Chebyshev's correction gains about two digits a pass, for no reading.
             correction = curvature.step(objective.bend(point.coef, step))
             if (
@@ -113,8 +123,8 @@ def minimise(
         # A fresh Hessian is about as wrong as the step is long.
         rate = min(size, 1.0) / 2 if exact or n_iter == 1 else size / max(last_size, 1e-300)
         # Newton's method gains over a digit a pass: buy it once waiting has cost as much.
-        slow = cost == 1 or (rate**cost >= 0.05 and len(curvature.updates) + 1 >= cost)
-        hessian = size * rate <= tol or slow or n_iter >= max_iter
+        slow = cost == 1 or (rate >= 0.05 ** (1 / cost) and len(curvature.updates) + 1 >= cost)
+        hessian = size * rate <= tol or slow or is_wild or n_iter >= max_iter
         if (found := search(objective, point, step, information, hessian=hessian)) is None:
             if exact:
                 return Minimum(point, curvature.factor, n_iter, False)
@@ -143,6 +153,22 @@ def search(
         parabola = -slope * length / (2 * (change - length * slope))
         length *= min(max(parabola, 0.1), 0.5)
     return None
+
+
+def is_perfect(objective: Objective, point: Point, information: float) -> bool:
+    """Whether every row's class is predicted with certainty: complete separation."""
+    has_classes = objective.family in (Family.BINOMIAL, Family.MULTINOMIAL)
+    return has_classes and objective.penalty is None and point.loss < _CERTAIN * information
+
+
+def _damped_step(gradient: Floats, factor: Factor, first: Factor, radius: float) -> Floats:
+    """Levenberg's step, with enough of the first Hessian added to keep it within `radius`.
+
+    Where some curvature has vanished, no multiple of Newton's step makes progress elsewhere.
+    """
+    damping = math.sqrt(gradient @ first.solve(gradient)) / radius
+    hessian = factor.upper.T @ factor.upper + damping * first.upper.T @ first.upper
+    return -Factor(cholesky(hessian), first.active).solve(gradient)
 
 
 def _rounding(point: Point, information: float) -> float:

@@ -11,6 +11,7 @@ from textbook import (
     options,
     response,
     sandwich,
+    slow,
     with_ones,
 )
 
@@ -84,7 +85,7 @@ def small_tables(monkeypatch):
     monkeypatch.setattr(scores, "_LEAST_WAITING", 100)
 
 
-@pytest.mark.parametrize("family", ["linear", "multinomial"])
+@pytest.mark.parametrize("family", ["linear", *slow("multinomial")])
 @pytest.mark.parametrize("covariance", ["HC3", "cluster", "two-way", "HAC"])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_sparse_scores_equal_dense_ones(backend, small_tables, family, covariance, weighted):
@@ -103,7 +104,7 @@ def test_sparse_scores_equal_dense_ones(backend, small_tables, family, covarianc
         assert_same_covariance(model.cov_, expected)
 
 
-@pytest.mark.parametrize("kind", ["pandas", "lazy", "batches", "dask"])
+@pytest.mark.parametrize("kind", ["pandas", "lazy", *slow("batches", "dask")])
 @pytest.mark.parametrize("covariance", ["HC2", "cluster", "two-way", "HAC"])
 def test_every_kind_of_source(small_tables, kind, covariance):
     rng, X, clusters, vectors = problem("logistic")
@@ -195,6 +196,7 @@ def test_nearly_collinear_columns(backend, covariance):
 
 
 @pytest.mark.parametrize("covariance", ["HC3", "two-way", "HAC"])
+@pytest.mark.slow
 def test_the_same_bits_at_any_thread_count(backend, covariance):
     _, X, clusters, vectors = problem("linear", 150_000)
     one, many = (

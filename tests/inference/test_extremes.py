@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import fastreg
 from fastreg import LinearRegression, LogisticRegression, PoissonRegression
+from fastreg._inference.distributions import critical_value
 
 RNG = np.random.default_rng(0)
 X, WEIGHTS = RNG.normal(size=(200, 2)), RNG.uniform(0.5, 2, 200)
@@ -69,3 +70,8 @@ def test_poisson_rates_in_any_unit(backend, unit):
 def test_a_variance_that_float64_cannot_hold_is_refused(model, x_unit, y_unit):
     with pytest.raises(ValueError, match=r"float64\. Rescale"):
         model.fit(X * x_unit, Y * y_unit)
+
+
+@pytest.mark.parametrize("count", [1e16, 1e20, 1e90])
+def test_students_t_becomes_the_normal(count):
+    assert critical_value(0.95, count) == pytest.approx(1.959963984540054, rel=1e-12)

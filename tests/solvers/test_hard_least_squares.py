@@ -125,6 +125,7 @@ def test_integer_powers_do_not_overflow(backend, rng):
     assert_allclose(model.params_, exact_fit(x, y, 4)[0], rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_float32_rows_are_summed_in_float64(backend, rng):
     X = (rng.normal(size=(1_000_000, 2)) * [1, 100]).astype(np.float32)
     y = (X @ [1, 0.01] + rng.normal(size=len(X))).astype(np.float32)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from textbook import slow
 
 from fastreg import LogisticRegression, PoissonRegression
 from fastreg.exceptions import ConvergenceWarning, RankWarning, SeparationWarning
@@ -34,7 +35,11 @@ def assert_optimal(model, X, y, weights=1.0):
 
 @pytest.mark.parametrize(
     "kind",
-    ["plain", "sorted by y", "sorted by x", "rare outcome", "rare column", "outlier", "weights"],
+    [
+        "plain",
+        "rare column",
+        *slow("sorted by y", "sorted by x", "rare outcome", "outlier", "weights"),
+    ],
 )
 def test_a_sampled_start_leads_to_the_optimum_of_all_rows(backend, rng, kind):
     X = rng.normal(size=(150_000, 8))
@@ -94,7 +99,7 @@ def test_complete_separation(backend, rng, n_rows):
 
 
 @pytest.mark.parametrize("estimator", [LogisticRegression, PoissonRegression])
-@pytest.mark.parametrize("n_rows", [200, 300_000])
+@pytest.mark.parametrize("n_rows", [200, *slow(300_000)])
 @pytest.mark.parametrize(
     ("level", "separated"), [("z", ["g[z]"]), ("a", ["Intercept", "g[b]", "g[c]"])]
 )

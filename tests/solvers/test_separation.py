@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 from scipy.linalg import null_space
 from scipy.optimize import linprog
+from sklearn.datasets import load_digits
 from textbook import ESTIMATORS, with_ones
 
 from fastreg.exceptions import SeparationWarning
@@ -50,7 +51,7 @@ def diagnose(seed, backend):
     return np.isnan(model.stderr_).ravel(), expected
 
 
-@pytest.mark.parametrize("seed", [2, 5, 10, 64, 96, 178, 205, 313, 372, 391, 405])
+@pytest.mark.parametrize("seed", [2, 5, 10, 64, 96, 178, 205, 214, 313, 372, 391, 405])
 def test_exactly_the_unbounded_coefficients_are_named(backend, seed):
     np.testing.assert_array_equal(*diagnose(seed, backend))
 
@@ -85,3 +86,20 @@ def test_a_rare_level_that_the_other_columns_already_predict(backend, convert, i
     with pytest.warns(SeparationWarning):
         model = ESTIMATORS["logistic"](backend=backend).fit(convert(X), rng.logistic(30 * x) > 0)
     assert model.separated_ == (["Intercept", "x1", "x2"] if is_reference else ["x2"])
+
+
+@pytest.mark.slow
+def test_complete_separation_of_many_classes_leaves_no_standard_error():
+    X, y = load_digits(return_X_y=True)
+    with pytest.warns(SeparationWarning):
+        model = ESTIMATORS["multinomial"]().fit(X[:, X.any(axis=0)], y)
+    assert (model.predict(X[:, X.any(axis=0)]) == y).all()
+    assert np.isnan(model.stderr_).all()
+
+
+def test_rows_that_an_offset_misfits_are_not_taken_for_separated_ones(backend):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2))
+    y, model = X[:, 1] > rng.logistic(size=200), ESTIMATORS["logistic"](backend=backend)
+    expected = model.fit(X, y).params_ - [0, 0, 1000]
+    np.testing.assert_allclose(model.fit(X, y, offset=1000 * X[:, 1]).params_, expected)
