@@ -40,7 +40,9 @@ def normal_equation(X, y):
 def polars_ds(frame, y):
     from polars_ds import lin_reg
 
-    params = lin_reg(*frame.columns, target=pl.lit(pl.Series("y", y)), add_bias=True)
+    # Its default test of rank, by the determinant, takes 200 correlated columns for singular.
+    target = pl.lit(pl.Series("y", y))
+    params = lin_reg(*frame.columns, target=target, add_bias=True, singular_x_tol=0.0)
     return Answer(np.roll(frame.select(params).item().to_numpy(), 1))
 
 

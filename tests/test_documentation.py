@@ -70,7 +70,9 @@ def public_objects():
 
 def test_the_api_page_lists_every_public_name():
     page = text_of(ROOT / "docs" / "api.md")
-    assert [name for name, _ in public_objects() if not re.search(rf"`(\w+\.)?{name}\b", page)] == []
+    assert [
+        name for name, _ in public_objects() if not re.search(rf"`(\w+\.)?{name}\b", page)
+    ] == []
 
 
 def test_docstrings_describe_every_parameter():

@@ -81,10 +81,10 @@ def minimise(
     """
     first, curvature = factor, Curvature(factor)
     cost = _hessian_cost(objective, len(point.coef) // objective.basis.size)
-    if cost == 1 and objective.source.in_memory and objective.every == 1:
-        tol /= 100  # passes are so cheap that two more digits come almost free
-    elif not objective.source.in_memory:
-        tol /= 10  # the last Hessian is off by about the last step, and should match one in memory
+    if objective.every == 1:
+        # The last Hessian is off by about the last step, so standard errors need a digit more.
+        # Where passes are cheap, another comes almost free.
+        tol /= 100 if cost == 1 and objective.source.in_memory else 10
     last_size, n_iter = math.inf, 0
     while True:
         n_iter += 1

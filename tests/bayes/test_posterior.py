@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sklearn
 from bayes.truth import (
     assert_posterior,
     laplace,
@@ -253,6 +254,12 @@ def test_stopping_early_warns(options):
         assert not Bayes(max_iter=1, tol=1e-14, **options).fit(X, Y).converged_
 
 
-@parametrize_with_checks([Bayes()])
+def expected_failures(_):
+    reason = "scikit-learn 1.6 gives its two fits different binary labels."
+    names = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+    return dict.fromkeys(names, reason) if sklearn.__version__.startswith("1.6") else {}
+
+
+@parametrize_with_checks([Bayes()], expected_failed_checks=expected_failures)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

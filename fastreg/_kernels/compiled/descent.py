@@ -11,7 +11,7 @@ from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.elementary import exp
 from fastreg._kernels.compiled.families import ROW_FUNCTIONS
 from fastreg._kernels.compiled.jit import inner, kernel
-from fastreg._kernels.compiled.micro import copy
+from fastreg._kernels.compiled.micro import FETCHED_LINES, copy
 from fastreg._kernels.compiled.rows import (
     copy_row,
     dot,
@@ -71,7 +71,8 @@ def gather(out: Floats, block: Block, basis: Basis, scale: Floats, starts: Integ
 def _gather(
     tile: Tile, loader: Loader, inputs: Integers, scale: Floats, starts: Integers, out: Floats
 ) -> int:
-    fetched, first, width = 1 + 4 * len(tile.ahead) // TILE_ROWS, loader.intercept, len(scale)
+    fetched = 1 + 2 * len(tile.ahead) // (FETCHED_LINES * TILE_ROWS)  # half a tile, in fours
+    first, width = loader.intercept, len(scale)
     shift, input_scale, constant = loader.shift[4:], scale[first:], scale[0] * first
     filled = 0
     for k in range(len(starts)):

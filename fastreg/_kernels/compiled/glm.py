@@ -67,7 +67,7 @@ def _fold(
 ) -> float:
     n_outputs, n_terms = coef.shape
     unweighted = loader.columns[WEIGHTS, 0] == 0 and loader.columns[TRIALS, 0] == 0
-    fetch = 0 if len(lower) else 2
+    fetch = 0 if len(lower) else 4
     loss = 0.0
     for start in range(0, loader.n_rows, step):
         n_rows = load(tile, loader, start, start + step)

@@ -12,12 +12,12 @@ from llvmlite import ir
 from fastreg._data.block import DTYPES
 from fastreg._kernels.compiled.vector_ir import DOUBLE, INT64, LANES, Emitter, Value, emitted_by
 from fastreg._kernels.summaries import TILE_ROWS
-from fastreg._typing import Array, Floats
+from fastreg._typing import Array, Floats, Integers
 
 # One cache line more than a tile's rows, so that successive terms fall into different cache sets.
 STRIDE = TILE_ROWS + 8
 CACHE_LINE = 64
-FETCHED_BYTES = 4 * TILE_ROWS  # half a column of float64 values
+FETCHED_LINES = 8  # half of a float64 column's
 _TERM = 8 * STRIDE  # bytes
 
 
@@ -44,7 +44,6 @@ def _emit_load_column(
     code: Value,
     n_rows: Value,
     shift: Value,
-    skip: Value,
 ) -> None:
     b = e.builder
     done = b.append_basic_block("loaded")
@@ -57,7 +56,6 @@ def _emit_load_column(
         full = b.icmp_signed("==", n_rows, INT64(TILE_ROWS))
         with b.if_else(b.and_(packed, full)) as (in_vectors, one_by_one):
             with in_vectors, e.loop(TILE_ROWS, 16) as row:
-                e.prefetch(e.at(address, (skip, stride), (row, min(dtype.itemsize, 4))))
                 values = load_float64(e, e.at(address, (row, dtype.itemsize)), dtype, 16)
                 e.store(b.fsub(values, e.splat(shift, 16)), e.at(out, (row, 8)))
             with one_by_one, e.loop(n_rows) as row:
@@ -69,9 +67,9 @@ def _emit_load_column(
 
 @emitted_by(_emit_load_column)
 def load_column(
-    out: Floats, address: int, stride: int, code: int, n_rows: int, shift: float, skip: int
+    out: Floats, address: int, stride: int, code: int, n_rows: int, shift: float
 ) -> None:
-    """Read a column of any dtype and stride, and fetch `FETCHED_BYTES` from `skip` rows on."""
+    """Read a column of any dtype and stride."""
     out[:n_rows] = view(address, (stride,), (n_rows,), code).astype(np.float64) - shift
 
 
@@ -117,20 +115,24 @@ def load_rows(
 ) -> None:
     """Transpose a full tile of row-major float64 or float32 values, at least two columns wide.
 
-    For each column, it fetches `FETCHED_BYTES` from `skip` rows on.
+    For each column, it fetches `FETCHED_LINES` from `skip` rows on.
     """
     rows = view(address, (stride, DTYPES[code].itemsize), (TILE_ROWS, width), code)
     out[:width, :TILE_ROWS] = (rows - shift[:width]).T
 
 
-def _emit_prefetch(e: Emitter, address: Value) -> None:
-    for line in range(FETCHED_BYTES // CACHE_LINE):
-        e.prefetch(e.at(address, (line, CACHE_LINE)))
+def _emit_prefetch(e: Emitter, lines: Value, row: Value) -> None:
+    for line in range(FETCHED_LINES):
+        address, stride = (e.load(e.at(lines, (2 * line + k, 8)), None, INT64) for k in (0, 1))
+        e.prefetch(e.at(address, (row, stride)))
 
 
 @emitted_by(_emit_prefetch)
-def prefetch(address: int) -> None:
-    """Hint that `FETCHED_BYTES` will be read soon. A wrong address does no harm."""
+def prefetch(lines: Integers, row: int) -> None:
+    """Hint that address + row · stride will be read soon, for `FETCHED_LINES` such pairs.
+
+    A wrong address does no harm.
+    """
 
 
 def _emit_fill(e: Emitter, out: Value, value: Value) -> None:

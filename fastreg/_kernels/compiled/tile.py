@@ -14,7 +14,7 @@ from fastreg._data.block import DTYPES, Block, SparseRows, locate
 from fastreg._kernels.compiled.jit import inner
 from fastreg._kernels.compiled.micro import (
     CACHE_LINE,
-    FETCHED_BYTES,
+    FETCHED_LINES,
     STRIDE,
     add_combination,
     add_dots_1x4,
@@ -41,8 +41,8 @@ class Tile(NamedTuple):
     vectors: Floats  # (4, STRIDE)
     work: Floats  # (4, STRIDE), for the operations below
     n_dense: int
-    ahead: Integers  # address and row stride of each stretch of memory that a tile comes from
-    cursor: Integers  # the next stretch to fetch, and the next tile's first row
+    ahead: Integers  # address and row stride of each cache line that the first tile comes from
+    cursor: Integers  # the next line to fetch, and the next tile's first row
 
 
 class Loader(NamedTuple):
@@ -79,7 +79,8 @@ def read_only(array: Array) -> Array:
     return view
 
 
-_IS_WIDE = np.array([dtype.itemsize == 8 for dtype in DTYPES])
+# Every eighth row of a tile. `load_rows` fetches the first half itself, so that comes last.
+_FETCHED_ROWS = np.roll(np.arange(0, TILE_ROWS, 8), TILE_ROWS // 16)[:, None]
 _NO_ROTATION = np.empty((0, 0))
 _NO_SPARSE = Sparse(*(read_only(np.empty(0, dtype)) for dtype in (np.int64, np.int32, np.float64)))
 
@@ -97,13 +98,7 @@ def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
         and n_inputs >= 2
         and array.strides[1] == array.itemsize
     )
-    # A core has few reads in flight at once, so the next tile is fetched all through this one's
-    # work: `FETCHED_BYTES` a column by the loader, and the rest by `read_ahead`.
-    ahead = columns[:, :2] + (FETCHED_BYTES, 0)
-    if row_major:
-        ahead[4:, 0] = columns[4, 0] + FETCHED_BYTES * np.arange(n_inputs, 2 * n_inputs)
-    ahead = ahead[(columns[:, 0] != 0) & _IS_WIDE[columns[:, 2]]]
-
+    ahead = _cache_lines(columns, row_major)
     space = scratch(8 + basis.n_dense + OVERHANG)
     space[TRIALS] = 1.0
     tile = Tile(space[8:], space[:4], space[4:8], basis.n_dense, ahead, np.zeros(2, dtype=np.int64))
@@ -117,6 +112,17 @@ def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
         _NO_ROTATION if basis.rotation is None else np.ascontiguousarray(-basis.rotation.T),
     )
     return tile, loader, open_sparse(block.sparse if basis.n_sparse else None)
+
+
+def _cache_lines(columns: Integers, row_major: bool) -> Integers:
+    """What `read_ahead` fetches, in the order that memory serves fastest: across the columns."""
+    addresses, strides = columns[:, 0].copy(), columns[:, 1]
+    if row_major:  # eight rows of all the columns are adjacent lines
+        addresses[4:] += 7 * (addresses[4:] - addresses[4])
+    used = addresses != 0
+    lines = np.empty((len(_FETCHED_ROWS), used.sum(), 2), dtype=np.int64)
+    lines[..., 0], lines[..., 1] = addresses[used] + _FETCHED_ROWS * strides[used], strides[used]
+    return lines.reshape(-1, 2)
 
 
 def open_sparse(part: SparseRows | None) -> Sparse:
@@ -143,7 +149,8 @@ def load(tile: Tile, loader: Loader, start: int, next_start: int) -> int:
         if columns[j, 0]:
             out = tile.vectors[j] if j < 4 else terms[first + j - 4]
             address = columns[j, 0] + start * columns[j, 1]
-            load_column(out, address, columns[j, 1], columns[j, 2], n_rows, loader.shift[j], skip)
+            read_ahead(tile, 2)
+            load_column(out, address, columns[j, 1], columns[j, 2], n_rows, loader.shift[j])
 
     for j in range(len(loader.products)):
         left, right = terms[loader.products[j, 0]], terms[loader.products[j, 1]]
@@ -162,12 +169,15 @@ def load(tile: Tile, loader: Loader, start: int, next_start: int) -> int:
 
 @inner
 def read_ahead(tile: Tile, count: int) -> None:
-    """Fetch some of the next tile's memory, so that reading overlaps the arithmetic."""
+    """Fetch `count` times `FETCHED_LINES` of the next tile, so that reading overlaps arithmetic.
+
+    A core has few reads in flight, and drops a burst of hints: so kernels spread their calls.
+    """
     for _ in range(count):
-        stretch = tile.cursor[0]
-        if stretch < len(tile.ahead):
-            prefetch(tile.ahead[stretch, 0] + tile.cursor[1] * tile.ahead[stretch, 1])
-            tile.cursor[0] = stretch + 1
+        line = tile.cursor[0]
+        if line < len(tile.ahead):
+            prefetch(tile.ahead[line:], tile.cursor[1])
+            tile.cursor[0] = line + FETCHED_LINES
 
 
 @inner
@@ -196,7 +206,7 @@ def add_transposed(
 ) -> None:
     """Total += Xᵀ residual, where `total` has room for the overhang.
 
-    It reads `fetch` stretches ahead for every four terms.
+    `fetch` is the count for `read_ahead`, at every fourth term.
     """
     for j in range(0, tile.n_dense, 4):
         read_ahead(tile, fetch)
