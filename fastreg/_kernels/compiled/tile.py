@@ -81,6 +81,8 @@ def read_only(array: Array) -> Array:
 
 # Every eighth row of a tile. `load_rows` fetches the first half itself, so that comes last.
 _FETCHED_ROWS = np.roll(np.arange(0, TILE_ROWS, 8), TILE_ROWS // 16)[:, None]
+_LEAST_VALUES_TO_FETCH = 1 << 15
+_NO_LINES = np.empty((0, 2), dtype=np.int64)
 _NO_ROTATION = np.empty((0, 0))
 _NO_SPARSE = Sparse(*(read_only(np.empty(0, dtype)) for dtype in (np.int64, np.int32, np.float64)))
 
@@ -98,7 +100,8 @@ def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
         and n_inputs >= 2
         and array.strides[1] == array.itemsize
     )
-    ahead = _cache_lines(columns, row_major)
+    is_small = block.n_rows * len(columns) < _LEAST_VALUES_TO_FETCH
+    ahead = _NO_LINES if is_small else _cache_lines(columns, row_major)
     space = scratch(8 + basis.n_dense + OVERHANG)
     space[TRIALS] = 1.0
     tile = Tile(space[8:], space[:4], space[4:8], basis.n_dense, ahead, np.zeros(2, dtype=np.int64))
