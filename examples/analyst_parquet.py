@@ -1,7 +1,7 @@
 """An exact logistic fit of Parquet files, with standard errors clustered by customer.
 
 The script writes its own files, fits them without loading them, saves the model, and scores new
-files with the loaded copy.
+files with the loaded copy. It needs the `polars` extra.
 
     python examples/analyst_parquet.py 50_000_000
 """

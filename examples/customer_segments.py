@@ -1,7 +1,7 @@
 """Segment customers by how their spending responds to price.
 
 The script simulates purchases, chooses the number of segments, reports them with standard errors,
-and assigns new customers.
+and assigns new customers. It needs pandas.
 
     python examples/customer_segments.py 100_000
 """

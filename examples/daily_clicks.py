@@ -2,7 +2,7 @@
 
 Adverts come and go, and their appeal drifts. A greedy policy, which always shows the advert that
 looks best, runs beside it on the same market. Regret is the clicks lost against a policy that
-knows the true rates.
+knows the true rates. The script needs the `polars` extra.
 
     python examples/daily_clicks.py --days 60 --seed 1
 """

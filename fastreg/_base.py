@@ -165,6 +165,9 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
                 shapes.append((basis.rotation.shape, (basis.n_dense, basis.n_dense)))
             if any(found != expected for found, expected in shapes):
                 raise ValueError("its coefficients do not match its columns")
+            # A parameter that is newer than the file has its default, here as in `self`.
+            for name, value in self.get_params(deep=False).items():
+                state["_settings"].setdefault(name, value)
         super()._restore(state)
 
     def _apply(

@@ -3,13 +3,16 @@
 import copy
 import dataclasses
 import datetime
+import inspect
 import io
 import json
 import os
 import pickle
+import re
 import sys
 import zipfile
 from decimal import Decimal
+from pathlib import Path
 from pkgutil import resolve_name
 
 import numpy as np
@@ -148,10 +151,37 @@ def rewrite(path, change=lambda text: text, **members):
 
 
 def test_every_estimator_is_covered():
-    assert set(ESTIMATORS) == set(CONFIGURATIONS) == set(CASES) == set(tags.ESTIMATORS)
+    assert set(ESTIMATORS) == set(CONFIGURATIONS) == set(tags.ESTIMATORS) <= set(CASES)
     for place in (tags.ESTIMATORS | tags.RECORDS).values():
         kind = resolve_name(place)
         assert f"{kind.__module__}:{kind.__qualname__}" == place
+
+
+def documented(heading):
+    """The names in the first two columns of a table of docs/saving.md, row by row."""
+    page = (Path(__file__).parents[1] / "docs" / "saving.md").read_text(encoding="utf-8")
+    section = page.split(f"### {heading}\n")[1].split("\n#")[0]
+    lines = [line.split("|")[1:3] for line in section.splitlines() if line.startswith("| `")]
+    return [[re.findall(r"`(\w+)`", cell) for cell in cells] for cells in lines]
+
+
+def test_the_records_are_those_of_the_documented_format():
+    found = {}
+    for tag, place in tags.RECORDS.items():
+        kind = resolve_name(place)
+        is_enum = not dataclasses.is_dataclass(kind)
+        found[tag] = set(kind.__members__ if is_enum else inspect.signature(kind).parameters)
+    assert found == {tag: set(names) for each, names in documented("Records") for tag in each}
+
+
+def test_the_private_state_is_that_of_the_documented_format():
+    models = [
+        getattr(fastreg, name)(**CASES[name][0]).fit(rows(name), **CASES[name][1])
+        for name in ESTIMATORS
+    ]
+    found = {name for model in models for name in model._saved_state() if name.startswith("_")}
+    expected = {name for names, _ in documented("State") for name in names}
+    assert found == expected - {"_sklearn_output_config"}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # of rank and separation, which must be saved
@@ -178,7 +208,7 @@ def test_a_loaded_estimator_is_the_saved_one(name, case, path):
         assert_identical(loaded, model)
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", CASES)
 def test_the_files_of_format_1_still_open(name):
     model = fastreg.load(FOLDER / f"{name}.fastreg")
     expected, found = json.loads((FOLDER / f"{name}.json").read_text()), answers(model)
@@ -189,7 +219,7 @@ def test_the_files_of_format_1_still_open(name):
             assert found[key] == values
     if hasattr(model, "summary"):
         assert model.param_names_[-1] in str(model.summary())
-    if hasattr(model, "partial_fit"):
+    if hasattr(model, "partial_fit") and "cov_type" not in CASES[name][0]:
         before = model.params_
         assert (model.partial_fit(rows(name)[:100], **CASES[name][1]).params_ != before).any()
 
@@ -345,6 +375,8 @@ def test_other_files_are_called_foreign(path):
     [
         ('"format": 1', '"format": 2', "newer format, version 2, and this fastreg reads version 1"),
         ('{"LinearRegression"', '{"this:s"', "holds a 'this:s', which this fastreg does not know"),
+        ('"degree": 1', '"order": 1', "'LinearRegression.order', which this fastreg does not know"),
+        ('"reduced"', '"coding"', "'Factor.coding', which this fastreg does not know"),
         ('"n_sparse": 2', '"n_sparse": 3', "damaged.*do not match its columns"),
         ("log(a + 9)", "open('written', 'w')", "damaged.*cannot use"),
         ("log(a + 9)", "np.save('written', a)", "damaged.*cannot use"),
@@ -366,3 +398,18 @@ def test_a_pickled_array_is_refused(saved):
     rewrite(saved, **{"0.npy": pickled.getvalue()})
     with pytest.raises(ValueError, match=r"damaged.*allow_pickle=False"):
         fastreg.load(saved)
+
+
+def test_a_parameter_that_is_newer_than_the_file_has_its_default(saved):
+    model = fastreg.load(saved)
+    rewrite(saved, lambda text: text.replace(', "weight_kind": "precision"', ""))
+    with zipfile.ZipFile(saved) as older:
+        assert b'"weight_kind": ' not in older.read("fastreg.json")
+    assert str(fastreg.load(saved).summary()) == str(model.summary())
+
+
+def test_a_transform_that_misses_its_state_does_not_learn_from_new_rows(path):
+    LinearRegression(formula="~ center(a)").fit(FRAME, REAL).save(path)
+    rewrite(path, lambda text: text.replace('"center": ', '"location": '))
+    with pytest.raises(ValueError, match=r"cannot replay what center\(a\) learned"):
+        fastreg.load(path).predict(FRAME[:5])

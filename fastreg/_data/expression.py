@@ -78,7 +78,14 @@ class Expression:
         return replace(self, state=state, suffixes=suffixes)
 
     def evaluate(self, read: Callable[[str], Array]) -> list[Floats]:
-        result = self._run(read, copy.deepcopy(self.state))
+        state = copy.deepcopy(self.state)
+        result = self._run(read, state)
+        # A transform that does not find its state learns it from these rows, without a word.
+        if _entries(state) != _entries(self.state):
+            raise ValueError(
+                f"This version of formulaic cannot replay what {self.code} learned in the fit. "
+                "Install the version that the fit used, or fit again."
+            )
         parts = result.values() if isinstance(result, dict) else [result]
         return [np.asarray(part, dtype=np.float64) for part in parts]
 
@@ -204,6 +211,10 @@ def _interpret(node: ast.expr, inputs: dict[str, Floats], state: dict[str, Any])
     return ast.literal_eval(node)
 
 
+def _entries(state: dict[str, Any]) -> set[tuple[str, str]]:
+    return {(call, name) for call, learned in state.items() for name in learned}
+
+
 def _transform(name: str, arguments: list[Any], options: dict[str, Any], state: Any) -> Any:
     if name == "bs":  # as R does; otherwise no row could be predicted beyond the training range
         options.setdefault("extrapolation", "extend")
@@ -221,6 +232,6 @@ def import_formulaic() -> Any:
         import formulaic.transforms
     except ImportError as error:
         raise ImportError(
-            'Formulas need formulaic. In the folder of fastreg, run: pip install ".[formula]"'
+            "Formulas need formulaic, which is fastreg's [formula] extra: pip install formulaic"
         ) from error
     return formulaic

@@ -240,9 +240,14 @@ def _as_matrix(values: Any, title: str) -> Any:
     matrix = values if sparse.issparse(values) else as_array(values)
     if matrix.dtype.names or (not matrix.ndim and matrix.dtype.kind in "OU"):
         kind = "a structured array" if matrix.dtype.names else type(values).__name__
+        remedy = (
+            "Make a pandas or Polars DataFrame of it."
+            if matrix.dtype.names or isinstance(values, dict)
+            else "Files come through polars.scan_parquet or scan_csv, iterators through "
+            "fastreg.Batches."
+        )
         raise TypeError(
-            f"{title} must be an array, a sparse matrix or a frame, not {kind}. "
-            "Files come through polars.scan_parquet or scan_csv, iterators through fastreg.Batches."
+            f"{title} must be an array, a sparse matrix or a frame, not {kind}. {remedy}"
         )
     if matrix.ndim != 2:
         raise ValueError(
@@ -268,6 +273,13 @@ def _vector(given: Any, title: str, predictors: Predictors) -> Column:
         raise TypeError(f"{title} must be dense, but is a sparse matrix.")
     elif not hasattr(given, "dtype") and not hasattr(given, "type") and not is_frame(given):
         given = as_array(given)
+        if not given.ndim:
+            raise ValueError(
+                f"{title} should be a 1d array, or the name of a column as a string, "
+                f"not {type(given.item()).__name__}."
+            )
+        if given.shape == (1,) and predictors.n_rows > 1 and given[0] in predictors.names:
+            raise ValueError(f"{title} takes a column's name alone: {str(given[0])!r}, not a list.")
     if getattr(given, "shape", ())[1:] == (1,):
         if title == "y":
             warnings.warn(

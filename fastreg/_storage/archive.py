@@ -18,7 +18,7 @@ import numpy as np
 from numpy.lib.format import read_array, write_array
 from sklearn.utils.validation import check_is_fitted
 
-from fastreg._storage.values import Reader, UnknownTagError, Writer
+from fastreg._storage.values import Reader, UnknownNameError, Writer
 from fastreg._typing import Array
 
 FORMAT = 1
@@ -140,9 +140,9 @@ def _read(archive: zipfile.ZipFile) -> Saveable:
 
     try:
         estimator = Reader(array).decode(document["estimator"])
-    except UnknownTagError as tag:
+    except UnknownNameError as name:
         raise _RefusalError(
-            f"holds a {str(tag)!r}, which this fastreg does not know, so it is from a newer "
+            f"holds a {str(name)!r}, which this fastreg does not know, so it is from a newer "
             f"release or damaged. {upgrade}"
         ) from None
     if not isinstance(estimator, Saveable):

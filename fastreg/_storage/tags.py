@@ -36,7 +36,6 @@ RECORDS = {
     "Monomials": "fastreg.polynomial:_Monomials",
     "Newcomers": "fastreg._priors:Newcomers",
     "Numbered": "fastreg._data.table:Numbered",
-    "Penalty": "fastreg._solvers.penalty:Penalty",
     "Posterior": "fastreg._solvers.laplace:Posterior",
     "Prior": "fastreg._solvers.prior:Prior",
     "Schema": "fastreg._data.schema:Schema",

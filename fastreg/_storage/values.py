@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from enum import Enum
+from inspect import signature
 from pkgutil import resolve_name
 from typing import Any
 
@@ -52,8 +53,8 @@ _SIMPLE: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 
 
-class UnknownTagError(LookupError):
-    """The file names a type that is not in this version's tables."""
+class UnknownNameError(LookupError):
+    """The file names a type, a field or a parameter that this version does not have."""
 
 
 @dataclass
@@ -146,15 +147,20 @@ class Reader:
             case "objects":
                 shape, items = self.decode(contents)
                 return np.fromiter(items, object, len(items)).reshape(shape)
-        raise UnknownTagError(tag)
+        raise UnknownNameError(tag)
 
     def _instance(self, tag: str, contents: Any) -> Any:
         kind = resolve_name(_PLACES[tag])
         if tag in ESTIMATORS:
-            estimator = kind(**self._named(contents["parameters"]))
+            estimator = self._built(kind, tag, contents["parameters"])
             estimator._restore(self._named(contents["state"]))
             return estimator
-        return kind[contents] if issubclass(kind, Enum) else kind(**self._named(contents))
+        return kind[contents] if issubclass(kind, Enum) else self._built(kind, tag, contents)
+
+    def _built(self, kind: Callable[..., Any], tag: str, arguments: dict[str, Any]) -> Any:
+        if unknown := arguments.keys() - signature(kind).parameters.keys():
+            raise UnknownNameError(f"{tag}.{min(unknown)}")
+        return kind(**self._named(arguments))
 
     def _named(self, saved: dict[str, Any]) -> dict[str, Any]:
         return {name: self.decode(value) for name, value in saved.items()}

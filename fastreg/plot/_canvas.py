@@ -27,7 +27,7 @@ def axes(ax: Axes | None, height: float = 4.0) -> Axes:
         from matplotlib import pyplot
     except ImportError as error:
         raise ImportError(
-            'Plots need matplotlib. In the folder of fastreg, run: pip install ".[plot]"'
+            "Plots need matplotlib, which is fastreg's [plot] extra: pip install matplotlib"
         ) from error
     return pyplot.subplots(figsize=(6.0, height), layout="constrained")[1]
 

@@ -307,3 +307,13 @@ def test_clusters_that_differ_in_their_last_digit_stay_apart(kind):
     model = LinearRegression(cov_type="cluster")
     expected = clone(model).fit(DUMMIES, COUNTS, cluster=cluster)
     assert_same_fit(model.fit(DUMMIES, COUNTS, cluster=labels), expected)
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [(1, "the name of a column as a string, not int"), (["b"], "name alone: 'b', not a list")],
+)
+def test_a_column_that_is_named_wrongly_is_told_how(y, message):
+    frame = pytest.importorskip("pandas").DataFrame({"a": [1, 2, 4], "b": [1, 3, 2]})
+    with pytest.raises(ValueError, match=message):
+        LinearRegression().fit(frame, y)

@@ -1,4 +1,4 @@
-"""Write a saved file, with the answers that it must give, for each estimator that has none.
+"""Write a saved file, with the answers that it must give, for each case that has none.
 
     python tests/saved/write_missing.py
 
@@ -15,7 +15,14 @@ import fastreg
 
 FOLDER = Path(__file__).parent
 METHODS = ("predict", "predict_proba", "transform")
-# Each estimator's parameters, and the arguments of its fit beside `rows()`.
+# What these learn is laid out by formulaic, whose later releases must still replay it.
+TRANSFORMS = (
+    "bs(x, df=4) + cr(z, df=3, constraints='center') + cc(x * z, df=3, constraints='center')"
+    " + cs(x / month, df=3, constraints='center')"
+    " + center(z**3) + scale(abs(z)) + standardize(month)"
+)
+# Each estimator's parameters, and the arguments of its fit beside `rows()`. A hyphen begins the
+# name of a further case.
 CASES = {
     "BayesianLogisticRegression": ({"alpha": {"city": 2.0}, "forgetting": 0.9}, {"y": "won"}),
     "GradientDescentClassifier": ({"alpha": 1.0, "random_state": 0}, {"y": "won"}),
@@ -25,6 +32,9 @@ CASES = {
     "PoissonRegression": ({"degree": 2, "missing": "drop"}, {"y": "count", "offset": "z"}),
     "RegressionMixture": ({"membership": "logit"}, {"y": "lines", "concomitant": ["z"]}),
     "PolynomialFeatures": ({"degree": 3, "include_bias": False}, {}),
+    "LinearRegression-transforms": ({"formula": f"amount ~ {TRANSFORMS}", "cov_type": "HC3"}, {}),
+    "RegressionMixture-constant": ({"family": "student_t"}, {"y": "lines"}),
+    "RegressionMixture-local": ({"membership": "local", "formula": "lines ~ x"}, {"y": "lines"}),
 }
 
 
@@ -57,7 +67,9 @@ def answers(model):
 if __name__ == "__main__":
     for name, (parameters, arguments) in CASES.items():
         if not (path := FOLDER / f"{name}.fastreg").exists():
-            model = getattr(fastreg, name)(**parameters).fit(rows(name), **arguments)
+            model = getattr(fastreg, name.partition("-")[0])(**parameters).fit(
+                rows(name), **arguments
+            )
             model.save(path)
             path.with_suffix(".json").write_text(json.dumps(answers(model)) + "\n")
             print("wrote", path.name)
