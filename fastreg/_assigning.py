@@ -112,7 +112,7 @@ class MixturePredictor(RegressorMixin, Model):  # type: ignore[misc]
         ndarray of shape (n_rows,)
             A LazyFrame gains the column `log_density` instead.
         """
-        self._require_y(X, y, "log_density")
+        self._require_y(X, y)
         return self._answer(
             Beliefs.log_density, ["log_density"], X, y, group, concomitant, offset, trials
         )
@@ -139,7 +139,7 @@ class MixturePredictor(RegressorMixin, Model):  # type: ignore[misc]
         -------
         float
         """
-        self._require_y(X, y, "score")
+        self._require_y(X, y)
         vectors = {"concomitant": concomitant, "offset": offset, "trials": trials}
         data = self._read_more(X, y, group, weights=sample_weight, **vectors)
         with self._running(self._work(data.source)) as engine, _blaming(data):
@@ -178,7 +178,7 @@ class MixturePredictor(RegressorMixin, Model):  # type: ignore[misc]
             raise ValueError(f"responsibilities must have shape {means.shape}, not {shares.shape}.")
         if (shares < 0).any() or (np.abs(shares.sum(axis=-1) - 1) > 1e-6).any():
             raise ValueError("responsibilities must not be negative, and each row must sum to 1.")
-        return (shares * means).sum(axis=1)
+        return (shares * np.where(shares == 0, 0.0, means)).sum(axis=1)  # a rate may be infinite
 
     def predict_components(self, X: Any, *, offset: Any = None) -> Any:
         """Each component's mean of y.
@@ -256,11 +256,10 @@ class MixturePredictor(RegressorMixin, Model):  # type: ignore[misc]
         schema: Schema = self._layout.schema
         return schema.read(X, y, keys=group, keys_name="group", **vectors)
 
-    def _require_y(self, X: Any, y: Any, method: str) -> None:
-        self._check_fitted()
-        has_y = self._layout.schema.outcome(X, y, None)[0] is not None or isinstance(X, Batches)
-        if not has_y and not isinstance(self._mixture.membership, Local):
-            raise ValueError(f"{method} needs y.")
+    def _require_y(self, X: Any, y: Any) -> None:
+        beliefs = self._beliefs()
+        has_y = self._layout.schema.outcome(X, y, None)[0] is not None
+        beliefs.require_y(has_y or isinstance(X, Batches))  # batches may bring their own
 
     def _answer(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -88,6 +89,7 @@ def select_mixture(
         raise ValueError(f"n_components must list the numbers to try, not be {n_components!r}.")
     for count in counts:
         check_integer("n_components", count)
+    inspect.signature(estimator.fit).bind(X, y, **fit_params)  # names an unknown argument
     counts = sorted(set(map(int, counts)))
 
     # The most components first: if the data cannot hold them, that shows at once.

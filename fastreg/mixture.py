@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -36,6 +37,7 @@ from fastreg.exceptions import ConvergenceWarning, RankWarning
 
 MAX_COMPONENTS = 100
 MAX_PARAMETERS = 5000  # the search factors a matrix for each component of each start
+MAX_DF = 1_000_000  # beyond which rounding outweighs the difference from a Gaussian
 _TYPICAL_PASSES = 10
 _RESPONSES = {"logistic": "class", "poisson": "count"}
 _RATIOS = {"logistic": "odds ratio", "poisson": "rate ratio"}
@@ -107,7 +109,8 @@ class RegressionMixture(MixturePredictor, Inference):
     log_likelihood_, aic_, bic_, icl_ : float
         ICL is BIC plus twice the entropy of the responsibilities.
     n_agreeing_starts_ : int
-        How many random starts were seen to reach this optimum; 1 if a rearrangement found it.
+        How many random starts reached this optimum; 1 if only a rearrangement did. On many rows,
+        the slower starts are not followed once five agree.
     aliased_ : list of str
         Collinear columns, which were left out.
     n_obs_, n_dropped_, n_iter_ : int
@@ -262,6 +265,8 @@ class RegressionMixture(MixturePredictor, Inference):
         check_choice("family", self.family, FAMILIES)
         check_choice("membership", self.membership, ("constant", "logit", "local"))
         check_number("df", self.df, positive=True)
+        if self.family == "student_t" and self.df > MAX_DF:
+            raise ValueError(f'df is {self.df:g}; the limit is {MAX_DF:,}. Use family="gaussian".')
         check_flag("equal_variance", self.equal_variance)
         check_integer("max_iter", self.max_iter)
         check_number("tol", self.tol)
@@ -273,6 +278,9 @@ class RegressionMixture(MixturePredictor, Inference):
             raise ValueError("init is the only start, so it cannot be used with n_init above 1.")
         if self.equal_variance and self.family not in SCALE_FAMILIES:
             raise ValueError(f'equal_variance cannot be used with family="{self.family}".')
+        has_sigma = isinstance(self.init, Mapping) and "sigma" in self.init
+        if has_sigma and self.family not in SCALE_FAMILIES:
+            raise ValueError(f'init has "sigma", but family="{self.family}" has none.')
         if trials is not None and self.family != "logistic":
             raise ValueError(f'trials needs family="logistic", not "{self.family}".')
         if concomitant is None and self.membership == "logit":

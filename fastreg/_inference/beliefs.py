@@ -16,6 +16,8 @@ from fastreg._solvers.mixture.membership import Local
 from fastreg._solvers.mixture.model import Mixture
 from fastreg._typing import Array, Floats
 
+_LARGEST_RATE = 1e18  # counts are 64-bit integers
+
 
 def check_grouping(is_local: bool, data: Dataset) -> None:
     if len(data.totals.n_keys) > 1:
@@ -56,7 +58,8 @@ class Beliefs:
         """Each component's mean of y, shape (n_rows, n_components)."""
         eta = self._linear_predictors(engine, block)
         inverse_link = {"logistic": expit, "poisson": np.exp}.get(self.model.family, np.asarray)
-        return np.asarray(inverse_link(eta)).T
+        with np.errstate(over="ignore"):  # a rate may be infinite
+            return np.asarray(inverse_link(eta)).T
 
     def responsibilities(self, engine: Engine, block: Block) -> Array:
         return self.of(engine, block)[0].T
@@ -65,7 +68,12 @@ class Beliefs:
         return np.asarray(self.of(engine, block)[0].argmax(axis=0))
 
     def log_density(self, engine: Engine, block: Block) -> Array:
+        self.require_y(block.y is not None)
         return self.of(engine, block)[1]
+
+    def require_y(self, has_y: bool) -> None:
+        if not has_y and not isinstance(self.model.membership, Local):
+            raise ValueError("The density is that of y, so score or log_density needs y.")
 
     def mean(self, engine: Engine, block: Block) -> Array:
         membership, gate = self.model.membership, self.model.split(self.params[0])[2]
@@ -73,7 +81,7 @@ class Beliefs:
             prior = membership.log_prior(gate, membership.inputs(block))
             if np.isnan(normalise(prior)).any():
                 raise NonFinite
-        return np.asarray((prior * self.means(engine, block).T).sum(axis=0))
+        return np.asarray((prior * np.where(prior > 0, self.means(engine, block).T, 0)).sum(axis=0))
 
     def draw(self, engine: Engine, block: Block, chance: Floats, rng: np.random.Generator) -> Array:
         """A y for each row, from the component that its uniform `chance` picks."""
@@ -81,6 +89,8 @@ class Beliefs:
         chosen = (self.of(engine, block)[0].cumsum(axis=0)[:-1] < chance).sum(axis=0)
         mean = self.means(engine, block)[np.arange(block.n_rows), chosen]
         if model.family == "poisson":
+            if (mean > _LARGEST_RATE).any():
+                raise ValueError(f"A rate of {mean.max():.3g} is too large to draw a count from.")
             return np.asarray(rng.poisson(mean))
         if model.family == "logistic":
             trials = 1 if block.trials is None else block.trials.astype(np.int64)

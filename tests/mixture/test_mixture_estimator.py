@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastreg import RegressionMixture
+from fastreg import Batches, RegressionMixture
 from fastreg.exceptions import RankWarning
 
 X, Y, LABELS = lines(300, [0.6, 0.4])
@@ -208,6 +208,8 @@ def test_the_summary_has_a_table_for_each_component():
         ({"degree": 3}, {"X": np.zeros((300, 30))}, "10,916 parameters, and the limit is 5,000"),
         ({"family": "gamma"}, {}, "family must be one of"),
         ({"df": 0}, {}, "df must be finite and above 0"),
+        ({"family": "student_t", "df": 1e14}, {}, "the limit is 1,000,000"),
+        ({"family": "poisson", "init": {"sigma": [1, 2]}}, {}, 'family="poisson" has none'),
         ({"n_init": "many"}, {}, "n_init must be one of"),
         ({"membership": "logit"}, {}, "pass `concomitant`"),
         ({}, {"concomitant": X}, 'concomitant needs membership="logit"'),
@@ -254,6 +256,9 @@ def test_bad_new_rows_are_named(model, method, group, backend):
 def test_bad_requests(model):
     with pytest.raises(ValueError, match="log_density needs y"):
         model.log_density(X)
+    for answer in (model.log_density, model.score):
+        with pytest.raises(ValueError, match="needs y"):
+            answer(Batches(lambda: iter([X[:100], X[100:]])))
     with pytest.raises(ValueError, match="at row 0"):
         model.assign([[np.nan]])
     with pytest.raises(ValueError, match="must have shape"):

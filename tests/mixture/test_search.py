@@ -78,6 +78,22 @@ def test_rows_sorted_by_y_reach_the_same_optimum():
     assert_allclose(model.log_likelihood_, expected.log_likelihood_, rtol=1e-12)
 
 
+def test_a_component_of_a_few_heavy_rows_is_found_as_their_copies_would_be():
+    X, y, labels = lines(40_000, [0.5, 0.4985, 0.0015], noise=1.0)
+    weights = np.where(labels == 2, 100, 1)
+    counted = np.where(np.cumsum(labels == 2) > 25, labels < 2, weights)  # 25 heavy rows
+    model = fit(X, y, 3, {"sample_weight": counted}, n_init="auto")
+    rows = np.repeat(np.arange(len(y)), counted)
+    expected = fit(X[rows], y[rows], 3, init=LINES[:3], n_init=1)
+    assert_allclose(model.log_likelihood_, expected.log_likelihood_, rtol=1e-12)
+
+
+@pytest.mark.parametrize("n_rows", [300, 5000])
+def test_starts_that_stopped_early_count_as_agreeing(n_rows):
+    X, y, _ = lines(n_rows, [0.6, 0.4])
+    assert fit(X, y, n_init=4).n_agreeing_starts_ == 4
+
+
 def test_a_rare_level_that_the_sample_misses(backend):
     X, y, _ = lines(100_000, [0.6, 0.4])
     rare = np.zeros((len(y), 1))
@@ -174,6 +190,11 @@ def test_a_rate_that_overflows_on_another_component_s_row(backend):
     model = fit(x[:, None], y, init=[[1.1, 0], [0, 2]], n_init=1, **options)
     assert (np.abs(model.params_ - [[np.log(3), 0], [0, 2]]) < 3 * model.stderr_).all()
     assert model.assign(x[:, None], y)[1] == 0
+    assert model.predict_components([[1000.0]])[0, 1] == np.inf
+    flat = model.predict([[1000.0]], responsibilities=[1, 0])
+    assert_allclose(flat, np.exp(model.params_[0] @ [1, 1000]))
+    with pytest.raises(ValueError, match="too large to draw a count"):
+        model.sample(np.full((30, 1), 1000.0), random_state=0)
 
 
 def test_a_constant_y():
@@ -235,6 +256,11 @@ def test_a_small_narrow_line_that_is_real_is_found():
     assert (np.abs(model.params_[2] - LINES[2]) < 4 * model.stderr_[2]).all()
     assert model.sigma_[2] < 0.3
     assert ((model.assign(X, y) == 2) == (labels == 2)).all()
+
+
+def test_selection_names_an_unknown_argument():
+    with pytest.raises(TypeError, match=r"^got an unexpected keyword argument 'groups'"):
+        select_mixture(RegressionMixture(), *segments(2)[:2], groups=np.arange(200))
 
 
 def test_selection_passes_over_collapsed_fits():

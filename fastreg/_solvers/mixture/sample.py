@@ -17,6 +17,7 @@ from fastreg._typing import Floats, Integers, Mask
 
 _FEWEST_GROUPS = 128  # in a sample; their rows are thinned if they are too many
 _TIGHT = 0.01  # of the largest sigma
+_GOLDEN = 0.6180339887498949  # its multiples fall in with no period of the rows or the groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class Sample:
     def thinned(self, max_rows: int) -> Sample:
         if (n_rows := self.block.n_rows) <= max_rows:
             return self
-        block = _some_rows(max_rows / n_rows, self.n_units, self.block)
+        block = _some_rows(max_rows / n_rows, self.n_units, self.likelihood.row_weight, self.block)
         return Sample.of(self.likelihood, block, round(n_rows / self.share))
 
     def by_row(self, by_unit: Floats) -> Floats:
@@ -123,11 +124,11 @@ class Sample:
 def draw_rows(engine: Engine, data: Dataset, max_rows: int) -> Block:
     """About `max_rows` rows of positive weight, as a copy. Groups stay whole where they can."""
     totals = data.totals
-    if not totals.n_keys and totals.n_rows == data.source.n_rows:
+    if not totals.n_keys and not totals.weighted and totals.n_rows == data.source.n_rows:
         block = data.sample(max_rows)
         return block.take(np.arange(block.n_rows))
     n_groups = totals.n_keys[0] if totals.n_keys else 0
-    summarise = partial(_Rows.of, max_rows / totals.n_rows, n_groups)
+    summarise = partial(_Rows.of, max_rows / totals.n_rows, n_groups, totals.weight / totals.n_rows)
     blocks = engine.collect(data.source, summarise, row_work=500, keys=bool(n_groups)).blocks
     return concatenate(blocks)
 
@@ -137,22 +138,30 @@ class _Rows:
     blocks: list[Block]
 
     @classmethod
-    def of(cls, share: float, n_groups: int, block: Block) -> _Rows:
-        return cls([_some_rows(share, n_groups, block)])
+    def of(cls, share: float, n_groups: int, row_weight: float, block: Block) -> _Rows:
+        return cls([_some_rows(share, n_groups, row_weight, block)])
 
     def merge(self, other: _Rows) -> None:
         self.blocks += other.blocks
 
 
-def _some_rows(share: float, n_groups: int, block: Block) -> Block:
+def _some_rows(share: float, n_groups: int, row_weight: float, block: Block) -> Block:
     kept = np.ones(block.n_rows, dtype=bool)
     for vector in (block.weights, block.trials):
         if vector is not None:
             kept &= vector > 0
     if block.keys:
         group_share = min(max(share, _FEWEST_GROUPS / n_groups), 1.0)
-        # The golden ratio's multiples fall in with no period of the codes.
-        kept &= block.keys[0] * 0.6180339887498949 % 1 < group_share
+        kept &= block.keys[0] * _GOLDEN % 1 < group_share
         share /= group_share
     rows = np.flatnonzero(kept)
-    return block.take(rows[spread(len(rows), int(np.ceil(share * len(rows))))])
+    if block.weights is None or block.keys or share >= 1 or not len(rows):
+        return block.take(rows[spread(len(rows), int(np.ceil(share * len(rows))))])
+    # A few heavy rows can be a whole component, so half of the draws go by weight.
+    chances = (1 + block.weights[rows].astype(np.float64) / row_weight) / 2
+    edges = np.cumsum(chances)
+    draws = np.arange(np.ceil(share * edges[-1]))
+    points = (draws + draws * _GOLDEN % 1) * (edges[-1] / len(draws))
+    drawn, times = np.unique(np.searchsorted(edges[:-1], points), return_counts=True)
+    block = block.take(rows[drawn])
+    return replace(block, weights=block.row_weights() * times / chances[drawn])

@@ -46,19 +46,25 @@ class Search:
         small = sample.thinned(max(_FIRST_ROWS, 40 * size))
         starts = random_starts(small, self.pooled, self.n_starts, self.n_components, self.rng)
         first = self._race(small, starts)
-        n_agreeing = int(np.count_nonzero(leads(small, first) <= 2 * SAME))
-        if small is not sample and n_agreeing >= _CONSENSUS:
-            runs, improved = self._distinct(small, first), False
+        if small is not sample and np.count_nonzero(leads(small, first) <= 2 * SAME) >= _CONSENSUS:
+            runs = self._distinct(small, first)
         else:
-            runs, improved = self._rearrange(small, first, self.patience + self.n_components // 4)
+            first = self._iterate(small, first, 25)  # those that stopped early may agree, or win
+            runs = self._rearrange(small, first, self.patience + self.n_components // 4)
+        before = after = runs[:3]
         if small is not sample:
-            runs = self._rank(sample, self._iterate(sample, Runs.at(runs.params[:3]), 12))
-            runs, again = self._rearrange(sample, runs, self.patience)
-            improved |= again
+            after = self._iterate(sample, Runs.at(before.params), 12)
+            runs = self._rearrange(sample, after, self.patience)
         # A rival that stopped early may only be on its way to the leader.
         n_close = np.count_nonzero(leads(sample, runs) < CLOSE)
         runs = Runs.joined(self._iterate(sample, runs[:n_close], 25), runs[n_close:])
-        return Finalists(self._distinct(sample, runs), 1 if improved else max(n_agreeing, 1))
+        runs = self._distinct(sample, runs)
+
+        # A start agrees if it reached, on its own rows, an optimum that went on to be the winner.
+        tolerance = 2 * SAME if small is sample else 1.0
+        origins = before.log_likelihood[leads(sample, Runs.joined(runs[:1], after))[1:] < tolerance]
+        gaps = np.abs(first.log_likelihood[:, None] - origins) / small.likelihood.row_weight
+        return Finalists(runs, max(int((gaps <= 2 * SAME).any(axis=1).sum()), 1))
 
     def _iterate(self, sample: Sample, runs: Runs, n_iter: int) -> Runs:
         return iterate(sample.likelihood, runs, min(n_iter * self.patience, self.max_iter))
@@ -87,9 +93,9 @@ class Search:
                 kept.append(index)
         return runs[np.array(kept)]
 
-    def _rearrange(self, sample: Sample, runs: Runs, most_failures: int) -> tuple[Runs, bool]:
-        """The distinct best, and whether a rearrangement beat the leader."""
-        runs, improved, failures = self._distinct(sample, runs), False, 0
+    def _rearrange(self, sample: Sample, runs: Runs, most_failures: int) -> Runs:
+        """The distinct best, once so many rounds in a row have failed to beat the leader."""
+        runs, failures = self._distinct(sample, runs), 0
         n_moves = min(self.n_starts, 6 * self.n_components + 24 * (self.patience - 1))
         for _ in range(3 * self.n_components + most_failures):
             leader = self._iterate(sample, runs[:1], 12)
@@ -97,8 +103,7 @@ class Search:
             runs = Runs.joined(leader, runs[1:], self._race(sample, starts))
             runs = self._distinct(sample, runs)
             change = abs(runs.log_likelihood[0] - leader.log_likelihood[0])
-            improved |= change > 2 * SAME * sample.likelihood.row_weight
             failures = 0 if change > sample.likelihood.row_weight else failures + 1
             if failures == most_failures:
                 break
-        return runs, bool(improved)
+        return runs

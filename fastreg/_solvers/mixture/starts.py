@@ -73,7 +73,10 @@ def _offspring(
 ) -> Floats:
     """A new component for each chosen parent, through a few units that are drawn from its pool."""
     batch = max(_BATCH_VALUES // (sample.block.n_rows + sample.model.basis.size**2), 1)
-    cumulative = np.cumsum(pools / pools.sum(axis=1, keepdims=True))
+    chances = pools
+    if not sample.block.keys:  # heavy rows are drawn more often, as their copies would be
+        chances = pools * (1 + sample.block.row_weights() / sample.likelihood.row_weight)
+    cumulative = np.cumsum(chances / chances.sum(axis=1, keepdims=True))
     batches = (chosen[first : first + batch] for first in range(0, len(chosen), batch))
     return np.vstack([_fit_few(sample, parents, pools, cumulative, part, rng) for part in batches])
 
