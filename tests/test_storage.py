@@ -274,6 +274,13 @@ def test_parameters_of_any_plain_type_survive():
     assert reloaded(pd.Series({"b": 1.0, "a": 2.0})) == {"b": 1.0, "a": 2.0}
 
 
+@pytest.mark.parametrize("series", [FRAME.dtypes != "float64", pd.Series(["city"])])
+def test_a_series_of_categoricals_keeps_its_meaning(series, path):
+    model = LinearRegression(categorical_features=series).fit(FRAME, REAL)
+    model.save(path)
+    assert_array_equal(fastreg.load(path).fit(FRAME, REAL).params_, model.params_)
+
+
 def test_the_file_holds_no_rows_and_no_time(path):
     def contents(n_copies):
         LinearRegression().fit(np.tile(X, (n_copies, 1)), np.tile(REAL, n_copies)).save(path)

@@ -112,7 +112,7 @@ class Opening:
     def _match(self, predictors: Predictors, design: Design) -> Predictors:
         """By label where both have labels, and otherwise by position."""
         title, model = predictors.title, self.estimator_name or "the model"
-        if predictors.labelled and design.labelled:
+        if design.labelled and (predictors.labelled or not predictors.names):
             for name in design.inputs:
                 predictors.column(name)
             return predictors

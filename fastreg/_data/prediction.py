@@ -122,7 +122,8 @@ class _QueryBatch:
         import polars as pl
 
         prediction, frame = self.prediction, batch.struct.unnest()
-        table = prediction.opening.table(frame.drop(_ROW))
+        # A frame without columns may lose its rows too.
+        table = prediction.opening.table(frame.drop(_ROW) if frame.width > 1 else frame)
         table.row_numbers = frame[_ROW]
         source = MemorySource(table, prediction.encoder)
         values = prediction._of_kept_rows(source).reshape(source.n_rows, len(prediction.names))

@@ -11,6 +11,7 @@ from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_polars_lazyframe
 
 from fastreg._data.batches import Batches
 from fastreg._data.block import Block
@@ -217,6 +218,11 @@ class BatchFeed(StreamFeed):
                     "For other row vectors, yield frames and give their columns' names."
                 )
             X, y = batch if isinstance(batch, tuple) else (batch, None)
+            if is_polars_lazyframe(X):
+                raise TypeError(
+                    "A batch must be in memory, but is a LazyFrame. Collect each one, or join "
+                    "them with polars.concat and pass that query in place of Batches."
+                )
             if not np.shape(X) or np.shape(X)[0]:
                 yield X, y
 

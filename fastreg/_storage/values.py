@@ -77,7 +77,7 @@ class Writer:
         for tag, (kind, simplify, _) in _SIMPLE.items():
             if isinstance(value, kind):
                 return {tag: self.encode(simplify(value))}
-        if hasattr(value, "keys"):  # a Series too, which parameters read by label
+        if _is_read_by_label(value):
             value = dict(value)
             if all(type(key) is str for key in value):
                 return {"dict": self._named(value)}
@@ -164,6 +164,13 @@ class Reader:
 
     def _named(self, saved: dict[str, Any]) -> dict[str, Any]:
         return {name: self.decode(value) for name, value in saved.items()}
+
+
+def _is_read_by_label(value: Any) -> bool:
+    """A mapping, or a Series such as a prior takes: not a mask, nor a list of columns."""
+    if not (hasattr(value, "keys") and hasattr(value, "dtype")):
+        return hasattr(value, "keys")
+    return value.dtype.kind != "b" and all(isinstance(label, str) for label in dict(value))
 
 
 def _is_upper_factor(array: Array) -> bool:

@@ -317,3 +317,17 @@ def test_a_column_that_is_named_wrongly_is_told_how(y, message):
     frame = pytest.importorskip("pandas").DataFrame({"a": [1, 2, 4], "b": [1, 3, 2]})
     with pytest.raises(ValueError, match=message):
         LinearRegression().fit(frame, y)
+
+
+@pytest.mark.parametrize("kind", [*EAGER, *LAZY])
+def test_an_intercept_alone_predicts_every_row(kind):
+    pytest.importorskip("formulaic")
+    frame = frame_of(kind, {"y": [1.0, 2, 3, 4, 5, 9]})
+    predicted = LinearRegression(formula="y ~ 1").fit(frame).predict(frame)
+    assert_allclose(computed(predicted, ["prediction"]).ravel(), [4] * 6)
+
+
+def test_a_batch_cannot_be_a_query():
+    query = pytest.importorskip("polars").LazyFrame({"x": [1, 2, 4], "y": [1, 3, 2]})
+    with pytest.raises(TypeError, match=r"is a LazyFrame. Collect each one"):
+        LinearRegression().fit(Batches(lambda: [query]), "y")
