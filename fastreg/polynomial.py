@@ -227,7 +227,7 @@ def _numeric_schema(X: Any, estimator_name: str) -> Schema:
             f"X (column {name!r}) has labels, which have no powers. Leave it out, or give the "
             "model `degree`, which expands the numeric columns alone."
         )
-    design = Design(predictors.names, labelled=predictors.labelled)
+    design = Design(predictors.names, predictors.labelled, headings=predictors.headings)
     schema = Schema(design, estimator_name=estimator_name)
     if feed.in_memory:
         _refuse_non_finite(table)

@@ -116,6 +116,12 @@ class Opening:
             for name in design.inputs:
                 predictors.column(name)
             return predictors
+        found, fitted = predictors.headings, design.headings
+        if found != fitted and sorted(found) == sorted(fitted):
+            raise ValueError(
+                f"{title} has the fit's columns in another order. Their names are not strings, so "
+                "they are matched by position: put them in the same order."
+            )
         names = predictors.names
         claimed = set(self.arguments.named_columns() if predictors.labelled else ())
         claimed = claimed and claimed.intersection(names)

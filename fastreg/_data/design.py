@@ -58,6 +58,7 @@ class Design:
     terms: tuple[Term, ...] | None = None  # None if every input enters as itself
     levels: dict[str, Labels] = field(default_factory=dict)
     dense_inputs: tuple[int, ...] | None = None  # of a sparse matrix: the columns held dense
+    headings: tuple[str, ...] = ()  # of a frame whose columns' names are not strings
 
     def suffixes(self, factor: Factor) -> Sequence[str]:
         if factor.column in self.levels:

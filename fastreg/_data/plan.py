@@ -93,7 +93,8 @@ def plan_columns(
             )
     if terms is None and categorical:
         terms = tuple(Term(name, (Factor(name, name),)) for name in names)
-    return Plan(Design(names, predictors.labelled, terms), title, categorical, undeclared)
+    design = Design(names, predictors.labelled, terms, headings=predictors.headings)
+    return Plan(design, title, categorical, undeclared)
 
 
 def declared_categoricals(features: Any, names: Sequence[str]) -> dict[str, Any]:

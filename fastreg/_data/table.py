@@ -61,6 +61,7 @@ class Predictors:
         own_names = _frame_names(native, title) if self.is_frame else None
         self.labelled = own_names is not None
         self.names: Sequence[str] = names or own_names or Numbered(n_columns)
+        self.headings = tuple(map(str, native.columns)) if self.is_frame and not own_names else ()
         self.opened: dict[str, Column] = {}
 
     @cached_property

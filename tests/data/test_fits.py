@@ -331,3 +331,15 @@ def test_a_batch_cannot_be_a_query():
     query = pytest.importorskip("polars").LazyFrame({"x": [1, 2, 4], "y": [1, 3, 2]})
     with pytest.raises(TypeError, match=r"is a LazyFrame. Collect each one"):
         LinearRegression().fit(Batches(lambda: [query]), "y")
+
+
+def test_numbered_columns_in_another_order_are_refused():
+    frame = pytest.importorskip("pandas").DataFrame({2021: [1, 2, 4, 7], 2020: [3, 1, 4, 1]})
+    y = 2 * frame[2021] - frame[2020]
+    model = LinearRegression().fit(frame, y)
+    assert_allclose(model.predict(frame), y)
+    assert_allclose(model.predict(frame.to_numpy()), y)
+    with pytest.raises(ValueError, match="columns in another order"):
+        model.predict(frame[[2020, 2021]])
+    with pytest.raises(ValueError, match="columns in another order"):
+        LinearRegression().fit(Batches(lambda: [(frame, y), (frame[[2020, 2021]], y)]))
