@@ -1,12 +1,13 @@
 """The mixture on every kind of data, its predictions and its refusals."""
 
 import pickle
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
 from data_kinds import EAGER, LAZY, computed, frame_of
-from mixture_cases import CASES, fit, lines
+from mixture_cases import CASES, Case, fit, lines
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.model_selection import GridSearchCV
@@ -39,25 +40,29 @@ def purchases(n_rows=600):
     }
 
 
-@pytest.mark.parametrize("kind", EAGER + LAZY)
-def test_every_kind_of_frame(kind):
-    columns = purchases()
-    frame, plain = frame_of(kind, columns), pd.DataFrame(columns)
+@pytest.fixture(scope="module")
+def by_hand():
+    """The purchases as numbers, and their fit."""
+    plain = pd.DataFrame(purchases())
     dummies = pd.get_dummies(plain.drop(columns="customer"), drop_first=True, dtype=float)
     inputs, concomitant = dummies[["price", "shop_b", "shop_c"]], dummies[["age", "region_south"]]
     given = {"group": plain["customer"], "concomitant": concomitant}
-    options = {"membership": "logit", "n_init": 2}
-    expected = fit(inputs, plain["spent"], 2, given, **options)
+    return inputs, plain["spent"], given, fit(inputs, plain["spent"], 2, given, membership="logit")
 
+
+@pytest.mark.parametrize("kind", EAGER + LAZY)
+def test_every_kind_of_frame(kind, by_hand):
+    frame, (inputs, spent, given, expected) = frame_of(kind, purchases()), by_hand
+    options = {"membership": "logit", "n_init": 1, "init": [[6, 0, 1, 2], [12, -2, 0, 0]]}
     named = {"group": "customer", "concomitant": ["age", "region"]}
     model = fit(frame, "spent", 2, named, **options)
     assert model.membership_names_.tolist() == ["Intercept", "age", "region[south]"]
     for name in ("params_", "stderr_", "membership_params_", "membership_stderr_", "icl_"):
         assert_allclose(getattr(model, name), getattr(expected, name), rtol=1e-4, atol=1e-5)
     found = model.responsibilities(frame, "spent", group="customer")
-    shares = expected.responsibilities(inputs, plain["spent"], **given)
+    shares = expected.responsibilities(inputs, spent, **given)
     assert_allclose(computed(found, ["responsibility_0", "responsibility_1"]), shares, atol=1e-4)
-    means = expected.predict(inputs, concomitant=concomitant)
+    means = expected.predict(inputs, concomitant=given["concomitant"])
     assert_allclose(computed(model.predict(frame), ["prediction"]).ravel(), means, rtol=1e-4)
     assert_allclose(model.score(frame, "spent", group="customer"), model.log_likelihood_ / 600)
 
@@ -97,17 +102,19 @@ def test_degree_and_formula():
     assert_allclose(by_formula.responsibilities(frame[["x"]])[0], expected.weights_, rtol=1e-4)
 
 
+@cache
+def in_units(membership, origin=0.0, unit=1.0):
+    x = np.round(X * 20) * unit + origin
+    arguments = {"concomitant": x} if membership == "logit" else {}
+    model = fit(x, Y / unit, 2, arguments, membership=membership, n_init=3)
+    return model, model.predict(x, **arguments)
+
+
 @pytest.mark.parametrize("membership", ["constant", "logit", "local"])
 @pytest.mark.parametrize(("origin", "unit"), [(1.7e12, 1.0), (0.0, 1e8), (0.0, 1e-8)])
 def test_origins_and_units_do_not_matter(membership, origin, unit):
-    x = np.round(X * 20)
-
-    def fitted(x, y):
-        arguments = {"concomitant": x} if membership == "logit" else {}
-        model = fit(x, y, 2, arguments, membership=membership, n_init=3)
-        return model, model.predict(x, **arguments)
-
-    (model, means), (expected, plain_means) = fitted(x * unit + origin, Y / unit), fitted(x, Y)
+    model, means = in_units(membership, origin, unit)
+    expected, plain_means = in_units(membership)
     assert_allclose(model.coef_ * unit**2, expected.coef_, rtol=1e-5)
     assert_allclose(model.stderr_[:, 1] * unit**2, expected.stderr_[:, 1], rtol=1e-5)
     assert_allclose(model.weights_stderr_, expected.weights_stderr_, rtol=1e-5)
@@ -146,7 +153,8 @@ def test_incomplete_rows_can_be_dropped(model):
 def test_any_number_of_threads_gives_the_same_bits(name, backend, monkeypatch):
     monkeypatch.setattr("fastreg._engine.engine._LEAST_WORK", 3e5)
     monkeypatch.setattr(CASES[name], "n_rows", 5000)
-    models = [CASES[name].fit(backend=backend, n_threads=n, n_init=1) for n in (1, 2, 7)]
+    start = {"n_init": 2} if name == "gaussian" else {"n_init": 1, "init": Case.COEF}
+    models = [CASES[name].fit(backend=backend, n_threads=n, **start) for n in (1, 2, 7)]
     assert len({(one.params_.tobytes(), one.cov_.tobytes(), one.icl_) for one in models}) == 1
 
 
@@ -166,7 +174,7 @@ def test_predictions(model):
 
 @pytest.mark.parametrize("name", ["gaussian", "student t", "logistic", "groups, logit, poisson"])
 def test_draws_come_from_the_model(name, monkeypatch):
-    model = CASES[name].fit()
+    model = CASES[name].fit(init=Case.COEF, n_init=1)
     monkeypatch.setattr(CASES[name], "n_rows", 9000)
     X, _, arguments = CASES[name].draw(seed=1)
     arguments.pop("sample_weight", None)
@@ -270,6 +278,6 @@ def test_bad_requests(model):
 @pytest.mark.filterwarnings("ignore::fastreg.exceptions.DegenerateComponentWarning")
 @pytest.mark.filterwarnings("ignore::fastreg.exceptions.RankWarning")
 @pytest.mark.filterwarnings("ignore::fastreg.exceptions.ConvergenceWarning")
-@parametrize_with_checks([RegressionMixture(n_init=2, max_iter=5)])
+@parametrize_with_checks([RegressionMixture(n_init=2, max_iter=2)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

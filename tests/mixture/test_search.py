@@ -258,6 +258,17 @@ def test_a_small_narrow_line_that_is_real_is_found():
     assert ((model.assign(X, y) == 2) == (labels == 2)).all()
 
 
+@pytest.mark.parametrize("seed", [1, 4, 7])
+def test_small_components_of_ordinary_widths_are_ranked_by_likelihood(seed):
+    rng = np.random.default_rng(seed)
+    truth = {"params": [[0, 1], [3, -0.5], [1, 0.2]], "sigma": [0.6, 0.25, 0.15]}
+    x, labels = rng.uniform(0, 4, 80), rng.choice(3, 80, p=[0.5, 0.3, 0.2])
+    intercept, slope = np.transpose(truth["params"])[:, labels]
+    X, y = x[:, None], rng.normal(intercept + slope * x, np.take(truth["sigma"], labels))
+    expected = fit(X, y, 3, init=truth, n_init=1)
+    assert search(X, y, 3).log_likelihood_ > expected.log_likelihood_ - 1e-6
+
+
 def test_selection_names_an_unknown_argument():
     with pytest.raises(TypeError, match=r"^got an unexpected keyword argument 'groups'"):
         select_mixture(RegressionMixture(), *segments(2)[:2], groups=np.arange(200))

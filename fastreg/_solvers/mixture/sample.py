@@ -17,6 +17,7 @@ from fastreg._typing import Floats, Integers, Mask
 
 _FEWEST_GROUPS = 128  # in a sample; their rows are thinned if they are too many
 _TIGHT = 0.01  # of the largest sigma
+_ORDINARY = 4.0  # real components' sigmas often differ by such a factor, so it costs nothing
 _GOLDEN = 0.6180339887498949  # its multiples fall in with no period of the rows or the groups
 
 
@@ -102,7 +103,7 @@ class Sample:
         some rows lie along by chance. This is the logarithm of that number: Occam's factor.
         """
         sigma, unit = self.model.split(params)[1], self._least_weight
-        narrowness = np.log(sigma.max(axis=1, keepdims=True) / sigma)
+        narrowness = np.log(sigma.max(axis=1, keepdims=True) / (_ORDINARY * sigma)).clip(min=0)
         small = counts / unit < self.many_rows
         return np.asarray(unit * (self.model.rank + 1) * (small * narrowness).sum(axis=1))
 
