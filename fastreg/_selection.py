@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.base import clone
 
 from fastreg._inference import Table
-from fastreg._parameters import check_choice, check_integer
+from fastreg._models.parameters import check_choice, check_integer
 from fastreg._typing import Array
 from fastreg.mixture import RegressionMixture
 

@@ -8,19 +8,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._base import split_params
 from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.feeds import feed_of
 from fastreg._data.layout import Layout
-from fastreg._doubts import doubts_of_alpha, doubts_of_bound, doubts_of_posterior
 from fastreg._engine.passes import row_work
 from fastreg._inference import Summary
-from fastreg._outcomes import check_classes
-from fastreg._parameters import check_choice, check_integer, check_matrix_size, check_number
-from fastreg._predictive import PREDICTIVES, PosteriorPredictor
-from fastreg._priors import DEFAULT_ALPHA, Newcomers, read_prior
-from fastreg._reporting import Intervals
+from fastreg._models.base import split_params
+from fastreg._models.doubts import doubts_of_alpha, doubts_of_bound, doubts_of_posterior
+from fastreg._models.outcomes import check_classes
+from fastreg._models.parameters import check_choice, check_integer, check_matrix_size, check_number
+from fastreg._models.predictive import PREDICTIVES, PosteriorPredictor
+from fastreg._models.priors import DEFAULT_ALPHA, Newcomers, read_prior
+from fastreg._models.reporting import Intervals
 from fastreg._solvers.evidence import maximise_evidence
 from fastreg._solvers.laplace import Likelihood, Posterior, fit_laplace, refit_laplace, term_means
 from fastreg._solvers.prior import Prior, carry_forward

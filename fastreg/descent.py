@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastreg._base import split_params
 from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
@@ -15,15 +14,16 @@ from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._inference import Summary
 from fastreg._kernels.summaries import Family
-from fastreg._outcomes import Classifier, Regressor, check_classes
-from fastreg._parameters import (
+from fastreg._models.base import split_params
+from fastreg._models.outcomes import Classifier, Regressor, check_classes
+from fastreg._models.parameters import (
     check_flag,
     check_integer,
     check_number,
     check_polynomial_size,
     generator_of,
 )
-from fastreg._reporting import Reporting
+from fastreg._models.reporting import Reporting
 from fastreg._solvers.descent import (
     Descent,
     Ending,

@@ -9,17 +9,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._base import SHIFT_SAMPLE_ROWS, split_params
 from fastreg._data import Dataset, Totals
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
-from fastreg._frequentist import Frequentist, information_criteria
 from fastreg._inference import Summary
 from fastreg._inference.distributions import joint_pvalue
 from fastreg._kernels.summaries import Family
-from fastreg._outcomes import Regressor
-from fastreg._parameters import check_choice, check_matrix_size
+from fastreg._models.base import SHIFT_SAMPLE_ROWS, split_params
+from fastreg._models.frequentist import Frequentist, information_criteria
+from fastreg._models.outcomes import Regressor
+from fastreg._models.parameters import check_choice, check_matrix_size
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.least_squares import (
     Earlier,

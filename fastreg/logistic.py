@@ -8,16 +8,16 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 
-from fastreg._base import split_params
 from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine
-from fastreg._frequentist import GeneralisedLinear
 from fastreg._inference import Summary
 from fastreg._kernels.summaries import Family
-from fastreg._outcomes import Classifier, check_classes
-from fastreg._parameters import check_flag
+from fastreg._models.base import split_params
+from fastreg._models.frequentist import GeneralisedLinear
+from fastreg._models.outcomes import Classifier, check_classes
+from fastreg._models.parameters import check_flag
 from fastreg._solvers.firth import fit_firth
 from fastreg._solvers.glm import GlmFit
 

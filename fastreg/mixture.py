@@ -9,26 +9,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._assigning import MixturePredictor
-from fastreg._base import split_params
 from fastreg._data import Dataset
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
-from fastreg._frequentist import information_criteria
 from fastreg._inference import Summary, Table, coefficient_table
 from fastreg._inference.beliefs import check_grouping
 from fastreg._inference.mixture import diagnose, estimates, membership_names
 from fastreg._kernels.mixture import FAMILIES
-from fastreg._outcomes import check_classes
-from fastreg._parameters import (
+from fastreg._models.assigning import MixturePredictor
+from fastreg._models.base import split_params
+from fastreg._models.frequentist import information_criteria
+from fastreg._models.outcomes import check_classes
+from fastreg._models.parameters import (
     check_choice,
     check_flag,
     check_integer,
     check_number,
     generator_of,
 )
-from fastreg._reporting import Inference, listing
+from fastreg._models.reporting import Inference, listing
 from fastreg._solvers.mixture.fit import MixtureFit, fit_mixture
 from fastreg._solvers.mixture.membership import Logit
 from fastreg._solvers.mixture.model import SCALE_FAMILIES

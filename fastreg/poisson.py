@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._base import split_params
 from fastreg._data import Block
-from fastreg._frequentist import GeneralisedLinear
 from fastreg._inference import Summary
 from fastreg._kernels.summaries import Family
-from fastreg._outcomes import Regressor
+from fastreg._models.base import split_params
+from fastreg._models.frequentist import GeneralisedLinear
+from fastreg._models.outcomes import Regressor
 from fastreg._typing import Floats
 
 

@@ -27,7 +27,12 @@ from fastreg._data.table import Arguments, Table
 from fastreg._engine.engine import block_rows
 from fastreg._engine.threads import map_in_order, usable_threads
 from fastreg._kernels import BACKENDS, choose_backend, load_kernels
-from fastreg._parameters import check_choice, check_flag, check_integer, check_polynomial_size
+from fastreg._models.parameters import (
+    check_choice,
+    check_flag,
+    check_integer,
+    check_polynomial_size,
+)
 from fastreg._storage import Saveable
 from fastreg._typing import Array, Floats, Integers
 

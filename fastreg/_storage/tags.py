@@ -34,7 +34,7 @@ RECORDS = {
     "LogitMembership": "fastreg._solvers.mixture.membership:Logit",
     "Mixture": "fastreg._solvers.mixture.model:Mixture",
     "Monomials": "fastreg.polynomial:_Monomials",
-    "Newcomers": "fastreg._priors:Newcomers",
+    "Newcomers": "fastreg._models.priors:Newcomers",
     "Numbered": "fastreg._data.table:Numbered",
     "Posterior": "fastreg._solvers.laplace:Posterior",
     "Prior": "fastreg._solvers.prior:Prior",

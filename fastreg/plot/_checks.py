@@ -12,8 +12,8 @@ import numpy as np
 
 from fastreg._data import Block, Dataset, NonFinite
 from fastreg._engine import Engine, passes
-from fastreg._outcomes import Classifier, probabilities
-from fastreg._parameters import check_integer
+from fastreg._models.outcomes import Classifier, probabilities
+from fastreg._models.parameters import check_integer
 from fastreg._typing import Floats
 from fastreg.mixture import RegressionMixture
 from fastreg.plot import _canvas as canvas

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastreg._data.layout import INTERCEPT
 from fastreg._inference.wald import named_positions
-from fastreg._parameters import check_flag, check_level
+from fastreg._models.parameters import check_flag, check_level
 from fastreg._selection import MixtureSelection
 from fastreg.descent import GradientDescentClassifier, GradientDescentRegressor
 from fastreg.mixture import RegressionMixture

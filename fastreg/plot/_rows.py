@@ -12,12 +12,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 
-from fastreg._base import Model
 from fastreg._data import Block, Columns, Dataset, Schema, Variable
 from fastreg._data.design import Factor, Term
 from fastreg._data.memory import spread
 from fastreg._data.table import Predictors
-from fastreg._reporting import listing
+from fastreg._models.base import Model
+from fastreg._models.reporting import listing
 from fastreg._typing import Array, Floats
 
 MOST_POINTS = 10_000

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg._outcomes import Classifier
+from fastreg._models.outcomes import Classifier
 from fastreg._typing import Array, Floats
 from fastreg.bayes import BayesianLogisticRegression
 from fastreg.mixture import RegressionMixture

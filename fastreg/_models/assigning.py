@@ -12,12 +12,12 @@ import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
 from sklearn.base import RegressorMixin
 
-from fastreg._base import Model
 from fastreg._data import Batches, Block, Dataset, NonFinite, Schema, Source
 from fastreg._data.partitions import is_dask
 from fastreg._engine import Engine
 from fastreg._inference.beliefs import Beliefs, check_grouping
-from fastreg._parameters import generator_of
+from fastreg._models.base import Model
+from fastreg._models.parameters import generator_of
 from fastreg._solvers.mixture.membership import Local
 from fastreg._typing import Array
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._base import Model
 from fastreg._inference import Summary, Table, coefficient_table
 from fastreg._inference.distributions import interval, standardised, two_sided_pvalue
 from fastreg._inference.wald import (
@@ -19,7 +18,8 @@ from fastreg._inference.wald import (
     scales,
     wald_test,
 )
-from fastreg._parameters import check_flag, check_level
+from fastreg._models.base import Model
+from fastreg._models.parameters import check_flag, check_level
 from fastreg._typing import Floats, Integers
 
 _NAMES_SHOWN = 12

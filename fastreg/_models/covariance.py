@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._base import raise_warnings
 from fastreg._data import Dataset, Totals
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine
@@ -18,8 +17,9 @@ from fastreg._inference.distributions import standard_error
 from fastreg._inference.sandwich import COV_TYPES, Robust, check_sound, sandwich
 from fastreg._inference.wald import WaldTest, wald_test, working_restriction
 from fastreg._kernels.summaries import Family
-from fastreg._parameters import check_choice, check_integer
-from fastreg._reporting import Inference, NoInferenceError, listing
+from fastreg._models.base import raise_warnings
+from fastreg._models.parameters import check_choice, check_integer
+from fastreg._models.reporting import Inference, NoInferenceError, listing
 from fastreg._solvers.estimate import Estimate
 from fastreg._typing import Floats, Integers, Mask
 

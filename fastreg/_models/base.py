@@ -21,7 +21,7 @@ from fastreg._engine import Engine, passes
 from fastreg._engine.progress import Progress, progress_bar
 from fastreg._engine.threads import blas_limit, usable_threads
 from fastreg._kernels import BACKENDS, SMALL_WORK, choose_backend
-from fastreg._parameters import check_choice, check_flag, check_integer
+from fastreg._models.parameters import check_choice, check_flag, check_integer
 from fastreg._storage import Saveable
 from fastreg._typing import Array, Floats
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._covariance import NEGATIVE_VARIANCE, Covariance
 from fastreg._data import Block, NonFinite, Variable
 from fastreg._inference import coefficient_table
 from fastreg._inference.distributions import interval, standard_error
 from fastreg._inference.effects import MarginalEffects, average_effects, effect_names
-from fastreg._parameters import check_level
-from fastreg._reporting import listing
+from fastreg._models.covariance import NEGATIVE_VARIANCE, Covariance
+from fastreg._models.parameters import check_level
+from fastreg._models.reporting import listing
 from fastreg._typing import Floats
 
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._covariance import errors
 from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
-from fastreg._effects import Effects
 from fastreg._engine import Engine, passes
 from fastreg._kernels.summaries import Family
-from fastreg._parameters import check_integer, check_matrix_size, check_number
-from fastreg._reporting import listing
+from fastreg._models.covariance import errors
+from fastreg._models.effects import Effects
+from fastreg._models.parameters import check_integer, check_matrix_size, check_number
+from fastreg._models.reporting import listing
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.glm import GlmFit, fit_glm, null_loss
 from fastreg._solvers.penalty import Penalty

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from fastreg._base import Finish, Model, predict_rows
 from fastreg._data import Block, NonFinite
 from fastreg._data.levels import with_levels_of
 from fastreg._inference.averages import AVERAGES
 from fastreg._inference.distributions import interval
-from fastreg._outcomes import Classifier
-from fastreg._parameters import check_choice, check_integer, check_level, generator_of
+from fastreg._models.base import Finish, Model, predict_rows
+from fastreg._models.outcomes import Classifier
+from fastreg._models.parameters import check_choice, check_integer, check_level, generator_of
 from fastreg._typing import Array, Floats
 
 PREDICTIVES = (*AVERAGES, "map")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fastreg._data import Dataset
 from fastreg._data.layout import Layout
-from fastreg._reporting import listing
+from fastreg._models.reporting import listing
 from fastreg._solvers.evidence import Learned, overruled
 from fastreg._solvers.laplace import Likelihood, Posterior
 from fastreg._typing import Mask

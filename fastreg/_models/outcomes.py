@@ -11,10 +11,10 @@ import numpy as np
 from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from fastreg._base import Finish, Model
 from fastreg._data import Block, Dataset, NonFinite
 from fastreg._engine import passes
 from fastreg._engine.engine import Total
+from fastreg._models.base import Finish, Model
 from fastreg._typing import Array, Floats
 
 

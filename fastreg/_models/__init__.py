@@ -1,0 +1,1 @@
+"""The parts that the estimators are assembled from."""
