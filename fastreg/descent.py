@@ -304,7 +304,7 @@ class GradientDescentRegressor(Regressor, _GradientDescent):
         The most epochs.
     tol : float or None, default=1e-5
         Stop once the standardised gradient is this small beside the root of the loss. A constant
-        step on part of the rows also stops after five epochs without a new lowest loss.
+        step on part of the rows also stops once it hovers within sampling error of the minimum.
         None runs all the epochs.
     shuffle : bool, default=True
         Visit the rows in a new order in each epoch.
@@ -330,7 +330,7 @@ class GradientDescentRegressor(Regressor, _GradientDescent):
     n_iter_ : int
         The epochs so far. Each `partial_fit` is one.
     converged_ : bool
-        Whether `tol` was met.
+        Whether it stopped in one of the ways that `tol` describes.
     n_obs_, n_dropped_ : int
     backend_ : str
 

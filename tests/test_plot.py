@@ -260,3 +260,11 @@ def test_a_missing_matplotlib_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r"\[plot\]"):
         plot.coefficients(fastreg.LinearRegression().fit(X, REAL))
+
+
+def test_whole_float_labels_have_no_decimal_point():
+    classes = np.digitize(REAL, [-1, 1]).astype(float)
+    model = fastreg.LogisticRegression().fit(X, classes)
+    for ax in plot.calibration(model, X, classes), plot.decision_surface(model, X, classes):
+        assert ax.get_legend_handles_labels()[1][:3] == ["Class 0", "Class 1", "Class 2"]
+    assert plot.coefficients(model).get_legend_handles_labels()[1][0] == "Class 1 against 0"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from fastreg._typing import Array
 
 if TYPE_CHECKING:
@@ -48,6 +50,12 @@ def shortened(name: object) -> str:
     text = " ".join(str(name).splitlines())
     half = _LONGEST_NAME // 2
     return text if len(text) <= _LONGEST_NAME else f"{text[:half]}…{text[-half + 1 :]}"
+
+
+def class_name(value: object) -> str:
+    """A whole number has no decimal point, even where y was stored as floats."""
+    is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return shortened(str(value).removesuffix(".0") if is_whole else value)
 
 
 def label(ax: Axes, x: str, y: str) -> None:

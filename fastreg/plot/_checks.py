@@ -110,7 +110,7 @@ def calibration(
         predicted, observed, count = bins.means()
         spread = _Z * np.sqrt(observed * (1 - observed) * count + _Z**2 / 4)
         limits = (observed * count + _Z**2 / 2 + np.outer([-1, 1], spread)) / (count + _Z**2)
-        title = f"Class {canvas.shortened(name)}"
+        title = f"Class {canvas.class_name(name)}"
         ax.plot(predicted, observed, markersize=5, label=title, **canvas.series(k))
         ax.vlines(predicted, *limits, color=canvas.series(k)["color"], linewidth=1)
     top = min(max(ax.dataLim.x1, ax.dataLim.y1), 1.0)  # a rare class keeps to a corner

@@ -100,7 +100,7 @@ def _row_titles(model: Any) -> list[str]:
         return [f"Component {k}" for k in range(len(model.params_))]
     if model.params_.ndim == 1:
         return [""]
-    baseline, *others = map(canvas.shortened, model.classes_)
+    baseline, *others = map(canvas.class_name, model.classes_)
     return [f"Class {name} against {baseline}" for name in others]
 
 

@@ -57,10 +57,7 @@ def read(
 
 def weights_of(block: Block) -> Floats:
     """Each row's weight, times its trials."""
-    weights = np.ones(block.n_rows)
-    for factor in (block.weights, block.trials):
-        weights *= 1 if factor is None else factor
-    return weights
+    return block.row_weights() if block.trials is None else block.row_weights() * block.trials
 
 
 def outcome_of(block: Block) -> Floats:

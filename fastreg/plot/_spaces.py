@@ -129,7 +129,7 @@ def decision_surface(
     predictive = probabilities(final)
     if len(predictive) == 2:
         bands = ax.contourf(*mesh, predictive[1], levels=_BANDS, colors=_BAND_COLOURS)
-        title = f"Probability of class {canvas.shortened(final.classes_[1])}"
+        title = f"Probability of class {canvas.class_name(final.classes_[1])}"
         ax.figure.colorbar(bands, ax=ax, spacing="proportional").set_label(title, **canvas.PLAIN)
         plug_in, title = predictive, "0.25, 0.5, 0.75"
         if isinstance(final, BayesianLogisticRegression):
@@ -145,7 +145,7 @@ def decision_surface(
 
     classes = np.round(outcome_of(points.block))
     for k, name in enumerate(final.classes_):
-        own, title = classes == k, f"Class {canvas.shortened(name)}"
+        own, title = classes == k, f"Class {canvas.class_name(name)}"
         edges = {"edgecolors": "black", "linewidths": 0.4 * (len(classes) <= 1000)}
         canvas.scatter(ax, columns[0][own], columns[1][own], k, len(classes), label=title, **edges)
     ax.set(xlim=across, ylim=up)

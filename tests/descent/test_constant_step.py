@@ -9,7 +9,12 @@ from scipy import sparse
 from scipy.special import expit
 from sklearn.datasets import make_regression
 
-from fastreg import GradientDescentClassifier, GradientDescentRegressor
+from fastreg import (
+    GradientDescentClassifier,
+    GradientDescentRegressor,
+    LinearRegression,
+    LogisticRegression,
+)
 from fastreg.exceptions import ConvergenceWarning, DivergenceError
 
 RNG = np.random.default_rng(0)
@@ -107,11 +112,25 @@ def test_slow_divergence_across_partial_fits_is_caught_and_changes_nothing():
     assert model.params_ is before
 
 
-def test_noisy_steps_stop_once_they_hover():
-    model = GradientDescentRegressor(learning_rate=0.01, random_state=0).fit(X, REAL)
-    assert model.converged_
-    assert model.n_iter_ < 100
-    assert_allclose(model.params_, GradientDescentRegressor().fit(X, REAL).params_, atol=0.3)
+@pytest.mark.parametrize("size", [1, 16])
+@pytest.mark.parametrize(("kind", "y"), MODELS)
+def test_the_suggested_step_settles_within_sampling_error(kind, y, size):
+    model = kind(batch_size=size, learning_rate=1e4, random_state=0)
+    with pytest.raises(DivergenceError) as caught:
+        model.fit(X, y)
+    step = float(re.search(r"Try learning_rate=([^,]+),", str(caught.value))[1])
+    assert model.set_params(learning_rate=step).fit(X, y).converged_
+    exact = (LinearRegression if y is REAL else LogisticRegression)().fit(X, y)
+    error = model.params_ - exact.params_
+    assert error @ np.linalg.solve(exact.cov_, error) < 4  # the mean of χ² with four terms
+
+
+@pytest.mark.parametrize(("kind", "y", "step"), [(*MODELS[0], 0.08), (*MODELS[1], 2.0)])
+def test_steps_that_hover_beyond_sampling_error_are_not_called_converged(kind, y, step):
+    model = kind(learning_rate=step, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="Lower learning_rate"):
+        model.fit(np.tile(X, (4, 1)), np.tile(y, 4))
+    assert not model.converged_
 
 
 @pytest.mark.parametrize("size", [1, None])

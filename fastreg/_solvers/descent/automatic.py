@@ -19,7 +19,7 @@ import numpy as np
 from fastreg._kernels.summaries import TILE_ROWS, Family
 from fastreg._kernels.sweeps import MOST_CURVATURE, TOTAL_CURVATURE, Schedule, Walk
 from fastreg._solvers.descent.problem import Descent, Ending, Problem
-from fastreg._solvers.descent.scaling import Moments, Scaling, estimate_moments, measure
+from fastreg._solvers.descent.scaling import Moments, Scaling, estimate_moments
 from fastreg._solvers.descent.secants import Secants
 from fastreg._typing import Floats
 
@@ -69,9 +69,7 @@ def descend_automatically(problem: Problem, *, warm: bool) -> Descent:
         ending = ending or problem.ending_at(point, scaling)
         is_slow = not ending and may_mislead and (epoch + 1) % _EPOCHS_PER_SCALING == 0
         if is_slow or (ending == Ending.CONVERGED and hides_gradient):
-            at = point.coef if is_logistic else None
-            exact = measure(problem.engine, problem.data, problem.basis, at)
-            scaling = Scaling.of(exact, problem.basis, 1.0, problem.alpha)
+            exact, scaling = problem.curvature_at(point)
             rows, may_mislead = _Rows(problem, scaling.damped(exact)), is_logistic
             ending = problem.ending_at(point, scaling)
         if ending:

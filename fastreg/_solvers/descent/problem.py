@@ -16,7 +16,7 @@ from fastreg._engine import Engine
 from fastreg._kernels.summaries import Family
 from fastreg._kernels.sweeps import Window
 from fastreg._solvers.descent.rows import windows
-from fastreg._solvers.descent.scaling import Moments, Scaling, ridge
+from fastreg._solvers.descent.scaling import Moments, Scaling, measure, ridge
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Integers
 
@@ -143,6 +143,12 @@ class Problem:
 
     def epoch(self, scale: Floats, mixing: Floats | None = None) -> Generator[Window, None, None]:
         return windows(self.engine, self.data.source, self.basis, scale, mixing, self.random)
+
+    def curvature_at(self, point: Point) -> tuple[Moments, Scaling]:
+        """One pass, for the curvature that all rows have there, and the scaling that undoes it."""
+        at = point.coef if self.family == Family.BINOMIAL else None
+        moments = measure(self.engine, self.data, self.basis, at)
+        return moments, Scaling.of(moments, self.basis, 1.0, self.alpha)
 
     def remaining_loss(self, point: Point, scaling: Scaling) -> float:
         """The mean loss above the minimum, if the curvature is what `scaling` takes it for."""

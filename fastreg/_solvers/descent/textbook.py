@@ -17,7 +17,8 @@ from fastreg._solvers.objective import Point
 from fastreg._typing import Floats
 from fastreg.exceptions import DivergenceError
 
-_PATIENCE = 5  # epochs without a new lowest loss, after which noisy steps have settled
+# Epochs without a new lowest loss: noisy steps have settled, and then they will get no closer.
+_SETTLED, _STALLED = 5, 10
 # Multiples of the loss at the start or at zero. Noisy steps may stray, if they come back.
 _MOST_LOSS_ON_THE_WAY, _MOST_LOSS_AT_THE_END = 1e6, 10.0
 _LOSS_ROUNDING = 1e-9
@@ -57,7 +58,7 @@ def descend_by_the_book(problem: Problem, rate: float) -> Descent:
         if problem.record:
             path.append((coef, loss))
         if scaling is not None and point.is_finite:
-            ending = _ending(problem, point, scaling, settled=epoch - lowest_at >= _PATIENCE)
+            ending = _ending(problem, point, scaling, epoch - lowest_at)
         most = _MOST_LOSS_AT_THE_END if is_last or ending else _MOST_LOSS_ON_THE_WAY
         if not loss <= most * ceiling:  # these rows may just be larger than any before
             ceiling = max(ceiling, problem.mean_loss(problem.at(np.zeros(len(coef)))))
@@ -87,11 +88,20 @@ def _sweep(problem: Problem, coef: Floats, rate: float) -> Floats:
     return unpad(coef, basis.n_dense)
 
 
-def _ending(problem: Problem, point: Point, scaling: Scaling, *, settled: bool) -> Ending | None:
-    if (ending := problem.ending_at(point, scaling)) or not settled:
+def _ending(problem: Problem, point: Point, scaling: Scaling, idle_epochs: int) -> Ending | None:
+    if (ending := problem.ending_at(point, scaling)) or idle_epochs < _SETTLED:
         return ending
-    hovers = problem.remaining_loss(point, scaling) < problem.mean_loss(point) / 2
-    return Ending.CONVERGED if hovers and not problem.is_full_batch else Ending.STALLED
+    if not problem.is_full_batch and _is_within_sampling_error(problem, point):
+        return Ending.CONVERGED
+    return Ending.STALLED if idle_epochs >= _STALLED else None
+
+
+def _is_within_sampling_error(problem: Problem, point: Point) -> bool:
+    """Whether the loss exceeds its minimum by no more than the true coefficients' would."""
+    _, scaling = problem.curvature_at(point)
+    loss = problem.mean_loss(point)
+    per_term = (loss if problem.family == Family.GAUSSIAN else 1 / 2) / problem.data.totals.n_rows
+    return problem.remaining_loss(point, scaling) <= min(scaling.size * per_term, loss / 2)
 
 
 def _refuse_step(problem: Problem, rate: float, epoch: int) -> NoReturn:
@@ -105,6 +115,9 @@ def _refuse_step(problem: Problem, rate: float, epoch: int) -> NoReturn:
         largest += np.linalg.eigvalsh(moments.gram)[-1]
     if not problem.is_full_batch:
         largest += max(moments.largest_row * moments.n_rows - largest, 0) / problem.batch_size
+        # Noisy steps must also be short enough to hover within sampling error.
+        typical = moments.squares.sum() / max(np.count_nonzero(moments.squares), 1)
+        largest = max(largest, typical * problem.n_rows / problem.batch_size)
     largest /= 1 if problem.family == Family.GAUSSIAN else 4
     curvature = largest / moments.weight + problem.alpha / problem.total_weight
     raise DivergenceError(
