@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations, combinations_with_replacement
 from typing import Any, Self
 
 import numpy as np
+from narwhals.dependencies import is_polars_lazyframe
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
@@ -143,6 +144,8 @@ class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):  # type: ig
             return _expand_sparse(terms, X)
         check_polynomial_size(terms.n_inputs, terms.degree, terms.size)
         names = () if isinstance(X, np.ndarray) else self.get_feature_names_out().tolist()
+        if is_polars_lazyframe(X):
+            _refuse_repeated(names)
         return schema.apply(X, partial(_expand, terms, self.backend, self.n_threads), names)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -193,7 +196,11 @@ class _Monomials:
     @property
     def size(self) -> int:
         if self.distinct:
-            return self.bias + sum(math.comb(self.n_inputs, k + 1) for k in range(self._top))
+            count, total = 1, int(self.bias)
+            for k in range(self._top):
+                count = count * (self.n_inputs - k) // (k + 1)
+                total += count
+            return total
         return self.bias + count_monomials(self.n_inputs, self.degree)
 
     def factors(self) -> list[tuple[int, ...]]:
@@ -243,6 +250,15 @@ def _refuse_non_finite(table: Table) -> None:
     inputs = [Inputs(table.predictors.names, ())]
     for start in range(0, table.n_rows, CHUNK_ROWS):
         refuse_non_finite_inputs(table, inputs, slice(start, min(start + CHUNK_ROWS, table.n_rows)))
+
+
+def _refuse_repeated(names: Sequence[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(
+                f"{count} terms would be named {name!r}, and overwrite each other. "
+                "Rename the columns of X."
+            )
 
 
 def _expand(terms: _Monomials, backend: str, n_threads: int | None, source: Source) -> Floats:

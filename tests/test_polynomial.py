@@ -88,3 +88,15 @@ def test_scikit_learn_checks(estimator, check):
 )
 def test_scikit_learn_checks_of_names(name):
     getattr(estimator_checks, name)("PolynomialFeatures", PolynomialFeatures())
+
+
+@pytest.mark.parametrize("distinct", [False, True])
+def test_an_astronomical_number_of_terms_is_refused_in_few_words(distinct):
+    with pytest.raises(ValueError, match="make over 1e18 terms"):
+        PolynomialFeatures(10_000, interaction_only=distinct).fit(np.ones((2, 10_000)))
+
+
+def test_a_term_does_not_overwrite_its_namesake_in_a_lazy_frame():
+    query = pytest.importorskip("polars").LazyFrame({"a": [2], "b": [3], "a b": [5]})
+    with pytest.raises(ValueError, match="2 terms would be named 'a b'"):
+        PolynomialFeatures().fit_transform(query)

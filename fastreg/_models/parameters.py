@@ -47,8 +47,9 @@ def check_level(level: Any) -> None:
 
 def check_polynomial_size(n_inputs: int, degree: int, n_terms: int) -> None:
     if degree > 1 and n_terms > MAX_POLYNOMIAL_TERMS:
+        count = f"{n_terms:,}" if n_terms <= 10**18 else "over 1e18"
         raise ValueError(
-            f"{n_inputs:,} columns at degree {degree} make {n_terms:,} terms. The limit is "
+            f"{n_inputs:,} columns at degree {degree} make {count} terms. The limit is "
             f"{MAX_POLYNOMIAL_TERMS:,}. Use fewer columns or a lower degree."
         )
 

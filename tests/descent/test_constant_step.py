@@ -15,7 +15,7 @@ from fastreg import (
     LinearRegression,
     LogisticRegression,
 )
-from fastreg.exceptions import ConvergenceWarning, DivergenceError
+from fastreg.exceptions import ConvergenceWarning, DivergenceError, SeparationWarning
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(150, 3)) * (RNG.random((150, 3)) < [1, 0.3, 0.3])
@@ -138,4 +138,29 @@ def test_a_step_too_small_for_some_columns_is_not_called_converged(size):
     model = GradientDescentRegressor(batch_size=size, learning_rate=1e-10, max_iter=50)
     with pytest.warns(ConvergenceWarning, match='learning_rate="auto"'):
         model.set_params(random_state=0).fit(X * [1, 1, 1e4], REAL)
+    assert not model.converged_
+
+
+def test_one_noisy_term_does_not_hide_among_many_quiet_ones():
+    rng = np.random.default_rng(0)
+    quiet, loud, y = (
+        rng.normal(size=(2000, 60)) / 5,
+        rng.normal(size=(2000, 1)),
+        rng.normal(size=2000),
+    )
+    columns = np.hstack([quiet, 3 * loud])
+    model = GradientDescentRegressor(batch_size=50, learning_rate=0.06, shuffle=False)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(columns, y)
+    exact = LinearRegression().fit(columns, y)
+    error = model.params_ - exact.params_
+    assert error @ np.linalg.solve(exact.cov_, error) < 62
+    assert abs(error[-1]) > 2 * exact.stderr_[-1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noisy_steps_on_separable_classes_are_not_called_converged(seed):
+    model = GradientDescentClassifier(learning_rate=1.0, max_iter=200, random_state=seed)
+    with pytest.warns((ConvergenceWarning, SeparationWarning)):
+        model.fit(X, X @ [1, -2, 0.5] > 0)
     assert not model.converged_

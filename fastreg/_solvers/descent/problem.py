@@ -150,11 +150,11 @@ class Problem:
         moments = measure(self.engine, self.data, self.basis, at)
         return moments, Scaling.of(moments, self.basis, 1.0, self.alpha)
 
-    def remaining_loss(self, point: Point, scaling: Scaling) -> float:
-        """The mean loss above the minimum, if the curvature is what `scaling` takes it for."""
-        gradient = scaling.from_gradient(point.gradient)
-        gain = float(gradient @ gradient) / (2 * self.n_rows)
-        return self.multiple * gain / self.data.totals.weight
+    def remaining_losses(self, point: Point, scaling: Scaling) -> Floats:
+        """Each term's part of the mean loss above the minimum, at the curvature of `scaling`."""
+        with np.errstate(over="ignore"):
+            gains = np.square(scaling.from_gradient(point.gradient)) / (2 * self.n_rows)
+            return self.multiple / self.data.totals.weight * gains
 
     def ending_at(self, point: Point, scaling: Scaling) -> Ending | None:
         """Why descent should stop here, if it should. No unit of X, y or the weights matters."""
@@ -167,7 +167,8 @@ class Problem:
         # Where the fit is exact, the loss is no yardstick: it vanishes with the gradient.
         allowed = self.tol * math.sqrt(loss + self.tol**2 * self.start.null_loss)
         allowed += _ROUNDING * abs(point.coef[0]) * self.basis.intercept
-        return Ending.CONVERGED if self.remaining_loss(point, scaling) <= allowed**2 else None
+        remaining = self.remaining_losses(point, scaling).sum()
+        return Ending.CONVERGED if remaining <= allowed**2 else None
 
     def state_after(self, n_epochs: int, coef: Floats, iterate: Floats | None = None) -> State:
         start = self.start

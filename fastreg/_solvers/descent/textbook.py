@@ -19,6 +19,8 @@ from fastreg.exceptions import DivergenceError
 
 # Epochs without a new lowest loss: noisy steps have settled, and then they will get no closer.
 _SETTLED, _STALLED = 5, 10
+_MOST_ERRORS = 2  # standard errors in one term, which could otherwise hide among many
+_MOST_EXCESS = 0.1  # of the loss: separable classes, or too few rows, have no sampling error
 # Multiples of the loss at the start or at zero. Noisy steps may stray, if they come back.
 _MOST_LOSS_ON_THE_WAY, _MOST_LOSS_AT_THE_END = 1e6, 10.0
 _LOSS_ROUNDING = 1e-9
@@ -101,7 +103,9 @@ def _is_within_sampling_error(problem: Problem, point: Point) -> bool:
     _, scaling = problem.curvature_at(point)
     loss = problem.mean_loss(point)
     per_term = (loss if problem.family == Family.GAUSSIAN else 1 / 2) / problem.data.totals.n_rows
-    return problem.remaining_loss(point, scaling) <= min(scaling.size * per_term, loss / 2)
+    excess = problem.remaining_losses(point, scaling)
+    most = min(scaling.size * per_term, _MOST_EXCESS * loss)
+    return bool(excess.sum() <= most and excess.max() <= _MOST_ERRORS**2 * per_term)
 
 
 def _refuse_step(problem: Problem, rate: float, epoch: int) -> NoReturn:
