@@ -19,7 +19,7 @@ from fastreg._data.table import Predictors, Table, count_rows
 from fastreg._data.text import appearance
 from fastreg._typing import Array, Integers
 
-DROP_ADVICE = 'Fill or remove such values, or set missing="drop".'
+DROP_ADVICE = 'Fill or remove such values. A regression can skip their rows with missing="drop".'
 
 
 @dataclass(frozen=True)
