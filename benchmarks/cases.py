@@ -247,7 +247,6 @@ def other_widths():
             ("linear", "normal", LINEAR, INTELEX_LINEAR, NUMPY),
             ("logistic", "binary", LOGISTIC, INTELEX_LOGISTIC, NEWTON),
         ]:
-            cases = [replace(case, rounds=(2, 5)) for case in cases]
             race(f"width{p}_{name}", Workload(n_rows, p, outcome), cases, section=section)
 
 

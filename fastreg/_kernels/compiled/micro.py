@@ -4,6 +4,7 @@ A scratch array has one row of `STRIDE` float64 values per term, of which `TILE_
 """
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -46,12 +47,7 @@ def _emit_load_column(
     shift: Value,
 ) -> None:
     b = e.builder
-    done = b.append_basic_block("loaded")
-    switch = b.switch(code, done)
-    for case, dtype in enumerate(DTYPES):
-        branch = b.append_basic_block(dtype.name)
-        switch.add_case(INT64(case), branch)
-        b.position_at_end(branch)
+    for dtype in e.cases(code, dict(enumerate(DTYPES))):
         packed = b.icmp_signed("==", stride, INT64(dtype.itemsize))
         full = b.icmp_signed("==", n_rows, INT64(TILE_ROWS))
         with b.if_else(b.and_(packed, full)) as (in_vectors, one_by_one):
@@ -61,8 +57,6 @@ def _emit_load_column(
             with one_by_one, e.loop(n_rows) as row:
                 value = load_float64(e, e.at(address, (row, stride)), dtype, None)
                 e.store(b.fsub(value, shift), e.at(out, (row, 8)))
-        b.branch(done)
-    b.position_at_end(done)
 
 
 @emitted_by(_emit_load_column)
@@ -227,26 +221,44 @@ def add_dots_1x4(out: Floats, vector: Floats, terms: Floats) -> None:
     out[:4] += terms[:4, :TILE_ROWS] @ vector[:TILE_ROWS]
 
 
-def _emit_add_dots_3x4(
-    e: Emitter, out: Value, width: Value, i: Value, j: Value, left: Value, right: Value
+def _emit_dots(shapes: dict[int, tuple[int, ...]]) -> Callable[..., None]:
+    """For each count, `shapes` says how many right terms each left term is multiplied by."""
+
+    def emit(
+        e: Emitter, out: Value, width: Value, at: Value, left: Value, right: Value, count: Value
+    ) -> None:
+        row_bytes = e.at(INT64(0), (width, 8))
+        for shape in e.cases(count, shapes):
+            targets = [e.at(out, (at, 8), (a, row_bytes)) for a in range(len(shape))]
+            for target in targets:
+                e.prefetch(target)
+            sums = [[e.accumulator() for _ in range(4)] for _ in shape]
+            with e.loop(TILE_ROWS, LANES) as row:
+                lefts = [e.load(e.at(left, (a, _TERM), (row, 8))) for a in range(len(shape))]
+                for k in range(max(shape)):
+                    values = e.load(e.at(right, (k, _TERM), (row, 8)))
+                    for a, length in enumerate(shape):
+                        if k < length:
+                            e.add_product(sums[a][k], lefts[a], values)
+            for target, four in zip(targets, sums, strict=True):
+                _add_to_four(e, target, e.sum_four(four))
+
+    return emit
+
+
+# Twelve sums, three left vectors and one right vector fill AVX2's sixteen registers.
+@emitted_by(_emit_dots({count: (4,) * count for count in (1, 2, 3)}))
+def add_rectangle(
+    out: Floats, width: int, at: int, left: Floats, right: Floats, count: int
 ) -> None:
-    # Twelve sums, three left vectors and one right vector fill AVX2's sixteen registers.
-    row_bytes = e.at(INT64(0), (width, 8))
-    targets = [e.at(out, (i, row_bytes), (a, row_bytes), (j, 8)) for a in range(3)]
-    for target in targets:
-        e.prefetch(target)
-    sums = [[e.accumulator() for _ in range(4)] for _ in range(3)]
-    with e.loop(TILE_ROWS, LANES) as row:
-        lefts = [e.load(e.at(left, (a, _TERM), (row, 8))) for a in range(3)]
-        for k in range(4):
-            values = e.load(e.at(right, (k, _TERM), (row, 8)))
-            for a in range(3):
-                e.add_product(sums[a][k], lefts[a], values)
-    for target, four in zip(targets, sums, strict=True):
-        _add_to_four(e, target, e.sum_four(four))
+    """Add the inner products of up to three terms with four, from `out.flat[at]` on."""
+    i, j = divmod(at, width)
+    out[i : i + count, j : j + 4] += left[:count, :TILE_ROWS] @ right[:4, :TILE_ROWS].T
 
 
-@emitted_by(_emit_add_dots_3x4)
-def add_dots_3x4(out: Floats, width: int, i: int, j: int, left: Floats, right: Floats) -> None:
-    """Add the inner products of three terms with four, at (i, j) of a matrix of that width."""
-    out[i : i + 3, j : j + 4] += left[:3, :TILE_ROWS] @ right[:4, :TILE_ROWS].T
+@emitted_by(_emit_dots({count: (1, 2, 3, 4)[:count] for count in (1, 2, 3, 4)}))
+def add_triangle(out: Floats, width: int, at: int, left: Floats, right: Floats, count: int) -> None:
+    """Likewise, the lower triangle of the inner products of up to four terms with as many."""
+    i, j = divmod(at, width)
+    products = left[:count, :TILE_ROWS] @ right[:count, :TILE_ROWS].T
+    out[i : i + count, j : j + count] += np.tril(products)

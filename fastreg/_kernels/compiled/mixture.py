@@ -10,7 +10,7 @@ from fastreg._data.block import Block
 from fastreg._kernels.compiled.elementary import exp, log
 from fastreg._kernels.compiled.families import difference
 from fastreg._kernels.compiled.jit import inner, kernel
-from fastreg._kernels.compiled.micro import add_dots_3x4, copy, fill, multiply
+from fastreg._kernels.compiled.micro import add_rectangle, copy, fill, multiply
 from fastreg._kernels.compiled.tile import (
     TRIALS,
     WEIGHTS,
@@ -201,6 +201,7 @@ def _add_uncertainty(
 ) -> float:
     """Add the covariance of the scores, and return the entropy."""
     weights, n_scores, entropy = tile.vectors[WEIGHTS], tile.n_dense + 2, 0.0
+    width = missing.shape[3]
     for a in range(len(rows.joint)):
         first, slope, covariance = a * n_scores, rows.slope[a], rows.curvature[a]
         fill(covariance, inverse_sigma[a] * inverse_sigma[a])
@@ -218,8 +219,8 @@ def _add_uncertainty(
                 for j in range(4):
                     multiply(tile.work[j], scores[b * n_scores + column + j], covariance)
                 for row in range(0, n_scores, 3):
-                    left = scores[first + row :]
-                    add_dots_3x4(missing[a, b], missing.shape[3], row, column, left, tile.work)
+                    left, at = scores[first + row :], row * width + column
+                    add_rectangle(missing[a, b], width, at, left, tile.work, min(n_scores - row, 3))
     return entropy
 
 

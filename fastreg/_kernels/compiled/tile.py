@@ -18,8 +18,9 @@ from fastreg._kernels.compiled.micro import (
     STRIDE,
     add_combination,
     add_dots_1x4,
-    add_dots_3x4,
+    add_rectangle,
     add_row,
+    add_triangle,
     copy,
     fill,
     load_column,
@@ -227,17 +228,22 @@ def add_gram(tile: Tile, curvature: Floats, unit: bool, lower: Floats, top: int,
 
     `lower` has room for the overhang. `unit` says that the curvature is 1 in every row.
     """
-    terms, n_dense = tile.terms, tile.n_dense
+    terms, n_dense, width = tile.terms, tile.n_dense, lower.shape[1]
     for band in range(0, n_dense, _TERMS_IN_CACHE):
         end = min(band + _TERMS_IN_CACHE, n_dense)
         for j in range(0, end, 4):
-            weighted = terms[j:] if unit else tile.work
-            for k in range(0 if unit else 4):
+            weighted, count = terms[j:] if unit else tile.work, min(end - j, 4)
+            for k in range(0 if unit else count):
                 multiply(weighted[k], terms[j + k], curvature)
-            # Three terms at a time from the diagonal down, each three in the band where it starts.
-            for i in range(max(j, band + (j - band) % 3), end, 3):
+            corner = top * width + left + j
+            if j >= band:
                 read_ahead(tile, 1)
-                add_dots_3x4(lower, lower.shape[1], top + i, left + j, terms[i:], weighted)
+                add_triangle(lower, width, corner + j * width, terms[j:], weighted, count)
+            # Then three terms at a time, each three in the band where it starts.
+            for i in range(max(j + 4, band + (j + 4 - band) % 3), end, 3):
+                read_ahead(tile, 1)
+                count = min(n_dense - i, 3)
+                add_rectangle(lower, width, corner + i * width, terms[i:], weighted, count)
 
 
 @inner

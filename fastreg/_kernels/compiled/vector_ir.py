@@ -1,9 +1,9 @@
 """A thin layer over llvmlite, for writing the micro-kernels in explicit vectors."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 from numba import types
@@ -17,6 +17,7 @@ LANES = 8 if "+avx512f" in TARGET[2] else 4
 
 DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 Value = Any
+Choice = TypeVar("Choice")
 
 
 class Emitter:
@@ -80,6 +81,18 @@ class Emitter:
         self.builder.call(
             function, [self.builder.inttoptr(address, pointer), read, into_second_level, data]
         )
+
+    def cases(self, code: Value, choices: Mapping[int, Choice]) -> Iterator[Choice]:
+        """A switch: what is emitted for each choice runs when `code` is its key."""
+        done = self.builder.append_basic_block("done")
+        switch = self.builder.switch(code, done)
+        for key, choice in choices.items():
+            branch = self.builder.append_basic_block("case")
+            switch.add_case(INT64(key), branch)
+            self.builder.position_at_end(branch)
+            yield choice
+            self.builder.branch(done)
+        self.builder.position_at_end(done)
 
     @contextmanager
     def loop(self, stop: Value, step: int = 1, *, plain: bool = True) -> Iterator[Value]:
