@@ -320,8 +320,8 @@ def backends_and_starts():
         compare("NumPy backend: time over Numba's", name, fallback, warm)
 
         first, later = f"cold_compile_{name}", f"cold_cached_{name}"
+        add(later, workload, compiled, rounds=(3, 3), **cold)  # the first may fill the caches
         add(first, workload, using(compiled, empty_cache=True), rounds=ONCE, **cold)
-        add(later, workload, compiled, rounds=(2, 2), **cold)  # the first may fill the cache
 
         def compiling(run, job=first):
             return run.seconds(job)

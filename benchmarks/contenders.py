@@ -82,6 +82,7 @@ def new_process(X_path, y_path, path, *, whole=False, empty_cache=False, **optio
     """The first fit of a new interpreter, or with `whole` that interpreter's life."""
     with tempfile.TemporaryDirectory() as folder:
         environment = {"NUMBA_CACHE_DIR": folder} if empty_cache else {}
+        environment["PYTHONDONTWRITEBYTECODE"] = ""  # or every round would compile the imports
         arguments = X_path, y_path, path, json.dumps(options)
         start = time.perf_counter()
         output = run(sys.executable, HERE / "first_fit.py", *arguments, **environment)
