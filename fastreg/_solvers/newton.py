@@ -124,7 +124,9 @@ def minimise(
         rate = min(size, 1.0) / 2 if exact or n_iter == 1 else size / max(last_size, 1e-300)
         # Newton's method gains over a digit a pass: buy it once waiting has cost as much.
         slow = cost == 1 or (rate >= 0.05 ** (1 / cost) and len(curvature.updates) + 1 >= cost)
-        hessian = size * rate <= tol or slow or is_wild or n_iter >= max_iter
+        # The rate wavers, and a last Hessian that comes too early is paid for twice.
+        is_last = size * rate * math.sqrt(cost) <= tol
+        hessian = is_last or slow or is_wild or n_iter >= max_iter
         if (found := search(objective, point, step, information, hessian=hessian)) is None:
             if exact:
                 return Minimum(point, curvature.factor, n_iter, False)
