@@ -25,7 +25,7 @@ class Case:
     layout: str = "c"
     role: str = "rival"  # or "ours", or "shown": a peer that the targets leave out
     tolerance: float | None = None  # where the search for the loosest `tol` starts
-    rounds: tuple[int, int] = (2, 30)  # the fewest and the most, the checked one included
+    rounds: tuple[int, int] = (2, 200)  # the fewest and the most, the checked one included
     job: str = ""
     workload: Workload | None = None
 
@@ -98,7 +98,9 @@ def estimator(contender, path, *, check=None, tolerance=None, role="rival", **op
 
 
 def ours(name, **keywords):
-    return replace(estimator("fastreg", f"fastreg.{name}", role="ours", **keywords), rounds=(3, 30))
+    return replace(
+        estimator("fastreg", f"fastreg.{name}", role="ours", **keywords), rounds=(3, 200)
+    )
 
 
 def using(case, **options):
@@ -261,7 +263,7 @@ def small_fits():
         ("classifier", "binary", CLASSIFIER, SGD_CLASSIFIER),
         ("polynomial", "normal", POLYNOMIAL, SKLEARN_POLYNOMIAL),
     ]:
-        cases = [replace(case, rounds=(20, 100)) for case in cases]
+        cases = [replace(case, rounds=(20, 3000)) for case in cases]
         race(f"small_{name}", Workload(1000, 5, outcome), cases, 1, section="Fits of 1,000 × 5")
 
 

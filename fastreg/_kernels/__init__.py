@@ -10,7 +10,7 @@ from fastreg._data.basis import Basis
 from fastreg._data.block import Block
 from fastreg._kernels.mixture import Components, Moments, Uncertainty
 from fastreg._kernels.summaries import Derivatives, Family, Residuals
-from fastreg._kernels.sweeps import Batch, Rule, Schedule, Walk, Window
+from fastreg._kernels.sweeps import Batch, Gather, Rule, Schedule, Walk, Window
 from fastreg._typing import Array, Floats, Integers
 
 BACKENDS = ("auto", "numba", "numpy")
@@ -97,12 +97,10 @@ class Kernels(Protocol):
     ) -> None:
         """Add the entropy and the missing information of one mixture with constant weights."""
 
-    def gather(
-        self, out: Floats, block: Block, basis: Basis, scale: Floats, starts: Integers
-    ) -> int:
-        """Write a window's rows from the tiles at `starts`, which ascend, and count them.
+    def gatherer(self, block: Block, basis: Basis, scale: Floats) -> Gather:
+        """What fills the windows of a block, on any thread. `scale` covers the padded terms.
 
-        `scale` covers the padded dense terms. `out` has three rows to spare.
+        The caller keeps the block alive meanwhile.
         """
 
     def sweep_runs(self, walk: Walk, window: Window, family: Family, schedule: Schedule) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from fastreg._typing import Floats, Integers
 Y, WEIGHT, OFFSET, NORM = range(-4, 0)
 # A lazy factor is multiplied out before it can underflow or overflow.
 FACTOR_RANGE = 1e100
+
+# Writes a window's rows, with three to spare, from the tiles at ascending starts; and counts them.
+Gather = Callable[[Floats, Integers], int]
 
 
 def padded(n_dense: int) -> int:

@@ -41,7 +41,7 @@ def test_gather_writes_scaled_rows(backend, problem, skip):
     taken = np.flatnonzero(np.isin(np.arange(block.n_rows) // TILE_ROWS * TILE_ROWS, starts))
     scale = np.linspace(1, 2, padded(basis.n_dense))
     out = np.full((len(taken) + 3, len(scale) + 4), np.nan)
-    assert load_kernels(backend).gather(out, block, basis, scale, starts) == len(taken)
+    assert load_kernels(backend).gatherer(block, basis, scale)(out, starts) == len(taken)
 
     terms = design_matrix(block, basis)[taken] * scale[: basis.n_dense]
     expected = window_of(block, basis)[0].rows[taken]
@@ -86,8 +86,8 @@ def test_long_rows_are_gathered_like_any_others(n_inputs, intercept, dtype):
     )
     scale, starts = rng.random(padded(basis.n_dense)), np.array([0, TILE_ROWS])
     found, expected = np.full((2, 143, len(scale) + 4), np.nan)
-    load_kernels("numba").gather(found, block, basis, scale, starts)
-    load_kernels("numpy").gather(expected, block, basis, scale, starts)
+    load_kernels("numba").gatherer(block, basis, scale)(found, starts)
+    load_kernels("numpy").gatherer(block, basis, scale)(expected, starts)
     assert_close(found[:140], expected[:140])
 
 

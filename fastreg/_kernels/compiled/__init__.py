@@ -1,6 +1,6 @@
 """The kernels compiled by Numba. Each compiles on first use, and is then cached on disk."""
 
-from fastreg._kernels.compiled.descent import gather, sweep_batches, sweep_runs
+from fastreg._kernels.compiled.descent import gatherer, sweep_batches, sweep_runs
 from fastreg._kernels.compiled.glm import add_derivatives, project
 from fastreg._kernels.compiled.mixture import (
     add_given_moments,
@@ -20,7 +20,7 @@ __all__ = [
     "add_scores",
     "add_uncertainty",
     "expand",
-    "gather",
+    "gatherer",
     "log_densities",
     "project",
     "row_derivatives",

@@ -43,6 +43,7 @@ from fastreg._kernels.sweeps import (
     VISITED,
     WEIGHT,
     Batch,
+    Gather,
     Rule,
     Schedule,
     Walk,
@@ -56,15 +57,19 @@ _ROWS_AHEAD = 12
 _LONG_ROW = 16
 
 
-def gather(out: Floats, block: Block, basis: Basis, scale: Floats, starts: Integers) -> int:
+def gatherer(block: Block, basis: Basis, scale: Floats) -> Gather:
     tile, loader, _ = tiles.prepare(block, basis)
-    inputs = loader.columns[:0]
+    inputs, n_dense, scale = loader.columns[:0], basis.n_dense, read_only(scale)
     # Long rows that lie ready are copied, rather than transposed twice.
     if loader.row_major and basis.degree == 1 and len(basis.shift) >= _LONG_ROW:
-        inputs = loader.columns[4:]
-        tile = tile._replace(n_dense=0)
+        inputs, n_dense = loader.columns[4:], 0
         loader = loader._replace(columns=loader.columns[:4], row_major=False)
-    return int(_gather(tile, loader, inputs, read_only(scale), read_only(starts), out))
+
+    def gather(out: Floats, starts: Integers) -> int:
+        own = tiles.new_tile(n_dense, tile.ahead)
+        return int(_gather(own, loader, inputs, scale, read_only(starts), out))
+
+    return gather
 
 
 @kernel

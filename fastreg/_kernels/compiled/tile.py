@@ -103,9 +103,7 @@ def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
     )
     is_small = block.n_rows * len(columns) < _LEAST_VALUES_TO_FETCH
     ahead = _NO_LINES if is_small else _cache_lines(columns, row_major)
-    space = scratch(8 + basis.n_dense + OVERHANG)
-    space[TRIALS] = 1.0
-    tile = Tile(space[8:], space[:4], space[4:8], basis.n_dense, ahead, np.zeros(2, dtype=np.int64))
+    tile = new_tile(basis.n_dense, ahead)
     loader = Loader(
         int(block.n_rows),
         columns,
@@ -116,6 +114,12 @@ def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
         _NO_ROTATION if basis.rotation is None else np.ascontiguousarray(-basis.rotation.T),
     )
     return tile, loader, open_sparse(block.sparse if basis.n_sparse else None)
+
+
+def new_tile(n_dense: int, ahead: Integers) -> Tile:
+    space = scratch(8 + n_dense + OVERHANG)
+    space[TRIALS] = 1.0
+    return Tile(space[8:], space[:4], space[4:8], n_dense, ahead, np.zeros(2, dtype=np.int64))
 
 
 def _cache_lines(columns: Integers, row_major: bool) -> Integers:

@@ -1,6 +1,6 @@
 """The kernels in plain NumPy: the fallback, and the oracle for the compiled ones."""
 
-from fastreg._kernels.reference.descent import gather, sweep_batches, sweep_runs
+from fastreg._kernels.reference.descent import gatherer, sweep_batches, sweep_runs
 from fastreg._kernels.reference.glm import add_derivatives, project
 from fastreg._kernels.reference.mixture import (
     add_given_moments,
@@ -20,7 +20,7 @@ __all__ = [
     "add_scores",
     "add_uncertainty",
     "expand",
-    "gather",
+    "gatherer",
     "log_densities",
     "project",
     "row_derivatives",

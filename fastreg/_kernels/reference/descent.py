@@ -1,6 +1,6 @@
 """Sweeps of stochastic gradient descent over a window of rows."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.linalg.blas import dtrsv
@@ -17,6 +17,7 @@ from fastreg._kernels.sweeps import (
     OFFSET,
     WEIGHT,
     Batch,
+    Gather,
     Rule,
     Schedule,
     Walk,
@@ -29,7 +30,11 @@ from fastreg._typing import Floats, Integers, Mask
 _ONE_TRIAL = np.ones(1)
 
 
-def gather(out: Floats, block: Block, basis: Basis, scale: Floats, starts: Integers) -> int:
+def gatherer(block: Block, basis: Basis, scale: Floats) -> Gather:
+    return partial(_gather, block, basis, scale)
+
+
+def _gather(block: Block, basis: Basis, scale: Floats, out: Floats, starts: Integers) -> int:
     if len(starts) * TILE_ROWS < block.n_rows:
         rows = (starts[:, None] + np.arange(TILE_ROWS)).ravel()
         block = block.take(rows[rows < block.n_rows])

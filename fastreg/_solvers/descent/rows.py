@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -15,13 +16,16 @@ from fastreg._data.encoding import concatenate
 from fastreg._engine import Engine
 from fastreg._engine.threads import map_in_order
 from fastreg._kernels.summaries import TILE_ROWS
-from fastreg._kernels.sweeps import NORM, Window, padded
+from fastreg._kernels.sweeps import NORM, Gather, Window, padded
 from fastreg._typing import Floats, Integers
 
-_WINDOW_BYTES = 4 << 20
+_WINDOW_BYTES = 3 << 20
 _BUFFERS = 3
 _STRETCHES = 16  # of a table that is not read in place, joined into one block
 _STREAM_ROWS = 1 << 18
+
+# Where a window comes from, its tiles' first rows, and the order in which to visit its rows.
+_Plan = tuple[Block, Gather, Integers, Integers]
 
 
 def windows(
@@ -41,26 +45,27 @@ def windows(
     n_tiles = max(_WINDOW_BYTES // (8 * TILE_ROWS * (width + 4)), 1)
     capacity = min(n_tiles * TILE_ROWS, source.n_rows) + 3  # rows are written four at a time
     threaded = engine.n_threads > 1 and source.n_rows > capacity
-    buffers = [_aligned(capacity, width + 4) for _ in range(_BUFFERS if threaded else 1)]
+    buffers = _aligned(_BUFFERS if threaded else 1, capacity, width + 4)
     dense_basis = replace(basis, n_sparse=0) if basis.n_sparse else basis
 
     @lru_cache(maxsize=4)
     def order(n_rows: int) -> Integers:
         return np.arange(n_rows) if random is None else random.permutation(n_rows)
 
-    def plans() -> Generator[tuple[Block, Integers, Integers], None, None]:
+    def plans() -> Generator[_Plan, None, None]:
         with closing(_blocks(source, n_tiles * TILE_ROWS, random)) as blocks:
             for block in blocks:
+                dense = replace(block, sparse=None) if block.sparse else block
+                gather = engine.kernels.gatherer(dense, dense_basis, scale[:width])
                 for starts in _deal(-(-block.n_rows // TILE_ROWS), n_tiles, random):
                     starts = starts * TILE_ROWS
                     short = max(int(starts[-1]) + TILE_ROWS - block.n_rows, 0)
-                    yield block, starts, order(len(starts) * TILE_ROWS - short)
+                    yield block, gather, starts, order(len(starts) * TILE_ROWS - short)
 
-    def fill(numbered: tuple[int, tuple[Block, Integers, Integers]]) -> Window:
-        index, (block, starts, visits) = numbered
+    def fill(numbered: tuple[int, _Plan]) -> Window:
+        index, (block, gather, starts, visits) = numbered
         rows = buffers[index % len(buffers)]
-        dense = replace(block, sparse=None) if block.sparse else block
-        rows = rows[: engine.kernels.gather(rows, dense, dense_basis, scale[:width], starts)]
+        rows = rows[: gather(rows, starts)]
         with np.errstate(all="ignore"):  # bad input shows in the coefficients
             if mixing is not None:
                 terms = rows[:, : basis.n_dense] = rows[:, : basis.n_dense] @ mixing
@@ -86,9 +91,9 @@ def windows(
                     engine.progress.advance(len(window.order))
 
 
-def _aligned(n_rows: int, width: int) -> Floats:
-    buffer = np.empty(n_rows * width + 8)
-    return buffer[-buffer.ctypes.data % 64 // 8 :][: n_rows * width].reshape(n_rows, width)
+def _aligned(*shape: int) -> Floats:
+    buffer = np.empty(math.prod(shape) + 8)
+    return buffer[-buffer.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
 
 
 def _gather_sparse(part: SparseRows, scale: Floats, starts: Integers, rows: Floats) -> SparseRows:
@@ -113,9 +118,10 @@ def _deal(n_items: int, hand: int, random: np.random.Generator | None) -> Iterat
     n_stretches = -(-n_items // n_hands)
     # One permutation, turned by another amount in each stretch: no table of all the items.
     places, turns = random.permutation(n_hands), random.integers(n_hands, size=n_stretches)
+    firsts = np.arange(n_stretches) * n_hands
     for place in places:
-        items = np.arange(n_stretches) * n_hands + places[(place + turns) % n_hands]
-        yield items[items < n_items]
+        items = firsts + places.take(place + turns, mode="wrap")
+        yield items if items[-1] < n_items else items[:-1]
 
 
 def _blocks(
