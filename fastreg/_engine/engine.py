@@ -218,9 +218,14 @@ class Engine:
             if source.in_memory and (self.n_threads == 1 or source.n_rows <= max_rows):
                 yield from (task(index, block) for index, block in enumerate(blocks))
             else:
-                window = min(self.n_threads + 2, most_pending)
-                numbered = enumerate(blocks)
-                yield from map_in_order(lambda pair: task(*pair), numbered, self.n_threads, window)
+                helping = source.in_memory  # a stream keeps this thread busy reading
+                yield from map_in_order(
+                    lambda pair: task(*pair),
+                    enumerate(blocks),
+                    self.n_threads - helping,
+                    min(self.n_threads + (self.n_threads if helping else 2), most_pending),
+                    helping=helping,
+                )
         finally:
             if isinstance(blocks, Generator):
                 blocks.close()  # a traceback would keep a reader, and its buffers, alive

@@ -34,22 +34,53 @@ def _pool(n_threads: int) -> ThreadPoolExecutor:
 
 
 def map_in_order(
-    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int, window: int
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    n_threads: int,
+    window: int,
+    *,
+    helping: bool = False,
 ) -> Generator[Result, None, None]:
-    """Like `map`, on threads. Item i starts only once the result of item i − `window` is taken."""
+    """Like `map`, on threads. Item i starts only once the result of item i − `window` is taken.
+
+    A `helping` caller works on items too while it waits, which saves waking a thread for each.
+    """
     pending: deque[Future[Result]] = deque()
+    on_offer: dict[Future[Result], Item] = {}
+
+    def oldest() -> Result:
+        on_offer.pop(pending[0], None)
+        for future in list(on_offer):
+            if pending[0].done():
+                break
+            item = on_offer.pop(future)
+            if future.cancel():
+                pending[pending.index(future)] = _run_here(function, item)
+        return pending[0].result()
+
     try:
         for item in items:
             if len(pending) == window:
-                yield pending[0].result()
+                yield oldest()
                 pending.popleft()
             pending.append(_pool(n_threads).submit(function, item))
+            if helping:
+                on_offer[pending[-1]] = item
         while pending:
-            yield pending[0].result()
+            yield oldest()
             pending.popleft()
     finally:
         # After an error or Ctrl-C, queued blocks must not delay the next pass.
         wait([future for future in pending if not future.cancel()])
+
+
+def _run_here(function: Callable[[Item], Result], item: Item) -> Future[Result]:
+    future: Future[Result] = Future()
+    try:
+        future.set_result(function(item))
+    except Exception as error:  # raised in its turn, so that the first bad row is the one named
+        future.set_exception(error)
+    return future
 
 
 class _BlasLimit:

@@ -48,7 +48,8 @@ def test_results_for_each_row_keep_the_rows_order(source):
     assert rows[:, 0].tolist() == list(range(N_ROWS))
 
 
-def test_an_error_stops_the_pass_and_leaves_nothing_running():
+@pytest.mark.parametrize("helping", [False, True])
+def test_an_error_stops_the_pass_and_leaves_nothing_running(helping):
     started, finished = [], []
 
     def task(item):
@@ -59,9 +60,24 @@ def test_an_error_stops_the_pass_and_leaves_nothing_running():
         finished.append(item)
 
     with pytest.raises(ZeroDivisionError):
-        list(map_in_order(task, range(1000), 2, window=4))
+        list(map_in_order(task, range(1000), 2, window=4, helping=helping))
     assert len(started) <= 7
     assert sorted([*finished, 3]) == sorted(started)
+
+
+def test_a_helping_caller_takes_later_items_but_errors_keep_their_order():
+    second_began, threads = threading.Event(), {}
+
+    def task(item):
+        threads[item] = threading.current_thread()
+        if item:
+            second_began.set()
+        second_began.wait(30)
+        raise LookupError(item)
+
+    with pytest.raises(LookupError, match="0"):
+        list(map_in_order(task, range(2), 1, window=2, helping=True))
+    assert threads[1] is threading.current_thread() is not threads[0]
 
 
 @pytest.mark.parametrize("estimator", [LinearRegression, LogisticRegression, PoissonRegression])

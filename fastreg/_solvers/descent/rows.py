@@ -44,8 +44,8 @@ def windows(
     width = padded(basis.n_dense)
     n_tiles = max(_WINDOW_BYTES // (8 * TILE_ROWS * (width + 4)), 1)
     capacity = min(n_tiles * TILE_ROWS, source.n_rows) + 3  # rows are written four at a time
-    threaded = engine.n_threads > 1 and source.n_rows > capacity
-    buffers = _aligned(_BUFFERS if threaded else 1, capacity, width + 4)
+    n_gatherers = min(engine.n_threads, _BUFFERS) - 1 if source.n_rows > capacity else 0
+    buffers = _aligned(_BUFFERS if n_gatherers else 1, capacity, width + 4)
     dense_basis = replace(basis, n_sparse=0) if basis.n_sparse else basis
 
     @lru_cache(maxsize=4)
@@ -80,8 +80,8 @@ def windows(
     with closing(plans()) as planned:
         # The sweep is sequential, but other threads can gather its next windows meanwhile.
         filled = (
-            map_in_order(fill, enumerate(planned), min(engine.n_threads - 1, 2), _BUFFERS)
-            if threaded
+            map_in_order(fill, enumerate(planned), n_gatherers, _BUFFERS, helping=True)
+            if n_gatherers
             else (fill(numbered) for numbered in enumerate(planned))
         )
         with closing(filled):
