@@ -80,8 +80,7 @@ def read_only(array: Array) -> Array:
     return view
 
 
-# Every eighth row of a tile. `load_rows` fetches the first half itself, so that comes last.
-_FETCHED_ROWS = np.roll(np.arange(0, TILE_ROWS, 8), TILE_ROWS // 16)[:, None]
+_FETCHED_ROWS = np.arange(0, TILE_ROWS, 8).reshape(2, FETCHED_LINES, 1)  # of each half of a tile
 _LEAST_VALUES_TO_FETCH = 1 << 15
 _NO_LINES = np.empty((0, 2), dtype=np.int64)
 _NO_ROTATION = np.empty((0, 0))
@@ -123,14 +122,15 @@ def new_tile(n_dense: int, ahead: Integers) -> Tile:
 
 
 def _cache_lines(columns: Integers, row_major: bool) -> Integers:
-    """What `read_ahead` fetches, in the order that memory serves fastest: across the columns."""
+    """What `read_ahead` fetches, in runs of adjacent lines, which memory serves fastest."""
     addresses, strides = columns[:, 0].copy(), columns[:, 1]
     if row_major:  # eight rows of all the columns are adjacent lines
         addresses[4:] += 7 * (addresses[4:] - addresses[4])
-    used = addresses != 0
-    lines = np.empty((len(_FETCHED_ROWS), used.sum(), 2), dtype=np.int64)
-    lines[..., 0], lines[..., 1] = addresses[used] + _FETCHED_ROWS * strides[used], strides[used]
-    return lines.reshape(-1, 2)
+    addresses, strides = addresses[addresses != 0], strides[addresses != 0]
+    lines = np.empty((2, FETCHED_LINES, len(addresses), 2), dtype=np.int64)
+    lines[..., 0], lines[..., 1] = addresses + _FETCHED_ROWS * strides, strides
+    # `load_rows` fetches the first half itself, so that comes last.
+    return np.ascontiguousarray(lines[::-1] if row_major else lines.swapaxes(1, 2)).reshape(-1, 2)
 
 
 def open_sparse(part: SparseRows | None) -> Sparse:
