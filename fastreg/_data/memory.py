@@ -76,9 +76,11 @@ class MemorySource:
 
     def sample(self, max_rows: int, *, keys: bool = False) -> Block:
         predictors, n_rows = self.table.predictors, self.n_rows
-        if self._whole is not None and not keys and n_rows <= max_rows:
-            return self._whole
-        if self._whole is not None and not keys and n_rows >= 8 * max_rows:
+        if self._whole is not None and not keys:
+            if n_rows <= max_rows:
+                return self._whole
+            if n_rows < 8 * max_rows:
+                return self._whole.take(spread(n_rows, max_rows))
             # An odd step does not fall in with rows that alternate.
             return _strided(self._whole, -(-n_rows // max_rows) | 1)
         rows = self.table_rows(spread(n_rows, max_rows))
