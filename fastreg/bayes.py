@@ -77,6 +77,8 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
     ----------
     params_, stderr_ : ndarray of shape (n_params,)
         The posterior's means and standard deviations, the intercept first.
+    cov_ : ndarray of shape (n_params, n_params)
+        The posterior's covariance.
     param_names_ : ndarray of shape (n_params,)
     coef_ : ndarray of shape (1, n_coefficients)
     intercept_ : ndarray of shape (1,)
@@ -141,11 +143,11 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
         self,
         X: Any,
         y: Any = None,
+        classes: Any = None,
         sample_weight: Any = None,
         *,
         offset: Any = None,
         trials: Any = None,
-        classes: Any = None,
         steps: float = 1,
     ) -> Self:
         """Update with more rows, taking the last posterior as the prior.

@@ -333,6 +333,8 @@ class GradientDescentRegressor(Regressor, _GradientDescent):
         Whether it stopped in one of the ways that `tol` describes.
     n_obs_, n_dropped_ : int
     backend_ : str
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
 
     Examples
     --------
@@ -382,8 +384,10 @@ class GradientDescentClassifier(Classifier, _GradientDescent):
         The model gives the log odds of the second.
     coef_ : ndarray of shape (1, n_terms - fit_intercept)
     intercept_ : ndarray of shape (1,)
-    params_, param_names_, params_path_, loss_path_, n_iter_, converged_, n_obs_, backend_
+    params_, param_names_, params_path_, loss_path_, n_iter_, converged_
         As in `GradientDescentRegressor`.
+    n_obs_, n_dropped_, backend_, n_features_in_, feature_names_in_
+        Likewise.
 
     Examples
     --------

@@ -13,6 +13,7 @@ from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine
 from fastreg._inference import Summary
+from fastreg._inference.effects import MarginalEffects
 from fastreg._kernels.summaries import Family
 from fastreg._models.base import split_params
 from fastreg._models.frequentist import GeneralisedLinear
@@ -216,6 +217,61 @@ class LogisticRegression(Classifier, GeneralisedLinear):
                 "marginal_effects gives each class's average responses, with intervals."
             )
         return self._intervals(X, level, expit, offset=offset)
+
+    def marginal_effects(
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        variables: Any = None,
+        level: float = 0.95,
+    ) -> MarginalEffects:
+        """How each probability responds to each variable, averaged over rows.
+
+        Parameters
+        ----------
+        X, sample_weight, offset, variables, level
+            As in `LinearRegression.marginal_effects`.
+        trials : array or str, optional
+            They weigh the average too.
+
+        Returns
+        -------
+        MarginalEffects
+            With three or more classes, `estimate` and `stderr` have a row for each.
+        """
+        vectors = {"weights": sample_weight, "offset": offset, "trials": trials}
+        return self._marginal_effects(X, variables, level, **vectors)
+
+    def with_covariance(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        cov_type: str,
+        hac_lags: int | None = None,
+        cluster: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Self:
+        """A copy of the model with other standard errors, without refitting.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, trials
+            The data of the fit, in any row order. Other data is refused.
+        cov_type, hac_lags, cluster
+            As in `LinearRegression.with_covariance`.
+
+        Returns
+        -------
+        LogisticRegression
+        """
+        vectors = {"weights": sample_weight, "offset": offset, "trials": trials}
+        return self._with_covariance(X, y, cov_type, hac_lags, cluster, **vectors)
 
     def _check_covariance(self, cluster: Any) -> None:
         super()._check_covariance(cluster)

@@ -1,5 +1,6 @@
 """The code in the README, the docs and `examples/` runs, and prints what it is said to print."""
 
+import doctest
 import inspect
 import re
 import runpy
@@ -95,3 +96,13 @@ def test_docstrings_describe_every_parameter():
             missing += [f"{title}({parameter})" for parameter in sorted(absent)]
             missing += [title] * (not docstring)
     assert missing == []
+
+
+@pytest.mark.slow
+def test_the_docstrings_examples_print_what_they_say():
+    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE)
+    for name, value in public_objects():
+        for examples in doctest.DocTestFinder().find(value, name):
+            runner.run(examples)
+    assert runner.tries
+    assert not runner.failures

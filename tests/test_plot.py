@@ -268,3 +268,64 @@ def test_whole_float_labels_have_no_decimal_point():
     for ax in plot.calibration(model, X, classes), plot.decision_surface(model, X, classes):
         assert ax.get_legend_handles_labels()[1][:3] == ["Class 0", "Class 1", "Class 2"]
     assert plot.coefficients(model).get_legend_handles_labels()[1][0] == "Class 1 against 0"
+
+
+def test_a_decision_surface_keeps_to_where_a_transform_is_defined():
+    pytest.importorskip("formulaic")
+    frame = frame_of("pandas", {"u": 5 + np.exp(X[:, 0]), "v": X[:, 1], "y": BINARY})
+    model = fastreg.LogisticRegression(formula="y ~ log(u - 5) + v").fit(frame)
+    bands = contours(plot.decision_surface(model, frame))[0]
+    across = np.vstack([path.vertices for path in bands.get_paths()])[:, 0]
+    assert_allclose([across.min(), across.max()], [frame["u"].min(), frame["u"].max()])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [fastreg.LogisticRegression(weight_kind="frequency"), fastreg.BayesianLogisticRegression()],
+)
+def test_calibration_counts_frequency_weights_as_rows(model):
+    x, y = np.repeat([0.0, 1, 2, 3], 2)[:, None], np.tile([0, 1], 4)
+    counts = np.array([900, 100, 700, 300, 400, 600, 150, 850])
+    model.fit(x, y, sample_weight=counts)
+    weighted = plot.calibration(model, x, y, sample_weight=counts)
+    repeated = plot.calibration(model, x.repeat(counts, axis=0), y.repeat(counts))
+    assert_allclose(line(weighted, "Class")[1], [0.1, 0.3, 0.6, 0.85])
+    assert_allclose(*(ax.collections[0].get_segments() for ax in (weighted, repeated)))
+
+
+@pytest.mark.parametrize(("weight_kind", "power"), [("precision", 0.5), ("frequency", 0)])
+def test_pearson_residuals_grow_with_precision_weights(weight_kind, power):
+    y, weights = np.round(np.abs(REAL)), 1.0 + np.arange(300) % 4
+    model = fastreg.PoissonRegression(weight_kind=weight_kind).fit(X, y, weights)
+    means = model.predict(X)
+    drawn = scatters(plot.residuals(model, X, y, sample_weight=weights))[0]
+    assert_allclose(drawn[:, 1], weights**power * (y - means) / np.sqrt(means))
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.exceptions.SeparationWarning")
+@pytest.mark.filterwarnings("ignore::fastreg.exceptions.RankWarning")
+def test_coefficients_without_an_estimate_are_labelled_and_not_drawn():
+    wide = np.column_stack([X, 2 * X[:, 0], BINARY & LINE])
+    model = fastreg.LogisticRegression().fit(wide, BINARY)
+    ax = plot.coefficients(model)
+    ticks = [tick.get_text() for tick in ax.get_yticklabels()]
+    assert ticks == ["x0", "x1", "x2 (aliased)", "x3 (separated)"]
+    assert_array_equal(ax.lines[1].get_xdata(), [*model.params_[1:3], np.nan, np.nan])
+
+
+def test_long_names_stay_distinct():
+    names = [f"customer_lifetime_value_q{k}_rolling_mean_in_euros" for k in (1, 2)]
+    frame = frame_of("pandas", dict(zip(names, X.T, strict=True)))
+    ax = plot.coefficients(fastreg.LinearRegression().fit(frame, REAL))
+    assert [tick.get_text() for tick in ax.get_yticklabels()] == names
+
+
+def test_arguments_that_do_not_suit_the_model_are_refused():
+    model = fastreg.PoissonRegression().fit(X, BINARY)
+    with pytest.raises(TypeError, match=r"'trials'.*PoissonRegression are sample_weight, offset"):
+        plot.residuals(model, X, BINARY, trials=np.full(300, 2))
+    piped = make_pipeline(fastreg.PolynomialFeatures(include_bias=False), model).fit(X, BINARY)
+    with pytest.raises(ValueError, match="With a Pipeline, pass y"):
+        plot.residuals(piped, X, "y")
+    with pytest.raises(ValueError, match=r"features gives \['x0'\]"):
+        plot.decision_surface(fastreg.LogisticRegression().fit(X, BINARY), X, BINARY, features="x0")

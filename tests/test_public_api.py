@@ -3,8 +3,11 @@
 After adding to the API, run `python tests/test_public_api.py` to write the file again.
 """
 
+import dataclasses
 import inspect
 from pathlib import Path
+
+import numpy as np
 
 import fastreg
 from fastreg import exceptions, plot
@@ -30,13 +33,29 @@ def describe(title, value):
             yield f"{title}.{name}" + ("" if isinstance(member, property) else signature(member))
 
 
+def results():
+    """The fields and keys of what the methods return."""
+    X, y = np.hsplit(np.random.default_rng(0).normal(size=(60, 2)), 2)
+    model = fastreg.LinearRegression().fit(X, y[:, 0])
+    selection = fastreg.select_mixture(fastreg.RegressionMixture(), X, y[:, 0], n_components=[1])
+    for result in (model.summary(), model.marginal_effects(X), model.wald_test("x0"), selection):
+        names = [field.name for field in dataclasses.fields(result) if field.name != "tables"]
+        yield f"{type(result).__name__} has {', '.join(names)}"
+    report = model.summary().to_dict()
+    yield f"Summary.to_dict() has {', '.join(report)}"
+    for key in ("statistics", "coefficients"):
+        yield f"Summary.to_dict()[{key!r}] has {', '.join(report[key])}"
+    yield f"MixtureSelection.table_ has {', '.join(selection.table_)}"
+
+
 def public_api():
-    return [
+    names = [
         line
         for module in (fastreg, plot, exceptions)
         for name in sorted(module.__all__)
         for line in describe(f"{module.__name__}.{name}", getattr(module, name))
     ]
+    return [*names, *results()]
 
 
 def test_the_public_api_is_the_pinned_one():

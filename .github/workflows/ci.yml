@@ -21,7 +21,7 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { env: py311, python: "3.11", args: '-m ""' } # the slow tests too
+          - { env: py311, python: "3.11", args: '-- -m ""' } # the slow tests too
           - { env: py312, python: "3.12" }
           - { env: py313, python: "3.13" }
           - { env: oldest, python: "3.11" }
@@ -35,4 +35,4 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: pip install tox tox-uv
-      - run: tox run -e ${{ matrix.env }} -- ${{ matrix.args }}
+      - run: tox run -e ${{ matrix.env }} ${{ matrix.args }}

@@ -206,6 +206,7 @@ def _mean(family: Family, eta: Floats) -> tuple[Floats, Floats]:
     if family == Family.BINOMIAL:
         mean = expit(eta)
         return mean, (mean * expit(-eta))[None]
+    assert family == Family.MULTINOMIAL, f"no inverse link for {family.name}"
     mean = softmax(np.vstack([np.zeros(eta.shape[1]), eta]), axis=0)
     return mean, mean[:, None] * (np.eye(len(mean))[:, 1:, None] - mean[1:])
 
@@ -218,6 +219,7 @@ def _second(family: Family, mean: Floats, first: Floats, step: Floats) -> Floats
         return first * step
     if family == Family.BINOMIAL:
         return first * (1 - 2 * mean) * step
+    assert family == Family.MULTINOMIAL, f"no inverse link for {family.name}"
     # The derivative of p_c (s_c − s̄), where the first class has s = 0.
     centred = np.vstack([np.zeros(step.shape[1]), step]) - (mean[1:] * step).sum(axis=0)
     change = (first[1:] * step).sum(axis=1)

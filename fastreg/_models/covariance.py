@@ -52,13 +52,12 @@ class Covariance(Inference):
         hac_lags: int | None = None,
         cluster: Any = None,
         offset: Any = None,
-        trials: Any = None,
     ) -> Self:
         """A copy of the model with other standard errors, without refitting.
 
         Parameters
         ----------
-        X, y, sample_weight, offset, trials
+        X, y, sample_weight, offset
             The data of the fit, in any row order. Other data is refused.
         cov_type, hac_lags
             As the estimator's parameters.
@@ -70,8 +69,15 @@ class Covariance(Inference):
         estimator
             As if it had been fitted with this `cov_type`.
         """
+        return self._with_covariance(
+            X, y, cov_type, hac_lags, cluster, weights=sample_weight, offset=offset
+        )
+
+    def _with_covariance(
+        self, X: Any, y: Any, cov_type: str, hac_lags: int | None, cluster: Any, **vectors: Any
+    ) -> Self:
         self._require_inference("with_covariance")
-        if trials is not None and self._layout.schema.response != "successes":
+        if vectors.get("trials") is not None and self._layout.schema.response != "successes":
             raise ValueError("trials was given, but the model was fitted without it.")
         model = copy.copy(self)
         settings = self._settings | {"cov_type": cov_type, "hac_lags": hac_lags}
@@ -79,9 +85,7 @@ class Covariance(Inference):
         model.__dict__.update(settings | running, _settings=settings)
         model._check_covariance(cluster)
 
-        data = self._layout.schema.read(
-            X, y, weights=sample_weight, offset=offset, trials=trials, keys=cluster
-        )
+        data = self._layout.schema.read(X, y, keys=cluster, **vectors)
         if data.sample(1).y is None:
             raise ValueError("with_covariance needs y.")
         self._check_same_totals(data.totals)

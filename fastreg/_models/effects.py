@@ -25,7 +25,6 @@ class Effects(Covariance):
         sample_weight: Any = None,
         *,
         offset: Any = None,
-        trials: Any = None,
         variables: Any = None,
         level: float = 0.95,
     ) -> MarginalEffects:
@@ -38,8 +37,8 @@ class Effects(Covariance):
         ----------
         X, offset
             The rows to average over, as in `predict`.
-        sample_weight, trials : array or str, optional
-            They weigh the average.
+        sample_weight : array or str, optional
+            It weighs the average.
         variables : str or list of str, optional
             Columns of X; all by default. Each level costs as much as a prediction of all the rows.
         level : float, default=0.95
@@ -51,10 +50,15 @@ class Effects(Covariance):
             With `names`, `estimate` and `stderr`, the last by the delta method from the model's
             covariance. It prints as a table, and has `to_dict()`.
         """
+        return self._marginal_effects(X, variables, level, weights=sample_weight, offset=offset)
+
+    def _marginal_effects(
+        self, X: Any, variables: Any, level: float, **vectors: Any
+    ) -> MarginalEffects:
         self._require_inference("marginal_effects", finite=True)
         check_level(level)
         chosen, estimate = self._variables(variables), self._estimate
-        data = self._layout.schema.read(X, weights=sample_weight, offset=offset, trials=trials)
+        data = self._layout.schema.read(X, **vectors)
         try:
             effects, gradients = average_effects(data.source, estimate, self._family, chosen)
         except NonFinite:

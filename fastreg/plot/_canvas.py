@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,6 +52,13 @@ def shortened(name: object) -> str:
     text = " ".join(str(name).splitlines())
     half = _LONGEST_NAME // 2
     return text if len(text) <= _LONGEST_NAME else f"{text[:half]}…{text[-half + 1 :]}"
+
+
+def told_apart(names: Iterable[object]) -> list[str]:
+    """Shortened names, but whole ones where shortening would make two alike."""
+    whole = [" ".join(str(name).splitlines()) for name in names]
+    counts = Counter(map(shortened, whole))
+    return [name if counts[shortened(name)] > 1 else shortened(name) for name in whole]
 
 
 def class_name(value: object) -> str:

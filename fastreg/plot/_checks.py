@@ -15,6 +15,7 @@ from fastreg._engine import Engine, passes
 from fastreg._models.outcomes import Classifier, probabilities
 from fastreg._models.parameters import check_integer
 from fastreg._typing import Floats
+from fastreg.bayes import BayesianLogisticRegression
 from fastreg.mixture import RegressionMixture
 from fastreg.plot import _canvas as canvas
 from fastreg.plot._rows import MOST_POINTS, fitted, outcome_of, read, weights_of
@@ -58,7 +59,9 @@ def residuals(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None, **ve
         raise ValueError("Residuals need a number or two classes. For more, use plot.calibration.")
     data, family = read(model, X, y, vectors), _family(final)
     with _comparing(final, data) as (engine, compare):
-        compare = partial(_pearson, family, compare)
+        compare = partial(
+            _pearson, family, final._settings.get("weight_kind") == "precision", compare
+        )
         sample, (bins,) = _in_bins(engine, final, data, compare, _RESIDUAL_BINS)
         (means,), (errors,) = compare(sample)
 
@@ -129,6 +132,12 @@ def _family(model: Any) -> str | None:
     return "logistic" if isinstance(model, Classifier) else None
 
 
+def _weights_repeat(model: Any) -> bool:
+    """Whether a weight counts as that many rows."""
+    always = isinstance(model, RegressionMixture | BayesianLogisticRegression)
+    return always or model._settings.get("weight_kind") == "frequency"
+
+
 @contextmanager
 def _comparing(model: Any, data: Dataset) -> Iterator[tuple[Engine, Comparison]]:
     work = data.source.n_rows * passes.row_work(model._basis, len(model._coef), hessian=False)
@@ -159,28 +168,34 @@ def _with_component(engine: Engine, beliefs: Any, block: Block) -> tuple[Floats,
     return means[None], outcome_of(block)[None]
 
 
-def _pearson(family: str | None, compare: Comparison, block: Block) -> tuple[Floats, Floats]:
+def _pearson(
+    family: str | None, precision_weights: bool, compare: Comparison, block: Block
+) -> tuple[Floats, Floats]:
     means, outcomes = compare(block)
     if family is None:
         return means, outcomes - means
     variance = means if family == "poisson" else means * (1 - means)
-    trials = 1.0 if block.trials is None else block.trials
-    return means, (outcomes - means) * np.sqrt(trials / np.maximum(variance, 1e-16))
+    precision = _trials(block, weighted=precision_weights) / np.maximum(variance, 1e-16)
+    return means, (outcomes - means) * np.sqrt(precision)
+
+
+def _trials(block: Block, *, weighted: bool) -> Floats:
+    return weights_of(block if weighted else replace(block, weights=None))
 
 
 @dataclass
 class _Bins:
     """Weighted sums for the bins of one curve, and its points that lie furthest from zero."""
 
-    sums: Floats  # of w, w x, w y and w² over the trials, for each bin
+    sums: Floats  # of w, w x, w y and w² over the trials, for each bin; a repeat has w = 1
     extremes: Floats
 
     @classmethod
-    def of(cls, block: Block, edges: Floats, x: Floats, y: Floats) -> _Bins:
+    def of(cls, block: Block, repeats: bool, edges: Floats, x: Floats, y: Floats) -> _Bins:
         if not np.isfinite(y).all():
             raise NonFinite
         weights, places = weights_of(block), np.searchsorted(edges, x, side="right")
-        factors = 1.0, x, y, 1.0 if block.weights is None else block.weights
+        factors = 1.0, x, y, 1.0 if repeats else block.row_weights()
         sums = [np.bincount(places, weights * factor, len(edges) + 1) for factor in factors]
         return cls(np.array(sums), _furthest(np.array([x[weights > 0], y[weights > 0]])))
 
@@ -206,20 +221,28 @@ def _furthest(points: Floats) -> Floats:
     return points[:, np.argpartition(np.abs(points[1]), -_EXTREMES)[-_EXTREMES:]]
 
 
-def _bin_block(compare: Comparison, edges: Floats, block: Block) -> _Curves:
-    return _Curves(_Bins.of(block, *curve) for curve in zip(edges, *compare(block), strict=True))
+def _bin_block(compare: Comparison, repeats: bool, edges: list[Floats], block: Block) -> _Curves:
+    curves = zip(edges, *compare(block), strict=True)
+    return _Curves(_Bins.of(block, repeats, *curve) for curve in curves)
+
+
+def _edges(x: Floats, counts: Floats, n_bins: int) -> Floats:
+    """The quantiles of x, each repeated as `counts` says, that begin the later bins."""
+    order = np.argsort(x)
+    below = np.arange(1, n_bins) * counts.sum() / n_bins
+    ranks = np.searchsorted(counts[order].cumsum(), below, side="right")
+    return np.asarray(x[order].take(ranks, mode="clip"))
 
 
 def _in_bins(
     engine: Engine, model: Any, data: Dataset, compare: Comparison, n_bins: int
 ) -> tuple[Block, _Curves]:
     """A sample of the rows, which places the bins' edges, and the sums over all rows."""
-    keys = bool(data.totals.n_keys)
+    keys, repeats = bool(data.totals.n_keys), _weights_repeat(model)
     sample = data.sample(MOST_POINTS, keys=keys)
-    n_bins = int(
-        min(n_bins, max(weights_of(replace(sample, weights=None)).sum() // _ROWS_PER_BIN, 2))
-    )
-    edges = np.quantile(compare(sample)[0], np.arange(1, n_bins) / n_bins, axis=1).T
-    summarise = partial(_bin_block, compare, edges)
+    counts = _trials(sample, weighted=repeats)
+    n_bins = int(min(n_bins, max(counts.sum() // _ROWS_PER_BIN, 2)))
+    edges = [_edges(means, counts, n_bins) for means in compare(sample)[0]]
+    summarise = partial(_bin_block, compare, repeats, edges)
     work = passes.row_work(model._basis, len(model._coef), hessian=False)
     return sample, engine.collect(data.source, summarise, row_work=work, keys=keys)

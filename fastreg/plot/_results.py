@@ -34,6 +34,8 @@ def coefficients(
 ) -> Axes:
     """Each coefficient, with its interval if the model has one.
 
+    An aliased or separated coefficient has no estimate: its label says so, and nothing is drawn.
+
     Parameters
     ----------
     model : any model, or a Pipeline that ends in one
@@ -58,6 +60,11 @@ def coefficients(
     check_flag("exponentiate", exponentiate)
     params, names = np.atleast_2d(model.params_), model.param_names_
     has_intervals = hasattr(model, "stderr_")
+    flaws = {
+        name: flaw for flaw in ("aliased", "separated") for name in getattr(model, f"{flaw}_", [])
+    }
+    unknown = np.isnan(model.stderr_) if has_intervals else True
+    params = np.where(unknown & np.array([name in flaws for name in names]), np.nan, params)
     if terms is None:
         shown = np.arange(len(names) > 1 and model._basis.intercept, len(names))
     else:
@@ -85,7 +92,11 @@ def coefficients(
         ax.plot(scaled(params[k, shown]), places, ls="", markersize=5, label=title_of_row, **style)
         if limits is not None:
             ax.hlines(places, *scaled(limits[k, shown]).T, color=style["color"])
-    ax.set_yticks(range(len(shown)), [canvas.shortened(n) for n in names[shown]], **canvas.PLAIN)
+    ticks = [
+        f"{tick} ({flaws[name]})" if name in flaws else tick
+        for name, tick in zip(names[shown], canvas.told_apart(names[shown]), strict=True)
+    ]
+    ax.set_yticks(range(len(shown)), ticks, **canvas.PLAIN)
     ax.set_ylim(len(shown) - 0.5, -0.5)
     if exponentiate:
         _ratio_axis(ax)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -43,16 +44,27 @@ def read(
     model: Any, X: Any, y: Any, vectors: dict[str, Any], schema: Schema | None = None
 ) -> Dataset:
     """The rows as the model sees them. `vectors` are keywords of its `fit`."""
-    for name in vectors.keys() - _VECTORS.keys():
-        raise TypeError(f"Unexpected argument {name!r}. The row vectors are {', '.join(_VECTORS)}.")
+    final = fitted(model)
+    known = [name for name in _VECTORS if name in inspect.signature(final.fit).parameters]
+    for name in vectors.keys() - known:
+        raise TypeError(
+            f"Unexpected argument {name!r}. The row vectors of {type(final).__name__} are "
+            f"{', '.join(known)}."
+        )
     if is_pipeline(model) and len(model) > 1:
+        _refuse_names(y, vectors)
         X = model[:-1].transform(X)
-    schema = schema or fitted(model)._layout.schema
+    schema = schema or final._layout.schema
     given = {_VECTORS[name]: values for name, values in vectors.items()}
     data = schema.read(X, y, keys_name="group", **given)
     if data.sample(MOST_POINTS).y is None:
         raise ValueError("This picture needs y: pass its values, or its column's name.")
     return data
+
+
+def _refuse_names(y: Any, vectors: dict[str, Any]) -> None:
+    if any(part is None or isinstance(part, str) for part in (y, *vectors.values())):
+        raise ValueError("With a Pipeline, pass y and the other row vectors as values.")
 
 
 def weights_of(block: Block) -> Floats:
@@ -116,8 +128,7 @@ class Points:
 
     @classmethod
     def _of_pipeline(cls, model: Any, X: Any, y: Any, vectors: dict[str, Any]) -> Points:
-        if any(part is None or isinstance(part, str) for part in (y, *vectors.values())):
-            raise ValueError("With a Pipeline, pass y and the other row vectors as values.")
+        _refuse_names(y, vectors)
         columns = Predictors(X, "X")
         rows = spread(columns.n_rows, MOST_POINTS)
         y, *parts = (_safe_indexing(part, rows) for part in (y, *vectors.values()))
@@ -132,6 +143,7 @@ class Points:
     def choose(self, given: Sequence[str | int] | None, count: int, argument: str) -> list[str]:
         """Numeric columns by name or by position in X. By default, the first ones."""
         names = [variable.name for variable in self.variables]
+        given = [given] if isinstance(given, str | int) else given
         chosen = list(self.values)[:count] if given is None else list(given)
         chosen = [names[c] if c in range(len(names)) else c for c in chosen]  # type: ignore[index]
         if len(set(chosen)) != count or len(chosen) != count or set(chosen) - self.values.keys():

@@ -119,14 +119,19 @@ def decision_surface(
     ax, columns = canvas.axes(ax, height=4.6), [points.values[name] for name in names]
     across = _span(columns[0]) if ax.get_autoscalex_on() else ax.get_xlim()
     up = _span(columns[1]) if ax.get_autoscaley_on() else ax.get_ylim()
-    mesh = np.meshgrid(np.linspace(*across, _GRID), np.linspace(*up, _GRID))
-    grid = {name: values.ravel() for name, values in zip(names, mesh, strict=True)}
 
     def probabilities(classifier: Any) -> Floats:
-        found = points.on_grid(_through(model, classifier.predict_proba), grid, slice(None))
+        grid = {name: values.ravel() for name, values in zip(names, mesh, strict=True)}
+        with np.errstate(all="ignore"):
+            found = points.on_grid(_through(model, classifier.predict_proba), grid, slice(None))
         return found.T.reshape(-1, _GRID, _GRID)
 
-    predictive = probabilities(final)
+    try:
+        mesh = _mesh(across, up)
+        predictive = probabilities(final)
+    except ValueError:  # a transform, such as a logarithm, is not defined beyond the data
+        mesh = _mesh(*((values.min(), values.max()) for values in columns))
+        predictive = probabilities(final)
     if len(predictive) == 2:
         bands = ax.contourf(*mesh, predictive[1], levels=_BANDS, colors=_BAND_COLOURS)
         title = f"Probability of class {canvas.class_name(final.classes_[1])}"
@@ -164,6 +169,10 @@ def _through(model: Any, method: Callable[..., Array]) -> Callable[..., Array]:
 def _span(values: Floats) -> tuple[float, float]:
     room = np.ptp(values) / 10 or 0.5
     return values.min() - room, values.max() + room
+
+
+def _mesh(*spans: tuple[float, float]) -> Sequence[Floats]:
+    return np.meshgrid(*(np.linspace(low, high, _GRID) for low, high in spans))
 
 
 def _dashed(ax: Axes, mesh: Sequence[Floats], heights: Floats, levels: Sequence[float]) -> None:
