@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import headline, report
 from benchmarks.cases import CASES
 from benchmarks.measure import prepare
 from benchmarks.results import Run
@@ -38,13 +38,19 @@ def print_table(arguments):
         sys.exit(f"Targets missed or not measured:{names}")
 
 
-def rebuild_page(arguments):
+def rebuild_pages(arguments):
     run = load_run(arguments)
-    before, rest = arguments.page.read_text(encoding="utf-8").split(BEGIN)
+    if run.saved["suite"]["scale"] != 1 or "not run" in (value for _, value in report.values(run)):
+        sys.exit("Only a run of every case, at full scale, is published. `merge` can complete one.")
+    headline.draw_chart(run, ROOT / "docs" / CHART)
+    replace_results(ROOT / "docs" / "performance.md", report.markdown(run, CHART))
+    replace_results(ROOT / "README.md", headline.headline_table(run))
+
+
+def replace_results(page, results):
+    before, rest = page.read_text(encoding="utf-8").split(BEGIN)
     _, after = rest.split(END)
-    report.draw_chart(run, arguments.page.parent / CHART)
-    page = f"{before}{BEGIN}\n\n{report.markdown(run, CHART)}\n\n{END}{after}"
-    arguments.page.write_text(page, encoding="utf-8")
+    page.write_text(f"{before}{BEGIN}\n\n{results}\n\n{END}{after}", encoding="utf-8")
 
 
 def write_merged(arguments):
@@ -67,8 +73,7 @@ def main():
     ahead.set_defaults(action=prepare_all)
     table = command("table", print_table, "print the ratios against their targets")
     table.add_argument("--check", choices=["first", "tuned"], help="fail unless these are met")
-    docs = command("docs", rebuild_page, "rebuild the results and chart of the performance page")
-    docs.add_argument("--page", type=Path, default=ROOT / "docs" / "performance.md")
+    command("docs", rebuild_pages, "rebuild the performance page's results, and the README's")
     merge = command("merge", write_merged, "write several runs as one")
     merge.add_argument("--output", type=Path, required=True)
 

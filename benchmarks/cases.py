@@ -23,6 +23,7 @@ class Case:
     options: dict = field(default_factory=dict)
     check: Optimum | BestLines | Recomputed = field(default_factory=Optimum)
     layout: str = "c"
+    blas_threads: int | None = None  # all the cores by default
     role: str = "rival"  # or "ours", or "shown": a peer that the targets leave out
     tolerance: float | None = None  # where the search for the loosest `tol` starts
     rounds: tuple[int, int] = (2, 200)  # the fewest and the most, the checked one included
@@ -107,6 +108,11 @@ def using(case, **options):
     return replace(case, options=case.options | options)
 
 
+def one_blas_thread(case, **changes):
+    """BLAS's idle threads can slow a peer that has threads of its own."""
+    return replace(case, contender=f"{case.contender}_blas1", blas_threads=1, **changes)
+
+
 # The contenders
 
 SKLEARN = "sklearn.linear_model."
@@ -168,6 +174,7 @@ STATSMODELS = Case(
 # The jobs
 
 SHAPES = {"tall": (5_000_000, 10), "medium": (1_000_000, 50), "wide": (200_000, 200)}
+LAYOUTS = "Time over that of plain C-ordered float64"
 EXACT_FITS = {"linear": (LINEAR, "normal"), "logistic": (LOGISTIC, "binary")}
 
 
@@ -179,6 +186,7 @@ def exact_fits():
     linear = [LINEAR, INTELEX_LINEAR, POLARS_DS, NUMPY, using(STATSMODELS, model="OLS")]
     linear.append(replace(SKLEARN_LINEAR, role="shown", rounds=ONCE))
     logistic = [LOGISTIC, GLUM, INTELEX_LOGISTIC, NEWTON, LBFGS]
+    logistic += [one_blas_thread(GLUM, layout="fortran"), one_blas_thread(LBFGS)]
     logistic.append(using(STATSMODELS, model="Logit", disp=False))
     for name, outcome, cases, tuned, first in [
         ("linear", "normal", linear, (4, 3, 1.8), (2, 2, 1)),
@@ -199,6 +207,8 @@ def epochs():
             job, workload = f"{name}_{shape}", Workload(*SHAPES[shape], outcome)
             race(job, workload, [using(case, **ONE_EPOCH) for case in cases], 10, 4)
             memory(job, 32, 64)
+            add(f"{job}_fortran", workload, using(cases[0], **ONE_EPOCH), layout="fortran")
+            compare(LAYOUTS, f"{job}, fortran", f"{job}_fortran", job, 1.3)
 
             def distance(run, job=job):
                 return run.info(job)["error"] / run.info(job, "sklearn")["error"]
@@ -221,7 +231,7 @@ def mixtures():
 
 def frames_and_files():
     workload = Workload(2_000_000, 10, "binary", levels=(20, 500))
-    cases = [replace(case, layout="pandas") for case in (LOGISTIC, GLUM)]
+    cases = [replace(case, layout="pandas") for case in (LOGISTIC, GLUM, one_blas_thread(GLUM))]
     race("categorical", workload, cases, 3)
 
     batches = Case("polars_batches", "polars", contenders.read_batches, check=ROWS)
@@ -268,7 +278,6 @@ def small_fits():
 
 
 def conditions():
-    section = "Time over that of plain C-ordered float64"
     for name, (case, outcome) in EXACT_FITS.items():
         for shape, size in SHAPES.items():
             job, workload = f"{name}_{shape}", Workload(*size, outcome)
@@ -276,15 +285,15 @@ def conditions():
             if outcome == "binary" or shape == "tall":  # one Gram pass cares little for order
                 limits |= {"sorted_y": 2, "sorted_x": 2}
             for layout, limit in limits.items():
-                add(f"{job}_{layout}", workload, case, layout=layout, rounds=(3, 10))
-                compare(section, f"{job}, {layout}", f"{job}_{layout}", job, limit)
+                add(f"{job}_{layout}", workload, case, layout=layout)
+                compare(LAYOUTS, f"{job}, {layout}", f"{job}_{layout}", job, limit)
             if outcome == "binary":
-                add(f"{job}_rare", replace(workload, outcome="rare"), case, rounds=(3, 10))
-                compare(section, f"{job}, 1% outcome", f"{job}_rare", job, 2)
+                add(f"{job}_rare", replace(workload, outcome="rare"), case)
+                compare(LAYOUTS, f"{job}, 1% outcome", f"{job}_rare", job, 2)
 
             one, two = f"{job}_threads1", f"{job}_threads2"
-            add(one, workload, using(case, n_threads=1), rounds=(3, 10))
-            add(two, workload, using(case, n_threads=2), rounds=(3, 10))
+            add(one, workload, using(case, n_threads=1))
+            add(two, workload, using(case, n_threads=2))
             compare("Gain from a second thread", job, one, two, 1.7, at_least=True)
 
         job, workload = f"{name}_tall_tenfold", Workload(*SHAPES["tall"], outcome)

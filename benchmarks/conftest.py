@@ -11,6 +11,7 @@ import pytest
 PACKAGES = """fastreg numba numpy scipy scikit-learn scikit-learn-intelex polars polars-ds pandas
 glum statsmodels bayesianbandits""".split()
 ABSENT = pytest.StashKey[dict]()
+BASELINE = pytest.StashKey[set]()
 
 
 def pytest_addoption(parser):
@@ -18,8 +19,27 @@ def pytest_addoption(parser):
     parser.addoption("--data", type=Path, help="keep the data, answers and tolerances here")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
-    config.stash[ABSENT] = {}
+    config.stash[ABSENT], config.stash[BASELINE] = {}, set()
+
+
+def conditions(config):
+    """What two runs must share for their times to be compared."""
+    return {"scale": config.getoption("scale"), "cores": len(os.sched_getaffinity(0))}
+
+
+def pytest_benchmark_compare_machine_info(config, compared_benchmark):
+    for key, now in conditions(config).items():
+        if (before := compared_benchmark["suite"][key]) != now:
+            raise pytest.UsageError(f"The saved run has {key} {before}, and this one {now}.")
+    config.stash[BASELINE] |= {entry["param"] for entry in compared_benchmark["benchmarks"]}
+
+
+def pytest_collection_finish(session):
+    shared = session.config.stash[BASELINE] & {item.callspec.id for item in session.items}
+    if session.config.getoption("benchmark_compare") and not shared:
+        raise pytest.UsageError("There is no such saved run, or it has none of these cases.")
 
 
 @pytest.fixture(scope="session")
@@ -47,8 +67,7 @@ def pytest_benchmark_update_json(config, output_json):
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
     output_json["suite"] = {
-        "scale": config.getoption("scale"),
-        "cores": len(os.sched_getaffinity(0)),
+        **conditions(config),
         "versions": versions,
         "absent": config.stash[ABSENT],
     }

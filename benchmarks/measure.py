@@ -14,6 +14,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmarks.workloads import cached
 
@@ -60,6 +61,8 @@ def load(case, workload):
         warnings.simplefilter("ignore")  # the check decides whether a peer has converged
     if case.module:
         import_module(case.module)
+    if case.blas_threads:
+        threadpool_limits(case.blas_threads, user_api="blas")
     return partial(case.call, *workload.load(case.layout), **case.options)
 
 

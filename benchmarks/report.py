@@ -1,12 +1,9 @@
-"""A run as Markdown tables and a chart."""
+"""A run as Markdown tables."""
 
 from contextlib import suppress
 
 from benchmarks.cases import CASES, TARGETS, fastest_rival
 from benchmarks.results import UnmeasuredError
-
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE, VERMILION = "#0072B2", "#D55E00"
 
 
 def figure(value):
@@ -114,38 +111,3 @@ def setting(run):
 def markdown(run, chart_link=None):
     chart = [f"![Speed over the fastest peer, by job]({chart_link})"] if chart_link else []
     return "\n\n".join([setting(run), *chart, *target_tables(run), peer_table(run)])
-
-
-def draw_chart(run, path):
-    """The races of the first table, as bars that start from equal speed."""
-    from matplotlib.figure import Figure
-
-    races = [
-        (target, value)
-        for target, value in values(run)
-        if target.section == TARGETS[0].section and not isinstance(value, str)
-    ]
-    chart = Figure(figsize=(8, 1.2 + 0.3 * len(races)), layout="constrained")
-    ax = chart.subplots()
-    bars = ax.barh(
-        [target.label.replace("_", " ") for target, _ in races],
-        [value - 1 for _, value in races],
-        left=1,
-        color=[BLUE if value >= 1 else VERMILION for _, value in races],
-    )
-    for bar, (target, value) in zip(bars, races, strict=True):
-        label = f"{value:.1f}× {fastest_rival(run, target.job)}"
-        end = max(value, 1), bar.get_center()[1]
-        ax.annotate(label, end, (4, 0), textcoords="offset points", va="center")
-    ratios = [1, *(value for _, value in races)]
-    ticks = [step * 10.0**power for power in range(-2, 4) for step in (1, 3)]
-    ax.set_xscale("log")
-    ax.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])
-    ax.set_xlim(min(ratios) / 1.2, max(ratios) * 4)
-    ax.set_xlabel("fastreg's speed over that of the fastest peer with the same answer")
-    ax.axvline(1, color="black", linewidth=0.8)
-    ax.minorticks_off()
-    ax.invert_yaxis()
-    ax.spines[["top", "right"]].set_visible(False)
-    path.parent.mkdir(exist_ok=True)
-    chart.savefig(path, dpi=130)

@@ -48,7 +48,7 @@ class Run:
         present = [name for name in contenders if absent.get(f"{job}-{name}") != "missing"]
         exact = [name for name in present if self.info(job, name)["reached"]]
         if not exact:
-            raise UnmeasuredError("no exact peer")
+            raise UnmeasuredError("no exact peer" if present else "every peer is missing")
         return min(exact, key=lambda name: self.seconds(job, name))
 
     def bandwidth(self):
