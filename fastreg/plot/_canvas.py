@@ -48,15 +48,18 @@ def scatter(ax: Axes, x: Array, y: Array, index: int, n_drawn: int, **style: Any
     ax.scatter(x, y, rasterized=n_drawn > 1000, **series(index), **style)
 
 
+def _one_line(name: object) -> str:
+    return " ".join(str(name).splitlines())
+
+
 def shortened(name: object) -> str:
-    text = " ".join(str(name).splitlines())
-    half = _LONGEST_NAME // 2
+    text, half = _one_line(name), _LONGEST_NAME // 2
     return text if len(text) <= _LONGEST_NAME else f"{text[:half]}…{text[-half + 1 :]}"
 
 
 def told_apart(names: Iterable[object]) -> list[str]:
     """Shortened names, but whole ones where shortening would make two alike."""
-    whole = [" ".join(str(name).splitlines()) for name in names]
+    whole = [_one_line(name) for name in names]
     counts = Counter(map(shortened, whole))
     return [name if counts[shortened(name)] > 1 else shortened(name) for name in whole]
 

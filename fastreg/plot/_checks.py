@@ -58,10 +58,9 @@ def residuals(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None, **ve
     if isinstance(final, Classifier) and len(final.classes_) > 2:
         raise ValueError("Residuals need a number or two classes. For more, use plot.calibration.")
     data, family = read(model, X, y, vectors), _family(final)
+    precision_weights = final._settings.get("weight_kind") == "precision"
     with _comparing(final, data) as (engine, compare):
-        compare = partial(
-            _pearson, family, final._settings.get("weight_kind") == "precision", compare
-        )
+        compare = partial(_pearson, family, precision_weights, compare)
         sample, (bins,) = _in_bins(engine, final, data, compare, _RESIDUAL_BINS)
         (means,), (errors,) = compare(sample)
 

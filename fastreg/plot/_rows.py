@@ -45,7 +45,8 @@ def read(
 ) -> Dataset:
     """The rows as the model sees them. `vectors` are keywords of its `fit`."""
     final = fitted(model)
-    known = [name for name in _VECTORS if name in inspect.signature(final.fit).parameters]
+    parameters = inspect.signature(final.fit).parameters
+    known = [name for name in _VECTORS if name in parameters]
     for name in vectors.keys() - known:
         raise TypeError(
             f"Unexpected argument {name!r}. The row vectors of {type(final).__name__} are "

@@ -120,7 +120,7 @@ def decision_surface(
     across = _span(columns[0]) if ax.get_autoscalex_on() else ax.get_xlim()
     up = _span(columns[1]) if ax.get_autoscaley_on() else ax.get_ylim()
 
-    def probabilities(classifier: Any) -> Floats:
+    def probabilities(classifier: Any, mesh: Sequence[Floats]) -> Floats:
         grid = {name: values.ravel() for name, values in zip(names, mesh, strict=True)}
         with np.errstate(all="ignore"):
             found = points.on_grid(_through(model, classifier.predict_proba), grid, slice(None))
@@ -128,17 +128,17 @@ def decision_surface(
 
     try:
         mesh = _mesh(across, up)
-        predictive = probabilities(final)
+        predictive = probabilities(final, mesh)
     except ValueError:  # a transform, such as a logarithm, is not defined beyond the data
         mesh = _mesh(*((values.min(), values.max()) for values in columns))
-        predictive = probabilities(final)
+        predictive = probabilities(final, mesh)
     if len(predictive) == 2:
         bands = ax.contourf(*mesh, predictive[1], levels=_BANDS, colors=_BAND_COLOURS)
         title = f"Probability of class {canvas.class_name(final.classes_[1])}"
         ax.figure.colorbar(bands, ax=ax, spacing="proportional").set_label(title, **canvas.PLAIN)
         plug_in, title = predictive, "0.25, 0.5, 0.75"
         if isinstance(final, BayesianLogisticRegression):
-            plug_in = probabilities(copy.copy(final).set_params(predictive="map"))
+            plug_in = probabilities(copy.copy(final).set_params(predictive="map"), mesh)
             title = f"Plug-in {title}"
         _dashed(ax, mesh, plug_in[1], _CONTOURS)
         ax.plot([], [], "--", color="black", linewidth=1, label=title)
