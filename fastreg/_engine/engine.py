@@ -217,15 +217,18 @@ class Engine:
         try:
             if source.in_memory and (self.n_threads == 1 or source.n_rows <= max_rows):
                 yield from (task(index, block) for index, block in enumerate(blocks))
-            else:
-                helping = source.in_memory  # a stream keeps this thread busy reading
-                yield from map_in_order(
-                    lambda pair: task(*pair),
-                    enumerate(blocks),
-                    self.n_threads - helping,
-                    min(self.n_threads + (self.n_threads if helping else 2), most_pending),
-                    helping=helping,
-                )
+                return
+            if source.in_memory:
+                workers, window = self.n_threads - 1, 2 * self.n_threads
+            else:  # a stream keeps this thread busy reading
+                workers, window = self.n_threads, self.n_threads + 2
+            yield from map_in_order(
+                lambda pair: task(*pair),
+                enumerate(blocks),
+                workers,
+                min(window, most_pending),
+                helping=source.in_memory,
+            )
         finally:
             if isinstance(blocks, Generator):
                 blocks.close()  # a traceback would keep a reader, and its buffers, alive
