@@ -1,16 +1,15 @@
-"""The threads that run kernels, and the BLAS threads that would compete with them."""
+"""The threads that run kernels."""
 
 import os
-import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from joblib import cpu_count
-from threadpoolctl import ThreadpoolController
+
+from fastreg._engine.blas import blas_limit
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -47,6 +46,7 @@ def map_in_order(
     """
     pending: deque[Future[Result]] = deque()
     on_offer: dict[Future[Result], Item] = {}
+    in_worker = blas_limit.passed_to(function)
 
     def oldest() -> Result:
         on_offer.pop(pending[0], None)
@@ -63,7 +63,7 @@ def map_in_order(
             if len(pending) == window:
                 yield oldest()
                 pending.popleft()
-            pending.append(_pool(n_threads).submit(function, item))
+            pending.append(_pool(n_threads).submit(in_worker, item))
             if helping:
                 on_offer[pending[-1]] = item
         while pending:
@@ -83,45 +83,10 @@ def _run_here(function: Callable[[Item], Result], item: Item) -> Future[Result]:
     return future
 
 
-class _BlasLimit:
-    """Holds BLAS to one thread while any fit runs: its idle threads spin, and steal the cores."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._limiter: Any = None
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._limiter = _blas().limit(limits=1)
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limiter.restore_original_limits()
-
-    def forget_other_threads(self) -> None:
-        self._lock = threading.Lock()
-
-
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
-
-
-blas_limit = _BlasLimit()
-
-
 def _after_fork() -> None:
-    # A child has the parent's pools and locks, but none of the threads behind them.
+    # A child has the parent's pools, but none of the threads behind them.
     _pool.cache_clear()
     _usable_cores.cache_clear()
-    blas_limit.forget_other_threads()
 
 
 if hasattr(os, "register_at_fork"):

@@ -18,8 +18,9 @@ from fastreg._data import Block, Dataset, Reading, Source, read_training
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine, passes
+from fastreg._engine.blas import blas_limit
 from fastreg._engine.progress import Progress, progress_bar
-from fastreg._engine.threads import blas_limit, usable_threads
+from fastreg._engine.threads import usable_threads
 from fastreg._kernels import BACKENDS, SMALL_WORK, choose_backend
 from fastreg._models.parameters import check_choice, check_flag, check_integer
 from fastreg._storage import Saveable

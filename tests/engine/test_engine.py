@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastreg import LinearRegression, LogisticRegression, PoissonRegression
 from fastreg._data import Block, BlockSource, Columns
 from fastreg._engine import Engine
-from fastreg._engine.threads import blas_limit, map_in_order, usable_threads
+from fastreg._engine.threads import map_in_order, usable_threads
 
 N_ROWS = 10_000
 HEAVY = 1e5  # a row's work, so that the rows make many blocks
@@ -100,17 +99,3 @@ def test_omp_num_threads_limits_the_default(monkeypatch, value):
 def test_the_default_never_exceeds_the_cores(monkeypatch, value):
     monkeypatch.setenv("OMP_NUM_THREADS", value)
     assert 1 <= usable_threads() <= os.cpu_count()
-
-
-def test_blas_gets_its_threads_back_when_the_last_fit_ends():
-    def counts():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-    with threadpool_limits(2, user_api="blas"):
-        if counts() != {2}:
-            pytest.skip("this BLAS has no threads to set")
-        with blas_limit.held():
-            with blas_limit.held():
-                assert counts() == {1}
-            assert counts() == {1}
-        assert counts() == {2}
