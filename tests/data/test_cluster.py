@@ -92,13 +92,9 @@ def test_ctrl_c_stops_the_reading_and_the_next_fit_works(client, frame, tmp_path
     partitions = dd.from_pandas(frame, npartitions=n_partitions)
     slow = partitions.map_partitions(interrupt_on_the_fourth_reading, meta=partitions._meta)
     model = LinearRegression()
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with dask.config.set({"scheduler": scheduler, "num_workers": 2} if scheduler else {}):
-        try:
-            with pytest.raises(KeyboardInterrupt):
-                model.fit(slow, "y")
-        finally:
-            signal.signal(signal.SIGINT, handler)
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(slow, "y")
         assert not hasattr(model, "params_")
         model.fit(dd.from_pandas(frame, npartitions=4), "y")
     assert_allclose(model.params_, LinearRegression().fit(frame, "y").params_, rtol=1e-9)

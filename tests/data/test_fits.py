@@ -158,12 +158,8 @@ def test_ctrl_c_stops_a_stream_and_the_next_fit_works(interrupted_pass):
             closed.append(start)
 
     model = PoissonRegression()
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            model.fit(Batches(pairs))
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(Batches(pairs))
     assert closed[-1] == 500
     assert not hasattr(model, "params_")
     assert_same_fit(model.fit(Batches(pairs)), PoissonRegression().fit(DUMMIES, COUNTS))
@@ -181,12 +177,8 @@ def test_ctrl_c_stops_a_query_from_reading_on():
             yield frame.select(with_columns or frame.columns)
 
     query = pl.io.plugins.register_io_source(source, schema=frame.schema)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            LinearRegression().fit(query, "y")
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        LinearRegression().fit(query, "y")
     time.sleep(0.5)
     assert n_read[0] < 200
     assert LinearRegression().fit(frame.lazy(), "y").n_obs_ == frame.height
