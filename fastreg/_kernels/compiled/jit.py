@@ -3,8 +3,8 @@
 import hashlib
 import os
 from collections.abc import Callable
-from functools import wraps
-from pathlib import Path
+from functools import cache, wraps
+from importlib.resources import files
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -12,14 +12,17 @@ import numba
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from fastreg import _compensated
-from fastreg._kernels import summaries, sweeps
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 JIT_IS_OFF = bool(numba.config.DISABLE_JIT)
 TARGET = cpu_target.target_context.codegen().magic_tuple()  # the triple, the CPU, its features
 
+# The modules outside this package whose functions or constants are compiled in.
+_COMPILED_IN = {
+    "fastreg": ("_compensated",),
+    "fastreg._data": ("block",),
+    "fastreg._kernels": ("mixture", "summaries", "sweeps"),
+}
 # Never "nnan" or "ninf": non-finite input must reach the summary, where it is noticed.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
 # Kernels allocate nothing, and without Numba's runtime their arrays need no reference counts.
@@ -81,10 +84,7 @@ def kernel(function: Function, **bound: Callable[..., Any]) -> Function:
 def _compile(function: Any, name: str, signature: tuple[Any, ...]) -> Any:
     # Numba's cache overlooks changes to callees, and an entry with several signatures can be
     # corrupted by two processes. So all that the code depends on goes into the entry's name.
-    digest = hashlib.sha256(repr((signature, TARGET)).encode())
-    shared = Path(_compensated.__file__), Path(summaries.__file__), Path(sweeps.__file__)
-    for path in (*sorted(Path(__file__).parent.glob("*.py")), *shared):
-        digest.update(path.read_bytes())
+    digest = hashlib.sha256(repr((signature, TARGET, _source_digest())).encode())
     function.__qualname__ = f"{name}_{digest.hexdigest()[:16]}"
 
     options = {**_OPTIONS, "nogil": True, "fastmath": _FAST_MATH}
@@ -92,3 +92,16 @@ def _compile(function: Any, name: str, signature: tuple[Any, ...]) -> Any:
         return numba.njit(signature, cache=True, **options)(function)
     except Exception:  # an unwritable or damaged cache; any other fault is raised again below
         return numba.njit(signature, **options)(function)
+
+
+@cache
+def _source_digest() -> str:
+    """A hash of the kernels' source, or of their bytecode, in a folder or in a zip."""
+    sources = list(files(__package__).iterdir())
+    for package, names in _COMPILED_IN.items():
+        sources += [file for file in files(package).iterdir() if file.name.split(".")[0] in names]
+    digest = hashlib.sha256()
+    for file in sorted(sources, key=str):
+        if file.name.endswith((".py", ".pyc")):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
