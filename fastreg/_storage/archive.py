@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-import secrets
-import shutil
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.lib.format import read_array, write_array
 from sklearn.utils.validation import check_is_fitted
 
+from fastreg._storage.atomic import replacing
 from fastreg._storage.values import Reader, UnknownNameError, Writer
 from fastreg._typing import Array
 
@@ -54,7 +51,7 @@ class Saveable:
         document = {"format": FORMAT, "written_by": version, "estimator": estimator}
         text = json.dumps(document, allow_nan=False)
         # A bare ZipInfo carries no time, so the same model gives the same bytes.
-        with _replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
+        with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
             archive.writestr(zipfile.ZipInfo(_DOCUMENT), text, zipfile.ZIP_DEFLATED)
             for position, array in enumerate(writer.arrays):
                 entry = zipfile.ZipInfo(f"{position}.npy")
@@ -149,28 +146,3 @@ def _read(archive: zipfile.ZipFile) -> Saveable:
         raise ValueError("it holds no estimator")
     check_is_fitted(estimator)
     return estimator
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` once it is complete and on disk."""
-    target = path.resolve()
-    if target.exists() and not target.is_file():
-        raise ValueError(f"{str(path)!r} is a folder or a device: give the name of a file.")
-    # Not from tempfile, whose files only their owner may read.
-    draft = target.with_name(f".fastreg-{secrets.token_hex(8)}")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        if error.filename:
-            error.filename = str(path)
-        raise
-    finally:
-        if draft.exists():
-            draft.unlink()
