@@ -1,16 +1,18 @@
 """Checks of the estimators' parameters, and of the size of the problem that they imply."""
 
 import math
-import os
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from fastreg._models.memory import ALWAYS_FITS, check_memory, gigabytes, usable_memory
+
 MAX_COEFFICIENTS = 20_000
 MAX_POLYNOMIAL_TERMS = 100_000
 _MATRICES_HELD = 6
+_MOST_RARE_CLASSES = 1000
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
@@ -57,16 +59,27 @@ def check_polynomial_size(n_inputs: int, degree: int, n_terms: int) -> None:
 def check_matrix_size(n_coefficients: int) -> None:
     """Refuse a model whose Hessian is too large, before anything is allocated."""
     limit, reason = MAX_COEFFICIENTS, ""
-    if n_coefficients > 1000 and hasattr(os, "sysconf"):
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if (fitting := math.isqrt(memory // (8 * _MATRICES_HELD))) < limit:
-            limit, reason = fitting, f" with this machine's {memory / 1e9:.0f} GB of memory"
+    if 8 * _MATRICES_HELD * n_coefficients**2 > ALWAYS_FITS:
+        memory = usable_memory()
+        if (fitting := math.sqrt(memory / (8 * _MATRICES_HELD))) < limit:
+            limit, reason = int(fitting), f" in the {gigabytes(memory)} that this process may use"
     if n_coefficients > limit:
         raise ValueError(
             f"The model has {n_coefficients:,} coefficients, so each of its matrices would take "
             f"{8 * n_coefficients**2 // 10**8 / 10:,} GB. The limit is {limit:,} coefficients"
             f"{reason}. Use fewer columns or levels, a lower degree, or gradient descent."
         )
+
+
+def check_class_count(n_classes: int, n_rows: int) -> None:
+    """A multinomial Hessian costs each row a number for each pair of classes."""
+    if n_classes > max(_MOST_RARE_CLASSES, n_rows // 2):
+        raise ValueError(
+            f"y has {n_classes:,} classes in {n_rows:,} rows, so it looks like an identifier or a "
+            f"measurement. The limit is {_MOST_RARE_CLASSES:,} classes, or one for every two rows. "
+            "Choose another outcome, or merge the rare classes."
+        )
+    check_memory(f"A fit of {n_classes:,} classes", 1000 * n_classes**2, "Merge the rare classes.")
 
 
 def generator_of(random_state: Any) -> np.random.Generator:
