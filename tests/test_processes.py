@@ -2,17 +2,23 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 
+import fastreg
 from fastreg import LinearRegression, LogisticRegression
 
 needs_numba = pytest.mark.skipif(find_spec("numba") is None, reason="Numba is not installed")
@@ -202,3 +208,109 @@ def test_ctrl_c_stops_a_long_fit_and_the_next_one_works():
     report = report_of(start(FIT, interrupt))
     assert not report["fitted"]
     assert report["next"] == report["params"]
+
+
+@pytest.mark.slow
+def test_fits_after_the_main_thread_has_ended(params):
+    late = """
+    import atexit, threading
+    from fastreg import LinearRegression
+    def fit():
+        print(json.dumps(LinearRegression(backend="numpy", n_threads=2).fit(X, y).params_.tolist()))
+    def outlive():
+        threading.main_thread().join()
+        fit()
+    atexit.register(fit)
+    threading.Thread(target=outlive).start()
+    sys.exit()
+    """
+    with start(late) as process:
+        printed = process.communicate(timeout=300)[0].splitlines()
+    assert_allclose([*map(json.loads, printed)], [params] * 2, atol=1e-12)
+
+
+@pytest.mark.slow
+@needs_numba
+def test_imported_from_a_zip(tmp_path, params):
+    package = Path(fastreg.__file__).parent
+    with zipfile.ZipFile(archive := tmp_path / "code.zip", "w") as code:
+        for path in package.rglob("*.py"):
+            code.write(path, path.relative_to(package.parent))
+    where = "report['file'] = sys.modules['fastreg'].__file__"
+    first = f"sys.path.insert(0, {str(archive)!r})"
+    report = report_of(start(first, FIT, where, XDG_CACHE_HOME=tmp_path))
+    assert report["file"].startswith(str(archive))
+    assert (report["backend"], report["warnings"]) == ("numba", [])
+    assert_allclose(report["params"], params, atol=1e-12)
+
+
+@needs_numba
+def test_the_cache_follows_every_module_that_kernels_take_constants_from():
+    from fastreg._kernels.compiled import jit
+
+    imported = {
+        module
+        for path in Path(jit.__file__).parent.glob("*.py")
+        for module, names in re.findall(
+            r"^from (fastreg\S*) import (\([^)]*\)|.*)", path.read_text("utf-8"), re.MULTILINE
+        )
+        if re.search(r"\b[A-Z_]{2,}\b", names) and not module.startswith(jit.__package__)
+    }
+    hashed = {f"{package}.{name}" for package, names in jit._COMPILED_IN.items() for name in names}
+    assert imported
+    assert imported <= hashed
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearRegression(degree=2),
+        LogisticRegression(),
+        fastreg.BayesianLogisticRegression(),
+        fastreg.GradientDescentRegressor(random_state=0),
+        fastreg.GradientDescentClassifier(learning_rate=0.01, tol=None, max_iter=2, random_state=0),
+        fastreg.RegressionMixture(1),
+        fastreg.PolynomialFeatures(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_read_only_model_answers_and_updates_as_an_ordinary_one(backend, model, data, tmp_path):
+    X, y = data[0][:200, :2], data[1][:200]
+    y = y > 0 if is_classifier(model) else y
+    model = clone(model).set_params(backend=backend).fit(X, y)
+    joblib.dump(model, tmp_path / "model")
+    mapped = joblib.load(tmp_path / "model", mmap_mode="r")
+    for method in ("predict", "predict_proba", "predict_interval", "transform"):
+        if hasattr(model, method):
+            assert_array_equal(getattr(mapped, method)(X), getattr(model, method)(X))
+    if hasattr(model, "partial_fit"):
+        assert_array_equal(mapped.partial_fit(X, y).params_, model.partial_fit(X, y).params_)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs files without a name")
+def test_a_killed_save_leaves_the_folder_as_it_was(tmp_path):
+    (path := tmp_path / "model").write_text("earlier")
+    killed = f"""
+    from fastreg import LinearRegression
+    os.fsync = lambda _: os.kill(os.getpid(), 9)
+    LinearRegression().fit(X[:100], y[:100]).save({str(path)!r})
+    """
+    with start(killed) as process:
+        assert process.wait(timeout=300) == -9
+    assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "earlier")]
+
+
+@posix_only
+@pytest.mark.parametrize("unnamed", [True, False])
+def test_a_save_syncs_the_file_then_its_folder(data, tmp_path, monkeypatch, unnamed):
+    (path := tmp_path / "model").touch(0o640)
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd), path.stat())))
+    if not unnamed:
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    LinearRegression().fit(data[0][:100], data[1][:100]).save(path)
+    (file, before), (folder, after) = synced
+    assert before.st_ino != file.st_ino == after.st_ino
+    assert folder.st_ino == tmp_path.stat().st_ino
+    assert (list(tmp_path.iterdir()), path.stat().st_mode & 0o777) == ([path], 0o640)

@@ -63,7 +63,13 @@ def map_in_order(
             if len(pending) == window:
                 yield oldest()
                 pending.popleft()
-            pending.append(_pool(n_threads).submit(in_worker, item))
+            try:
+                pending.append(_pool(n_threads).submit(in_worker, item))
+            except RuntimeError as error:
+                if "cannot schedule" not in str(error):
+                    raise
+                # Python closes every pool when the main thread ends, though others may go on.
+                pending.append(_run_here(function, item))
             if helping:
                 on_offer[pending[-1]] = item
         while pending:

@@ -109,7 +109,7 @@ def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
         np.concatenate([np.zeros(4), basis.shift]),
         bool(row_major),
         int(basis.intercept),
-        basis.products,
+        read_only(basis.products),
         _NO_ROTATION if basis.rotation is None else np.ascontiguousarray(-basis.rotation.T),
     )
     return tile, loader, open_sparse(block.sparse if basis.n_sparse else None)
