@@ -30,6 +30,14 @@ def monomials(n_inputs: int, degree: int) -> tuple[tuple[int, ...], ...]:
     )
 
 
+def counted(block: Block) -> Block:
+    """The rows whose weight and trials are not zero. The others may hold any value."""
+    masks = [vector != 0 for vector in (block.weights, block.trials) if vector is not None]
+    if all(mask.all() for mask in masks):
+        return block
+    return block.take(np.flatnonzero(np.all(masks, axis=0)))
+
+
 @dataclass(frozen=True, eq=False)
 class Basis:
     """Maps a row to its terms: [1, monomials of (x − shift)] R⁻¹, then the sparse columns.
@@ -52,9 +60,7 @@ class Basis:
 
         A median is one of the values, so integers stay exact and a constant column becomes zero.
         """
-        rows = sample.dense.to_array()
-        if sample.weights is not None:
-            rows = rows[sample.weights > 0]
+        rows = counted(sample).dense.to_array()
         shift = np.zeros(rows.shape[1])
         if intercept and len(rows):
             shift[:] = np.sort(rows, axis=0)[len(rows) // 2]

@@ -15,7 +15,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from fastreg._data import Block, Dataset, Reading, Source, read_training
-from fastreg._data.basis import Basis
+from fastreg._data.basis import Basis, counted
+from fastreg._data.encoding import concatenate
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine, passes
 from fastreg._engine.blas import blas_limit
@@ -27,6 +28,8 @@ from fastreg._storage import Saveable
 from fastreg._typing import Array, Floats
 
 SHIFT_SAMPLE_ROWS = 255
+_LEAST_SAMPLE_ROWS = 8
+_SEARCH_ROWS = 1 << 14
 # Past this many terms, factoring takes longer than a pass, and is worth BLAS's own threads.
 _THREADED_FACTOR_TERMS = 1500
 
@@ -104,7 +107,7 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
 
     def _shifted_basis(self, data: Dataset) -> tuple[Basis, Block]:
         """The basis of a first fit, and the sample of rows that gave its shift."""
-        sample = data.sample(SHIFT_SAMPLE_ROWS)
+        sample = counted_sample(data)
         return Basis.around(
             sample, intercept=data.schema.intercept, degree=int(self.degree)
         ), sample
@@ -192,6 +195,21 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
         return self._layout.schema.apply(X, function, names, **vectors)
 
 
+def counted_sample(data: Dataset) -> Block:
+    """Some rows with weight and trials: the first ones, if an even sample holds too few."""
+    sample = counted(data.sample(SHIFT_SAMPLE_ROWS))
+    wanted = min(_LEAST_SAMPLE_ROWS, data.totals.n_rows)
+    if sample.n_rows >= wanted:
+        return sample
+    found = []
+    for block in data.source.blocks(_SEARCH_ROWS):
+        if (rows := counted(block)).n_rows:
+            found.append(rows.slice(0, SHIFT_SAMPLE_ROWS))
+            if sum(part.n_rows for part in found) >= wanted:
+                break
+    return concatenate(found) if found else sample
+
+
 def predict_rows(
     settings: Model,
     basis: Basis,
@@ -221,6 +239,6 @@ def raise_warnings(notes: Sequence[Warning]) -> tuple[str, ...]:
 def _user_stack_level() -> int:
     """How far the first caller outside this package is, so that warnings point at it."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals["__name__"].startswith("fastreg."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastreg."):
         frame, level = frame.f_back, level + 1
     return level

@@ -14,7 +14,7 @@ from scipy.linalg import solve_triangular
 
 from fastreg._compensated import dot, two_product, two_sum
 from fastreg._data import Block, Dataset
-from fastreg._data.basis import Basis, binomial_expansion
+from fastreg._data.basis import Basis, binomial_expansion, counted
 from fastreg._engine import Engine, passes
 from fastreg._kernels.summaries import Family
 from fastreg._solvers.conditioning import EPSILON, check_underflow, condition
@@ -180,10 +180,9 @@ def _digits_in_doubt(
 
 
 def _typical_response(sample: Block) -> float:
+    sample = counted(sample)
     assert sample.y is not None
     y = sample.y if sample.offset is None else np.subtract(sample.y, sample.offset, dtype=float)
-    if sample.weights is not None:
-        y = y[sample.weights > 0]
     return float(np.sort(y)[len(y) // 2]) if len(y) else 0.0
 
 
