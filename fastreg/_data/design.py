@@ -126,6 +126,13 @@ class Design:
             positions[term.name] = (*positions.get(term.name, ()), *span)
         return positions
 
+    @cached_property
+    def splines(self) -> dict[str, Expression]:
+        """The factors that were fitted over a range, by name."""
+        factors = (factor for term in self.terms or () for factor in term.factors)
+        expressions = {factor.name: factor.expression for factor in factors if factor.expression}
+        return {name: found for name, found in expressions.items() if found.spline_ranges}
+
     def variables(self) -> tuple[Variable, ...]:
         if self.terms is None:
             order = range(len(self.inputs)) if self.order is None else self.order.tolist()

@@ -15,6 +15,8 @@ import numpy as np
 
 from fastreg._data.codes import Dictionary, factorize_array
 from fastreg._data.columns import Column, Rows
+from fastreg._data.spelling import STRING, abridged, refusing_invalid
+from fastreg._data.transforms import OPEN_SPLINES, TRANSFORMS, transform
 from fastreg._typing import Array, Floats, Integers
 
 _NUMPY_NAMES = (
@@ -26,8 +28,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "exp10": lambda values: 10.0**values,
     **{name: getattr(np, name) for name in _NUMPY_NAMES.split()},
 }
-# formulaic's transforms, which learn something from the training rows.
-_STATEFUL = ("bs", "cc", "center", "cr", "cs", "poly", "scale", "standardize")
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -48,6 +48,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
 }
+# What NumPy and formulaic raise for arguments that make no sense.
+_FAILURES = (TypeError, ValueError, ArithmeticError, LookupError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -63,39 +65,77 @@ class Expression:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(_columns(parse(self.code), self.code)))
+        with refusing_invalid(self.code):
+            return tuple(dict.fromkeys(_columns(parse(self.code), self.code)))
 
     @property
     def is_stateful(self) -> bool:
-        calls = (node for node in ast.walk(parse(self.code)) if isinstance(node, ast.Call))
-        return any(callee(call) in _STATEFUL for call in calls)
+        return bool(self._transform_calls())
 
-    def trained(self, read: Callable[[str], Array]) -> Expression:
-        """A copy that has learned its state from the given columns."""
+    def trained(self, read: Callable[[str], Array], counts: Floats | None = None) -> Expression:
+        """A copy that has learned its state from the given rows, each taken `counts` times."""
+        for call in self._transform_calls():
+            for option in [*call.args, *(keyword.value for keyword in call.keywords)][1:]:
+                for name in _columns(option, self.code):
+                    raise ValueError(
+                        f"In the formula's {self.code}, only the first argument of "
+                        f"{callee(call)} can use a column, but {name!r} is in another."
+                    )
         state: dict[str, Any] = {}
-        result = self._run(read, state)
+        result = self._run(parse(self.code), read, state, counts)
         suffixes = tuple(f"[{key}]" for key in result) if isinstance(result, dict) else ("",)
         return replace(self, state=state, suffixes=suffixes)
 
     def evaluate(self, read: Callable[[str], Array]) -> list[Floats]:
         state = copy.deepcopy(self.state)
-        result = self._run(read, state)
+        result = self._run(parse(self.code), read, state)
         # A transform that does not find its state learns it from these rows, without a word.
         if _entries(state) != _entries(self.state):
             raise ValueError(
                 f"This version of formulaic cannot replay what {self.code} learned in the fit. "
                 "Install the version that the fit used, or fit again."
             )
-        parts = result.values() if isinstance(result, dict) else [result]
-        return [np.asarray(part, dtype=np.float64) for part in parts]
+        return list(result.values()) if isinstance(result, dict) else [result]
 
-    def _run(self, read: Callable[[str], Array], state: dict[str, Any]) -> Any:
+    def exceeded_range(self, read: Callable[[str], Array]) -> tuple[float, float] | None:
+        """The range of a spline that these rows go beyond, if there is one."""
+        for argument, lower, upper in self.spline_ranges:
+            values = self._run(argument, read, copy.deepcopy(self.state))
+            if ((values < lower) | (values > upper)).any():
+                return lower, upper
+        return None
+
+    @cached_property
+    def spline_ranges(self) -> list[tuple[ast.expr, float, float]]:
+        """The argument and the bounds of each spline that was not told how to extrapolate."""
+        ranges = []
+        for call in self._transform_calls() if self.state else ():
+            told = any(keyword.arg == "extrapolation" for keyword in call.keywords)
+            learned = self.state.get(ast.unparse(call), {})
+            if callee(call) in OPEN_SPLINES and call.args and not told and "knots" in learned:
+                ranges.append((call.args[0], learned["lower_bound"], learned["upper_bound"]))
+        return ranges
+
+    def _transform_calls(self) -> list[ast.Call]:
+        calls = (node for node in ast.walk(parse(self.code)) if isinstance(node, ast.Call))
+        return [call for call in calls if callee(call) in TRANSFORMS]
+
+    def _run(
+        self,
+        tree: ast.expr,
+        read: Callable[[str], Array],
+        state: dict[str, Any],
+        counts: Floats | None = None,
+    ) -> Any:
         inputs = {name: np.asarray(read(name), dtype=np.float64) for name in self.columns}
         try:
             with np.errstate(all="ignore"):
-                result = _interpret(parse(self.code), inputs, state)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"The formula's {self.code} cannot be computed: {error}") from error
+                result = _interpret(tree, inputs, state, counts)
+                result = _as_columns(result, len(inputs[self.columns[0]]))
+        except _FAILURES as error:
+            raise ValueError(
+                f"The formula's {abridged(self.code)} cannot be computed: {error}"
+            ) from error
         # A comparison would otherwise turn a missing value into an answer.
         invalid = ~np.logical_and.reduce([np.isfinite(values) for values in inputs.values()])
         if not invalid.any():
@@ -134,11 +174,13 @@ class ComputedColumn(Column):
 @lru_cache(maxsize=1024)
 def parse(code: str) -> ast.expr:
     """The syntax tree, in which a `quoted name` is a plain name."""
-    source = re.sub(r"`([^`]*)`", lambda match: f"Q({match[1]!r})", code)
-    try:
+    source = re.sub(
+        rf"{STRING}|`([^`]*)`",
+        lambda match: match[0] if match[1] is None else f"Q({match[1]!r})",
+        code,
+    )
+    with refusing_invalid(code):
         return ast.parse(source.strip(), mode="eval").body
-    except SyntaxError:
-        raise ValueError(f"The formula's {code} is not a valid expression.") from None
 
 
 def column_name(node: ast.expr) -> str | None:
@@ -160,7 +202,9 @@ def _columns(node: ast.expr, code: str) -> list[str]:
         return [name]
     parts: list[ast.expr]
     match node:
-        case ast.Constant() | ast.Attribute(ast.Name("np"), "pi" | "e"):
+        case ast.Constant(int() | float() | str() | None):
+            parts = []
+        case ast.Attribute(ast.Name("np"), "pi" | "e"):
             parts = []
         case ast.List(elements) | ast.Tuple(elements):
             parts = elements
@@ -170,7 +214,7 @@ def _columns(node: ast.expr, code: str) -> list[str]:
             parts = [left, right]
         case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
             parts = [operand]
-        case ast.Call() if callee(node) in _STATEFUL and all(
+        case ast.Call() if callee(node) in TRANSFORMS and all(
             keyword.arg and not keyword.arg.startswith("_") for keyword in node.keywords
         ):
             parts = [*node.args, *(keyword.value for keyword in node.keywords)]
@@ -180,16 +224,26 @@ def _columns(node: ast.expr, code: str) -> list[str]:
             parts = arguments
         case _:
             raise ValueError(
-                f"A formula cannot use {ast.unparse(node)}, in {code}. It has arithmetic, "
-                f"comparisons and the functions {', '.join(sorted([*_FUNCTIONS, *_STATEFUL]))}. "
+                f"A formula cannot use {abridged(ast.unparse(node))}, in {abridged(code)}. "
+                "It has arithmetic, comparisons and the functions "
+                f"{', '.join(sorted([*_FUNCTIONS, *TRANSFORMS]))}. "
                 "Compute anything else as a column of the frame, and pass an offset as `offset=`."
             )
     return [name for part in parts for name in _columns(part, code)]
 
 
-def _interpret(node: ast.expr, inputs: dict[str, Floats], state: dict[str, Any]) -> Any:
+def _interpret(
+    node: ast.expr, inputs: dict[str, Floats], state: dict[str, Any], counts: Floats | None
+) -> Any:
     def value(part: ast.expr) -> Any:
-        return _interpret(part, inputs, state)
+        return _interpret(part, inputs, state, counts)
+
+    def numbers(part: ast.expr) -> Any:
+        result = _interpret(part, inputs, state, counts)
+        if isinstance(result, list | str | dict):
+            kind = {list: "a list", str: "text", dict: "several columns"}[type(result)]
+            raise TypeError(f"it has {kind} where one number for each row is needed.")
+        return result
 
     if (name := column_name(node)) is not None:
         return inputs[name]
@@ -199,39 +253,28 @@ def _interpret(node: ast.expr, inputs: dict[str, Floats], state: dict[str, Any])
         case ast.List(elements) | ast.Tuple(elements):
             return [value(element) for element in elements]
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-            return _OPERATORS[type(op)](value(left), value(right)) * 1.0
+            return _OPERATORS[type(op)](numbers(left), numbers(right)) * 1.0
         case ast.UnaryOp(op, operand):
-            return _OPERATORS[type(op)](value(operand)) * 1.0
-        case ast.Call(_, arguments, keywords) if callee(node) in _STATEFUL:
+            return _OPERATORS[type(op)](numbers(operand)) * 1.0
+        case ast.Call(_, arguments, keywords) if callee(node) in TRANSFORMS:
             options = {str(keyword.arg): value(keyword.value) for keyword in keywords}
             own_state = state.setdefault(ast.unparse(node), {})
-            return _transform(callee(node), [*map(value, arguments)], options, own_state)
+            return transform(callee(node), [*map(value, arguments)], options, own_state, counts)
+        case ast.Call(_, [argument]) if callee(node) == "I":
+            return value(argument)
         case ast.Call(_, arguments):
-            return _FUNCTIONS[callee(node)](*map(value, arguments))
+            return _FUNCTIONS[callee(node)](*map(numbers, arguments))
     return ast.literal_eval(node)
+
+
+def _as_columns(result: Any, n_rows: int) -> Any:
+    """One column of floats, or a dict of them."""
+    parts = list(result.values()) if isinstance(result, dict) else [result]
+    if not parts or any(np.shape(part) != (n_rows,) for part in parts):
+        raise ValueError("it does not give a number for each row.")
+    parts = [np.asarray(part, dtype=np.float64) for part in parts]
+    return dict(zip(result, parts, strict=True)) if isinstance(result, dict) else parts[0]
 
 
 def _entries(state: dict[str, Any]) -> set[tuple[str, str]]:
     return {(call, name) for call, learned in state.items() for name in learned}
-
-
-def _transform(name: str, arguments: list[Any], options: dict[str, Any], state: Any) -> Any:
-    if name == "bs":  # as R does; otherwise no row could be predicted beyond the training range
-        options.setdefault("extrapolation", "extend")
-    result = import_formulaic().transforms.TRANSFORMS[name](*arguments, **options, _state=state)
-    values = getattr(result, "__wrapped__", result)
-    if isinstance(values, dict):
-        return {key: np.asarray(part) for key, part in values.items()}
-    values = np.asarray(values)
-    return dict(enumerate(values.T, start=1)) if values.ndim == 2 else values
-
-
-def import_formulaic() -> Any:
-    try:
-        import formulaic
-        import formulaic.transforms
-    except ImportError as error:
-        raise ImportError(
-            "Formulas need formulaic, which is fastreg's [formula] extra: pip install formulaic"
-        ) from error
-    return formulaic

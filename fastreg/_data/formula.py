@@ -1,15 +1,27 @@
-"""Read a formula into terms. formulaic does the parsing."""
+"""Read a formula into its response and its terms."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import warnings
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fastreg._data.algebra import NUMBER, Expansion, Product, Symbol
 from fastreg._data.design import Factor, Term
-from fastreg._data.expression import Expression, callee, column_name, import_formulaic, parse
-from fastreg._typing import Array
+from fastreg._data.expression import Expression, callee, column_name, parse
+from fastreg._data.spelling import (
+    WORD,
+    FormulaSyntaxError,
+    abridged,
+    respell,
+    split,
+    without_quoting,
+)
+from fastreg._typing import Array, Floats
 
 
 @dataclass(frozen=True)
@@ -25,87 +37,178 @@ class Formula:
         return tuple(dict.fromkeys(name for factor in factors for name in factor.columns))
 
 
-def read_formula(text: str, available: Sequence[str]) -> Formula:
-    """`available` are the columns that "." stands for, the response aside."""
+def read_formula(text: str, names: Sequence[str], claimed: Collection[str] = ()) -> Formula:
+    """A dot stands for the columns in `names`, but for the response's and those `claimed`."""
     if not isinstance(text, str):
         raise TypeError(f"formula must be a string such as 'y ~ x', not {type(text).__name__}.")
-    formulaic = import_formulaic()
-    context = {"__formulaic_variables_available__": list(available)}
     try:
-        parsed = formulaic.Formula(text, _context=context)
-    except (formulaic.errors.FormulaicError, SyntaxError) as error:
-        reason = str(error).splitlines()[0]
-        raise ValueError(f"The formula {text!r} cannot be read: {reason}") from None
-    left, right = getattr(parsed, "lhs", ()), getattr(parsed, "rhs", parsed)
-    if not isinstance(right, formulaic.SimpleFormula) or len(left) > 1:
-        raise ValueError(f"The formula {text!r} must have one response and one right-hand side.")
-    categorical: dict[str, Any] = {}
-    terms = []
-    for term in right:
-        if str(term) != "1":
-            factors = tuple(_factor(part, categorical) for part in term.factors)
-            terms.append(Term(":".join(factor.name for factor in factors), factors))
-    response = None
-    for term in left:
-        if len(term.factors) > 1:
-            raise ValueError(f"The response of the formula {text!r} must be one column.")
-        factor = _factor(term.factors[0], {})
-        response = factor.expression or factor.column
-        if factor.expression and factor.expression.is_stateful:
-            raise ValueError(f"The formula's response cannot be {factor.name}: compute it first.")
-    for factor in (factor for term in terms for factor in term.factors):
-        as_number = factor.expression is not None or factor.name == factor.column
-        for name in categorical.keys() & factor.columns if as_number else ():
-            raise ValueError(
-                f"The formula uses {name!r} both inside C() and in {factor.name}. "
-                "Copy the column under another name for one of the two."
-            )
-    return Formula(response, tuple(terms), len(terms) < len(right), categorical)
+        return _read(text, names, claimed)
+    except FormulaSyntaxError as error:
+        reason = str(error)
+    except RecursionError:
+        reason = "its brackets are nested too deeply."
+    raise ValueError(f"The formula {abridged(text)!r} cannot be read: {reason}")
 
 
-def train_terms(terms: Sequence[Term], read: Callable[[str], Array] | None) -> tuple[Term, ...]:
-    """Let the transforms with state learn it. `read` gives whole columns, if they are in memory."""
-    trained: dict[str, Factor] = {}
-    for factor in (factor for term in terms for factor in term.factors):
-        if factor.expression and factor.expression.is_stateful and factor.name not in trained:
-            if read is None:
-                raise ValueError(
-                    f"The formula's {factor.name} learns from all the rows at once, so it needs a "
-                    "frame in memory. Collect the frame, or compute the columns in the query."
-                )
-            trained[factor.name] = replace(factor, expression=factor.expression.trained(read))
+def learning_factors(terms: Sequence[Term]) -> list[Factor]:
+    """The factors with a transform that learns from the training rows."""
+    factors = {factor.name: factor for term in terms for factor in term.factors}.values()
+    return [factor for factor in factors if factor.expression and factor.expression.is_stateful]
+
+
+def train_terms(
+    terms: Sequence[Term], read: Callable[[str], Array], counts: Floats | None
+) -> tuple[Term, ...]:
+    """Let the transforms learn from the rows that `read` gives, each taken `counts` times."""
+    trained = {
+        factor.name: replace(factor, expression=factor.expression.trained(read, counts))
+        for factor in learning_factors(terms)
+        if factor.expression
+    }
     return tuple(
         Term(term.name, tuple(trained.get(factor.name, factor) for factor in term.factors))
         for term in terms
     )
 
 
-def _factor(parsed: Any, categorical: dict[str, Any]) -> Factor:
-    code = parsed.expr
-    if parsed.eval_method.value == "lookup":
-        return Factor(code, code)
-    node = parse(code)
-    if (name := column_name(node)) is not None:
-        return Factor(name, name)
-    if isinstance(node, ast.Call) and callee(node) == "C":
-        name = column_name(node.args[0]) if node.args else None
-        options = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
+def _read(text: str, names: Sequence[str], claimed: Collection[str]) -> Formula:
+    tokens = split(text)
+    tilde = tokens.index("~") if "~" in tokens else -1
+    left, right = tokens[: max(tilde, 0)], tokens[tilde + 1 :]
+    if "~" in right or "|" in right:
+        raise FormulaSyntaxError("it must have one response and one right-hand side.")
+    symbols = _Symbols()
+    response = _response(text[: _tilde_position(text, left)], symbols) if left else None
+    taken = {*claimed, *(symbols.factors[response].columns if response else ())}
+    dot = [symbols.column(name) for name in names if name not in taken] if "." in text else []
+    expansion = Expansion(symbols.read, dot, {symbols.column(name) for name in taken})
+    products = expansion.expand(right)
+    if response and (response,) in products:
+        products.remove((response,))
+        expansion.warnings.append(
+            f"The formula's response, {response.code}, is among its terms too, and was left out."
+        )
+    formula = Formula(
+        response and (symbols.factors[response].expression or symbols.factors[response].column),
+        symbols.terms(products),
+        expansion.intercept,
+        symbols.categorical(products),
+    )
+    for message in dict.fromkeys(expansion.warnings[:10]):
+        warnings.warn(message, stacklevel=2)
+    return formula
+
+
+def _tilde_position(text: str, left: Sequence[str]) -> int:
+    position = -1
+    for _ in range("".join(left).count("~") + 1):  # a quoted name may have tildes of its own
+        position = text.index("~", position + 1)
+    return position
+
+
+def _response(text: str, symbols: _Symbols) -> Symbol:
+    """Left of the tilde, operators are arithmetic."""
+    text, tokens = text.strip(), split(text)
+    if text == "." or NUMBER.fullmatch(text):
+        raise FormulaSyntaxError(f"the response must be a column. If it is one, write `{text}`.")
+    if set(tokens[1::2]) == {"+"} and all(map(_is_name, tokens[::2])):
+        raise FormulaSyntaxError(
+            f"it must have one response. R adds up {abridged(text)}, and statsmodels takes them "
+            "for several responses. Put a sum inside I(), and give successes their `trials`."
+        )
+    symbol = symbols.read(text)
+    expression = symbols.factors[symbol].expression
+    if expression and expression.is_stateful:
+        raise ValueError(f"The formula's response cannot be {symbol.code}: compute it first.")
+    return symbol
+
+
+def _is_name(token: str) -> bool:
+    is_quoted = token[0] == token[-1] == "`" and token.count("`") == 2
+    return is_quoted or bool(WORD.fullmatch(token) and not NUMBER.fullmatch(token))
+
+
+@dataclass
+class _Symbols:
+    """The columns and expressions that a formula mentions."""
+
+    factors: dict[Symbol, Factor] = field(default_factory=dict)
+    references: dict[Symbol, Any] = field(default_factory=dict)  # of each C(), or None
+
+    def column(self, name: str) -> Symbol:
+        symbol = Symbol(("column", name), name if name.isidentifier() else f"`{name}`")
+        self.factors[symbol] = Factor(name, name)
+        return symbol
+
+    def read(self, text: str) -> Symbol:
+        if _is_name(text):
+            return self.column(text.strip("`"))
+        code = respell(text)
+        node = parse(code)
+        if (name := column_name(node)) is not None:
+            return self.column(name)
+        if isinstance(node, ast.Call) and callee(node) == "C":
+            return self._declare(node, code)
+        expression = Expression(code)
+        if not expression.columns:
+            raise ValueError(f"The formula's {code} uses no column.")
+        symbol = Symbol(("expression", *without_quoting(code)), code)
+        self.factors.setdefault(symbol, Factor(code.replace("`", ""), expression=expression))
+        return symbol
+
+    def terms(self, products: Sequence[Product]) -> tuple[Term, ...]:
+        """Names lose their backticks, unless two terms or two factors would then share one."""
+        used = {symbol: self.factors[symbol] for product in products for symbol in product}
+        uses = Counter(factor.name for factor in used.values())
+        uses.update(":".join(used[part].name for part in parts) for parts in products if parts[1:])
+        for symbol, factor in used.items():
+            if uses[factor.name] > 1:
+                used[symbol] = replace(factor, name=symbol.code)
+        return tuple(
+            Term(":".join(used[part].name for part in parts), tuple(used[part] for part in parts))
+            for parts in products
+        )
+
+    def categorical(self, products: Sequence[Product]) -> dict[str, Any]:
+        used = {symbol: self.factors[symbol] for product in products for symbol in product}
+        declared = {
+            str(used[key].column): self.references[key] for key in used if key in self.references
+        }
+        for symbol, factor in used.items():
+            for name in () if symbol in self.references else declared.keys() & factor.columns:
+                raise ValueError(
+                    f"The formula uses {name!r} both inside C() and in {factor.name}. Remove one, "
+                    "or copy the column under another name for one of the two."
+                )
+        return declared
+
+    def _declare(self, call: ast.Call, code: str) -> Symbol:
+        name = column_name(call.args[0]) if call.args else None
+        options = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
         if name is None or len(options) > 1:
             raise ValueError(
-                f"C() takes a column's name, and perhaps Treatment(level), not {code}."
+                f"In a formula C() takes a column's name, and perhaps Treatment(level), not {code}."
             )
-        if options or name not in categorical:
-            categorical[name] = _reference(options[0], code) if options else None
-        return Factor(f"C({name})", name)
-    expression = Expression(code)
-    if not expression.columns:
-        raise ValueError(f"The formula's {code} uses no column.")
-    return Factor(code.replace("`", ""), expression=expression)
+        symbol = Symbol(("C", name), f"C({self.column(name).code})")
+        self.factors[symbol] = Factor(f"C({name})", name)
+        if options or symbol not in self.references:
+            self.references[symbol] = _reference(options[0], code) if options else None
+        return symbol
 
 
 def _reference(node: ast.expr, code: str) -> Any:
     if isinstance(node, ast.Call) and callee(node) in ("Treatment", "contr.treatment"):
         given = [*node.args, *(keyword.value for keyword in node.keywords)]
-        if len(given) <= 1:
-            return ast.literal_eval(given[0]) if given else None
-    raise ValueError(f"Only treatment coding is offered, as in C(g, Treatment('b')), not {code}.")
+        if not given:
+            return None
+        with suppress(ValueError, TypeError):
+            (level,) = map(ast.literal_eval, given)
+            if isinstance(level, str | bytes | int | float | None):
+                return level
+        raise ValueError(
+            f"In the formula's {code}, the reference must be one level: a number, or text in "
+            "quotes, as in C(g, Treatment('b'))."
+        )
+    raise ValueError(
+        f"Only treatment coding is offered in a formula, as in C(g, Treatment('b')), not {code}."
+    )

@@ -18,6 +18,7 @@ from fastreg._data.table import Predictors, no_such_column
 from fastreg._data.text import refuse_doubtful_text
 
 _MAX_DENSE_INPUTS = 256
+_MAX_PIECES = 1 << 10  # as many as ten categoricals have, in a term without its margins
 
 
 @dataclass(frozen=True)
@@ -39,28 +40,24 @@ class Plan:
         return Inputs(self.design.inputs, self.categorical, self.undeclared)
 
     def complete(
-        self, found: Mapping[str, Labels], n_rows: int, *, intercept: bool, all_levels: bool
+        self, found: Mapping[str, Labels], n_observations: int, *, intercept: bool, all_levels: bool
     ) -> Design:
         if not self.categorical:
-            return self.design
+            return _refuse_wide_terms(self.design)
         if self.is_coded:
             levels = {name: old.extended(found[name]) for name, old in self.design.levels.items()}
             return replace(self.design, levels=levels)
         for name in self.undeclared:
-            refuse_doubtful_text(f"{self.title} (column {name!r})", found[name].names(), n_rows)
+            refuse_doubtful_text(
+                f"{self.title} (column {name!r})", found[name].names(), n_observations
+            )
         levels = {
             name: _reference_first(name, found[name], reference)
             for name, reference in self.categorical.items()
         }
         terms = self.design.terms or ()
         terms = terms if all_levels else _without_redundancy(terms, levels, intercept)
-        design = replace(self.design, terms=terms, levels=levels)
-        for term in terms:
-            if (width := design.term_width(term)) > MAX_COLUMNS:
-                raise ValueError(
-                    f"The term {term.name} has {width:,} columns; the limit is {MAX_COLUMNS:,}."
-                )
-        return design
+        return _refuse_wide_terms(replace(self.design, terms=terms, levels=levels))
 
 
 def plan_columns(
@@ -119,6 +116,15 @@ def declared_categoricals(features: Any, names: Sequence[str]) -> dict[str, Any]
     return declared
 
 
+def _refuse_wide_terms(design: Design) -> Design:
+    for term in design.terms or ():
+        if (width := design.term_width(term)) > MAX_COLUMNS:
+            raise ValueError(
+                f"The term {term.name} has {width:,} columns; the limit is {MAX_COLUMNS:,}."
+            )
+    return design
+
+
 def _reference_first(name: str, levels: Labels, reference: Any) -> Labels:
     if reference is None:
         return levels
@@ -151,7 +157,14 @@ def _without_redundancy(
                 if (key := frozenset(numeric.union(subset))) not in spanned:
                     spanned.add(key)
                     pieces.append(dict.fromkeys(subset, True))
-        for piece in _joined(pieces):
+            if len(pieces) > _MAX_PIECES:
+                raise ValueError(
+                    f"The term {term.name} crosses too many categoricals ({len(labels)}). "
+                    "Join their labels into one column."
+                )
+        while joined := _join_two(pieces):
+            pieces = joined
+        for piece in pieces:
             factors = tuple(
                 replace(factor, reduced=piece.get(str(factor.column), False))
                 for factor in term.factors
@@ -161,17 +174,15 @@ def _without_redundancy(
     return tuple(coded)
 
 
-def _joined(pieces: list[dict[str, bool]]) -> list[dict[str, bool]]:
+def _join_two(pieces: list[dict[str, bool]]) -> list[dict[str, bool]] | None:
     for short, long in combinations(pieces, 2):
         extra = long.items() - short.items()
         if len(extra) == 1 and len(long) == len(short) + 1:
             ((name, reduced),) = extra
             if reduced:
                 rest = [piece for piece in pieces if piece is not short]
-                return _joined(
-                    [{**long, name: False} if piece is long else piece for piece in rest]
-                )
-    return pieces
+                return [{**long, name: False} if piece is long else piece for piece in rest]
+    return None
 
 
 def _mostly_non_zero(matrix: Any) -> tuple[int, ...]:

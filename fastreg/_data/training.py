@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -9,17 +10,17 @@ from typing import Any, Literal
 import numpy as np
 
 from fastreg._data.checks import Inputs, complete_rows, refuse_non_finite_inputs
-from fastreg._data.columns import as_array
+from fastreg._data.columns import Rows, as_array
 from fastreg._data.dataset import Dataset, Feed, Opening
 from fastreg._data.design import Design
 from fastreg._data.feeds import feed_of
-from fastreg._data.formula import Formula, read_formula, train_terms
+from fastreg._data.formula import Formula, learning_factors, read_formula, train_terms
 from fastreg._data.labels import Labels, distinct, plain
 from fastreg._data.plan import Plan, declared_categoricals, plan_columns
 from fastreg._data.schema import Schema, choose_response, refuse_no_rows
-from fastreg._data.survey import Survey
-from fastreg._data.table import Arguments, Table
-from fastreg._typing import Array
+from fastreg._data.survey import MOST_WEIGHT, Survey
+from fastreg._data.table import Arguments, Table, count_rows
+from fastreg._typing import Array, Floats
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Reading:
     fit_intercept: bool = True  # without one, the first categorical keeps all its levels
     estimator_name: str = ""
     keys_name: str = "cluster"  # the argument that `keys` came as
+    frequency_weights: bool = False  # whether a row of weight w stands for w rows
 
     def __post_init__(self) -> None:
         if self.missing not in ("raise", "drop"):
@@ -84,6 +86,11 @@ def read_training(
     if previous is None:
         plans = _plan(feed, table, opening.arguments, reading, formula)
         intercept = reading.fit_intercept and (formula is None or formula.intercept)
+        if formula and not (formula.terms or intercept):
+            raise ValueError(
+                f"The formula {reading.formula!r} has no term, and the model no intercept, so "
+                "there is nothing to fit."
+            )
     else:
         plans = [Plan.continuing(previous.design, "X")]
         if previous.concomitant:
@@ -96,13 +103,14 @@ def read_training(
     survey = feed.survey(opening, Survey(reading.response, inputs, reading.missing == "drop", True))
     refuse_no_rows(survey, len(plans[0].design.inputs))
 
+    n_observations = _count_observations(survey, reading.frequency_weights)
     membership = None
     if plans[1:]:
-        design = _complete(plans, 1, survey, intercept=True, all_levels=False)
+        design = _complete(plans, 1, survey, n_observations, intercept=True, all_levels=False)
         membership = Schema(design, named=arguments.concomitant_names() is not None, dummies=True)
     labels = _classes(survey, classes, previous)
     schema = Schema(
-        _complete(plans, 0, survey, intercept, reading.all_levels),
+        _complete(plans, 0, survey, n_observations, intercept, reading.all_levels),
         reading.response,
         intercept,
         reading.missing,
@@ -123,8 +131,7 @@ def read_training(
 def _read_formula(text: str, feed: Feed, arguments: Arguments) -> Formula:
     if (names := feed.names()) is None:
         raise ValueError("A formula needs X to be a frame with named columns.")
-    claimed = arguments.named_columns()
-    return read_formula(text, [name for name in names if name not in claimed])
+    return read_formula(text, names, arguments.named_columns())
 
 
 def _plan(
@@ -156,35 +163,75 @@ def _plan(
         declared = declared if concomitant.labelled else {}
         plans.append(plan_columns(concomitant, names, declared))
     if formula is not None:
-        plans[0] = _train(plans, table if feed.in_memory else None, reading.missing == "drop")
+        plans[0] = _train(plans, table if feed.in_memory else None, reading)
     return plans
 
 
-def _train(plans: list[Plan], table: Table | None, drop: bool) -> Plan:
-    """The plan for X, once the formula's transforms have learned from the kept rows."""
+def _train(plans: list[Plan], table: Table | None, reading: Reading) -> Plan:
+    """The plan for X, once the formula's transforms have learned from the rows that count."""
     plan = plans[0]
     for factor in (factor for term in plan.design.terms or () for factor in term.factors):
         for name in plan.categorical.keys() & factor.columns if factor.expression else ():
             raise ValueError(f"The formula's {factor.name} needs numbers, but {name!r} has labels.")
 
+    terms = plan.design.terms or ()
+    if not (learning := learning_factors(terms)):
+        return plan
+    if table is None:
+        raise ValueError(
+            f"The formula's {learning[0].name} learns from all the rows at once, so it needs a "
+            "frame in memory. Collect the frame, or compute the columns in the query."
+        )
+    rows, counts = _counted_rows(table, [plan.inputs for plan in plans], reading)
+
     def read(name: str) -> Array:
-        assert table is not None
-        everything = slice(0, table.n_rows)
-        inputs = [plan.inputs for plan in plans]
-        rows = complete_rows(table, inputs, everything) if drop else everything
         refuse_non_finite_inputs(Table(table.predictors), [Inputs([name], ())], rows)
         return table.predictors.column(name).numbers(rows)
 
-    terms = train_terms(plan.design.terms or (), None if table is None else read)
-    return replace(plan, design=replace(plan.design, terms=terms))
+    return replace(plan, design=replace(plan.design, terms=train_terms(terms, read, counts)))
+
+
+def _counted_rows(
+    table: Table, inputs: list[Inputs], reading: Reading
+) -> tuple[Rows, Floats | None]:
+    """The kept rows of positive weight and trials, and their frequencies if they have any."""
+    rows: Rows = slice(0, table.n_rows)
+    if reading.missing == "drop":
+        rows = complete_rows(table, inputs, slice(0, table.n_rows))
+    sizes = [table.vectors[role] for role in ("weights", "trials") if role in table.vectors]
+    is_valid = True
+    for column in sizes:
+        values = column.numbers(rows)
+        is_valid &= bool(((values >= 0) & (values <= MOST_WEIGHT)).all())
+        if not values.all():
+            rows = np.flatnonzero(values) if isinstance(rows, slice) else rows[values != 0]
+    if not is_valid or not count_rows(rows):  # the survey names the cause
+        survey = Survey(reading.response, inputs, reading.missing == "drop", False)
+        survey.add(table)
+        refuse_no_rows(survey, len(inputs[0].names))
+    if reading.frequency_weights and "weights" in table.vectors:
+        return rows, table.vectors["weights"].numbers(rows).astype(np.float64)
+    return rows, None
+
+
+def _count_observations(survey: Survey, frequency_weights: bool) -> int:
+    """The rows, or what they stand for if that is more: their trials, times their frequencies."""
+    n_counted, weight, _, weighted_trials = survey.sums[:4]
+    total = weighted_trials if frequency_weights else weighted_trials / weight * n_counted
+    return max(survey.n_kept, round(min(total, sys.maxsize)))
 
 
 def _complete(
-    plans: list[Plan], part: int, survey: Survey, intercept: bool, all_levels: bool
+    plans: list[Plan],
+    part: int,
+    survey: Survey,
+    n_observations: int,
+    intercept: bool,
+    all_levels: bool,
 ) -> Design:
     plan = plans[part]
     found = {name: survey.levels[part, name].labels() for name in plan.categorical}
-    return plan.complete(found, survey.n_kept, intercept=intercept, all_levels=all_levels)
+    return plan.complete(found, n_observations, intercept=intercept, all_levels=all_levels)
 
 
 def _classes(survey: Survey, declared: Any, previous: Schema | None) -> Labels | None:
