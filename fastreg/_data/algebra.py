@@ -9,7 +9,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, product
 
 from fastreg._data.spelling import WORD, FormulaSyntaxError, abridged, split
 
@@ -71,10 +71,11 @@ class Expansion:
         while tokens and tokens[0] in ("*", "/"):
             operator, right = tokens.popleft(), self._nesting(tokens)
             if operator == "*":
-                added = [*right.values(), *self._interaction(left, right, operator).values()]
+                added = [right, self._interaction(left, right, operator)]
             else:
-                added = [*self._interaction(_merged(left), right, operator).values()]
-            left = _sum_of([*left.values(), *added])
+                added = [self._interaction(_merged(left), right, operator)]
+            for key, term in chain.from_iterable(terms.items() for terms in added):
+                left.setdefault(key, term)
         return left
 
     def _nesting(self, tokens: deque[str]) -> Sum:
@@ -151,16 +152,14 @@ class Expansion:
             )
         self._n_products += len(left) * len(right)
         terms: Sum = {}
-        if self._n_products <= _MAX_PRODUCTS:
-            for first_key, first in left.items():
-                for second_key, second in right.items():
-                    if (key := first_key | second_key) not in terms:
-                        terms[key] = (*first, *(part for part in second if part not in first_key))
-        if not 0 < len(terms) <= MAX_TERMS:
-            raise FormulaSyntaxError(
-                f"it expands to too many terms. The limits are {MAX_TERMS:,} from one operator, "
-                f"and {_MAX_PRODUCTS:,} products on the way. Cross fewer columns."
-            )
+        for (first_key, first), (second_key, second) in product(left.items(), right.items()):
+            if (key := first_key | second_key) not in terms:
+                terms[key] = (*first, *(part for part in second if part not in first_key))
+            if self._n_products > _MAX_PRODUCTS or len(terms) > MAX_TERMS:
+                raise FormulaSyntaxError(
+                    f"it expands to too many terms. The limits are {MAX_TERMS:,} from one "
+                    f"operator, and {_MAX_PRODUCTS:,} products on the way. Cross fewer columns."
+                )
         return terms
 
     def _warn_of_absent(self, term: Product) -> None:

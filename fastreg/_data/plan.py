@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
+from math import prod
 from numbers import Integral
 from typing import Any
 
@@ -18,6 +19,7 @@ from fastreg._data.table import Predictors, no_such_column
 from fastreg._data.text import refuse_doubtful_text
 
 _MAX_DENSE_INPUTS = 256
+_MAX_COMPUTED_COLUMNS = 1 << 16
 _MAX_PIECES = 1 << 10  # as many as ten categoricals have, in a term without its margins
 
 
@@ -117,7 +119,15 @@ def declared_categoricals(features: Any, names: Sequence[str]) -> dict[str, Any]
 
 
 def _refuse_wide_terms(design: Design) -> Design:
+    n_computed = 0
     for term in design.terms or ():
+        if expanded := [factor for factor in term.factors if factor.expression]:
+            n_computed += prod(map(design.width, expanded))
+        if n_computed > _MAX_COMPUTED_COLUMNS:
+            raise ValueError(
+                f"With {term.name}, the formula computes {n_computed:,} columns for each row; "
+                f"the limit is {_MAX_COMPUTED_COLUMNS:,}."
+            )
         if (width := design.term_width(term)) > MAX_COLUMNS:
             raise ValueError(
                 f"The term {term.name} has {width:,} columns; the limit is {MAX_COLUMNS:,}."

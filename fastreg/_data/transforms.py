@@ -70,7 +70,7 @@ def _normalize(options: Options) -> None:
     for key, limit in _LIMITS.items():
         if (size := options.get(key)) is not None:
             if not isinstance(size, Real) or size not in range(limit + 1):
-                raise ValueError(f"{key} must be a whole number, at most {limit}, not {size!r}.")
+                raise ValueError(f"{key} must be a whole number, at most {limit}, not {size}.")
             options[key] = int(float(size))
     if options.get("knots") is not None:
         options["knots"] = np.sort(np.ravel(options["knots"]).astype(np.float64)).tolist()

@@ -132,7 +132,7 @@ def test_a_term_without_effect_gets_a_warning(right, message, names):
         ("y ~ scale(a, center=b)", "only the first argument"),
         ("y ~ poly(a, 10**9)", "at most 100,"),
         ("y ~ bs(a, df=1000000000)", "at most 5000,"),
-        ("y ~ poly(a, 70):poly(b, 70):poly(c, 70):poly(y, 70)", "the limit is"),
+        ("y ~ bs(a, 50):bs(b, 50):bs(c, 50)", "computes 125,000 columns"),
         pytest.param("y ~ " + "(" * 300 + "a" + ")" * 300, "nested too deeply", id="brackets"),
         pytest.param(f"y ~ I({'+'.join('a' * 600)})", "too long", id="600 operands"),
         pytest.param(f"y ~ I({'+'.join('a' * 9000)})", "too long", id="9000 operands"),
