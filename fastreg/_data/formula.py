@@ -79,7 +79,8 @@ def _read(text: str, names: Sequence[str], claimed: Collection[str]) -> Formula:
         raise FormulaSyntaxError("it must have one response and one right-hand side.")
     symbols = _Symbols()
     response = _response(text[: _tilde_position(text, left)], symbols) if left else None
-    taken = {*claimed, *(symbols.factors[response].columns if response else ())}
+    outcome = symbols.factors[response] if response else None
+    taken = {*claimed, *(outcome.columns if outcome else ())}
     dot = [symbols.column(name) for name in names if name not in taken] if "." in text else []
     expansion = Expansion(symbols.read, dot, {symbols.column(name) for name in taken})
     products = expansion.expand(right)
@@ -89,7 +90,7 @@ def _read(text: str, names: Sequence[str], claimed: Collection[str]) -> Formula:
             f"The formula's response, {response.code}, is among its terms too, and was left out."
         )
     formula = Formula(
-        response and (symbols.factors[response].expression or symbols.factors[response].column),
+        (outcome.expression or outcome.column) if outcome else None,
         symbols.terms(products),
         expansion.intercept,
         symbols.categorical(products),
