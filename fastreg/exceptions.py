@@ -12,7 +12,7 @@ __all__ = [
 
 
 class RankWarning(UserWarning):
-    """Some columns are combinations of earlier ones, and were left out of the fit."""
+    """Some columns are combinations of earlier ones, and were left out; or a result needs them."""
 
 
 class SeparationWarning(UserWarning):

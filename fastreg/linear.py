@@ -15,6 +15,7 @@ from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._inference import Summary
 from fastreg._inference.distributions import joint_pvalue
+from fastreg._inference.null_space import NullSpace, null_space_of_least_squares
 from fastreg._kernels.summaries import Family
 from fastreg._models.base import SHIFT_SAMPLE_ROWS, split_params
 from fastreg._models.frequentist import Frequentist, information_criteria
@@ -177,7 +178,7 @@ class LinearRegression(Regressor, Frequentist):
         with self._running(data.source.n_rows * row_work(basis), basis.size) as engine:
             fit = add_rows(engine, data, basis, sample, earlier, layout.order)
             data = replace(data, totals=self._totals.merge(data.totals))
-            return self._publish(data, layout, engine, *fit)
+            return self._publish(data, layout, engine, *fit, self._space())
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """The table of coefficients, with the fit's statistics and warnings.
@@ -196,7 +197,8 @@ class LinearRegression(Regressor, Frequentist):
         """
         tables = self._tables(level, exponentiate, None)
         statistics = self._statistics("r2", "r2_adj", "sigma")
-        return self._summary("Linear regression", statistics | self._overall_test(), tables)
+        statistics |= self._overall_test()
+        return self._summary("Linear regression", statistics, tables, self._covariance_notes())
 
     def predict_interval(
         self,
@@ -264,6 +266,8 @@ class LinearRegression(Regressor, Frequentist):
             statistic = max(fit.tss - fit.rss, 0.0) / n_slopes / self.sigma_**2
         else:
             slopes = first + np.flatnonzero(~np.isnan(self.cov_.diagonal()[first:]))
+            if np.isnan(self.stderr_[slopes]).any():
+                return {}
             try:
                 statistic = self._test(slopes, None, np.zeros(n_slopes)).statistic
             except np.linalg.LinAlgError:  # too few clusters for so many slopes
@@ -271,7 +275,13 @@ class LinearRegression(Regressor, Frequentist):
         return {"f_statistic": statistic, "f_pvalue": joint_pvalue(statistic, n_slopes, df)}
 
     def _publish(
-        self, data: Dataset, layout: Layout, engine: Engine, fit: LeastSquares, inverse: Floats
+        self,
+        data: Dataset,
+        layout: Layout,
+        engine: Engine,
+        fit: LeastSquares,
+        inverse: Floats,
+        earlier: NullSpace | None = None,
     ) -> Self:
         estimate, n_obs = fit.estimate, self._count(data.totals)
         df_resid = n_obs - effective_rank(estimate, inverse, self.alpha)
@@ -279,8 +289,17 @@ class LinearRegression(Regressor, Frequentist):
         if variance > 0 and not self.alpha:
             _check_range(variance, inverse.diagonal()[estimate.active])
         classical = partial(np.multiply, variance, inverse, out=inverse)
+        weight = data.totals.weight
+        space = partial(null_space_of_least_squares, engine, data.source, fit, weight, earlier)
         attributes, notes = self._estimate_attributes(
-            data, layout, engine, estimate, Family.GAUSSIAN, classical, np.zeros(1, dtype=bool)
+            data,
+            layout,
+            engine,
+            estimate,
+            Family.GAUSSIAN,
+            classical,
+            np.zeros(1, dtype=bool),
+            space,
         )
         params = layout.to_public(fit.params)
         attributes["intercept_"], attributes["coef_"] = split_params(params, data.schema.intercept)

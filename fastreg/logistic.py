@@ -191,7 +191,9 @@ class LogisticRegression(Classifier, GeneralisedLinear):
             )
             if self._layout.schema.response == "class":
                 notes = [f"The odds are those of {others[0]} against {baseline}."]
-        return self._summary(title, self._fit_statistics(), tables, notes)
+        return self._summary(
+            title, self._fit_statistics(), tables, notes + self._covariance_notes()
+        )
 
     def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
         """A confidence interval for each row's probability of the second class.

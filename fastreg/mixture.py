@@ -16,8 +16,10 @@ from fastreg._engine.passes import row_work
 from fastreg._inference import Summary, Table, coefficient_table
 from fastreg._inference.beliefs import check_grouping
 from fastreg._inference.mixture import diagnose, estimates, membership_names
+from fastreg._inference.null_space import null_space_of_rows
 from fastreg._kernels.mixture import FAMILIES
-from fastreg._models.assigning import MixturePredictor
+from fastreg._models.aliasing import check_stored, dependent_names, rank_warning
+from fastreg._models.assigning import MixturePredictor, concomitant_of
 from fastreg._models.base import split_params
 from fastreg._models.frequentist import information_criteria
 from fastreg._models.outcomes import check_classes
@@ -28,12 +30,11 @@ from fastreg._models.parameters import (
     check_number,
     generator_of,
 )
-from fastreg._models.reporting import Inference, listing
 from fastreg._solvers.mixture.fit import MixtureFit, fit_mixture
 from fastreg._solvers.mixture.membership import Logit
 from fastreg._solvers.mixture.model import SCALE_FAMILIES
 from fastreg._solvers.mixture.options import Options, read_start
-from fastreg.exceptions import ConvergenceWarning, RankWarning
+from fastreg.exceptions import ConvergenceWarning
 
 MAX_COMPONENTS = 100
 MAX_PARAMETERS = 5000  # the search factors a matrix for each component of each start
@@ -44,7 +45,7 @@ _RATIOS = {"logistic": "odds ratio", "poisson": "rate ratio"}
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class RegressionMixture(MixturePredictor, Inference):
+class RegressionMixture(MixturePredictor):
     """A mixture of regressions: each row, or group of rows, follows one of several.
 
     Many starts are raced, and the best sound one is taken to the maximum of the likelihood.
@@ -349,13 +350,7 @@ class RegressionMixture(MixturePredictor, Inference):
         }
         if model.has_scale:
             attributes |= {"sigma_": sigma.copy(), "sigma_stderr_": found.sigma_stderr}
-        notes = diagnose(found)
-        aliased = attributes["aliased_"]
-        if isinstance(model.membership, Logit):
-            aliased = [*aliased, *attributes["membership_names_"][~model.membership.active]]
-        if aliased:
-            cause = "These columns are constant or combinations of earlier ones, and were left out"
-            notes.insert(0, RankWarning(f"{cause}: {listing(aliased)}."))
+        notes = _add_null_spaces(attributes, data, engine) + diagnose(found)
         if not optimum.converged:
             cause = f"The fit did not converge in {optimum.n_iter} iterations"
             notes.append(ConvergenceWarning(f"{cause}. Raise max_iter or tol."))
@@ -367,5 +362,24 @@ class RegressionMixture(MixturePredictor, Inference):
             width = basis.size + 1 + len(model.membership.neutral())
             if state["_working"].shape != (len(state["_coef"]), width):
                 raise ValueError("its coefficients do not match its columns")
+            if space := state.get("_membership_null_space"):
+                check_stored(space, model.membership.basis)
             state["_mixture"] = replace(model, basis=basis)
         super()._restore(state)
+
+
+def _add_null_spaces(attributes: dict[str, Any], data: Dataset, engine: Engine) -> list[Warning]:
+    """Those of X and of the concomitant, where they have aliased columns, and the warning."""
+    model, source, weight = attributes["_mixture"], data.source, data.totals.trials
+    aliased, dependent, membership = list(attributes["aliased_"]), [], model.membership
+    if aliased:
+        space = null_space_of_rows(engine, source, model.basis, model.active, weight)
+        attributes["_null_space"] = tuple(space)
+        dependent = dependent_names(attributes["_layout"], model.basis, space)
+    if isinstance(membership, Logit) and not membership.active.all():
+        names, basis, active = attributes["membership_names_"], membership.basis, membership.active
+        space = null_space_of_rows(engine, source, basis, active, weight, concomitant_of)
+        attributes["_membership_null_space"] = tuple(space)
+        aliased += list(names[~active])
+        dependent += list(names[space.moves(space.raw_probes(basis))])
+    return [rank_warning(aliased, dependent)] if aliased else []

@@ -153,7 +153,9 @@ class PoissonRegression(Regressor, GeneralisedLinear):
             It prints as text, renders in a notebook, and has `to_dict()`.
         """
         tables = self._tables(level, exponentiate, "rate ratio")
-        return self._summary("Poisson regression", self._fit_statistics(), tables)
+        return self._summary(
+            "Poisson regression", self._fit_statistics(), tables, self._covariance_notes()
+        )
 
     def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
         """A confidence interval for each row's expected count.

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -14,6 +15,7 @@ from fastreg._data import Block, Dataset, PartitionSource, Totals
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._inference.scores import EveryCell, OccupiedCells, ScoredBlock, Series, Shape
+from fastreg._inference.vanishing import least_variance, missed_variance, vanished_columns
 from fastreg._kernels.summaries import Derivatives, Family, mirror_lower
 from fastreg._solvers.conditioning import LEAST_SQUARE, check_underflow
 from fastreg._solvers.estimate import Estimate
@@ -37,6 +39,12 @@ class Robust:
     n_obs: float
 
 
+class Sandwich(NamedTuple):
+    covariance: Floats  # of the working coefficients
+    missed: Floats | None  # see `missed_variance`
+    loss: float  # that its pass found
+
+
 def check_sound(wanted: Robust, data: Dataset) -> None:
     """Refuse what the survey of the rows already rules out."""
     if 1 in data.totals.n_keys:
@@ -52,8 +60,7 @@ def check_sound(wanted: Robust, data: Dataset) -> None:
 
 def sandwich(
     engine: Engine, data: Dataset, estimate: Estimate, family: Family, wanted: Robust
-) -> tuple[Floats, float]:
-    """The covariance of the working coefficients, and the loss that its pass found."""
+) -> Sandwich:
     n_obs, rank = wanted.n_obs, estimate.rank
     if n_obs <= (n_terms := np.count_nonzero(estimate.active)):
         raise ValueError(
@@ -75,15 +82,18 @@ def sandwich(
 
     upper, active = estimate.factor.upper, estimate.factor.active
     if not rank:
-        return np.zeros(meat.shape), loss
+        return Sandwich(np.zeros(meat.shape), None, loss)
+    floor = least_variance(estimate, family, data.totals, loss, n_obs)
+    columns = vanished_columns(meat, floor, estimate, data)
     meat = meat if active.all() else meat[np.ix_(active, active)]
     meat = _on_both_sides(upper, meat, "T")
+    missed = missed_variance(meat, floor, estimate, data.totals.n_keys, columns)
     meat = mirror_lower(_on_both_sides(upper, meat, "N"))
     if active.all():
-        return np.ascontiguousarray(meat), loss
+        return Sandwich(np.ascontiguousarray(meat), missed, loss)
     covariance = np.zeros((len(active), len(active)))
     covariance[np.ix_(active, active)] = meat
-    return covariance, loss
+    return Sandwich(covariance, missed, loss)
 
 
 def _check_resolved(estimate: Estimate, family: Family, totals: Totals, loss: float) -> None:

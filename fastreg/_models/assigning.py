@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,10 @@ from fastreg._data import Batches, Block, Dataset, NonFinite, Schema, Source
 from fastreg._data.partitions import is_dask
 from fastreg._engine import Engine
 from fastreg._inference.beliefs import Beliefs, check_grouping
+from fastreg._models.aliasing import Aliasing, RowCheck, without_vectors
 from fastreg._models.base import Model
 from fastreg._models.parameters import generator_of
+from fastreg._models.reporting import listing
 from fastreg._solvers.mixture.membership import Local
 from fastreg._typing import Array
 
@@ -25,8 +28,10 @@ Answer = Callable[[Beliefs, Engine, Block], Array]
 
 _DRAWN_ROWS = 1 << 14
 
+concomitant_of = attrgetter("concomitant")
 
-class MixturePredictor(RegressorMixin, Model):  # type: ignore[misc]
+
+class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
     """The methods of a fitted mixture, which has `_mixture` and its parameters `_working`."""
 
     def responsibilities(
@@ -144,6 +149,7 @@ class MixturePredictor(RegressorMixin, Model):  # type: ignore[misc]
         data = self._read_more(X, y, group, weights=sample_weight, **vectors)
         with self._running(self._work(data.source)) as engine, _blaming(data):
             beliefs = self._beliefs().with_groups(engine, data)
+            self._warn_of_rows(engine, data.source)
             return beliefs.log_likelihood(engine, data.source) / data.totals.weight
 
     def predict(
@@ -231,6 +237,7 @@ class MixturePredictor(RegressorMixin, Model):  # type: ignore[misc]
             for block in engine.blocks(data.source, _DRAWN_ROWS, keys=luck is not None):
                 chance = rng.random(block.n_rows) if luck is None else luck[block.keys[0]]
                 draws.append(beliefs.draw(engine, block, chance, rng))
+            self._warn_of_rows(engine, data.source)
         return data.scatter(np.concatenate(draws))
 
     def _beliefs(self) -> Beliefs:
@@ -243,7 +250,20 @@ class MixturePredictor(RegressorMixin, Model):  # type: ignore[misc]
     def _of_source(self, answer: Answer, beliefs: Beliefs) -> Callable[[Source], Array]:
         """A function that pickles, for the answers to all the rows of a source."""
         settings = Model(backend=self.backend, n_threads=self.n_threads)
-        return partial(_per_row, settings, answer, beliefs)
+        return self._estimable(partial(_per_row, settings, answer, beliefs))
+
+    def _row_checks(self) -> list[RowCheck]:
+        checks = super()._row_checks()
+        if (space := self._space("_membership_null_space")) is not None:
+            basis = self._mixture.membership.basis
+            checks.append(RowCheck(without_vectors(space), basis, concomitant_of))
+        return checks
+
+    def _aliased_listing(self) -> str:
+        names, membership = self.aliased_, self._mixture.membership
+        if "_membership_null_space" in vars(self):
+            names = [*names, *self.membership_names_[~membership.active]]
+        return listing(names)
 
     def _numbered(self, prefix: str) -> list[str]:
         self._check_fitted()

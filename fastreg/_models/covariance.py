@@ -14,12 +14,14 @@ from fastreg._data.layout import Layout
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._inference.distributions import standard_error
-from fastreg._inference.sandwich import COV_TYPES, Robust, check_sound, sandwich
+from fastreg._inference.sandwich import COV_TYPES, Robust, Sandwich, check_sound, sandwich
+from fastreg._inference.vanishing import sparse_terms
 from fastreg._inference.wald import WaldTest, wald_test, working_restriction
 from fastreg._kernels.summaries import Family
+from fastreg._models.aliasing import Aliasing
 from fastreg._models.base import raise_warnings
 from fastreg._models.parameters import check_choice, check_integer
-from fastreg._models.reporting import Inference, NoInferenceError, listing
+from fastreg._models.reporting import NoInferenceError, listing, names_by_term
 from fastreg._solvers.estimate import Estimate
 from fastreg._typing import Floats, Integers, Mask
 
@@ -28,14 +30,18 @@ _TWO_WAY_CAUSE = (
     "It subtracts one covariance from the sum of two, which can fall below zero where a cluster "
     "column has few clusters or is also a categorical predictor. To avoid it, cluster on one."
 )
+VANISHING_VARIANCE = "Robust errors would be far too small for these, so they have none"
+_CLUSTER_LEVELS = "The clusters' own levels have no errors: scores sum to zero within each cluster."
+_LEAST_FIXED_EFFECTS = 10  # from which the clusters' own levels are taken to be mere controls
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Covariance(Inference):
+class Covariance(Aliasing):
     """A fitted model has `_estimate`, `_family`, `_totals` and `_loss`.
 
     Without a penalty it also has `_sandwich`, the robust covariance of its working coefficients or
-    None; `_n_clusters`; and `_separated`, which marks the raw coefficients that are not finite.
+    None; `_missed`, from `missed_variance`; `_n_clusters`; and `_separated`, which marks the raw
+    coefficients that are not finite.
     """
 
     cov_type: str = "nonrobust"
@@ -93,13 +99,16 @@ class Covariance(Inference):
         estimate = self._estimate
         work = 2 * data.source.n_rows * row_work(estimate.basis, len(estimate.coef))
         with self._running(work, estimate.coef.size) as engine:
-            robust, loss = model._robust(engine, data, estimate, self._family, self._separated)
+            robust = model._robust(engine, data, estimate, self._family, self._separated)
         if robust is not None:
-            self._check_same_loss(loss)
-        covariance = self._classical() if robust is None else robust
-        attributes, notes = errors(self._layout, estimate, covariance, self._separated, data.totals)
-        kept = tuple(note for note in self._notes if NEGATIVE_VARIANCE not in note)
-        model.__dict__.update(attributes, _sandwich=robust, _notes=kept + raise_warnings(notes))
+            self._check_same_loss(robust.loss)
+        attributes, notes = errors(
+            self._layout, estimate, robust or self._classical(), self._separated, data.totals
+        )
+        outdated = NEGATIVE_VARIANCE, VANISHING_VARIANCE
+        kept = tuple(note for note in self._notes if not any(text in note for text in outdated))
+        names = tuple(dict.fromkeys([*self._fitted_names, *attributes]))  # an old file has fewer
+        model.__dict__.update(attributes, _notes=kept + raise_warnings(notes), _fitted_names=names)
         return model
 
     def _check_covariance(self, cluster: Any) -> None:
@@ -136,10 +145,10 @@ class Covariance(Inference):
 
     def _robust(
         self, engine: Engine, data: Dataset, estimate: Estimate, family: Family, separated: Mask
-    ) -> tuple[Floats | None, float]:
-        """The sandwich and its pass's loss, if one is wanted and any coefficient can have it."""
+    ) -> Sandwich | None:
+        """The sandwich, if one is wanted and any coefficient can have it."""
         if self.cov_type == "nonrobust" or (separated | ~estimate.active).all():
-            return None, math.nan
+            return None
         return sandwich(engine, data, estimate, family, self._wanted(data.totals))
 
     def _classical(self) -> Floats:
@@ -187,6 +196,31 @@ class Covariance(Inference):
             statistics["hac_lags"] = self._settings["hac_lags"]
         return statistics
 
+    def _covariance_notes(self) -> list[str]:
+        """For the summary."""
+        return [_CLUSTER_LEVELS] if vars(self).get("_has_cluster_levels") else []
+
+    def _misses_variance(self, involved: Integers, rows: Floats | None) -> bool:
+        """Whether the robust variance of one of these restrictions is too small by construction."""
+        if (missed := vars(self).get("_missed")) is None:
+            return False
+        raw = self._layout.public_covariance(self._basis, missed)[np.ix_(involved, involved)]
+        excess = raw.diagonal() if rows is None else ((rows @ raw) * rows).sum(axis=1)
+        return bool((excess > 0).any())
+
+    def _wald_test(self, involved: Integers, rows: Floats | None, value: Floats) -> WaldTest:
+        if not self._misses_variance(involved, rows):
+            return self._test(involved, rows, value)
+        cause = vanishing_cause(self._n_clusters)
+        raise_warnings([UserWarning(f"Robust errors cannot test this hypothesis. {cause}")])
+        return WaldTest(math.nan, len(value), math.nan, self._degrees_of_freedom())
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        missed = state.get("_missed")
+        if missed is not None and missed.shape != (state["_coef"].size,) * 2:
+            raise ValueError("its covariance does not match its columns")
+        super()._restore(state)
+
     def _test(self, involved: Integers, rows: Floats | None, value: Floats) -> WaldTest:
         # On timestamps or high powers, raw coefficients are correlated to within rounding.
         estimate = self._estimate
@@ -207,18 +241,60 @@ _OTHER_DATA = (
 )
 
 
+def vanishing_cause(n_clusters: tuple[int, ...]) -> str:
+    if n_clusters:
+        return (
+            "The estimates rest on terms that lie within one cluster, such as a single treated "
+            "cluster or a cluster's own level, and the fit makes their scores sum to zero there. "
+            "Each group that is compared needs several clusters."
+        )
+    return (
+        "The estimates rest on rows that are fitted exactly, such as the only row of a level, "
+        'whose residuals say nothing of their variance. Merge the level, or use "nonrobust".'
+    )
+
+
+def _are_fixed_effects(layout: Layout, marked: Mask, n_clusters: tuple[int, ...]) -> bool:
+    """Whether the marked terms are just the levels of the clusters, beside other predictors."""
+    slopes = marked[layout.schema.intercept :]
+    return not slopes.all() and any(
+        len(columns) in (count - 1, count) and marked[columns].sum() == slopes.sum()
+        for count in n_clusters
+        if count >= _LEAST_FIXED_EFFECTS
+        for columns in sparse_terms(layout.schema, len(marked))
+    )
+
+
 def errors(
-    layout: Layout, estimate: Estimate, covariance: Floats, separated: Mask, totals: Totals
+    layout: Layout, estimate: Estimate, found: Sandwich | Floats, separated: Mask, totals: Totals
 ) -> tuple[dict[str, Any], list[Warning]]:
     """The attributes that follow from the working coefficients' covariance, and any warning."""
+    is_robust = isinstance(found, Sandwich)
+    covariance, missed, _ = found if isinstance(found, Sandwich) else (found, None, 0.0)
     public = layout.public_covariance(estimate.basis, covariance)
-    blank = layout.to_public(separated | ~estimate.active).ravel()
+    blank = separated | ~estimate.active
     if blank.any():
-        public[blank] = public[:, blank] = np.nan
+        places = layout.to_public(blank).ravel()
+        public[places] = public[:, places] = np.nan
     variance, two_way = public.diagonal().reshape(estimate.coef.shape), len(totals.n_keys) == 2
-    stderr = standard_error(variance, two_way)
     notes: list[Warning] = []
+    are_fixed_effects = False
+    if missed is not None:
+        vanishing = (estimate.basis.variances_to_raw(missed).reshape(variance.shape) > 0) & ~blank
+        variance = np.where(layout.to_public(vanishing), np.nan, variance)
+        if (marked := vanishing.any(axis=0)).any():
+            are_fixed_effects = _are_fixed_effects(layout, marked, totals.n_keys)
+            names, cause = listing(names_by_term(layout, marked)), vanishing_cause(totals.n_keys)
+            if not are_fixed_effects:
+                notes.append(UserWarning(f"{VANISHING_VARIANCE}: {names}. {cause}"))
     if two_way and (negative := layout.names()[(variance < 0).any(axis=0)].tolist()):
         notes.append(UserWarning(f"{NEGATIVE_VARIANCE}: {listing(negative)}. {_TWO_WAY_CAUSE}"))
-    stderr = stderr[0] if len(stderr) == 1 else stderr
-    return {"cov_": public, "stderr_": stderr, "_n_clusters": totals.n_keys}, notes
+    stderr = standard_error(variance, two_way)
+    return {
+        "cov_": public,
+        "stderr_": stderr[0] if len(stderr) == 1 else stderr,
+        "_n_clusters": totals.n_keys,
+        "_sandwich": covariance if is_robust else None,
+        "_missed": missed,
+        "_has_cluster_levels": are_fixed_effects,
+    }, notes

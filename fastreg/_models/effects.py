@@ -9,13 +9,21 @@ from typing import Any
 import numpy as np
 
 from fastreg._data import Block, NonFinite, Variable
+from fastreg._data.basis import Basis
+from fastreg._engine import Engine
 from fastreg._inference import coefficient_table
 from fastreg._inference.distributions import interval, standard_error
 from fastreg._inference.effects import MarginalEffects, average_effects, effect_names
-from fastreg._models.covariance import NEGATIVE_VARIANCE, Covariance
+from fastreg._models.aliasing import NOT_IDENTIFIED
+from fastreg._models.covariance import (
+    NEGATIVE_VARIANCE,
+    VANISHING_VARIANCE,
+    Covariance,
+    vanishing_cause,
+)
 from fastreg._models.parameters import check_level
 from fastreg._models.reporting import listing
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Mask
 
 
 class Effects(Covariance):
@@ -66,11 +74,26 @@ class Effects(Covariance):
         variance = ((gradients @ self._working_covariance()) * gradients).sum(axis=-1)
         # An effect that no estimated coefficient moves is that of an aliased column.
         unknown = ~gradients[..., estimate.factor.active].any(axis=-1)
-        stderr = np.where(unknown, np.nan, standard_error(variance, self._is_two_way))
+        if (space := self._space()) is not None:
+            unknown |= space.moves_gradients(gradients)
+        vanishing = np.zeros_like(unknown)
+        if (missed := vars(self).get("_missed")) is not None:
+            vanishing = (((gradients @ missed) * gradients).sum(axis=-1) > 0) & ~unknown
+        stderr = np.where(unknown | vanishing, np.nan, standard_error(variance, self._is_two_way))
 
         names = np.array(effect_names(chosen), dtype=object)
         titles = [f"P({label})" for label in self.classes_] if len(effects) > 1 else [""]
-        negative = names[(np.isnan(stderr) & ~unknown).any(axis=0)].tolist()
+        causes = {
+            f"{NOT_IDENTIFIED}, so they are arbitrary and have no error": unknown
+            & bool(self.aliased_),
+            VANISHING_VARIANCE: vanishing,
+            NEGATIVE_VARIANCE: np.isnan(stderr) & ~unknown & ~vanishing,
+        }
+        notes = [
+            f"{cause}: {listing(names[marked.any(axis=0)].tolist())}."
+            for cause, marked in causes.items()
+            if marked.any()
+        ]
         df = self._degrees_of_freedom()
         tables = [
             coefficient_table(names, effect, error, level=level, df=df, title=title)
@@ -80,7 +103,7 @@ class Effects(Covariance):
             "Average marginal effects",
             {"n_obs": self._count(data.totals)} | self._covariance_statistics(),
             tables,
-            notes=[f"{NEGATIVE_VARIANCE}: {listing(negative)}."] if negative else [],
+            notes=notes,
             warnings=self._notes,
             names=names,
             estimate=effects if len(effects) > 1 else effects[0],
@@ -108,8 +131,24 @@ class Effects(Covariance):
         check_level(level)
         df = self._degrees_of_freedom()
         finish = partial(_limits, level, df, self._is_two_way, inverse_link, noise)
-        covariance = self._working_covariance()
-        return self._apply(X, finish, ["lower", "upper"], covariance=covariance, **vectors)
+        function = self._estimable(self._predictor(finish, self._working_covariance()), blank=True)
+        # A new row's own error outweighs the variance that is missed.
+        if not noise and (missed := vars(self).get("_missed")) is not None:
+            check = partial(_misses_variance, self._basis, missed)
+            warning = partial(_vanishing_warning, self._n_clusters)
+            function = self._checked(function, check, warning, blank=True)
+        return self._layout.schema.apply(X, function, ["lower", "upper"], **vectors)
+
+
+def _misses_variance(basis: Basis, missed: Floats, engine: Engine, block: Block) -> Mask:
+    return engine.kernels.project(block, basis, np.empty((0, basis.size)), missed)[1] > 0
+
+
+def _vanishing_warning(n_clusters: tuple[int, ...], count: int) -> Warning:
+    return UserWarning(
+        f"Robust errors would be far too small for the means of {count:,} row(s), so they have no "
+        f"interval. {vanishing_cause(n_clusters)}"
+    )
 
 
 def _limits(

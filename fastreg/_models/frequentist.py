@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,10 @@ from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine, passes
+from fastreg._inference.dispersion import overdispersion
+from fastreg._inference.null_space import NullSpace, null_space_of_rows
 from fastreg._kernels.summaries import Family
+from fastreg._models.aliasing import dependent_names, rank_warning
 from fastreg._models.covariance import errors
 from fastreg._models.effects import Effects
 from fastreg._models.parameters import check_integer, check_matrix_size, check_number
@@ -22,7 +26,7 @@ from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.glm import GlmFit, fit_glm, null_loss
 from fastreg._solvers.penalty import Penalty
 from fastreg._typing import Floats, Mask
-from fastreg.exceptions import ConvergenceWarning, RankWarning, SeparationWarning
+from fastreg.exceptions import ConvergenceWarning, SeparationWarning
 
 _TYPICAL_PASSES = 6
 _PENALISED = (
@@ -68,8 +72,9 @@ class Frequentist(Effects):
         family: Family,
         classical: Callable[[], Floats],
         separated: Mask,
+        null_space: Callable[[], NullSpace],
     ) -> tuple[dict[str, Any], list[Warning]]:
-        """`classical` gives that covariance, in working coordinates, if it is the one wanted."""
+        """`classical` and `null_space` give those, in working coordinates, if they are wanted."""
         attributes = self._shared_attributes(data, layout, engine, estimate.basis, estimate.coef)
         aliased = attributes["param_names_"][~layout.to_public(estimate.active)].tolist()
         attributes |= {
@@ -80,17 +85,16 @@ class Frequentist(Effects):
         }
         notes: list[Warning] = []
         if aliased:
-            notes.append(
-                RankWarning(
-                    f"These columns are constant or combinations of earlier ones, and were left "
-                    f"out: {listing(aliased)}."
-                )
-            )
+            dependent = []
+            if not self.alpha:
+                space = null_space()
+                attributes["_null_space"] = tuple(space)
+                dependent = dependent_names(layout, estimate.basis, space)
+            notes.append(rank_warning(aliased, dependent))
         if not self.alpha:
-            robust, _ = self._robust(engine, data, estimate, family, separated)
-            covariance = classical() if robust is None else robust
+            covariance = self._robust(engine, data, estimate, family, separated) or classical()
             found, doubts = errors(layout, estimate, covariance, separated, data.totals)
-            attributes |= found | {"_sandwich": robust, "_separated": separated}
+            attributes |= found | {"_separated": separated}
             notes += doubts
         return attributes, notes
 
@@ -128,6 +132,17 @@ class GeneralisedLinear(Frequentist):
         iterations = {"n_iter": int(np.ravel(self.n_iter_)[0]), "converged": self.converged_}
         return self._statistics("deviance", "null_deviance") | iterations
 
+    def _covariance_notes(self) -> list[str]:
+        notes = super()._covariance_notes()
+        if not (dispersion := vars(self).get("_overdispersion")):
+            return notes
+        note = f"There is overdispersion: y has about {dispersion:,.1f} times the model's variance"
+        if self._settings["cov_type"] != "nonrobust":
+            return [*notes, f"{note}. The robust errors allow for it, but AIC and BIC do not."]
+        without = ", without firth" if self._settings.get("firth") else ""
+        remedy = f'Use cov_type="HC1", or "cluster" where rows are grouped{without}.'
+        return [*notes, f"{note}, so the standard errors and p-values are too small. {remedy}"]
+
     def _solve(
         self, engine: Engine, data: Dataset, layout: Layout, basis: Basis, family: Family
     ) -> GlmFit:
@@ -153,8 +168,23 @@ class GeneralisedLinear(Frequentist):
         with self._running(work, n_outputs * basis.size) as engine:
             fit = self._solve(engine, data, layout, basis, family)
             estimate, totals = fit.estimate, data.totals
+            space = partial(
+                null_space_of_rows,
+                engine,
+                data.source,
+                estimate.basis,
+                estimate.active,
+                totals.trials,
+            )
             attributes, notes = self._estimate_attributes(
-                data, layout, engine, estimate, family, estimate.factor.inverse, fit.separated
+                data,
+                layout,
+                engine,
+                estimate,
+                family,
+                estimate.factor.inverse,
+                fit.separated,
+                space,
             )
             null = null_loss(engine, data, family)
 
@@ -174,6 +204,9 @@ class GeneralisedLinear(Frequentist):
             n_obs = attributes["n_obs_"]
             attributes["df_resid_"] = n_obs - estimate.rank
             attributes |= information_criteria(totals.log_constant - fit.loss, estimate.rank, n_obs)
+            if fit.converged and data.schema.response != "class":
+                frequency = self.weight_kind == "frequency"
+                attributes["_overdispersion"] = overdispersion(data, estimate, family, frequency)
         if separated:
             notes.append(
                 SeparationWarning(

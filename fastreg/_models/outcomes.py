@@ -14,6 +14,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from fastreg._data import Block, Dataset, NonFinite
 from fastreg._engine import passes
 from fastreg._engine.engine import Total
+from fastreg._models.aliasing import Aliasing
 from fastreg._models.base import Finish, Model
 from fastreg._typing import Array, Floats
 
@@ -65,9 +66,13 @@ def _compare(model: Model, data: Dataset, summarise: Callable[[Block, Floats], T
             return summarise(block, eta)
 
         try:
-            return engine.collect(data.source, compare, row_work=work)
+            total = engine.collect(data.source, compare, row_work=work)
         except NonFinite:
             pass
+        else:
+            if isinstance(model, Aliasing):
+                model._warn_of_rows(engine, data.source)
+            return total
     return data.refuse_non_finite()
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._data.layout import Layout
 from fastreg._inference import Summary, Table, coefficient_table
 from fastreg._inference.distributions import interval, standardised, two_sided_pvalue
 from fastreg._inference.wald import (
@@ -20,9 +21,10 @@ from fastreg._inference.wald import (
 )
 from fastreg._models.base import Model
 from fastreg._models.parameters import check_flag, check_level
-from fastreg._typing import Floats, Integers
+from fastreg._typing import Floats, Integers, Mask
 
 _NAMES_SHOWN = 12
+_LEVELS_SHOWN = 3  # of one term
 _INFERENCE = frozenset(
     "stderr_ cov_ pvalues_ log_likelihood_ aic_ bic_ conf_int wald_test predict_interval "
     "marginal_effects with_covariance".split()
@@ -33,9 +35,23 @@ class NoInferenceError(ValueError, AttributeError):
     """Also an AttributeError, so that `hasattr` says no."""
 
 
-def listing(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+def listing(names: Sequence[str], most: int = _NAMES_SHOWN) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+def names_by_term(layout: Layout, marked: Mask) -> list[str]:
+    """The names of some of the basis's terms. Many columns of one term are counted instead."""
+    names, shown = np.array(layout.term_names(), dtype=object), marked.copy()
+    n_products = len(names) - len(layout.schema.names) - layout.schema.intercept
+    for term, columns in layout.schema.terms.items():
+        members = np.array(columns, dtype=np.intp)
+        members += layout.schema.intercept + n_products * (
+            members >= len(layout.schema.dense_names)
+        )
+        if len(found := members[marked[members]]) > _LEVELS_SHOWN:
+            names[found[0]], shown[found[1:]] = f"{term} ({len(found):,} columns)", False
+    return list(layout.to_public(names)[layout.to_public(shown)])
 
 
 class Reporting(Model):
@@ -143,8 +159,8 @@ class Inference(Intervals):
             With `statistic` (F for a linear model, else χ²), `df` (the number of restrictions),
             `pvalue`, and F's `df_denominator`.
         """
-        # A negative variance has no standard error, but a combination with others may have one.
-        unknown = np.isnan(self.stderr_).ravel() & ~(self.cov_.diagonal() < 0)
+        # A negative or vanishing variance gives no standard error, but a combination may have one.
+        unknown = np.isnan(self.stderr_).ravel() & np.isnan(self.cov_.diagonal())
         entries = np.atleast_1d(np.asarray(restriction, dtype=object))
         if not entries.size:
             raise ValueError("restriction is empty.")
@@ -167,7 +183,17 @@ class Inference(Intervals):
         value = _finite_numbers("value", value)
         if value.shape not in ((), (count,)):
             raise ValueError(f"value must be a number, or one for each of {count} restrictions.")
-        return self._test(involved, rows, np.broadcast_to(value, count))
+        self._check_identified(entries.tolist() if rows is None else (), involved, rows)
+        return self._wald_test(involved, rows, np.broadcast_to(value, count))
+
+    def _wald_test(self, involved: Integers, rows: Floats | None, value: Floats) -> WaldTest:
+        """`_test`, for a model whose covariance serves every hypothesis."""
+        return self._test(involved, rows, value)
+
+    def _check_identified(
+        self, names: Sequence[str], involved: Integers, rows: Floats | None
+    ) -> None:
+        """Warn if the data cannot answer a test, given by `names` or by `rows`."""
 
     def _positions(self, names: Sequence[str]) -> Integers:
         """Where parameters and terms are in `params_.ravel()`."""

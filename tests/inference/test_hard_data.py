@@ -1,5 +1,7 @@
 """Numbers as users really have them, through each estimator's public results."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -50,7 +52,9 @@ def test_an_aliased_column_is_as_if_absent(family, extra):
     assert_allclose(model.stderr_, [*expected.stderr_, np.nan])
     assert_allclose(model.predict_interval(wider), expected.predict_interval(X))
     names = ["Intercept", "x1"]
-    assert model.wald_test(names).statistic == pytest.approx(expected.wald_test(names).statistic)
+    with warnings.catch_warnings(action="ignore", category=RankWarning):  # not always identified
+        found = model.wald_test(names)
+    assert found.statistic == pytest.approx(expected.wald_test(names).statistic)
     assert model.summary().statistics == pytest.approx(expected.summary().statistics)
 
 

@@ -1,0 +1,61 @@
+"""Whether counts vary more than a Poisson or binomial model says.
+
+The deviance will not do: its mean is above the degrees of freedom where counts are near 1, and far
+below them where they are rare. This is a score test on a sample of the rows. Each squared residual
+is compared with an unbiased estimate of its variance from the same row, which is y for a Poisson
+count, so that one rare event cannot raise the alarm.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.special import chdtrc, expit
+
+from fastreg._data import Dataset
+from fastreg._kernels.reference.tile import tiles
+from fastreg._kernels.summaries import Family
+from fastreg._solvers.estimate import Estimate
+
+_SAMPLE_ROWS = 4095
+_SAMPLE_VALUES = 1 << 16
+_LEAST_DISPERSION = 1.25  # at which errors are a tenth too small
+_SIGNIFICANCE = 1e-4
+
+
+def overdispersion(
+    data: Dataset, estimate: Estimate, family: Family, frequency: bool
+) -> float | None:
+    """The variance of y over the model's, if it is clearly and materially above 1."""
+    n_obs = data.totals.weight if frequency else data.totals.n_rows
+    if n_obs <= estimate.rank:
+        return None
+    shrinkage = 1 - estimate.rank / n_obs  # of the residuals' squares, by the fit
+    n_rows = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // (estimate.basis.n_dense + 1), 1023))
+    excess = expected = noise = 0.0
+    with np.errstate(all="ignore"):
+        for tile in tiles(data.sample(n_rows), estimate.basis):
+            eta = tile.times(estimate.coef)[0] + tile.offset
+            # A precision multiplies a row's exposure or trials; a frequency repeats the row.
+            copies, size = (tile.weights, 1.0) if frequency else (1.0, tile.weights)
+            used = tile.weights > 0
+            if family == Family.POISSON:
+                mean = variance = size * np.exp(eta)
+                skew, pairs = 1.0, 1.0
+            else:
+                trials, chance = size * tile.trials, expit(eta)
+                mean, variance = trials * chance, trials * chance * expit(-eta)
+                skew, pairs = 1 - 2 * chance, np.maximum(1 - 1 / trials, 0)
+                used &= tile.trials > 1
+            residual = size * tile.y - mean
+            gap = residual**2 / shrinkage - variance - skew * residual
+            # Pearson's weights for large counts, and equal ones for small counts.
+            share = variance / (1 + variance)
+            excess += np.sum(copies * gap / (1 + variance), where=used)
+            expected += np.sum(copies * share, where=used)
+            noise += np.sum(copies * 2 * pairs * share**2, where=used) / shrinkage
+    if not (noise > 0 and excess >= (_LEAST_DISPERSION - 1) * expected):
+        return None
+    # A χ² with the statistic's variance. Rare counts have few pairs of events, and so a long tail.
+    df = noise / 2
+    significant = chdtrc(df, df + excess) < _SIGNIFICANCE
+    return float(1 + excess / expected) if significant else None

@@ -1,0 +1,157 @@
+"""The changes of the coefficients that leave every training row's linear predictor as it is.
+
+A linear function of the coefficients is estimable if it is orthogonal to this null space. That is
+tested on a few random vectors of the space, so the cost does not grow with its dimension. As many
+random vectors of the whole space give the function's size, against which rounding is judged.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from fastreg._data import Block, Source
+from fastreg._data.basis import Basis
+from fastreg._engine import Engine
+from fastreg._engine.passes import row_work
+from fastreg._kernels.summaries import Derivatives, Family
+from fastreg._solvers.factor import Factor
+from fastreg._solvers.least_squares import LeastSquares
+from fastreg._typing import Floats, Mask
+
+_N_PROBES = 4
+_LEAST_TOLERANCE = 1e-8
+_MARGIN = 10  # of the tolerance, over the training rows' largest departure
+_LEAST_SCALE = 1e-6  # of an aliased column, over its origin: values are rounded at their own size
+_EMPTY_SCALE = 1e-8  # of a column of zeros, whose units are unknown
+
+Select = Callable[[Block], Any]  # the part of a block that has the terms, or None
+
+
+class NullSpace(NamedTuple):
+    """In working coordinates. A model keeps it as a plain tuple."""
+
+    vectors: Floats  # (n_aliased, n_terms): each aliased term, less its regression on the others
+    probes: Floats  # (2 · _N_PROBES, n_terms): random vectors of this space, then of all
+    tolerance: float
+
+    def moves(self, values: Floats) -> Mask:
+        """Which functions are not estimable, given their values at the probes on the first axis."""
+        return np.asarray(_departure(values) > self.tolerance)
+
+    def moves_gradients(self, gradients: Floats) -> Mask:
+        """The same, for gradients whose last axis holds one output's terms after another's."""
+        by_output = gradients.reshape(*gradients.shape[:-1], -1, self.probes.shape[1])
+        return np.asarray(self.moves(np.moveaxis(by_output @ self.probes.T, -1, 0)).any(axis=-1))
+
+    def moves_rows(self, engine: Engine, block: Block, basis: Basis) -> Mask:
+        return self.moves(_at_probes(engine, block, basis, self.probes))
+
+    def raw_probes(self, basis: Basis) -> Floats:
+        return basis.to_raw(self.probes.T).T
+
+    def spanned_by(self, chosen: Mask) -> NullSpace:
+        """The part of the space in which only the chosen aliased terms move."""
+        probes = np.vstack([_mixed(self.vectors * chosen[:, None]), self.probes[_N_PROBES:]])
+        return NullSpace(self.vectors[chosen], probes, self.tolerance)
+
+
+def predictors(block: Block) -> Block:
+    return block
+
+
+def null_space_of_rows(
+    engine: Engine,
+    source: Source,
+    basis: Basis,
+    active: Mask,
+    weight: float,
+    select: Select = predictors,
+) -> NullSpace:
+    """Two passes. The Gram matrix serves, since a Hessian loses rows that are fitted perfectly."""
+    zeros = np.zeros((1, basis.size))
+
+    def add(total: Derivatives, block: Block) -> None:
+        part = select(block)
+        rows = Block(part.dense, part.sparse, weights=_weights(block))
+        engine.kernels.add_derivatives(total, rows, basis, Family.GAUSSIAN, zeros)
+
+    gram = engine.fold(
+        source,
+        lambda: Derivatives.zeros(1, basis.size, hessian=True),
+        add,
+        row_work=row_work(basis),
+        summary_bytes=8 * basis.size**2,
+    ).hessian()
+    regressions = Factor.of(gram, active).solve(gram[:, ~active])[active]
+    space = _spanned(basis, active, regressions, gram.diagonal(), weight)
+    return _tolerating(space, engine, source, basis, select)
+
+
+def null_space_of_least_squares(
+    engine: Engine, source: Source, fit: LeastSquares, weight: float, earlier: NullSpace | None
+) -> NullSpace:
+    """One pass. `source` has the rows that were added since `earlier`; `weight` is that of all."""
+    basis, factor = fit.estimate.basis, fit.estimate.factor
+    upper, active, regressions = factor.upper, factor.active, fit.aliased_columns
+    squares = np.empty(basis.size)
+    squares[active] = np.einsum("ij,ij->j", upper, upper)
+    squares[~active] = np.square(regressions).sum(axis=0)
+    if upper.size:
+        regressions = solve_triangular(upper, regressions, check_finite=False)
+    space = _spanned(basis, active, regressions, squares, weight)
+    if earlier is not None:
+        space = space._replace(tolerance=earlier.tolerance)
+    return _tolerating(space, engine, source, basis, predictors)
+
+
+def _spanned(
+    basis: Basis, active: Mask, regressions: Floats, squares: Floats, weight: float
+) -> NullSpace:
+    scales, origins = np.sqrt(squares / weight), np.zeros(basis.size)
+    origins[basis.intercept :][: len(basis.shift)] = np.abs(basis.shift)
+    scales[~active] = np.maximum(scales, _LEAST_SCALE * origins)[~active]
+    scales[scales == 0] = _EMPTY_SCALE
+    vectors = np.zeros((regressions.shape[1], basis.size))
+    vectors[:, active] = -regressions.T
+    vectors[np.arange(len(vectors)), ~active] = 1.0
+    vectors /= np.linalg.norm(vectors * scales, axis=1, keepdims=True)
+    anywhere = np.random.default_rng(1).standard_normal((_N_PROBES, basis.size)) / scales
+    return NullSpace(vectors, np.vstack([_mixed(vectors), anywhere]), _LEAST_TOLERANCE)
+
+
+def _mixed(vectors: Floats) -> Floats:
+    return np.random.default_rng(0).standard_normal((_N_PROBES, len(vectors))) @ vectors
+
+
+def _tolerating(
+    space: NullSpace, engine: Engine, source: Source, basis: Basis, select: Select
+) -> NullSpace:
+    """Widen the tolerance to the training rows, whose dependency need not be exact."""
+    probes = space.probes
+
+    def largest(block: Block) -> float:
+        departures = _departure(_at_probes(engine, select(block), basis, probes))
+        return float(departures.max(initial=0, where=_weights(block) > 0))
+
+    work = row_work(basis, len(probes), hessian=False)
+    found = max(engine.map(source, largest, row_work=work))
+    return space._replace(tolerance=max(space.tolerance, _MARGIN * found))
+
+
+def _weights(block: Block) -> Floats:
+    return block.row_weights() * (1 if block.trials is None else block.trials)
+
+
+def _at_probes(engine: Engine, block: Block, basis: Basis, probes: Floats) -> Floats:
+    return engine.kernels.project(Block(block.dense, block.sparse), basis, probes)[0]
+
+
+def _departure(values: Floats) -> Floats:
+    """About the cosine between each function and the null space. 0 for a function of zeros."""
+    along, size = np.abs(values).reshape(2, _N_PROBES, *values.shape[1:]).max(axis=1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.asarray(along / np.where(size > 0, size, 1.0))

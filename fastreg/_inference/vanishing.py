@@ -1,0 +1,107 @@
+"""Robust variances that are too small by construction.
+
+A fit makes the residuals orthogonal to each combination of the terms. If one is zero outside a
+single cluster (or row), its score is therefore zero in every cluster, whatever the errors were, and
+the sandwich leaves out the variance in that direction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import lapack, qr, solve_triangular
+from scipy.sparse import csr_array
+
+from fastreg._data import Dataset, Schema, Totals
+from fastreg._kernels.summaries import Family
+from fastreg._solvers.estimate import Estimate
+from fastreg._typing import Floats
+
+_VANISHED = 1e-9  # a score's variance, over that which the residuals' typical size would give
+_MOST_MISSED = 1 / 3  # of an estimate's classical variance
+_LEAST_SPARSE_SIZE = 200  # from which sparse products repay their overhead
+
+
+def least_variance(
+    estimate: Estimate, family: Family, totals: Totals, loss: float, n_obs: float
+) -> float:
+    """The meat over the Hessian, below which a score has vanished. 0 for an exact fit."""
+    if family == Family.GAUSSIAN:
+        deviance, rounding = 2 * loss, 1e-24 * estimate.factor.squared_norm(estimate.coef.ravel())
+    else:
+        deviance, rounding = 2 * (totals.saturated + loss), 1e-12 * abs(loss)
+    return _VANISHED * deviance / n_obs if deviance > rounding else 0.0
+
+
+def missed_variance(
+    whitened: Floats, floor: float, estimate: Estimate, n_keys: Sequence[int], columns: Floats
+) -> Floats | None:
+    """A matrix S with gᵀ S g > 0 where the sandwich misses much of the variance of gᵀθ, or None.
+
+    `whitened` is the meat between two inverses of the Hessian's factor. Its null space is what is
+    missed. But the meat of few clusters is singular anyway, and that of two cluster columns is
+    indefinite: there, only `vanished_columns` are known to be missed.
+    """
+    size = len(whitened)
+    if not floor:
+        return None
+    if whitened.max() <= floor and whitened.min() >= -floor:
+        return _excess(estimate, np.empty((size, 0)), complement=True)
+    if len(n_keys) < 2:
+        factor, order, rank, _ = lapack.dpstrf(whitened, tol=floor)
+        if rank == size:
+            return None
+        if not n_keys or rank < n_keys[0] - 1:
+            upper, back = np.triu(factor[:rank]), np.argsort(order)
+            if rank < size / 2:
+                return _excess(estimate, upper.T[back], complement=True)
+            solved = solve_triangular(upper[:, :rank], upper[:, rank:], check_finite=False)
+            return _excess(estimate, np.vstack([-solved, np.eye(size - rank)])[back])
+    return _excess(estimate, columns) if columns.size else None
+
+
+def vanished_columns(meat: Floats, floor: float, estimate: Estimate, data: Dataset) -> Floats:
+    """Whitened, those without a score among: each raw column, and each reference level."""
+    basis, upper, n_keys = estimate.basis, estimate.factor.upper, data.totals.n_keys
+    if not n_keys or (len(n_keys) == 1 and n_keys[0] > estimate.rank):
+        return upper[:, :0]
+    dense = [[column] for column in range(1, basis.n_dense)]  # each may be a dummy
+    groups = [*dense, *sparse_terms(data.schema, basis.size)] if basis.intercept else []
+    raw = np.eye(basis.size, basis.size + len(groups))
+    for position, columns in enumerate(groups, basis.size):
+        raw[0, position], raw[columns, position] = 1.0, -1.0
+    working = basis.from_raw(raw)
+    working[~estimate.active] = 0
+    rows = working.T if basis.size < _LEAST_SPARSE_SIZE else csr_array(working.T)
+    found = []
+    for output, block in enumerate(np.hsplit(upper, len(estimate.coef))):
+        own = slice(output * basis.size, (output + 1) * basis.size)
+        variances = np.abs(np.einsum("ij,ji->i", rows @ meat[own, own], working))
+        whitened = rows[:, estimate.active] @ block.T
+        found.append(whitened[variances < floor * np.einsum("ij,ij->i", whitened, whitened)])
+    return np.vstack(found).T
+
+
+def sparse_terms(schema: Schema, size: int) -> list[list[int]]:
+    """The positions of each categorical term's columns, in a basis of this size."""
+    first = len(schema.dense_names)
+    gap = size - len(schema.sparse_names) - first
+    terms = (columns for columns in schema.terms.values() if columns and min(columns) >= first)
+    return [[column + gap for column in columns] for columns in terms]
+
+
+def _excess(estimate: Estimate, directions: Floats, complement: bool = False) -> Floats:
+    """The classical covariance along whitened directions, or across them, less the allowance."""
+    factor = estimate.factor
+    along = np.zeros((len(factor.active), 0))
+    if directions.size:
+        unit = directions / np.linalg.norm(directions, axis=0)
+        Q, R, _ = qr(unit, mode="economic", pivoting=True, check_finite=False)
+        Q = Q[:, np.abs(R.diagonal()) > 1e-9]
+        along = np.zeros((len(factor.active), Q.shape[1]))
+        along[factor.active] = solve_triangular(factor.upper, Q, check_finite=False)
+    excess = factor.inverse()
+    excess *= complement - _MOST_MISSED
+    excess += (-along if complement else along) @ along.T
+    return excess
