@@ -19,7 +19,7 @@ from fastreg._solvers.estimate import Estimate
 _SAMPLE_ROWS = 4095
 _SAMPLE_VALUES = 1 << 16
 _LEAST_DISPERSION = 1.25  # at which errors are a tenth too small
-_SIGNIFICANCE = 1e-4
+_SIGNIFICANCE = 1e-3
 
 
 def overdispersion(

@@ -204,7 +204,7 @@ class GeneralisedLinear(Frequentist):
             n_obs = attributes["n_obs_"]
             attributes["df_resid_"] = n_obs - estimate.rank
             attributes |= information_criteria(totals.log_constant - fit.loss, estimate.rank, n_obs)
-            if fit.converged and data.schema.response != "class":
+            if (fit.converged or separated) and data.schema.response != "class":
                 frequency = self.weight_kind == "frequency"
                 attributes["_overdispersion"] = overdispersion(data, estimate, family, frequency)
         if separated:

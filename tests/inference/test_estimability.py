@@ -128,9 +128,9 @@ def test_rounded_dependencies_raise_no_false_alarm():
     frame = plots()
     frame["start"] = 1.7e9 + 100 * frame.x
     frame["hours"] = frame.start / 3600
-    frame["rounded"] = (frame["count"] + frame.x).round(5)
+    frame["rounded"] = (frame.soil == "sand") + 1e-6 * frame.x
     frame["constant"] = np.where(frame.won, 0.3, 0.1 + 0.2)
-    for columns in ("start hours", "constant x", "count x rounded soil"):
+    for columns in ("start hours", "constant x", "rounded soil"):
         X = frame[columns.split()]
         model = aliased(LinearRegression(), X, frame.kind)
         model.predict(X)
