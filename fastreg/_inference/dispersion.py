@@ -11,26 +11,35 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import chdtrc, expit
 
-from fastreg._data import Dataset
+from fastreg._data import Dataset, Totals
 from fastreg._kernels.reference.tile import tiles
 from fastreg._kernels.summaries import Family
 from fastreg._solvers.estimate import Estimate
 
-_SAMPLE_ROWS = 4095
-_SAMPLE_VALUES = 1 << 16
+_LEAST_ROWS, _MOST_ROWS = 511, 4095  # of the sample
 _LEAST_DISPERSION = 1.25  # at which errors are a tenth too small
 _SIGNIFICANCE = 1e-3
 
 
+def _sample_size(totals: Totals, family: Family) -> int:
+    """The fewer events a row has, the more rows the test needs."""
+    events = totals.response
+    if family != Family.POISSON:
+        events = min(events, totals.trials - events)
+    wanted = _LEAST_ROWS * totals.weight / max(events, 1e-300)
+    return int(min(max(wanted, _LEAST_ROWS), _MOST_ROWS))
+
+
 def overdispersion(
-    data: Dataset, estimate: Estimate, family: Family, frequency: bool
+    data: Dataset, estimate: Estimate, family: Family, deviance: float, frequency: bool
 ) -> float | None:
     """The variance of y over the model's, if it is clearly and materially above 1."""
     n_obs = data.totals.weight if frequency else data.totals.n_rows
     if n_obs <= estimate.rank:
         return None
     shrinkage = 1 - estimate.rank / n_obs  # of the residuals' squares, by the fit
-    n_rows = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // (estimate.basis.n_dense + 1), 1023))
+    is_suspect = deviance > _LEAST_DISPERSION * (n_obs - estimate.rank)
+    n_rows = _MOST_ROWS if is_suspect else _sample_size(data.totals, family)
     excess = expected = noise = 0.0
     with np.errstate(all="ignore"):
         for tile in tiles(data.sample(n_rows), estimate.basis):
@@ -40,7 +49,7 @@ def overdispersion(
             used = tile.weights > 0
             if family == Family.POISSON:
                 mean = variance = size * np.exp(eta)
-                skew, pairs = 1.0, 1.0
+                skew = pairs = np.ones(1)
             else:
                 trials, chance = size * tile.trials, expit(eta)
                 mean, variance = trials * chance, trials * chance * expit(-eta)

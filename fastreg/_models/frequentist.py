@@ -205,8 +205,10 @@ class GeneralisedLinear(Frequentist):
             attributes["df_resid_"] = n_obs - estimate.rank
             attributes |= information_criteria(totals.log_constant - fit.loss, estimate.rank, n_obs)
             if (fit.converged or separated) and data.schema.response != "class":
-                frequency = self.weight_kind == "frequency"
-                attributes["_overdispersion"] = overdispersion(data, estimate, family, frequency)
+                deviance, frequency = attributes["deviance_"], self.weight_kind == "frequency"
+                attributes["_overdispersion"] = overdispersion(
+                    data, estimate, family, deviance, frequency
+                )
         if separated:
             notes.append(
                 SeparationWarning(
