@@ -282,7 +282,7 @@ def errors(
     if missed is not None:
         vanishing = (estimate.basis.variances_to_raw(missed).reshape(variance.shape) > 0) & ~blank
         variance = np.where(layout.to_public(vanishing), np.nan, variance)
-        if (marked := vanishing.any(axis=0)).any():
+        if (marked := np.asarray(vanishing.any(axis=0))).any():
             are_fixed_effects = _are_fixed_effects(layout, marked, totals.n_keys)
             names, cause = listing(names_by_term(layout, marked)), vanishing_cause(totals.n_keys)
             if not are_fixed_effects:
