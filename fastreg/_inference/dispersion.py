@@ -11,7 +11,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import chdtrc, expit
 
-from fastreg._data import Dataset, Totals
+from fastreg._data import Block, Dataset, Totals
 from fastreg._kernels.reference.tile import tiles
 from fastreg._kernels.summaries import Family
 from fastreg._solvers.estimate import Estimate
@@ -40,9 +40,18 @@ def overdispersion(
     shrinkage = 1 - estimate.rank / n_obs  # of the residuals' squares, by the fit
     is_suspect = deviance > _LEAST_DISPERSION * (n_obs - estimate.rank)
     n_rows = _MOST_ROWS if is_suspect else _sample_size(data.totals, family)
+    found = _score_test(data.sample(n_rows), estimate, family, shrinkage, frequency)
+    if found and n_rows < _MOST_ROWS:  # confirm it, and estimate it better
+        return _score_test(data.sample(_MOST_ROWS), estimate, family, shrinkage, frequency)
+    return found
+
+
+def _score_test(
+    rows: Block, estimate: Estimate, family: Family, shrinkage: float, frequency: bool
+) -> float | None:
     excess = expected = noise = 0.0
     with np.errstate(all="ignore"):
-        for tile in tiles(data.sample(n_rows), estimate.basis):
+        for tile in tiles(rows, estimate.basis):
             eta = tile.times(estimate.coef)[0] + tile.offset
             # A precision multiplies a row's exposure or trials; a frequency repeats the row.
             copies, size = (tile.weights, 1.0) if frequency else (1.0, tile.weights)
