@@ -15,6 +15,7 @@ from fastreg._data.layout import Layout
 from fastreg._engine.passes import row_work
 from fastreg._inference import Summary
 from fastreg._models.base import split_params
+from fastreg._models.coordinates import continued_basis
 from fastreg._models.doubts import doubts_of_alpha, doubts_of_bound, doubts_of_posterior
 from fastreg._models.outcomes import check_classes
 from fastreg._models.parameters import check_choice, check_integer, check_matrix_size, check_number
@@ -230,6 +231,9 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
         counted = arguments["trials"] is not None or (known and known.classes is None)
         return self._read(X, y, "successes" if counted else "class", all_levels=True, **arguments)
 
+    def _is_penalised(self) -> bool:
+        return True
+
     def _work(self, data: Dataset, basis: Basis) -> float:
         check_matrix_size(basis.size)
         return _TYPICAL_PASSES[self.method] * data.source.n_rows * row_work(basis)
@@ -264,13 +268,13 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
         trials_name = layout.schema.trials_name or known.trials_name
         schema = replace(layout.schema, response=known.response, trials_name=trials_name)
         layout = replace(layout, schema=schema)
-        basis = replace(self._basis, n_sparse=len(schema.sparse_names), rotation=None)
+        positions = layout.positions_of(self._layout)
+        basis = continued_basis(self._basis, data, positions, penalised=True)
         with self._running(self._work(data, basis), basis.size) as engine:
             likelihood = Likelihood(engine, data, basis, self.max_iter, self.tol)
-            positions = layout.positions_of(self._layout)
             prior = self._newcomers.widen(self._prior, layout, positions)
             last, retention = self._posterior.estimate, self.forgetting**steps
-            belief = carry_forward(last, self._prior, retention, prior, positions)
+            belief = carry_forward(last, self._prior, retention, prior, positions, basis)
             posterior = refit_laplace(likelihood, belief, belief.penalty.centre)
             if self.method == "variational":
                 posterior = fit_variational(likelihood, belief, posterior.estimate)

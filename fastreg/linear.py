@@ -17,7 +17,8 @@ from fastreg._inference import Summary
 from fastreg._inference.distributions import joint_pvalue
 from fastreg._inference.null_space import NullSpace, null_space_of_least_squares
 from fastreg._kernels.summaries import Family
-from fastreg._models.base import SHIFT_SAMPLE_ROWS, split_params
+from fastreg._models.base import split_params
+from fastreg._models.coordinates import continued_basis, counted_sample
 from fastreg._models.frequentist import Frequentist, information_criteria
 from fastreg._models.outcomes import Regressor
 from fastreg._models.parameters import check_choice, check_matrix_size
@@ -170,11 +171,11 @@ class LinearRegression(Regressor, Frequentist):
         data, layout = self._read_checked(
             X, y, "real", weights=sample_weight, offset=offset, previous=self._layout.schema
         )
-        basis = replace(self._basis, n_sparse=len(data.schema.sparse_names), rotation=None)
-        check_matrix_size(basis.size)
         positions = layout.positions_of(self._layout)
+        basis = continued_basis(self._basis, data, positions, self._is_penalised())
+        check_matrix_size(basis.size)
         earlier = Earlier(self._solution, self._totals.weight, self.alpha, positions)
-        sample = data.sample(SHIFT_SAMPLE_ROWS)
+        sample = counted_sample(data)
         with self._running(data.source.n_rows * row_work(basis), basis.size) as engine:
             fit = add_rows(engine, data, basis, sample, earlier, layout.order)
             data = replace(data, totals=self._totals.merge(data.totals))

@@ -12,6 +12,7 @@ from scipy.linalg import solve_triangular
 from scipy.sparse import csr_array
 
 from fastreg._data.block import Block
+from fastreg._data.recoding import Recoding
 from fastreg._typing import Floats, Integers
 
 
@@ -46,6 +47,9 @@ class Basis:
     equations well conditioned, and `to_raw` undoes both. So there is a shift only beside an
     intercept, and R is upper triangular: a term is mixed with earlier terms alone.
     A basis with an empty `shift` reads no columns: it is the intercept alone.
+
+    A `recoding` comes before all that. It does the shift's work for terms with levels, and for
+    dense terms without an intercept.
     """
 
     intercept: bool
@@ -53,6 +57,7 @@ class Basis:
     degree: int = 1
     n_sparse: int = 0
     rotation: Floats | None = None
+    recoding: Recoding | None = None
 
     @classmethod
     def around(cls, sample: Block, *, intercept: bool, degree: int = 1) -> Basis:
@@ -85,30 +90,55 @@ class Basis:
         pairs = [(position[term[:-1]], position[term[-1:]]) for term in terms[len(self.shift) :]]
         return np.array(pairs, dtype=np.int64).reshape(-1, 2)
 
+    @property
+    def n_mixed(self) -> int:
+        """The number of leading terms whose raw and working coefficients may differ."""
+        return self.n_dense if self.recoding is None else self.size
+
+    def recode(self, block: Block) -> Block:
+        """The rows as a kernel's loader takes them."""
+        return block if self.recoding is None else self.recoding.apply(block, self.intercept)
+
     def to_raw(self, coef: Floats) -> Floats:
-        """Coefficients of the raw terms, along the first axis, from working ones."""
-        return self._unshift(self.unrotate(coef), self.shift)
+        """Coefficients of the raw terms, along the first axis, from `n_mixed` or more working."""
+        unrotated = self.unrotate(coef)
+        if self.recoding is None:
+            return self._unshift(unrotated, self.shift)
+        added = self.recoding.matrix @ unrotated
+        added += self._unshift(unrotated, self.shift)
+        return np.asarray(added)
+
+    def dense_to_raw(self) -> Floats:
+        """The dense terms' rows of `to_raw` as a matrix, for a basis that is not rotated."""
+        rows = np.zeros((self.n_dense, self.n_mixed))
+        rows[:, : self.n_dense] = self._unshift(np.eye(self.n_dense), self.shift)
+        if self.recoding is not None:
+            rows += self.recoding.matrix[: self.n_dense].toarray()
+        return rows
 
     def covariance_to_raw(self, covariance: Floats) -> Floats:
         """The raw coefficients' covariance, from that of one or more outputs' working ones."""
         result = covariance.copy()
         for side in (result, result.T):
             for start in range(0, len(result), self.size):
-                dense = side[start : start + self.n_dense]
-                dense[:] = self.to_raw(dense)
+                mixed = side[start : start + self.n_mixed]
+                mixed[:] = self.to_raw(mixed)
         return result
 
     def variances_to_raw(self, covariance: Floats) -> Floats:
-        """The diagonal of `covariance_to_raw`, without a copy of the sparse terms' part."""
+        """The diagonal of `covariance_to_raw`, from the mixed terms' part alone."""
         result = covariance.diagonal().copy()
         for start in range(0, len(result), self.size):
-            dense = slice(start, start + self.n_dense)
-            result[dense] = self.to_raw(self.to_raw(covariance[dense, dense]).T).diagonal()
+            mixed = slice(start, start + self.n_mixed)
+            result[mixed] = self.to_raw(self.to_raw(covariance[mixed, mixed]).T).diagonal()
         return result
 
     def from_raw(self, coef: Floats) -> Floats:
         """The inverse of `to_raw`."""
-        return self.rotate(self._unshift(np.array(coef, dtype=np.float64), -self.shift))
+        coef = np.array(coef, dtype=np.float64)
+        if self.recoding is not None:
+            coef = self.recoding.from_raw(coef)
+        return self.rotate(self._unshift(coef, -self.shift))
 
     def rotate(self, coef: Floats) -> Floats:
         """Working coefficients, along the first axis, from those of the unrotated terms."""

@@ -179,7 +179,9 @@ class _Model:
         """The derivative of each term in a variable."""
         basis = self.basis
         if variable.position is None:
-            result = load(piece.derivative(variable.name), replace(basis, shift=0 * basis.shift))
+            recoding = basis.recoding and basis.recoding.of_derivatives(basis.intercept)
+            unshifted = replace(basis, shift=0 * basis.shift, recoding=recoding)
+            result = load(piece.derivative(variable.name), unshifted)
             result.dense[:, : basis.intercept] = 0.0
             return result
         dense = np.zeros(tile.dense.shape, order="F")

@@ -62,6 +62,8 @@ def estimates(fit: MixtureFit, layout: Layout) -> MixtureEstimates:
     # A raw term takes a part of every later dense one, through the shift or the rotation.
     mixed = model.basis.n_dense if model.basis.rotation is not None or model.basis.degree > 1 else 1
     blank[:, :mixed] |= unknown[:, : model.basis.n_dense].any(axis=1, keepdims=True)
+    if model.basis.recoding is not None:
+        blank |= (unknown[:, :size] & model.active) @ abs(model.basis.recoding.matrix.T) > 0
     blank = layout.to_public(blank).ravel()
     of_coef[blank] = of_coef[:, blank] = np.nan
 

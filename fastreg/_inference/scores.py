@@ -135,8 +135,9 @@ class ScoredBlock:
 
     def rest(self, places: Integers, count: int) -> sparse.coo_array:
         """The sparse terms' scores, in the rows that `places` gives."""
-        assert self.block.sparse is not None
-        entries, n_outputs = self.block.sparse.to_scipy().tocoo(), len(self.slope)
+        terms = self.basis.recode(self.block).sparse
+        assert terms is not None
+        entries, n_outputs = terms.to_scipy().tocoo(), len(self.slope)
         entries.eliminate_zeros()
         values = self.slope[:, entries.row] * entries.data
         columns = entries.col + self.basis.n_sparse * np.arange(n_outputs)[:, None]

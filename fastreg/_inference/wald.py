@@ -88,17 +88,24 @@ def working_restriction(
     The restrictions move to the working coefficients, whose covariance is well conditioned.
     """
     basis, n_outputs = estimate.basis, len(estimate.coef)
-    is_dense = np.arange(estimate.coef.size) % basis.size < basis.n_dense
+    is_mixed = np.arange(estimate.coef.size) % basis.size < basis.n_dense
+    if (
+        basis.recoding is not None
+        and np.diff(basis.recoding.matrix.indptr)[involved % basis.size].any()
+    ):
+        is_mixed[:] = True
     alone, alone_value = involved[:0], value[:0]
-    if rows is None:  # a sparse term's coefficient is the same in both coordinates
-        mixed = is_dense[involved]
+    if rows is None:  # the other terms' coefficients are the same in both coordinates
+        mixed = is_mixed[involved]
         alone, alone_value = involved[~mixed], value[~mixed]
         involved, rows, value = involved[mixed], np.eye(mixed.sum()), value[mixed]
 
     full = np.zeros((len(rows), estimate.coef.size))
     full[:, involved] = rows
     dense = full.reshape(len(rows), n_outputs, basis.size)[:, :, : basis.n_dense]
-    dense[:] = dense @ replace(basis, rotation=None).to_raw(np.eye(basis.n_dense))
+    added = 0.0 if basis.recoding is None else full.reshape(-1, basis.size) @ basis.recoding.matrix
+    dense[:] = dense @ replace(basis, rotation=None, recoding=None).dense_to_raw()
+    full.reshape(-1, basis.size)[:] += added
     full[:, ~estimate.factor.active] = 0
     if len(full) and basis.rotation is not None:
         sizes = np.linalg.norm(basis.rotation, axis=0)

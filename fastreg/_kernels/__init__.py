@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from functools import cache
-from typing import Protocol
+from inspect import signature
+from typing import Any, Protocol, cast
 
 from fastreg._data.basis import Basis
 from fastreg._data.block import Block
@@ -117,6 +119,32 @@ class Kernels(Protocol):
         """
 
 
+class _Recoding:
+    """The compiled kernels, given recoded blocks.
+
+    They read a block by its addresses, so a recoded one must be held by their caller.
+    """
+
+    def __init__(self, kernels: Kernels) -> None:
+        for name, declared in vars(Kernels).items():
+            if not name.startswith("_"):
+                kernel, parameters = getattr(kernels, name), list(signature(declared).parameters)
+                if "basis" in parameters:
+                    kernel = _recoding(kernel, parameters.index("block") - 1)
+                setattr(self, name, kernel)
+
+
+def _recoding(kernel: Callable[..., Any], position: int) -> Callable[..., Any]:
+    def call(*arguments: Any, **named: Any) -> Any:
+        block, basis = arguments[position : position + 2]
+        if basis.recoding is None:
+            return kernel(*arguments, **named)
+        block = basis.recode(block)
+        return kernel(*arguments[:position], block, *arguments[position + 1 :], **named)
+
+    return call
+
+
 def choose_backend(requested: str, work: float) -> str:
     """The backend for a job of about `work` multiply-adds: "numba" or "numpy"."""
     if requested == "numba":
@@ -136,7 +164,7 @@ def load_kernels(backend: str) -> Kernels:
         from fastreg._kernels import compiled
     except Exception as error:  # a broken Numba or LLVM fails in many ways
         raise ImportError(f'backend="numba" needs Numba, which did not import: {error}') from error
-    return compiled
+    return cast(Kernels, _Recoding(compiled))
 
 
 @cache

@@ -15,21 +15,18 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from fastreg._data import Block, Dataset, Reading, Source, read_training
-from fastreg._data.basis import Basis, counted
-from fastreg._data.encoding import concatenate
+from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine, passes
 from fastreg._engine.blas import blas_limit
 from fastreg._engine.progress import Progress, progress_bar
 from fastreg._engine.threads import usable_threads
 from fastreg._kernels import BACKENDS, SMALL_WORK, choose_backend
+from fastreg._models.coordinates import first_basis
 from fastreg._models.parameters import check_choice, check_flag, check_integer
 from fastreg._storage import Saveable
 from fastreg._typing import Array, Floats
 
-SHIFT_SAMPLE_ROWS = 255
-_LEAST_SAMPLE_ROWS = 8
-_SEARCH_ROWS = 1 << 14
 # Past this many terms, factoring takes longer than a pass, and is worth BLAS's own threads.
 _THREADED_FACTOR_TERMS = 1500
 
@@ -105,12 +102,11 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
             raise ValueError("degree cannot be used with sparse X: pass it as a dense array.")
         return data, Layout(data.schema, int(self.degree))
 
+    def _is_penalised(self) -> bool:
+        return False
+
     def _shifted_basis(self, data: Dataset) -> tuple[Basis, Block]:
-        """The basis of a first fit, and the sample of rows that gave its shift."""
-        sample = counted_sample(data)
-        return Basis.around(
-            sample, intercept=data.schema.intercept, degree=int(self.degree)
-        ), sample
+        return first_basis(data, int(self.degree), self._is_penalised())
 
     def _engine(self, work: float, progress: Progress | None = None) -> Engine:
         """The engine for a job of about `work` multiply-adds."""
@@ -167,6 +163,8 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
             ]
             if basis.rotation is not None:
                 shapes.append((basis.rotation.shape, (basis.n_dense, basis.n_dense)))
+            if basis.recoding is not None:
+                shapes.append((basis.recoding.matrix.shape, (basis.size, basis.size)))
             if any(found != expected for found, expected in shapes):
                 raise ValueError("its coefficients do not match its columns")
             # A parameter that is newer than the file has its default, here as in `self`.
@@ -193,21 +191,6 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
         coef = self._coef if coef is None else coef
         function = partial(predict_rows, settings, self._basis, coef, covariance, finish)
         return self._layout.schema.apply(X, function, names, **vectors)
-
-
-def counted_sample(data: Dataset) -> Block:
-    """Some rows with weight and trials: the first ones, if an even sample holds too few."""
-    sample = counted(data.sample(SHIFT_SAMPLE_ROWS))
-    wanted = min(_LEAST_SAMPLE_ROWS, data.totals.n_rows)
-    if sample.n_rows >= wanted:
-        return sample
-    found = []
-    for block in data.source.blocks(_SEARCH_ROWS):
-        if (rows := counted(block)).n_rows:
-            found.append(rows.slice(0, SHIFT_SAMPLE_ROWS))
-            if sum(part.n_rows for part in found) >= wanted:
-                break
-    return concatenate(found) if found else sample
 
 
 def predict_rows(

@@ -227,7 +227,8 @@ class Covariance(Aliasing):
         basis, terms = estimate.basis, np.arange(estimate.coef.size).reshape(estimate.coef.shape)
         involved = self._layout.to_public(terms).ravel()[involved]
         has_intercept = basis.intercept and (involved % basis.size == 0).any()
-        if basis.degree == 1 and basis.rotation is None and not has_intercept:
+        is_plain = basis.degree == 1 and basis.rotation is None and basis.recoding is None
+        if is_plain and not has_intercept:
             public = self._layout.from_public(terms).ravel()[involved]
             return super()._test(public, rows, value)
         restricted = working_restriction(

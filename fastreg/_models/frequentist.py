@@ -18,6 +18,7 @@ from fastreg._inference.dispersion import overdispersion
 from fastreg._inference.null_space import NullSpace, null_space_of_rows
 from fastreg._kernels.summaries import Family
 from fastreg._models.aliasing import dependent_names, rank_warning
+from fastreg._models.coordinates import with_origin_advice
 from fastreg._models.covariance import errors
 from fastreg._models.effects import Effects
 from fastreg._models.parameters import check_integer, check_matrix_size, check_number
@@ -60,6 +61,9 @@ class Frequentist(Effects):
         self._check_rows(data)
         return data, layout
 
+    def _is_penalised(self) -> bool:
+        return self.alpha > 0
+
     def _ridge(self, basis: Basis) -> Penalty | None:
         return Penalty.ridge(basis, self.alpha) if self.alpha else None
 
@@ -91,6 +95,7 @@ class Frequentist(Effects):
                 attributes["_null_space"] = tuple(space)
                 dependent = dependent_names(layout, estimate.basis, space)
             notes.append(rank_warning(aliased, dependent))
+        notes = with_origin_advice(notes, data, estimate, self._is_penalised())
         if not self.alpha:
             covariance = self._robust(engine, data, estimate, family, separated) or classical()
             found, doubts = errors(layout, estimate, covariance, separated, data.totals)

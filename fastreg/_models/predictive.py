@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from fastreg._data import Block, NonFinite
 from fastreg._data.levels import with_levels_of
+from fastreg._data.origins import with_new_levels
 from fastreg._inference.averages import AVERAGES
 from fastreg._inference.distributions import interval
 from fastreg._models.base import Finish, Model, predict_rows
@@ -95,10 +96,9 @@ class PosteriorPredictor(Classifier):
         schema = with_levels_of(self._layout.schema, X, offset)
         if schema is not self._layout.schema:
             layout = replace(self._layout, schema=schema)
-            draws = self._newcomers.join(
-                draws, layout, layout.positions_of(self._layout), generator
-            )
-            basis = replace(basis, n_sparse=len(schema.sparse_names))
+            positions = layout.positions_of(self._layout)
+            basis = with_new_levels(basis, schema.design, positions)
+            draws = self._newcomers.join(draws, layout, basis, positions, generator)
         settings = Model(backend="numpy", n_threads=self.n_threads)
         function = partial(predict_rows, settings, basis, draws, None, _each_draw)
         names = [f"sample_{index}" for index in range(n_samples)]

@@ -38,12 +38,20 @@ class Newcomers:
         return Prior(precision, mean, anchor)
 
     def join(
-        self, draws: Floats, layout: Layout, positions: Integers, generator: np.random.Generator
+        self,
+        draws: Floats,
+        layout: Layout,
+        basis: Basis,
+        positions: Integers,
+        generator: np.random.Generator,
     ) -> Floats:
         """`draws`, whose terms have `positions` in `layout`, with draws of the other terms."""
         deviation = _by_level(self.precision**-0.5, layout)
         joined = deviation * generator.standard_normal((len(draws), len(deviation)))
         joined[:, positions] = draws
+        if basis.recoding is not None:
+            new = np.setdiff1d(np.arange(basis.size), positions)
+            joined = basis.recoding.from_raw(joined.T, new).T
         return np.asarray(joined)
 
 

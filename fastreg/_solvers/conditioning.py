@@ -8,10 +8,14 @@ of a Householder QR, and rank is judged on that. Ordinary data needs no further 
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
+from scipy.sparse import csr_array
 
 from fastreg._data.basis import Basis
+from fastreg._data.recoding import entries_of
 from fastreg._solvers.factor import Factor, cholesky
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Integers, Mask
@@ -26,6 +30,7 @@ LEAST_SQUARE = 1e-280
 _DENSE_TOLERANCE = 1e-12
 # Sparse terms are never rotated, so their rank is judged on squares, and far more coarsely.
 _SPARSE_JITTER = 1e-10
+_NEGLIGIBLE = 1e-7  # a term's part in an aliased one, as a share of that one's norm
 
 
 def condition(
@@ -38,10 +43,11 @@ def condition(
     """
     basis = objective.basis
     squares = _gram(point, basis).diagonal()
-    active = squares > 0
+    noise = _recoding_noise(basis, squares)
+    active = (squares > 0) if noise is None else (squares > noise**2)
     check_underflow(squares[active])
     while True:
-        rotated, moved = _condition_dense(objective, point, active[: basis.n_dense])
+        rotated, moved = _condition_dense(objective, point, active[: basis.n_dense], noise)
         penalty = objective.penalty
         if not basis.n_sparse or (penalty is not None and penalty.diagonal[basis.n_dense :].all()):
             return rotated, moved, active
@@ -49,6 +55,8 @@ def condition(
         active[aliased] = False
         # A rotation must not mix a term that is left out into those that stay.
         if rotated is objective or not (aliased < basis.n_dense).any():
+            if noise is not None and not active.all():
+                rotated = _without_aliased(rotated, _gram(moved, basis), active, squares)
             return rotated, moved, active
 
 
@@ -81,7 +89,41 @@ def _gram(point: Point, basis: Basis) -> Floats:
     return point.hessian[: basis.size, : basis.size]
 
 
-def _condition_dense(objective: Objective, point: Point, active: Mask) -> tuple[Objective, Point]:
+def _recoding_noise(basis: Basis, squares: Floats) -> Floats | None:
+    """The norm of each term's rounding errors, which it took on before it lost its origin."""
+    if basis.recoding is None or basis.recoding.penalised:
+        return None
+    rows, columns, values = basis.recoding.combinations
+    counts = np.bincount(columns, values * squares[rows], basis.size)  # of the rows in each cell
+    return np.asarray(8 * EPSILON * np.abs(basis.recoding.origins) * np.sqrt(np.abs(counts)))
+
+
+def _without_aliased(
+    objective: Objective, gram: Floats, active: Mask, squares: Floats
+) -> Objective:
+    """Write aliased indicators in the active terms, so that their raw coefficients stay zero.
+
+    `squares` are those of the unrotated terms.
+    """
+    basis, recoding = objective.basis, objective.basis.recoding
+    assert recoding is not None
+    aliased = np.flatnonzero(~active & (abs(recoding.matrix) @ active > 0))
+    if not len(aliased):
+        return objective
+    null = -basis.unrotate(Factor.of(gram, active).solve(gram[:, aliased]))
+    null[np.square(null) * squares[:, None] <= _NEGLIGIBLE**2 * squares[aliased]] = 0.0
+    # Levels combine in whole numbers, whose rounding errors an origin would magnify.
+    null = np.where(np.abs(null - null.round()) < 1e-9 * np.abs(null), null.round(), null)
+    null[aliased, np.arange(len(aliased))] = 1.0
+    raw = csr_array(replace(basis, rotation=None).to_raw(null))
+    entries = entries_of(recoding.matrix - raw @ recoding.matrix[aliased])
+    recoding = replace(recoding, without_aliased=entries)
+    return replace(objective, basis=replace(basis, recoding=recoding))
+
+
+def _condition_dense(
+    objective: Objective, point: Point, active: Mask, recoding_noise: Floats | None
+) -> tuple[Objective, Point]:
     """Rotate the dense terms if they need it, and clear `active` for the aliased ones."""
     basis, size = objective.basis, len(active)
     gram = _gram(point, basis)[:size, :size]
@@ -89,6 +131,8 @@ def _condition_dense(objective: Objective, point: Point, active: Mask) -> tuple[
     noise = _DENSE_TOLERANCE * norms
     if basis.intercept:  # values were rounded at their own size, before they were shifted
         noise[1 : 1 + len(basis.shift)] += 8 * EPSILON * norms[0] * np.abs(basis.shift)
+    if recoding_noise is not None:
+        noise += recoding_noise[:size]
 
     def is_sound(upper: Floats) -> bool:
         inverse = _inverse(upper)

@@ -21,7 +21,7 @@ from fastreg._solvers.conditioning import EPSILON, check_underflow, condition
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.factor import Factor
 from fastreg._solvers.objective import Objective, Point
-from fastreg._solvers.penalty import Penalty
+from fastreg._solvers.penalty import Penalty, recoding_of
 from fastreg._typing import Floats, Integers
 
 _RSS_TOLERANCE = 1e-10
@@ -89,7 +89,7 @@ def fit_least_squares(
     y_mean, tss = _centre(objective, point, data.totals.weight)
 
     objective, point, active = condition(objective, point, order)
-    hessian = point.hessian
+    basis, hessian = replace(basis, recoding=objective.basis.recoding), point.hessian
     assert hessian is not None
     factor = Factor.of(hessian, active)
     aliased_columns = hessian[:, ~active][active]
@@ -112,6 +112,8 @@ def fit_least_squares(
     ):
         high, low, rss = _refine(objective, factor, coef)
         coef, params = objective.rotate(high), _to_raw(basis, high, low)[0]
+        if basis.recoding is not None:
+            params += basis.recoding.matrix @ high
         minimum = rss + 2 * _penalty_at(objective, coef)
     estimate = Estimate(objective.basis, coef[None], factor)
     return LeastSquares(estimate, params, minimum, rss, aliased_columns, y_mean, tss), inverse
@@ -132,9 +134,8 @@ def add_rows(
     rows[:, earlier.positions], centre[earlier.positions] = before.rows, before.centre
     diagonal = np.zeros(basis.size)
     diagonal[new] = earlier.alpha
-    added, inverse = fit_least_squares(
-        engine, data, basis, sample, Penalty(rows, diagonal, centre, before.target), order
-    )
+    penalty = Penalty(rows, diagonal, centre, before.target, recoding_of(basis))
+    added, inverse = fit_least_squares(engine, data, basis, sample, penalty, order)
     minimum = fit.minimum + added.minimum
     slopes = added.params[basis.intercept :]
     share = data.totals.weight / (earlier.weight + data.totals.weight)

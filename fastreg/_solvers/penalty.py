@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from fastreg._data.basis import Basis
+from fastreg._data.recoding import entries_of
 from fastreg._typing import Floats
 
 
@@ -16,19 +18,23 @@ class Penalty:
     """½ ‖A (θ − centre) − target‖² + ½ Σⱼ dⱼ (θⱼ − centreⱼ)², for each output's θ.
 
     It is kept as the rows A, not as AᵀA, so that it can be rotated without losing digits.
+    With a `recoding` C, the sum is over the entries of (I + C)(θ − centre): the raw coefficients.
     """
 
     rows: Floats  # A, over the leading terms: at least the dense ones
     diagonal: Floats  # d, zero for the dense terms
     centre: Floats
     target: Floats | float = 0.0
+    recoding: sparse.csr_array | None = None
 
     @classmethod
     def ridge(cls, basis: Basis, alpha: float) -> Penalty:
         """α/2 ‖coef‖² on the raw coefficients, the intercept aside. `basis` is not rotated."""
-        raw = basis.to_raw(np.eye(basis.n_dense))[basis.intercept :]
+        raw = basis.dense_to_raw()[basis.intercept :]
         diagonal = np.repeat([0.0, alpha], [basis.n_dense, basis.n_sparse])
-        return cls(np.sqrt(alpha) * raw, diagonal, np.zeros(basis.size))
+        return cls(
+            np.sqrt(alpha) * raw, diagonal, np.zeros(basis.size), recoding=recoding_of(basis)
+        )
 
     def rotated(self, basis: Basis) -> Penalty:
         """The same function, of the working coefficients of a rotated basis."""
@@ -38,13 +44,20 @@ class Penalty:
 
     def scaled(self, share: float) -> Penalty:
         root = np.sqrt(share)
-        return Penalty(root * self.rows, share * self.diagonal, self.centre, root * self.target)
+        return replace(
+            self, rows=root * self.rows, diagonal=share * self.diagonal, target=root * self.target
+        )
 
     def at(self, coef: Floats) -> tuple[float, Floats]:
         """The value and the gradient, at `coef` of shape (n_outputs, n_terms)."""
         distance, width = coef - self.centre, self.rows.shape[1]
-        image, gradient = distance[:, :width] @ self.rows.T - self.target, self.diagonal * distance
+        image = distance[:, :width] @ self.rows.T - self.target
+        if self.recoding is not None:
+            distance = distance + distance @ self.recoding.T
+        gradient = self.diagonal * distance
         value = (np.vdot(image, image) + np.vdot(gradient, distance)) / 2
+        if self.recoding is not None:
+            gradient += gradient @ self.recoding
         gradient[:, :width] += image @ self.rows
         return float(value), gradient
 
@@ -53,8 +66,25 @@ class Penalty:
         for start in range(0, len(hessian), size):
             block = hessian[start : start + size, start : start + size]
             block[:width, :width] += self._precision
-            np.fill_diagonal(block, block.diagonal() + self.diagonal)
+            if self.recoding is None:
+                np.fill_diagonal(block, block.diagonal() + self.diagonal)
+            else:
+                roots = self.diagonal_rows()
+                rows, columns, values = entries_of(roots.T @ roots)
+                block[rows, columns] += values
+
+    def diagonal_rows(self) -> sparse.csr_array:
+        """The sum over the diagonal, as more rows like those of A."""
+        terms = np.arange(len(self.diagonal))
+        roots = sparse.csr_array((np.sqrt(self.diagonal), (terms, terms)))
+        return roots if self.recoding is None else roots + roots @ self.recoding
 
     @cached_property
     def _precision(self) -> Floats:
         return self.rows.T @ self.rows
+
+
+def recoding_of(basis: Basis) -> sparse.csr_array | None:
+    """A penalty's `recoding`. Its rows for sparse terms hold no dense one, so it is not rotated."""
+    recoding = basis.recoding
+    return recoding.matrix if recoding is not None and recoding.penalised else None

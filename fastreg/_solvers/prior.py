@@ -10,7 +10,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from fastreg._data.basis import Basis
 from fastreg._solvers.estimate import Estimate
-from fastreg._solvers.penalty import Penalty
+from fastreg._solvers.penalty import Penalty, recoding_of
 from fastreg._typing import Floats, Integers
 
 _REFLECTORS_AT_ONCE = 32
@@ -42,8 +42,8 @@ class Prior:
     def belief(self, basis: Basis) -> Belief:
         """`basis` is not rotated."""
         n_dense = basis.n_dense
-        rows = np.zeros((n_dense, n_dense if self.anchor is None else basis.size))
-        rows[:, :n_dense] = basis.to_raw(np.eye(n_dense))
+        rows = np.zeros((n_dense, basis.n_mixed if self.anchor is None else basis.size))
+        rows[:, : basis.n_mixed] = basis.dense_to_raw()
         centre = basis.from_raw(self.mean)
         if self.anchor is not None:
             rows[0] = self.anchor
@@ -51,8 +51,9 @@ class Prior:
         rows *= np.sqrt(self.precision[:n_dense, None])
         diagonal = self.precision.copy()
         diagonal[:n_dense] = 0.0
-        # The shift and the anchor are unit triangular maps, which leave the determinant alone.
-        return Belief(Penalty(rows, diagonal, centre), float(np.log(self.precision).sum()))
+        # The shift, recoding and anchor are unit triangular, and leave the determinant alone.
+        penalty = Penalty(rows, diagonal, centre, recoding=recoding_of(basis))
+        return Belief(penalty, float(np.log(self.precision).sum()))
 
     def with_alpha(self, alpha: float) -> Prior:
         """The same prior, with one precision for every coefficient but the intercept."""
@@ -62,11 +63,17 @@ class Prior:
 
 
 def carry_forward(
-    posterior: Estimate, first: Prior, retention: float, widened: Prior, positions: Integers
+    posterior: Estimate,
+    first: Prior,
+    retention: float,
+    widened: Prior,
+    positions: Integers,
+    wider: Basis,
 ) -> Belief:
     """The prior of an update: the posterior, partly forgotten, joined by any new levels.
 
-    `widened` is `first` with those levels, among which the posterior's terms have `positions`.
+    `widened` is `first` with those levels, and `wider` is their basis. Among them, the posterior's
+    terms have `positions`.
     """
     basis = posterior.basis
     upper, mean = posterior.factor.upper.copy(), basis.unrotate(posterior.coef[0])
@@ -80,7 +87,10 @@ def carry_forward(
     centre, diagonal = widened.mean.copy(), widened.precision.copy()
     rows[:, positions], centre[positions], diagonal[positions] = upper, mean, 0.0
     log_determinant = 2 * np.log(abs(upper.diagonal())).sum() + np.log(diagonal[diagonal > 0]).sum()
-    return Belief(Penalty(rows, diagonal, centre), float(log_determinant))
+    if wider.recoding is not None:
+        centre = wider.recoding.from_raw(centre, np.flatnonzero(diagonal))
+    penalty = Penalty(rows, diagonal, centre, recoding=recoding_of(wider))
+    return Belief(penalty, float(log_determinant))
 
 
 def _forget(
@@ -96,11 +106,20 @@ def _forget(
     kept[:size, :size] = math.sqrt(retention) * upper
     restored = np.zeros((n_rows + size + 1, size + 1), order="F")
     restored[:n_rows, :width] = origin.rows
-    np.fill_diagonal(restored[n_rows:-1], np.sqrt(origin.diagonal))
+    if origin.recoding is None:
+        np.fill_diagonal(restored[n_rows:-1], np.sqrt(origin.diagonal))
+    else:
+        restored[n_rows:-1, :size] = origin.diagonal_rows().toarray()
+    n_triangular = size + 1 if origin.recoding is None else 0
     restored[:, size] = restored[:, :size] @ gap
     restored *= math.sqrt(1 - retention)
     both = lapack.dtpqrt(
-        size + 1, min(size + 1, _REFLECTORS_AT_ONCE), kept, restored, overwrite_a=1, overwrite_b=1
+        n_triangular,
+        min(size + 1, _REFLECTORS_AT_ONCE),
+        kept,
+        restored,
+        overwrite_a=1,
+        overwrite_b=1,
     )[0]
     upper = both[:size, :size]
     return upper, mean + solve_triangular(upper, both[:size, size], check_finite=False)

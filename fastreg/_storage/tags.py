@@ -38,6 +38,7 @@ RECORDS = {
     "Numbered": "fastreg._data.table:Numbered",
     "Posterior": "fastreg._solvers.laplace:Posterior",
     "Prior": "fastreg._solvers.prior:Prior",
+    "Recoding": "fastreg._data.recoding:Recoding",
     "Schema": "fastreg._data.schema:Schema",
     "Term": "fastreg._data.design:Term",
     "Totals": "fastreg._data.survey:Totals",

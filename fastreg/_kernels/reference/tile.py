@@ -74,6 +74,7 @@ class Tile:
 
 def load(block: Block, basis: Basis) -> Tile:
     """The whole block as one tile."""
+    block = basis.recode(block)
     dense = np.empty((block.n_rows, basis.n_dense), order="F")
     n_linear = basis.intercept + len(basis.shift)
     dense[:, : basis.intercept] = 1.0

@@ -1,0 +1,107 @@
+"""Choose the basis of a fit or an update from a sample of its rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastreg._data import Block, Dataset
+from fastreg._data.basis import Basis, counted
+from fastreg._data.encoding import concatenate
+from fastreg._data.origins import (
+    can_need_origins,
+    find_origins,
+    recoded,
+    terms_with_large_origins,
+    with_new_levels,
+)
+from fastreg._solvers.estimate import Estimate
+from fastreg._typing import Floats, Integers
+from fastreg.exceptions import RankWarning
+
+SHIFT_SAMPLE_ROWS = 255
+_LEAST_SAMPLE_ROWS = 8
+_SEARCH_ROWS = 1 << 14
+_SAMPLE_ROWS_PER_LEVEL, _MOST_SAMPLE_VALUES = 16, 1 << 21
+_MOST_INFLATION = 1e12  # past which a coefficient keeps fewer than four digits
+
+
+def counted_sample(data: Dataset, max_rows: int = SHIFT_SAMPLE_ROWS) -> Block:
+    """Some rows with weight and trials: the first ones, if an even sample holds too few."""
+    sample = counted(data.sample(max_rows))
+    wanted = min(_LEAST_SAMPLE_ROWS, data.totals.n_rows)
+    if sample.n_rows >= wanted:
+        return sample
+    found = []
+    for block in data.source.blocks(_SEARCH_ROWS):
+        if (rows := counted(block)).n_rows:
+            found.append(rows.slice(0, max_rows))
+            if sum(part.n_rows for part in found) >= wanted:
+                break
+    return concatenate(found) if found else sample
+
+
+def first_basis(data: Dataset, degree: int, penalised: bool) -> tuple[Basis, Block]:
+    """The basis of a first fit, and the sample of rows that gave its shift."""
+    design, sample = data.schema.design, counted_sample(data)
+    basis = Basis.around(sample, intercept=data.schema.intercept, degree=degree)
+    if can_need_origins(design, basis):
+        basis = recoded(basis, design, _origins(data, basis, sample, penalised), penalised)
+    return basis, sample
+
+
+def continued_basis(earlier: Basis, data: Dataset, positions: Integers, penalised: bool) -> Basis:
+    """The unrotated basis of an update, in which the earlier terms have `positions`.
+
+    On the earlier rows those terms keep their values, and the new ones are zero.
+    """
+    design = data.schema.design
+    if penalised:
+        return with_new_levels(replace(earlier, rotation=None), design, positions)
+    basis = replace(earlier, n_sparse=len(design.sparse_names), rotation=None)
+    origins = np.zeros(basis.size)
+    if basis.size > earlier.size and can_need_origins(design, basis):
+        origins = _origins(data, basis, counted_sample(data), penalised)
+    origins[positions] = 0.0 if earlier.recoding is None else earlier.recoding.origins
+    return recoded(basis, design, origins, penalised)
+
+
+def with_origin_advice(
+    notes: list[Warning], data: Dataset, estimate: Estimate, penalised: bool
+) -> list[Warning]:
+    """The fit's warnings, saying where a large origin may have cost it its rank or its digits."""
+    design, basis = data.schema.design, estimate.basis
+    is_aliased = not estimate.active.all()
+    if not (is_aliased or penalised) or not can_need_origins(design, basis):
+        return notes
+    if not (names := terms_with_large_origins(design, basis, counted_sample(data))):
+        return notes
+    advice = (
+        f"The values of {names[0]!r} lie far from zero beside their spread: centre the column, by "
+        "subtracting a typical value, and fit again."
+    )
+    if is_aliased:
+        return [
+            RankWarning(f"{note} Rounding may be the cause. {advice}")
+            if isinstance(note, RankWarning)
+            else note
+            for note in notes
+        ]
+    factor = estimate.factor
+    inflation = np.square(factor.upper).sum(axis=0) * factor.inverse().diagonal()
+    if inflation.max() < _MOST_INFLATION:
+        return notes
+    return [*notes, RankWarning(f"Rounding has spoiled some coefficients. {advice}")]
+
+
+def _origins(data: Dataset, basis: Basis, sample: Block, penalised: bool) -> Floats:
+    design = data.schema.design
+    origins = find_origins(design, basis, sample, penalised)
+    if penalised or not origins[basis.n_dense :].any():
+        return origins
+    # Each level may have a period of its own, so the sample should see most of them.
+    most = _MOST_SAMPLE_VALUES // (basis.n_dense + len(design.sparse_terms))
+    larger = counted_sample(data, min(_SAMPLE_ROWS_PER_LEVEL * basis.n_sparse + 255, most))
+    closer = find_origins(design, basis, larger, penalised)
+    return np.where(closer != 0, closer, origins)
