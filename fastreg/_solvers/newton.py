@@ -15,7 +15,7 @@ from fastreg._engine.passes import row_work
 from fastreg._kernels.summaries import Family
 from fastreg._solvers.factor import Factor, cholesky
 from fastreg._solvers.objective import Objective, Point
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Mask
 
 # Separation is suspected once the curvature along the step has fallen to this share of what it
 # was at the start, and the step gains this little per row.
@@ -24,7 +24,10 @@ _EXHAUSTED = 1e-11
 _FAR = 1e-3  # the rise per row that curvature predicts where a separated objective is still level
 _CERTAIN = 1e-9  # the loss per row below which no outcome is in doubt
 _AT_REST = 1e-6  # the longest last step that shows no coefficient to be running away
+_LEAST_CURVATURE = 1e-285
 _MOST_TRIALS = 60
+_USUAL_ITERATIONS = 10
+_RESERVE = 12  # Hessians that the iterations left must have room for
 _LEAST_RADIUS = 10  # a step may change the linear predictor by this, and by its own size
 _WILD = 3  # radii, past which a step is damped
 _BENDING = 1e-5, 0.3  # the sizes of step whose second-order error is worth a sample's estimate
@@ -122,8 +125,10 @@ def minimise(
 
         # A fresh Hessian is about as wrong as the step is long.
         rate = min(size, 1.0) / 2 if exact or n_iter == 1 else size / max(last_size, 1e-300)
-        # Newton's method gains over a digit a pass: buy it once waiting has cost as much.
-        slow = cost == 1 or (rate >= 0.05 ** (1 / cost) and len(curvature.updates) + 1 >= cost)
+        # Newton's method gains over a digit a pass. If BFGS is slower for the cost, recompute the
+        # Hessian once the passes since the last one have cost as much, or sooner to meet max_iter.
+        wait = cost if n_iter <= _USUAL_ITERATIONS else min(cost, (max_iter - n_iter) / _RESERVE)
+        slow = wait <= 1 or (rate >= 0.05 ** (1 / wait) and len(curvature.updates) + 1 >= wait)
         # The rate wavers, and a last Hessian that comes too early is paid for twice.
         is_last = size * rate * math.sqrt(cost) <= tol
         hessian = is_last or slow or is_wild or n_iter >= max_iter
@@ -135,7 +140,7 @@ def minimise(
             curvature.update(point, found)
         else:
             del curvature  # large factors are held one at a time
-            curvature = Curvature(Factor.of(found.hessian, first.active))
+            curvature = Curvature(floored_factor(found.hessian, first.active))
         last_size = size if exact or found.hessian is None else math.inf
         point, exact = found.without_hessian(), found.hessian is not None
         del found
@@ -155,6 +160,12 @@ def search(
         parabola = -slope * length / (2 * (change - length * slope))
         length *= min(max(parabola, 0.1), 0.5)
     return None
+
+
+def floored_factor(hessian: Floats, active: Mask) -> Factor:
+    """A factor with a finite inverse. It raises, in place, curvatures that have underflowed."""
+    np.fill_diagonal(hessian, np.maximum(hessian.diagonal(), _LEAST_CURVATURE))
+    return Factor.of(hessian, active)
 
 
 def is_perfect(objective: Objective, point: Point, information: float) -> bool:
