@@ -10,6 +10,7 @@ from scipy.special import xlogy
 
 from fastreg._data import Dataset, Totals
 from fastreg._data.basis import Basis
+from fastreg._data.counted import counted_sample
 from fastreg._engine import Engine
 from fastreg._kernels.summaries import Family
 from fastreg._solvers.conditioning import recondition
@@ -18,7 +19,7 @@ from fastreg._solvers.factor import Factor
 from fastreg._solvers.newton import minimise
 from fastreg._solvers.objective import Objective
 from fastreg._solvers.penalty import Penalty
-from fastreg._solvers.separation import separated_terms, with_hidden_recession
+from fastreg._solvers.separation import diagnose, with_hidden_recession
 from fastreg._solvers.start import choose_start, start_at
 from fastreg._typing import Floats, Integers, Mask
 
@@ -63,9 +64,9 @@ def fit_glm(
         objective, factor = better, Factor.of(point.hessian, factor.active)
         again = solve(objective, point.without_hessian(), factor, exact=True)
         found = replace(again, n_iter=min(found.n_iter + again.n_iter, max_iter))
+    found, separated = diagnose(objective, found, factor, information)
     estimate = Estimate(objective.basis, found.point.coef.reshape(-1, basis.size), found.factor)
-    separated = separated_terms(objective, found, factor, information).reshape(-1, basis.size)
-    point = found.point
+    point, separated = found.point, separated.reshape(-1, basis.size)
     return GlmFit(estimate, point.loss, point.value, found.n_iter, found.converged, separated)
 
 
@@ -78,7 +79,7 @@ def null_model(family: Family, totals: Totals) -> tuple[Floats, float]:
     if family == Family.POISSON:
         count = totals.response or half_row  # y may be a rate, in any unit
         return np.log([count / totals.weight]), count
-    counts = _outcome_weights(totals) + half_row
+    counts = outcome_weights(totals) + half_row
     return np.log(counts[1:] / counts[0]), float(counts @ (1 - counts / counts.sum())) / 2
 
 
@@ -91,7 +92,7 @@ def null_loss(engine: Engine, data: Dataset, family: Family) -> float:
             count = totals.response
             mean = count / totals.weight if intercept else 1.0
             return float(totals.weight * mean - xlogy(count, mean))
-        counts = _outcome_weights(totals)
+        counts = outcome_weights(totals)
         shares = counts / counts.sum() if intercept else np.full(len(counts), 1 / len(counts))
         return -float(xlogy(counts, shares).sum())
     objective = Objective(engine, data.source, Basis(True, np.empty(0)), family)
@@ -106,7 +107,7 @@ def null_loss(engine: Engine, data: Dataset, family: Family) -> float:
     ).point.loss
 
 
-def _outcome_weights(totals: Totals) -> Floats:
+def outcome_weights(totals: Totals) -> Floats:
     if len(totals.class_weights):
         return totals.class_weights
     return np.array([totals.trials - totals.response, totals.response])
@@ -116,7 +117,7 @@ def null_start(objective: Objective, data: Dataset, null: Floats) -> Floats:
     coef = np.zeros((len(null), objective.basis.size))
     if objective.basis.intercept:
         coef[:, 0] = null
-        if (offset := data.sample(1023).offset if data.schema.has_offset else None) is not None:
+        if data.schema.has_offset and (offset := counted_sample(data, 1023).offset) is not None:
             # Too high a Poisson mean costs an iteration for each factor of e.
             coef[:, 0] -= np.quantile(offset.astype(np.float64), 0.75)
     return coef.ravel()

@@ -6,15 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastreg._data.basis import Basis
 from fastreg._solvers.factor import Factor
-from fastreg._solvers.newton import Minimum, is_perfect
+from fastreg._solvers.newton import Minimum, floored_factor, is_perfect
 from fastreg._solvers.objective import Objective
-from fastreg._typing import Mask
+from fastreg._solvers.start import term_squares
+from fastreg._typing import Floats, Mask
 
 _LOST = 1e-12  # the share of a curvature below which Newton's steps no longer show it
+_UNDERFLOWED = 1e-100  # the share of a pivot below which the gradient may be zero by underflow
 _LEVEL = 1e-6  # the rise per row, if a run were made again, below which nothing holds it
 _LEAST_GROWTH = 100  # of a runaway variance, since the start
 _SETTLED = 1.05  # the factor within which one more step leaves a finite variance
+_DRIFT = 1e-6  # the relative change of a finite variance that is worth one more step
+_MOST_FURTHER_STEPS = 12
+_ALIKE = 0.1  # the relative difference of two steps of a runaway coefficient
+_LEAST_SHARE = 1e-4  # of a step's sum of squares, for a term to take part in it
 
 
 def with_hidden_recession(
@@ -26,7 +33,9 @@ def with_hidden_recession(
     """
     upper, active = found.factor.upper, first.active
     pivots = upper.diagonal() / first.upper.diagonal()
-    if found.at_rest or objective.penalty is not None or pivots.min(initial=1) ** 4 > _LOST:
+    smallest = pivots.min(initial=1)
+    at_rest = found.at_rest and smallest > _UNDERFLOWED
+    if at_rest or objective.penalty is not None or smallest**4 > _LOST:
         return found
     # (H + εH₀)⁻¹ εH₀ keeps the part of the coefficients along which the curvature is lost.
     floor = _LOST * first.upper.T @ first.upper
@@ -44,26 +53,72 @@ def with_hidden_recession(
     return replace(found, converged=False, recession=seen + run / 8)
 
 
-def separated_terms(
+def diagnose(
     objective: Objective, found: Minimum, first: Factor, information: float
-) -> Mask:
-    """The raw coefficients whose variance has run away since the start, and has not settled.
+) -> tuple[Minimum, Mask]:
+    """The raw coefficients that have no finite optimum, and the fit once the others are at rest."""
+    if found.recession is None:
+        return found, np.zeros(len(found.point.coef), dtype=bool)
+    if is_perfect(objective, found.point, information):
+        return found, found.factor.active
+    basis, ahead = objective.basis, _follow(objective, found)
+    with np.errstate(all="ignore"):  # a runaway variance may overflow
+        now, later = _variances(basis, found.factor), _variances(basis, ahead.factor)
+        separated = _growing(basis, first, found.factor, now, later)
+        separated |= _moving(basis, first, found, ahead)
+
+        # The separated rows' remaining curvature can still rival that of a weakly known term.
+        finite, last = ~separated & (now > 0), np.inf
+        for _ in range(_MOST_FURTHER_STEPS):
+            drift = abs(later[finite] / now[finite] - 1).max(initial=0)
+            rose = ahead.point.value > found.point.value + _LOST * information
+            if rose or not _DRIFT < drift < last:  # rounding does not shrink
+                break
+            found, now, ahead = ahead, later, _follow(objective, ahead)
+            later, last = _variances(basis, ahead.factor), drift
+    return found, separated
+
+
+def _follow(objective: Objective, found: Minimum) -> Minimum:
+    """The fit after its receding step, with Newton's next one."""
+    assert found.recession is not None
+    point = objective.at(found.point.coef + found.recession)
+    assert point.hessian is not None
+    if not point.is_finite:
+        return found
+    factor = floored_factor(point.hessian, found.factor.active)
+    step = -factor.solve(point.gradient)
+    return replace(found, point=point.without_hessian(), factor=factor, recession=step)
+
+
+def _variances(basis: Basis, factor: Factor) -> Floats:
+    return basis.variances_to_raw(factor.inverse())
+
+
+def _growing(basis: Basis, first: Factor, factor: Factor, now: Floats, ahead: Floats) -> Mask:
+    """The variances that have run away since the start, and have not settled.
 
     A variance also grows as an outlier comes to be fitted perfectly, but that one settles.
     """
-    if found.recession is None:
-        return np.zeros(len(found.point.coef), dtype=bool)
-    basis, factor = objective.basis, found.factor
-    if is_perfect(objective, found.point, information):
-        return factor.active
-    hessian = objective.at(found.point.coef + found.recession).hessian
-    assert hessian is not None
-    factors = first, factor, Factor.of(hessian, factor.active)
-    del hessian
-    before, now, ahead = (basis.variances_to_raw(each.inverse()) for each in factors)
+    before = _variances(basis, first)
     # Where the terms' curvatures cancel to within rounding, or vanish, a variance grows no further.
     alone = np.zeros(len(now))
     alone[factor.active] = 1 / np.square(factor.upper).sum(axis=0)
     capped = (_LOST * now > basis.variances_to_raw(np.diag(alone))) | (_LOST**3 * now > before)
     settled = (ahead < _SETTLED * now) & (now < _SETTLED * ahead) & ~capped
     return np.asarray((now > _LEAST_GROWTH * before) & ~settled)
+
+
+def _moving(basis: Basis, first: Factor, found: Minimum, ahead: Minimum) -> Mask:
+    """The raw coefficients that two steps in a row move alike, and by more than rounding.
+
+    Beside a near-copy or an outlier, a large finite variance hides the part that grows.
+    """
+    assert found.recession is not None
+    assert ahead.recession is not None
+    step, following = (
+        basis.to_raw(each.reshape(-1, basis.size).T).T.ravel()
+        for each in (found.recession, ahead.recession)
+    )
+    share = term_squares(basis, first) * step**2 / first.squared_norm(found.recession)
+    return np.asarray((share > _LEAST_SHARE) & (abs(following - step) < _ALIKE * abs(step)))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg._data import BlockSource, Dataset
+from fastreg._data.basis import Basis
 from fastreg._engine.passes import row_work
 from fastreg._solvers.conditioning import condition
 from fastreg._solvers.factor import Factor
@@ -72,6 +73,16 @@ def _pivots(start: Start) -> Floats:
     if basis.rotation is not None:
         roots.reshape(-1, basis.size)[:, : basis.n_dense] *= basis.rotation.diagonal()
     return roots**2
+
+
+def term_squares(basis: Basis, factor: Factor) -> Floats:
+    """The diagonal of the Hessian, for the unrotated terms. Zero where they are aliased."""
+    upper = np.zeros((len(factor.upper), len(factor.active)))
+    upper[:, factor.active] = factor.upper
+    if basis.rotation is not None:
+        dense = upper.reshape(len(upper), -1, basis.size)[..., : basis.n_dense]
+        dense[:] = dense @ basis.rotation
+    return np.asarray(np.einsum("ij,ij->j", upper, upper))
 
 
 def start_from_null(

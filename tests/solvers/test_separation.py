@@ -8,9 +8,13 @@ from scipy import sparse
 from scipy.linalg import null_space
 from scipy.optimize import linprog
 from sklearn.datasets import load_digits
-from textbook import ESTIMATORS, with_ones
+from textbook import ESTIMATORS, response, with_ones
 
+from fastreg._solvers.start import choose_start
 from fastreg.exceptions import SeparationWarning
+
+HARD = [178, 205, 214, 313, 372, 391, 405]
+BEYOND_ROUNDING = [28, 51, 408, 495]
 
 
 def problem(seed):
@@ -31,6 +35,7 @@ def unbounded(family, X, y):
     if family == "poisson":
         margins = np.vstack([-X, X[y > 0]])
     else:
+        y = np.unique(y, return_inverse=True)[1]
         unit = np.eye(y.max() + 1)[:, 1:]
         margins = np.vstack([np.kron(unit[c] - unit, x) for x, c in zip(X, y, strict=True)])
     m, p = margins.shape
@@ -51,13 +56,24 @@ def diagnose(seed, backend):
     return np.isnan(model.stderr_).ravel(), expected
 
 
-@pytest.mark.parametrize("seed", [2, 5, 10, 64, 96, 178, 205, 214, 313, 372, 391, 405])
+def seeds(count):
+    """A range of seeds and the known hard ones, wherever X has full rank and y varies."""
+    reason = "a finite optimum whose probabilities round to 0 or 1 is taken for separation"
+    for seed in sorted({*range(count), *HARD, *BEYOND_ROUNDING}):
+        marks = [pytest.mark.slow] * (20 <= seed < count)
+        marks += [pytest.mark.xfail(reason=reason, strict=True)] * (seed in BEYOND_ROUNDING)
+        _, X, y = problem(seed)
+        if np.ptp(y) and np.linalg.matrix_rank(with_ones(X)) > X.shape[1]:
+            yield pytest.param(seed, marks=marks)
+
+
+@pytest.mark.parametrize("seed", list(seeds(120)))
 def test_exactly_the_unbounded_coefficients_are_named(backend, seed):
     np.testing.assert_array_equal(*diagnose(seed, backend))
 
 
-@pytest.mark.parametrize("seed", [28, 51, 408, 495])
-def test_a_coefficient_that_runs_away_while_others_converge_slowly(backend, seed):
+@pytest.mark.parametrize("seed", BEYOND_ROUNDING)
+def test_no_unbounded_coefficient_is_missed_where_too_many_are_named(backend, seed):
     found, expected = diagnose(seed, backend)
     assert found[expected].all()
     assert not found.all()
@@ -73,6 +89,42 @@ def test_an_outlier_does_not_share_the_blame(backend, far):
         model = ESTIMATORS["logistic"](backend=backend).fit(X, y)
     expected = ESTIMATORS["logistic"]().fit(X[5:-1, :1], y[5:-1]).stderr_
     np.testing.assert_allclose(model.stderr_, [*expected, np.nan], rtol=1e-6)
+
+
+@pytest.mark.parametrize("gap", [1e-3, 1e-6, 1e-8])
+@pytest.mark.parametrize("family", ["logistic", "poisson", "multinomial"])
+def test_a_near_copy_does_not_hide_the_separating_column(backend, family, gap):
+    rng = np.random.default_rng(0)
+    x, level = rng.normal(size=500), np.arange(500) < 25
+    X = np.column_stack([x, level, level + gap * rng.normal(size=500)])
+    with pytest.warns(SeparationWarning):
+        model = ESTIMATORS[family](backend=backend).fit(X, response(family, x, rng)["y"] * ~level)
+    assert model.separated_ == ["x1"]
+
+
+def test_separated_rows_leave_no_trace_in_the_other_errors(backend):
+    x, y = np.tile([-1.0, -1, 1, 1], 100), np.tile([0, 1], 200)
+    separated = np.arange(400) < 40
+    X = np.column_stack([x * np.where(separated, 1e4, 1), separated])
+    with pytest.warns(SeparationWarning):
+        model = ESTIMATORS["logistic"](backend=backend).fit(X, y * ~separated)
+    np.testing.assert_allclose(model.stderr_, [2 / 360**0.5, 2 / 360**0.5, np.nan], rtol=1e-5)
+
+
+@pytest.mark.parametrize("coef", [-715, -800])
+def test_a_step_so_long_that_the_curvature_underflows(backend, monkeypatch, coef):
+    def far_start(*arguments):
+        start = choose_start(*arguments)
+        return start._replace(point=start.objective.at(np.array([0, 1.0, coef])), exact=False)
+
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=500), np.arange(500) < 5])
+    y, model = (X[:, 0] > rng.logistic(size=500)) & (X[:, 1] == 0), ESTIMATORS["logistic"]
+    expected = model().fit(X[5:, :1], y[5:]).stderr_
+    monkeypatch.setattr("fastreg._solvers.glm.choose_start", far_start)
+    with pytest.warns(SeparationWarning):
+        found = model(backend=backend).fit(X, y).stderr_
+    np.testing.assert_allclose(found, [*expected, np.nan], rtol=1e-6)
 
 
 @pytest.mark.slow
