@@ -9,6 +9,7 @@ import numpy as np
 
 from fastreg._data import Dataset
 from fastreg._data.basis import Basis
+from fastreg._data.counted import counted_sample
 from fastreg._kernels.summaries import Family
 from fastreg._solvers.descent.problem import State
 from fastreg._solvers.descent.scaling import MOST_MIXED, sample_rows
@@ -29,7 +30,7 @@ def first_state(
 
     `basis` is not shifted.
     """
-    sample = data.sample(sample_rows(len(basis.shift)))
+    sample = counted_sample(data, sample_rows(len(basis.shift)))
     weights = np.ones(sample.n_rows) if sample.weights is None else sample.weights.astype(float)
     # Shifted powers would tie the penalty into a matrix, which many terms cannot afford.
     unaffordable = alpha > 0 and basis.degree > 1 and basis.n_dense > MOST_MIXED

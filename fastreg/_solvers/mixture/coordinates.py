@@ -10,6 +10,7 @@ import numpy as np
 
 from fastreg._data import Block, Dataset
 from fastreg._data.basis import Basis
+from fastreg._data.counted import mask_empty_trials
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._kernels.mixture import Components, Moments
@@ -46,7 +47,8 @@ class _Squares(Objective):
 
         def summarise(block: Block) -> Moments:
             total = Moments.zeros(components)
-            engine.kernels.add_moments(total, select(block), basis, components, np.zeros((1, 1)))
+            rows = select(mask_empty_trials(block))
+            engine.kernels.add_moments(total, rows, basis, components, np.zeros((1, 1)))
             return total
 
         total = engine.collect(self.source, summarise, row_work=row_work(basis) - 50)

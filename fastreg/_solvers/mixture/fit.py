@@ -90,7 +90,8 @@ def _prepare(
         rounding,
     )
     inputs = group_inputs(engine, data.source, model, *totals.n_keys) if totals.n_keys else None
-    whole = Likelihood(engine, data.source, model, totals.weight, inputs)
+    n_masked = data.source.n_rows - totals.n_rows
+    whole = Likelihood(engine, data.source, model, totals.weight, inputs, n_masked)
     centre = np.concatenate([basis.rotate(line), [spread, 0.0]])[None, None]
     return whole, Sample.of(whole, block, totals.n_rows), centre
 

@@ -171,19 +171,17 @@ class _Missing:
 
 
 def _missing(likelihood: Likelihood, params: Floats) -> _Missing:
-    engine, model, source = likelihood.engine, likelihood.model, likelihood.source
+    engine, model = likelihood.engine, likelihood.model
     work = likelihood.row_work(params) * params.shape[1]
     by_group = None
     if likelihood.group_inputs is None:
-        total = engine.collect(source, partial(_of_rows, engine, model, params), row_work=work)
+        total = likelihood.collect(partial(_of_rows, engine, model, params), work)
     else:
         by_group = likelihood.group_posterior(params)[0]
         total = _of_groups(likelihood, params, by_group[0])
     if model.family == "student_t":
         summarise = partial(_of_precisions, engine, model, params, by_group)
-        total.uncertainty.merge(
-            engine.collect(source, summarise, row_work=work, keys=by_group is not None)
-        )
+        total.uncertainty.merge(likelihood.collect(summarise, work, keys=by_group is not None))
     return total
 
 
@@ -227,9 +225,7 @@ def _of_groups(likelihood: Likelihood, params: Floats, responsibilities: Floats)
         places = np.full(n_groups, -1, dtype=np.int32)
         places[groups] = np.arange(len(groups))
         summarise = partial(_group_scores, model, params, places, len(groups))
-        sums = likelihood.engine.collect(
-            likelihood.source, summarise, row_work=1000 * width, keys=True
-        ).table()
+        sums = likelihood.collect(summarise, 1000 * width, keys=True).table()
         sums = sums.reshape(n_components, -1, len(groups))
         for start in range(0, len(groups), _GROUPS_IN_CACHE):
             span = slice(start, start + _GROUPS_IN_CACHE)

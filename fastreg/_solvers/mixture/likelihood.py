@@ -9,7 +9,9 @@ from functools import partial
 import numpy as np
 
 from fastreg._data import Block, Source
+from fastreg._data.counted import mask_empty_trials
 from fastreg._engine import Engine
+from fastreg._engine.engine import Total
 from fastreg._kernels.mixture import Moments
 from fastreg._kernels.reference.mixture import normalise, parts
 from fastreg._solvers.mixture.model import Mixture
@@ -75,10 +77,18 @@ class Likelihood:
     model: Mixture
     weight: float  # of all the rows
     group_inputs: Floats | None = None  # of the membership model, with a column for each group
+    n_masked: int = 0  # the rows without weight or trials
 
     @property
     def row_weight(self) -> float:
-        return self.weight / self.source.n_rows
+        return self.weight / (self.source.n_rows - self.n_masked)
+
+    def collect(
+        self, summarise: Callable[[Block], Total], work: float, *, keys: bool = False
+    ) -> Total:
+        """One pass. Rows without trials say nothing of membership either, so they lose weight."""
+        masked = partial(_with_mask, summarise)
+        return self.engine.collect(self.source, masked, row_work=work, keys=keys)
 
     def row_work(self, params: Floats) -> float:
         basis = self.model.basis
@@ -91,10 +101,10 @@ class Likelihood:
         work = self.row_work(params)
         if self.group_inputs is None:
             summarise = partial(_row_moments, self.engine, self.model, params)
-            return self.engine.collect(self.source, summarise, row_work=work)
+            return self.collect(summarise, work)
         responsibilities, log_likelihood, log_prior = self.group_posterior(params)
         summarise = partial(_group_moments, self.engine, self.model, params, responsibilities)
-        total = self.engine.collect(self.source, summarise, row_work=work, keys=True)
+        total = self.collect(summarise, work, keys=True)
         gate, membership = self.model.split(params)[2], self.model.membership
         total.membership = membership.moments(gate, self.group_inputs, responsibilities, log_prior)
         total.log_likelihood = log_likelihood.sum(axis=1)
@@ -114,7 +124,11 @@ class Likelihood:
     def group_sums(self, width: int, values: Callable[[Block], Floats], work: float) -> Floats:
         assert self.group_inputs is not None
         summarise = partial(GroupSums.of, self.group_inputs.shape[1], width, values)
-        return self.engine.collect(self.source, summarise, row_work=work, keys=True).table()
+        return self.collect(summarise, work, keys=True).table()
+
+
+def _with_mask(summarise: Callable[[Block], Total], block: Block) -> Total:
+    return summarise(mask_empty_trials(block))
 
 
 def row_densities(engine: Engine, model: Mixture, params: Floats, block: Block) -> Floats:
@@ -177,7 +191,7 @@ def group_inputs(engine: Engine, source: Source, model: Mixture, n_groups: int) 
         return np.vstack([inputs, np.square(inputs).sum(axis=0)])
 
     summarise = partial(GroupSums.of, n_groups, membership.n_scores + 1, with_squares)
-    sums = engine.collect(source, summarise, row_work=500, keys=True).table()
+    sums = engine.collect(source, partial(_with_mask, summarise), row_work=500, keys=True).table()
     means = sums / sums[0]  # the first input is the intercept
     if (means[-1] - np.square(means[:-1]).sum(axis=0) > 1e-10 * means[-1]).any():
         raise ValueError(
