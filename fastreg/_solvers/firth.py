@@ -2,6 +2,9 @@
 
 The gradient is that of the plain loss once each row gains h/2 successes in h more trials, h being
 its leverage. The Hessian of those augmented rows is nearly the true one; BFGS supplies the rest.
+
+The objective is not convex. Outliers in a column can give it two minima: one near the other rows'
+fit, and one with a slope so small that the outliers add to H. Both are then found and compared.
 """
 
 from __future__ import annotations
@@ -9,26 +12,35 @@ from __future__ import annotations
 import math
 from collections import deque
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from fastreg._data import Block, Dataset
 from fastreg._data.basis import Basis
+from fastreg._data.counted import counted_sample
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
+from fastreg._kernels.reference.glm import project
+from fastreg._kernels.reference.tile import load
 from fastreg._kernels.summaries import Derivatives, Family
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.factor import Factor
 from fastreg._solvers.glm import GlmFit, fit_glm, null_model, null_start
-from fastreg._solvers.newton import Curvature, search
+from fastreg._solvers.laplace import log_determinant, row_trials
+from fastreg._solvers.newton import Curvature, minimise, search
 from fastreg._solvers.objective import Objective, Point
-from fastreg._solvers.start import start_from_null
+from fastreg._solvers.penalty import Penalty
+from fastreg._solvers.start import Start, start_from_null, term_squares
 from fastreg._typing import Floats, Integers, Mask
 
 _MEMORY = 8  # steps that BFGS remembers
 _MOST_PLAIN_ITERATIONS = 10
 _ROWS_PER_COEF = 100  # from which the plain fit is so near that it is the cheaper start
 _SMALL_ROWS = 10_000
+_FAR_VARIANCE = 16.0  # of an outlier's linear predictor
+_OUTLYING = 50.0  # a term's mean square over its median square, where outliers dominate it
+_WEAK_RIDGE = 0.1  # on terms of unit size
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +49,17 @@ class _FirthPoint(Point):
 
     information: Factor  # of the plain Hessian
     pull: Floats  # the penalty's part of the gradient
+    has_rival: bool  # whether an outlier may give the objective a lower minimum elsewhere
+
+
+@dataclass(eq=False)
+class _AugmentedSums:
+    derivatives: Derivatives
+    has_rival: bool = False
+
+    def merge(self, other: _AugmentedSums) -> None:
+        self.derivatives.merge(other.derivatives)
+        self.has_rival |= other.has_rival
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,29 +74,42 @@ class _Jeffreys(Objective):
         engine, basis, information = self.engine, self.basis, Factor.of(plain.hessian, self.active)
         plain, inverse, matrix = plain.without_hessian(), information.inverse(), coef[None]
 
-        def add(total: Derivatives, block: Block) -> None:
+        def add(total: _AugmentedSums, block: Block) -> None:
             assert block.y is not None
             kernels = engine.kernels
             curvature = kernels.row_derivatives(block, basis, Family.BINOMIAL, matrix)[2][0]
+            variance = kernels.project(block, basis, matrix[:0], inverse)[1]
             with np.errstate(all="ignore"):  # an overlong step shows in the summary
-                leverage = curvature * kernels.project(block, basis, matrix[:0], inverse)[1]
+                leverage = curvature * variance
+                if len(far := np.flatnonzero(variance > _FAR_VARIANCE)):
+                    total.has_rival |= _has_rival(block.take(far), basis, matrix, variance[far])
             weights = np.ones(1) if block.weights is None else block.weights.astype(np.float64)
             trials = weights * (1.0 if block.trials is None else block.trials) + leverage
             augmented = replace(
                 block, y=weights * block.y + leverage / 2, weights=None, trials=trials
             )
-            kernels.add_derivatives(total, augmented, basis, Family.BINOMIAL, matrix)
+            kernels.add_derivatives(total.derivatives, augmented, basis, Family.BINOMIAL, matrix)
 
-        total = engine.fold(
+        sums = engine.fold(
             self.source,
-            lambda: Derivatives.zeros(1, basis.size, hessian=True),
+            lambda: _AugmentedSums(Derivatives.zeros(1, basis.size, hessian=True)),
             add,
             row_work=3 * row_work(basis),
             summary_bytes=8 * basis.size**2,
         )
+        total = sums.derivatives
         value, gradient = plain.loss - information.log_determinant() / 2, total.gradient[0]
         pull = gradient - plain.gradient
-        return _FirthPoint(coef, plain.loss, value, gradient, total.hessian(), information, pull)
+        return _FirthPoint(
+            coef, plain.loss, value, gradient, total.hessian(), information, pull, sums.has_rival
+        )
+
+
+def _has_rival(rows: Block, basis: Basis, coef: Floats, variance: Floats) -> bool:
+    """Whether moving some row's η to zero may gain more in log det H than it costs in loss."""
+    (eta,), _ = project(rows, basis, coef)
+    gain = np.log1p(row_trials(rows) * variance / 4)
+    return bool((eta**2 / variance < 2 * gain).any())
 
 
 def fit_firth(
@@ -86,11 +122,38 @@ def fit_firth(
     tol: float,
 ) -> GlmFit:
     """The estimate's factor is that of the plain Hessian, whose inverse is the covariance."""
-    null, scale = null_model(Family.BINOMIAL, data.totals)
-    objective, coef = _start(engine, data, basis, order, null)
-    point = objective.at(coef)
+    family, source = Family.BINOMIAL, data.source
+    null, scale = null_model(family, data.totals)
+    descend = partial(_descend, scale=scale, max_iter=max_iter, tol=tol)
+    fits = []
+    if source.n_rows >= max(_ROWS_PER_COEF * basis.size, _SMALL_ROWS):
+        near = fit_glm(
+            engine, data, basis, family, None, order, max_iter=_MOST_PLAIN_ITERATIONS, tol=1e-4
+        )
+        if near.converged:
+            found = near.estimate
+            objective = _Jeffreys(engine, source, found.basis, family, active=found.active)
+            fit, has_rival = descend(objective, found.coef[0])
+            if not has_rival:
+                return fit
+            fits.append(fit)
+
+    plain = Objective(engine, source, basis, family)
+    start = start_from_null(plain, data, null_start(plain, data, null), order)
+    objective = _Jeffreys(engine, source, start.objective.basis, family, active=start.factor.active)
+    if not fits and (coef := _fit_past_outliers(data, basis, start, scale)) is not None:
+        fits.append(descend(objective, coef)[0])
+    fits.append(descend(objective, start.point.coef)[0])
+    return min(fits, key=lambda fit: fit.value)
+
+
+def _descend(
+    objective: _Jeffreys, coef: Floats, *, scale: float, max_iter: int, tol: float
+) -> tuple[GlmFit, bool]:
+    """The local minimum, and whether it has a rival."""
+    basis, source, point = objective.basis, objective.source, objective.at(coef)
     assert isinstance(point, _FirthPoint)
-    if data.source.in_memory and data.source.n_rows <= _SMALL_ROWS:
+    if source.in_memory and source.n_rows <= _SMALL_ROWS:
         tol /= 100  # passes are so cheap that two more digits come almost free
     steps: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
     first, last_size, n_iter = point.information, math.inf, 0
@@ -111,28 +174,34 @@ def fit_firth(
     # The penalty's slope balances the loss's, so the last step changes the loss at first order.
     step *= converged
     loss = point.loss + float((point.gradient - point.pull) @ step)
-    estimate = Estimate(objective.basis, (point.coef + step)[None], point.information)
+    estimate = Estimate(basis, (point.coef + step)[None], point.information)
     separated = np.zeros((1, basis.size), dtype=bool)
-    return GlmFit(estimate, loss, point.value, min(n_iter, max_iter), converged, separated)
+    value = point.loss - log_determinant(estimate) / 2  # the same in any rotation
+    fit = GlmFit(estimate, loss, value, min(n_iter, max_iter), converged, separated)
+    return fit, point.has_rival
 
 
-def _start(
-    engine: Engine, data: Dataset, basis: Basis, order: Integers | None, null: Floats
-) -> tuple[_Jeffreys, Floats]:
-    """The plain fit, where it is near and exists; otherwise the mean response."""
-    family, source = Family.BINOMIAL, data.source
-    if source.n_rows >= max(_ROWS_PER_COEF * basis.size, _SMALL_ROWS):
-        fit = fit_glm(
-            engine, data, basis, family, None, order, max_iter=_MOST_PLAIN_ITERATIONS, tol=1e-4
-        )
-        if fit.converged:
-            found = fit.estimate
-            return _Jeffreys(engine, source, found.basis, family, active=found.active), found.coef[
-                0
-            ]
-    plain = Objective(engine, source, basis, family)
-    plain, point, factor, _ = start_from_null(plain, data, null_start(plain, data, null), order)
-    return _Jeffreys(engine, source, plain.basis, family, active=factor.active), point.coef
+def _fit_past_outliers(data: Dataset, basis: Basis, start: Start, scale: float) -> Floats | None:
+    """If outliers dominate a dense term, the plain fit, kept finite by a weak ridge."""
+    sample = counted_sample(data, 255)
+    squares = np.sort(np.square(load(sample, replace(basis, n_sparse=0)).dense), axis=0)
+    zeros = np.count_nonzero(squares == 0, axis=0)
+    typical = squares[(zeros + len(squares) - 1) // 2, np.arange(basis.n_dense)]
+
+    objective, point, factor, _ = start
+    mean_squares = term_squares(objective.basis, factor)[: basis.n_dense] / scale
+    if not ((typical > 0) & (mean_squares > _OUTLYING * typical)).any():
+        return None
+    ridge = Penalty(
+        np.diag(np.sqrt(_WEAK_RIDGE * typical)),
+        np.repeat([0.0, _WEAK_RIDGE], [basis.n_dense, basis.n_sparse]),
+        objective.unrotate(point.coef),
+    )
+    objective = replace(objective, penalty=ridge)
+    found = minimise(
+        objective, point, factor, exact=False, information=scale, max_iter=100, tol=1e-4
+    )
+    return found.point.coef
 
 
 def _step(point: _FirthPoint, steps: deque[tuple[Floats, Floats]]) -> Floats:

@@ -40,7 +40,8 @@ def rearrangements(
     """
     model, n_components = sample.model, best.shape[1]
     responsibilities, fit = (values[0] for values in sample.posterior(best))
-    worst = [fit <= np.partition(fit, rank)[rank] for rank in (len(fit) // 200 + 3, len(fit) // 30)]
+    ranks = min(len(fit) // 200 + 3, len(fit) - 1), len(fit) // 30
+    worst = [fit <= np.partition(fit, rank)[rank] for rank in ranks]
     pools = np.vstack([responsibilities, *worst]) + 1e-12
     strays = np.repeat(pooled[0], len(worst), axis=0)
     _, sigma, gate = model.split(strays)
