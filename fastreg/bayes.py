@@ -17,6 +17,7 @@ from fastreg._inference import Summary
 from fastreg._models.base import split_params
 from fastreg._models.coordinates import continued_basis
 from fastreg._models.doubts import doubts_of_alpha, doubts_of_bound, doubts_of_posterior
+from fastreg._models.one_outcome import with_half_an_outcome
 from fastreg._models.outcomes import check_classes
 from fastreg._models.parameters import check_choice, check_integer, check_matrix_size, check_number
 from fastreg._models.predictive import PREDICTIVES, PosteriorPredictor
@@ -256,6 +257,9 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
                 notes = doubts_of_alpha(likelihood, learned, layout)
             elif self.method == "variational":
                 posterior = fit_variational(likelihood, belief, posterior.estimate)
+            if self.method == "laplace":
+                belief = prior.belief(basis) if learn else belief
+                posterior = with_half_an_outcome(likelihood, belief, posterior, prior.anchor)
             attributes = self._attributes(likelihood, layout, posterior, prior, newcomers)
         if not hasattr(alpha, "keys") and not np.ndim(alpha):
             attributes["alpha_"] = float(alpha)
@@ -278,6 +282,8 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
             posterior = refit_laplace(likelihood, belief, belief.penalty.centre)
             if self.method == "variational":
                 posterior = fit_variational(likelihood, belief, posterior.estimate)
+            else:
+                posterior = with_half_an_outcome(likelihood, belief, posterior, prior.anchor)
             attributes = self._attributes(likelihood, layout, posterior, prior, self._newcomers)
         for name in ("n_obs_", "n_dropped_", "log_evidence_"):
             attributes[name] += getattr(self, name)

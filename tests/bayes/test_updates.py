@@ -116,8 +116,8 @@ def test_thousands_of_updates_with_a_feature_that_is_rarely_seen():
 
 @pytest.mark.parametrize("dtype", [int, bool, float])
 def test_days_without_a_success(dtype):
-    none, origin = np.zeros(200, dtype), prior_precision(X[:200])
-    model = Bayes().partial_fit(X[:200], none)
+    none, origin = np.zeros(200, dtype), prior_precision(X[:200], 0.1, 0.5)
+    model = Bayes(intercept_alpha=0.5).partial_fit(X[:200], none)
     expected = laplace(with_ones(X[:200]), 0 * Y[:200], origin)
     assert_posterior(model, expected)
     assert model.classes_.tolist() == [0, 1]
