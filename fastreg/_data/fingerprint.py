@@ -26,9 +26,13 @@ REORDERED = (
 )
 # Not exact: the order of the sums varies, and so may the last bits of a query's derived columns.
 _TOLERANCE = 1e-11
+# Sums in float32 round differently on each pass: row by row, which averages out over the rows, and
+# alike in all the rows, where they share one total.
+_ROW_ROUNDING, _SHARED_ROUNDING = 3e-5, 3e-7
+_FLOAT32 = ("float32", "float")  # as NumPy, pandas, Polars and Arrow name it
 _STAND_IN = -0.6180339887498949  # for what is not finite
 _VALUES_AT_ONCE = 1 << 18
-_MARK_EVERY = 61  # rows, of which one bears witness to their order
+_MARK_EVERY = 61  # every 61st row is checked for order
 
 
 @dataclass
@@ -37,11 +41,14 @@ class Fingerprint:
 
     inputs: Sequence[Inputs]
     stable_codes: bool = False  # whether a category has the same code on every pass
+    aggregated: bool | None = None  # whether the values are sums; if unknown, float32 ones may be
     is_first: bool = True
     in_order: bool = True  # whether their order is noted too
     n_rows: int = 0
     sums: Any = 0.0
     magnitudes: Any = 0.0  # the sums of absolute values, on the first pass
+    squares: Any = 0.0  # the sums of squares, on the first pass
+    rounded: bool = False  # whether the values may have float32 rounding errors
     marks: Any = 0.0  # a sum that depends on the order of the rows, and its magnitude
 
     def again(self, in_order: bool) -> Fingerprint:
@@ -60,13 +67,15 @@ class Fingerprint:
         if later.n_rows != self.n_rows:
             raise ValueError(CHANGED.format(f"{later.n_rows:,} rows after {self.n_rows:,}"))
         read = slice(np.size(later.sums))  # the keys come last, and not every pass reads them
-        sums, magnitudes = np.ravel(self.sums)[read], np.ravel(self.magnitudes)[read]
         with np.errstate(invalid="ignore"):
-            if np.any(np.abs(later.sums - sums) > _TOLERANCE * magnitudes):
+            rounding = _ROW_ROUNDING * np.sqrt(self.squares) + _SHARED_ROUNDING * self.magnitudes
+            allowed = _TOLERANCE * self.magnitudes + (rounding if self.rounded else 0)
+            if np.any(np.abs(later.sums - np.ravel(self.sums)[read]) > np.ravel(allowed)[read]):
                 raise ValueError(CHANGED.format("as many rows, but with other values"))
         if later.in_order:
             (marks, magnitudes), (later_marks, _) = self.marks, later.marks
-            if np.any(abs(later_marks - marks) > _TOLERANCE * magnitudes):
+            tolerance = _ROW_ROUNDING if self.rounded else _TOLERANCE
+            if np.any(abs(later_marks - marks) > tolerance * magnitudes):
                 raise ValueError(REORDERED)
 
     def _add(self, table: Table, rows: slice) -> None:
@@ -88,8 +97,21 @@ class Fingerprint:
             # Only their order of magnitude matters, so some of the rows will do.
             step = 1 + len(anchor) // 1024
             anchor = step * np.abs(anchor[::step])
-            sizes = _dots(anchor, [abs(part[::step]) for part in parts])
-            self.magnitudes = self.magnitudes + np.abs(sizes) + np.abs(sums)
+            some = [abs(part[::step]) for part in parts]
+            self.magnitudes = self.magnitudes + np.abs(_dots(anchor, some)) + np.abs(sums)
+            self.rounded = self.rounded or self._may_be_rounded(table, parts)
+            if self.rounded:
+                squares = [_squared(part) for part in some]
+                self.squares = self.squares + np.abs(_dots(anchor**2 / step, squares))
+
+    def _may_be_rounded(self, table: Table, parts: Sequence[Any]) -> bool:
+        if self.aggregated is not None:
+            return self.aggregated
+        # Columns too, since one with nulls, or inside an expression, is read as float64.
+        columns = table.predictors.opened.values()
+        return any(part.dtype == np.float32 for part in parts) or any(
+            column.type_name.lower() in _FLOAT32 for column in columns
+        )
 
     def _mark(self, first: int, *columns: Any) -> None:
         """Weigh the first rows, and a few of the later ones, by their places in the pass."""
@@ -137,6 +159,11 @@ def _dot(anchor: Floats, values: Any) -> Any:
         return values.T @ anchor
     # Not BLAS, whose threads would spin beside the kernels'.
     return np.einsum("i,i...->...", anchor, values.astype(np.float64, copy=False))
+
+
+def _squared(values: Any) -> Any:
+    values = values.astype(np.float64)
+    return values**2 if isinstance(values, np.ndarray) else values.power(2)
 
 
 def _finite(values: Any) -> Any:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
+from fastreg._data.alignment import Alignment, as_sliceable, cut, unpack
 from fastreg._data.block import Block
-from fastreg._data.columns import as_array
 from fastreg._data.dataset import DataSource, Opening
 from fastreg._data.encoding import Encoder, concatenate
 from fastreg._data.expression import Expression
 from fastreg._data.fingerprint import Fingerprint
+from fastreg._data.graphs import Opaque, compute, merge_in_tree
+from fastreg._data.graphs import is_dask as is_dask
 from fastreg._data.memory import MemorySource
 from fastreg._data.sampling import Sample
 from fastreg._data.survey import Survey
@@ -25,61 +25,18 @@ from fastreg._typing import Array
 
 # Smaller than a stream's, because it travels.
 SAMPLE_ROWS, SAMPLE_BYTES = 200_000, 16 << 20
-_FAN_IN = 8
 _FIRST_ROWS = 1000
-
-
-def is_dask(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__")
-
-
-class Opaque:
-    """Values that travel inside a task. Dask would take a tuple or a dataclass apart."""
-
-    def __init__(self, *values: Any) -> None:
-        self.values = values
-
-
-def compute(task: Any) -> Any:
-    """Fuse the reading of each partition with its use, so that no scheduler moves the rows."""
-    import dask
-
-    # Dask's fusion fails on the other kinds of node, such as a persisted partition's future.
-    fusable = all(hasattr(node, "block_fusion") for node in task.__dask_graph__().values())
-    with dask.config.set({"optimization.fuse.delayed": fusable}):
-        return task.compute()
-
-
-def merge_in_tree(parts: Sequence[Any]) -> Any:
-    """Join delayed values in order, by their in-place `merge`."""
-    import dask
-
-    while len(parts) > 1:
-        groups = (parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN))
-        parts = [dask.delayed(_merge)(*group) for group in groups]
-    return parts[0]
-
-
-def _merge(*parts: Any) -> Any:
-    # Copies, because a task runs again if its worker dies, and must find its inputs unchanged.
-    merged = copy.deepcopy(parts[0])
-    for part in parts[1:]:
-        merged.merge(copy.deepcopy(part))
-    return merged
-
-
-# A delayed partition of X, then those of its row vectors. They are separate arguments of a task:
-# for each one inside a tuple, Dask would go through the whole graph.
-Piece = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
 class PieceOpening:
     opening: Opening  # without the row vectors that come in the pieces
     roles: tuple[str, ...]  # of those; "keys" may come twice
+    places: tuple[int, ...]  # of each role's vector in an unpacked piece
 
-    def table(self, index: int, X: Any, *vectors: Any) -> Table:
-        pairs = list(zip(self.roles, vectors, strict=True))
+    def table(self, index: int, *piece: Any) -> Table:
+        X, *vectors = unpack(*piece)
+        pairs = list(zip(self.roles, (vectors[place] for place in self.places), strict=True))
         given = dict(pairs)
         if "keys" in given:
             given["keys"] = [values for role, values in pairs if role == "keys"]
@@ -102,14 +59,14 @@ class PartitionFeed:
     def first(self, opening: Opening) -> Table:
         import dask
 
-        piece_opening, pieces = self.split(opening)
+        piece_opening, alignment = self.split(opening)
         heads = (
-            piece_opening.table(index, *compute(dask.delayed(_head)(*piece)))
-            for index, piece in enumerate(pieces)
+            piece_opening.table(index, *compute(dask.delayed(_head)(*piece))[0])
+            for index, piece in enumerate(alignment.pieces())
         )
         return opening.with_types(next(heads), heads)
 
-    def split(self, opening: Opening) -> tuple[PieceOpening, list[Piece]]:
+    def split(self, opening: Opening) -> tuple[PieceOpening, Alignment]:
         X, arguments = self.X, opening.arguments
         if names := self.names():
             X = X[opening.columns(names)]
@@ -117,65 +74,32 @@ class PartitionFeed:
         if arguments.concomitant_names() is None:
             vectors["concomitant"] = arguments.concomitant
         given = [
-            (role, self._aligned(values, TITLES.get(role, role)))
+            (role, TITLES.get(role, role), values)
             for role, values in vectors.items()
             if not (values is None or np.isscalar(values) or isinstance(values, Expression))
         ]
-        given += [
-            ("keys", self._aligned(key, arguments.keys_name)) for key in arguments.key_columns()
-        ]
-        roles = tuple(role for role, _ in given)
+        given += [("keys", arguments.keys_name, key) for key in arguments.key_columns()]
+        roles = tuple(role for role, _, _ in given)
         absent: dict[str, Any] = dict.fromkeys(roles)
         opening = replace(opening, arguments=replace(arguments, **absent))
-        pieces = zip(_delayed_parts(X), *(parts for _, parts in given), strict=True)
-        return PieceOpening(opening, roles), list(pieces)
+        alignment = Alignment(X, [(title, as_sliceable(values)) for _, title, values in given])
+        return PieceOpening(opening, roles, alignment.places), alignment
 
     def survey(self, opening: Opening, survey: Survey) -> Survey:
         import dask
 
-        self.opening, self.pieces = self.split(opening)
+        self.opening, alignment = self.split(opening)
+        self.pieces = alignment.pieces()
         shared = Opaque(self.opening, survey, len(self.pieces))
         parts = [
             dask.delayed(_survey)(shared, index, *piece) for index, piece in enumerate(self.pieces)
         ]
-        surveyed: _Surveyed = compute(merge_in_tree(parts))
+        surveyed: _Surveyed = merge_in_tree(parts)
         self.surveyed = surveyed
         return surveyed.survey
 
     def source(self, encoder: Encoder) -> DataSource:
         return PartitionSource(self, encoder)
-
-    def _aligned(self, values: Any, title: str) -> list[Any]:
-        """A row vector, cut where X is."""
-        if isinstance(values, str):
-            return [values] * self.X.npartitions
-        if is_dask(values):
-            if hasattr(values, "chunks") and values.ndim == 2:
-                values = values.rechunk({1: -1})
-            lengths = values.chunks[0] if hasattr(values, "chunks") else (np.nan,)
-            if np.isnan(lengths).any() and values.npartitions == self.X.npartitions:
-                return _delayed_parts(values)
-            if not hasattr(values, "chunks"):
-                values = values.to_dask_array(lengths=True)
-            elif np.isnan(lengths).any():
-                values = values.copy().compute_chunk_sizes()
-        if len(values) != sum(self._lengths):
-            raise ValueError(
-                "Found input variables with inconsistent numbers of samples: "
-                f"X has {sum(self._lengths)} rows, but {title} has {len(values)}."
-            )
-        if is_dask(values):
-            return _delayed_parts(values.rechunk({0: self._lengths}))
-        edges = pairwise([0, *accumulate(self._lengths)])
-        values = as_array(values) if isinstance(values, list | tuple) else values
-        return [_cut(values, start, stop) for start, stop in edges]
-
-    @cached_property
-    def _lengths(self) -> tuple[int, ...]:
-        if self.is_frame:
-            return tuple(map(int, self.X.map_partitions(len).compute()))
-        X = self.X.copy().compute_chunk_sizes() if np.isnan(self.X.shape[0]) else self.X
-        return tuple(X.chunks[0])
 
 
 @dataclass(frozen=True)
@@ -211,9 +135,7 @@ class PartitionSource:
         return PartitionSource(self.feed, encoder)
 
     def search_non_finite(self) -> None:
-        import dask
-
-        dask.compute(*self.map(MemorySource.search_non_finite))
+        compute(*self.map(MemorySource.search_non_finite))
 
     def scatter(self, values: Array) -> Array:
         scattered, start = [], 0
@@ -281,13 +203,4 @@ def _survey(shared: Opaque, index: int, *piece: Any) -> _Surveyed:
 
 
 def _head(*piece: Any) -> list[Any]:
-    return [part if isinstance(part, str) else _cut(part, 0, _FIRST_ROWS) for part in piece]
-
-
-def _cut(values: Any, start: int, stop: int) -> Any:
-    return getattr(values, "iloc", values)[start:stop]
-
-
-def _delayed_parts(collection: Any) -> list[Any]:
-    parts = collection.to_delayed()
-    return parts if isinstance(parts, list) else list(parts.ravel())
+    return [cut(part, 0, _FIRST_ROWS) for part in unpack(*piece)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,10 @@ from fastreg._data.block import Block, Columns, SparseRows
 from fastreg._data.checks import TOO_LARGE, NonFinite
 from fastreg._data.dataset import Opening
 from fastreg._data.encoding import Encoder
+from fastreg._data.graphs import Opaque, is_dask
 from fastreg._data.memory import MemorySource, dtype_with_nan
-from fastreg._data.partitions import Opaque, PartitionFeed, is_dask
+from fastreg._data.partitions import PartitionFeed
+from fastreg._data.queries import select
 from fastreg._data.source import BlockSource, Source
 from fastreg._data.stream import BatchFeed, QueryFeed
 from fastreg._typing import Array
@@ -73,39 +76,35 @@ class Prediction:
         schema = query.collect_schema()
         QueryFeed(query).first(self.opening)
         # Categories as text, because other threads add to their mapping while a batch is read.
-        inputs = [
-            pl.selectors.by_name(name).cast(
-                pl.String if isinstance(schema[name], pl.Categorical) else schema[name]
-            )
-            for name in self.opening.columns(list(schema))
-        ]
+        text = {name: pl.String for name in schema if isinstance(schema[name], pl.Categorical)}
+        inputs = select([_ROW, *schema], self.opening.columns(list(schema)), text)
         empty = self._of_no_rows()
         dtype = pl.String if empty.dtype.kind in "OU" else pl.Series(empty.ravel()).dtype
+        # The fields are numbered, because Polars would take some names for patterns.
+        fields = {str(place): name for place, name in enumerate(self.names)}
         result = pl.struct(_ROW, *inputs).map_batches(
-            _QueryBatch(self, dtype),
-            pl.Struct(dict.fromkeys(self.names, dtype)),
-            is_elementwise=True,
+            _QueryBatch(self, dtype), pl.Struct(dict.fromkeys(fields, dtype)), is_elementwise=True
         )
         with_result = query.with_row_index(_ROW).with_columns(result.alias(_RESULT))
-        return with_result.with_columns(pl.col(_RESULT).struct.unnest()).drop(_ROW, _RESULT)
+        return with_result.with_columns(
+            pl.col(_RESULT).struct.field(field).alias(name) for field, name in fields.items()
+        ).drop(_ROW, _RESULT)
 
     def _of_partitions(self, feed: PartitionFeed) -> Any:
         import dask
         import dask.array
 
-        opening, pieces = feed.split(self.opening)
+        opening, alignment = feed.split(self.opening)
         empty = self._of_no_rows()
         empty = empty.astype(dtype_with_nan(empty.dtype)) if self.encoder.drop else empty
         shared = Opaque(replace(self, opening=opening.opening), opening, empty.dtype)
-        parts = [
-            dask.delayed(_of_partition)(shared, place, *piece) for place, piece in enumerate(pieces)
-        ]
         if feed.is_frame:
-            import dask.dataframe
-
-            return dask.dataframe.from_delayed(
-                parts, _labelled(empty, feed.X._meta.index, self.names), feed.X.divisions
-            )
+            meta = _labelled(empty, feed.X._meta.index, self.names)
+            return alignment.map_frame(partial(_of_partition, shared), meta)
+        parts = [
+            dask.delayed(_of_partition)(shared, place, *piece)
+            for place, piece in enumerate(alignment.pieces())
+        ]
         arrays = [
             dask.array.from_delayed(part, (length, *empty.shape[1:]), empty.dtype)
             for part, length in zip(parts, feed.X.chunks[0], strict=True)
@@ -127,7 +126,7 @@ class _QueryBatch:
         table.row_numbers = frame[_ROW]
         source = MemorySource(table, prediction.encoder)
         values = prediction._of_kept_rows(source).reshape(source.n_rows, len(prediction.names))
-        columns = dict(zip(prediction.names, values.T, strict=True))
+        columns = {str(place): column for place, column in enumerate(values.T)}
         result = pl.DataFrame(columns, schema=dict.fromkeys(columns, self.dtype))
         if source.n_rows < table.n_rows:
             places = pl.Series(source.scatter(np.arange(source.n_rows)), nan_to_null=True)

@@ -20,6 +20,7 @@ from fastreg._data.dataset import DataSource, Opening
 from fastreg._data.encoding import Encoder
 from fastreg._data.fingerprint import CHANGED, Fingerprint
 from fastreg._data.memory import MemorySource
+from fastreg._data.queries import aggregates, read_batches, select
 from fastreg._data.sampling import Sample
 from fastreg._data.survey import Survey
 from fastreg._data.table import Arguments, Predictors, Table
@@ -41,6 +42,10 @@ class StreamFeed(ABC):
     def pieces(self, opening: Opening) -> Generator[tuple[Any, dict[str, Any]], None, None]:
         """One pass: each batch, with the row vectors that come beside it."""
 
+    def aggregates(self) -> bool | None:
+        """Whether each pass adds up rows to make its values. None if that is not known."""
+        return None
+
     def tables(self, opening: Opening) -> Generator[Table, None, None]:
         first_row = 0
         with closing(self.pieces(opening)) as pieces:
@@ -52,7 +57,7 @@ class StreamFeed(ABC):
 
     def survey(self, opening: Opening, survey: Survey) -> Survey:
         self.opening, self.surveyed = opening, survey
-        self.fingerprint = Fingerprint(survey.inputs, self.stable_codes)
+        self.fingerprint = Fingerprint(survey.inputs, self.stable_codes, self.aggregates())
         self.sample = Sample(survey.inputs, SAMPLE_ROWS, SAMPLE_BYTES)
         with closing(self.tables(opening)) as tables:
             for table in tables:
@@ -142,6 +147,9 @@ class QueryFeed(StreamFeed):
     def names(self) -> Sequence[str] | None:
         return list(self._schema)
 
+    def aggregates(self) -> bool:
+        return aggregates(self._query)
+
     def first(self, opening: Opening) -> Table:
         require_names(opening.arguments, "a LazyFrame")
         return opening.table(self._schema.to_frame())
@@ -155,18 +163,13 @@ class QueryFeed(StreamFeed):
             text = [name for name in names if self._schema[name] == pl.String]
             self._coded_text = {name: private_categorical() for name in text}
         # Text is coded inside the query, on Polars' threads.
-        query = self._query.select(pl.selectors.by_name(names)).cast(
-            {name: dtype for name, dtype in self._coded_text.items() if name in names}
-        )
-        batches = query.collect_batches(chunk_size=min(_BATCH_VALUES // len(names) + 1, 1 << 18))
-        try:
+        query = self._query.select(select(self._schema, names, self._coded_text))
+        with closing(read_batches(query, min(_BATCH_VALUES // len(names) + 1, 1 << 18))) as batches:
             for batch in batches:
                 if self._holder is None:
                     self._holder = batch.clear()  # Polars forgets codes with their last series
                 for chunk in _chunks(batch):
                     yield chunk, {}
-        finally:
-            del batches  # a traceback would keep it, and the batches that it has read ahead
 
 
 class BatchFeed(StreamFeed):

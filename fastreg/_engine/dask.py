@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator
 from typing import TypeVar
 
 from fastreg._data import PartitionSource, Source
-from fastreg._data.partitions import compute, merge_in_tree
+from fastreg._data.graphs import compute, merge_in_tree
 
 Result = TypeVar("Result")
 
@@ -20,7 +20,7 @@ def summarise_partitions(
     source: PartitionSource, summarise: Callable[[Source], Result], *, keys: bool = False
 ) -> Result:
     """The partitions' summaries, merged in a tree that keeps their order."""
-    total: Result = compute(merge_in_tree(source.map(summarise, keys=keys)))
+    total: Result = merge_in_tree(source.map(summarise, keys=keys))
     return total
 
 
@@ -28,9 +28,7 @@ def map_partitions(
     source: PartitionSource, function: Callable[[Source], list[Result]], *, keys: bool = False
 ) -> Generator[Result, None, None]:
     """Each partition's results, in order."""
-    import dask
-
     tasks = source.map(function, keys=keys)
     for start in range(0, len(tasks), _PARTITIONS_AT_ONCE):
-        for results in dask.compute(*tasks[start : start + _PARTITIONS_AT_ONCE]):
+        for results in compute(*tasks[start : start + _PARTITIONS_AT_ONCE]):
             yield from results
