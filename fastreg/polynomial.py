@@ -12,16 +12,19 @@ from typing import Any, Self
 import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
 from scipy.sparse import issparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg._data import Block, NonFinite, Schema, Source
 from fastreg._data.basis import count_monomials
 from fastreg._data.checks import TOO_LARGE, Inputs, refuse_non_finite_inputs
+from fastreg._data.columns import to_native
 from fastreg._data.dataset import Opening
 from fastreg._data.design import Design
 from fastreg._data.feeds import feed_of
 from fastreg._data.layout import monomial_name
+from fastreg._data.partitions import is_dask
 from fastreg._data.plan import plan_columns
 from fastreg._data.survey import CHUNK_ROWS
 from fastreg._data.table import Arguments, Table
@@ -135,10 +138,10 @@ class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):  # type: ig
         -------
         ndarray of shape (n_rows, n_output_features_)
             In float64. Sparse input stays sparse, a LazyFrame gains the terms as columns, and
-            Dask input stays lazy.
+            Dask input stays lazy. Under `set_output`, the terms are a frame in memory.
         """
         check_is_fitted(self)
-        schema, terms = self._schema, self._terms
+        schema, terms, X = self._schema, self._terms, to_native(X)
         if issparse(X):
             _refuse_non_finite(schema.opening(Arguments()).table(X))
             return _expand_sparse(terms, X)
@@ -146,7 +149,10 @@ class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):  # type: ig
         names = () if isinstance(X, np.ndarray) else self.get_feature_names_out().tolist()
         if is_polars_lazyframe(X):
             _refuse_repeated(names)
-        return schema.apply(X, partial(_expand, terms, self.backend, self.n_threads), names)
+        result = schema.apply(X, partial(_expand, terms, self.backend, self.n_threads), names)
+        chosen = getattr(self, "_sklearn_output_config", {})
+        container = chosen.get("transform", get_config()["transform_output"])
+        return result if container == "default" else _for_container(result, names, container)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The terms' names, such as "x0^2 x1".
@@ -225,7 +231,7 @@ class _Monomials:
 
 
 def _numeric_schema(X: Any, estimator_name: str) -> Schema:
-    feed = feed_of(X)
+    feed = feed_of(to_native(X))
     table = feed.first(Opening(Arguments()))
     predictors = table.predictors
     shape = table.n_rows, len(predictors.names)
@@ -261,6 +267,15 @@ def _refuse_repeated(names: Sequence[str]) -> None:
             )
 
 
+def _for_container(result: Any, names: Sequence[str], container: str) -> Any:
+    """Compute a lazy result that `set_output` could not make a frame of."""
+    if is_polars_lazyframe(result):
+        import polars as pl
+
+        return result.select(map(pl.selectors.by_name, names)).collect().to_numpy()
+    return np.asarray(result) if is_dask(result) and container != "pandas" else result
+
+
 def _expand(terms: _Monomials, backend: str, n_threads: int | None, source: Source) -> Floats:
     row_work, runs = _VALUE_WORK * terms.size, terms.runs()
     kernels = load_kernels(choose_backend(backend, source.n_rows * row_work))
@@ -290,7 +305,10 @@ def _expand_sparse(terms: _Monomials, X: Any) -> Any:
     expansion = preprocessing.PolynomialFeatures(
         terms.degree, include_bias=terms.bias, interaction_only=terms.distinct
     )
-    result = expansion.set_output(transform="default").fit_transform(X.tocsr().astype(np.float64))
+    matrix = X.tocsr(copy=True)
+    matrix.sum_duplicates()  # scikit-learn takes the indices to be sorted and distinct
+    matrix = matrix.astype(np.float64, copy=False)
+    result = expansion.set_output(transform="default").fit_transform(matrix)
     if not np.isfinite(result.data).all():
         raise ValueError(TOO_LARGE)
     return result

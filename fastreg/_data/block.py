@@ -44,7 +44,7 @@ class Columns:
 
     def to_array(self, rows: Integers | None = None) -> Array:
         """All rows or the given ones as a 2-D array: a view where one is possible."""
-        index = slice(self.start, self.stop) if rows is None else rows + self.start
+        index = slice(self.start, self.stop) if rows is None else rows.astype(np.int64) + self.start
         if not isinstance(self.arrays, tuple):
             return self.arrays[index]
         n_rows = self.stop - self.start if rows is None else len(rows)
@@ -61,7 +61,8 @@ class Columns:
                 table.ravel()[:] = [entry for column in self.arrays for entry in locate(column)]
             else:
                 table[:] = locate(self.arrays)
-                table[:, 0] += np.arange(self.n_columns) * self.arrays.strides[1]
+                # NumPy 1's default integer has 32 bits on Windows.
+                table[:, 0] += np.arange(self.n_columns, dtype=np.int64) * self.arrays.strides[1]
             self._located.append(table)
         table = self._located[0].copy()
         table[:, 0] += self.start * table[:, 1]

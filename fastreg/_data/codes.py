@@ -16,16 +16,46 @@ _SMALL_INTEGERS = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
+class _Categories:
+    """A pandas index or an Arrow array of labels, converted only as far as they are needed."""
+
+    native: Any
+    convert: Callable[[Any], Array]
+
+    def __call__(self, size: int) -> Array:
+        return self.convert(self.native)
+
+    def __eq__(self, other: Any) -> bool:
+        mine, theirs = self.native, other.native
+        return mine is theirs or (type(mine) is type(theirs) and bool(mine.equals(theirs)))
+
+    def __hash__(self) -> int:
+        return len(self.native)
+
+
+@dataclass(frozen=True, eq=False)
 class Dictionary:
     """The labels behind some codes. Not all of them need occur."""
 
-    load: Callable[[int], Array]  # at least the first so many labels
+    load: Callable[[int], Array]  # at least the first so many labels; all, if they are declared
     token: Any = None  # equal where the same code means the same label; None if unknown
-    declared: bool = False  # whether the user chose their order
+    declared: bool = False  # whether the user chose their order; if so, it must pickle
 
     @classmethod
     def of(cls, labels: Array) -> Dictionary:
         return cls(lambda _: labels)
+
+    @classmethod
+    def declaring(cls, native: Any, convert: Callable[[Any], Array]) -> Dictionary:
+        """Of a categorical, which may declare far more labels than a batch has rows."""
+        categories = _Categories(native, convert)
+        return cls(categories, categories, declared=True)
+
+    def take(self, codes: Integers) -> Array:
+        """The labels of some codes, none of which is missing."""
+        if isinstance(self.load, _Categories):
+            return self.load.convert(self.load.native.take(codes))
+        return self.load(int(codes.max(initial=0)) + 1)[codes]
 
     def continues(self, other: Dictionary | None) -> bool:
         if other is None or self.token is None or type(self.token) is not type(other.token):

@@ -5,14 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from numbers import Real
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from narwhals import dependencies
+from narwhals import DataFrame, LazyFrame, Series, dependencies
 
+from fastreg._data.arrow import decoded, factorize_dictionaries, factorize_values, plain_type
 from fastreg._data.block import DTYPE_CODES, DTYPES
 from fastreg._data.codes import MISSING, Dictionary, among, factorize_array, is_missing
 from fastreg._data.text import first_non_number
@@ -84,7 +85,7 @@ class Column(ABC):
             return f"the type {self.type_name}"
         codes, dictionary = self.factorize(rows)
         present = np.unique(codes[codes != MISSING])
-        labels = [str(label) for label in dictionary.load(int(present[-1]) + 1)[present]]
+        labels = [str(label) for label in dictionary.take(present)]
         return f"text or categories, such as {first_non_number(labels) or labels[0]!r}"
 
     @abstractmethod
@@ -117,7 +118,7 @@ class NumpyColumn(Column):
         return super().numbers(rows)
 
     def missing(self, rows: Rows) -> Mask:
-        if self.native.dtype == object:
+        if self.native.dtype == object and self.kind != "text":
             return np.array([is_missing(value) for value in self._select(rows)], dtype=bool)
         return super().missing(rows)
 
@@ -148,9 +149,7 @@ class PandasColumn(Column):
 
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
         if self.kind == "category":
-            labels = self.native.categories
-            dictionary = Dictionary(lambda _: np.asarray(labels), id(labels), declared=True)
-            return self.native.codes[rows], dictionary
+            return self.native.codes[rows], Dictionary.declaring(self.native.categories, np.asarray)
         codes, distinct = self._select(rows).factorize()
         return codes, Dictionary.of(np.asarray(distinct))
 
@@ -186,6 +185,11 @@ class PolarsColumn(Column):
     def boundaries(self) -> Sequence[int]:
         return list(accumulate(self.native.chunk_lengths()))
 
+    def missing(self, rows: Rows) -> Mask:
+        if self.kind == "text" or self.native.dtype.is_nested():
+            return np.asarray(self._select(rows).is_null().to_numpy())
+        return super().missing(rows)
+
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
         import polars as pl
 
@@ -214,7 +218,7 @@ class PolarsColumn(Column):
 
         codes, dtype = PolarsColumn(self.native.to_physical(), self.title), self.native.dtype
         if isinstance(dtype, pl.Enum):
-            return codes, Dictionary(lambda _: dtype.categories.to_numpy(), dtype, declared=True)
+            return codes, Dictionary(partial(_labels_of_enum, dtype), dtype, declared=True)
         holder = self.native.clear()  # Polars forgets a mapping with its last series
         return codes, Dictionary(lambda _: _labels_by_code(holder), dtype)
 
@@ -239,12 +243,14 @@ class ArrowColumn(Column):
         from pyarrow import types
 
         super().__init__(native, title)
-        dtype = native.type
-        self._in_place = types.is_integer(dtype) or types.is_floating(dtype)
+        dtype = self._plain_type = plain_type(native.type)
+        self._is_plain = dtype == native.type
+        is_number = types.is_integer(dtype) or types.is_floating(dtype)
+        self._in_place = is_number and self._is_plain
         if self._in_place and native.num_chunks == 1 and not native.null_count:
             values = native.chunk(0).to_numpy()
             self.view = values if is_readable(values) else None
-        if self._in_place or types.is_decimal(dtype) or str(dtype) in ("bool", "null"):
+        if is_number or types.is_decimal(dtype) or str(dtype) in ("bool", "null"):
             self.kind = "number"
         elif types.is_dictionary(dtype):
             self.kind = "category"
@@ -262,32 +268,36 @@ class ArrowColumn(Column):
     def boundaries(self) -> Sequence[int]:
         return list(accumulate(map(len, self.native.chunks)))
 
+    def missing(self, rows: Rows) -> Mask:
+        if self.kind in ("text", "other"):
+            return np.asarray(self._select(rows).is_null().to_numpy())
+        return super().missing(rows)
+
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
         part = self._select(rows)
         if self._in_place and not part.null_count:
             return factorize_array(part.to_numpy())
-        coded = part.combine_chunks().dictionary_encode()
-        codes = coded.indices.cast("int32").fill_null(MISSING).to_numpy()
-        labels = coded.dictionary.to_numpy(zero_copy_only=False)
-        if labels.dtype.kind == "f":
-            codes = np.where(np.append(np.isnan(labels), True)[codes], MISSING, codes)
-        return codes, Dictionary(lambda _: labels, declared=self.kind == "category")
+        if getattr(part.type, "storage_type", part.type).num_fields:
+            raise ValueError(f"{self.title} must hold labels, but has the type {self.type_name}.")
+        return factorize_dictionaries(part) if self.kind == "category" else factorize_values(part)
 
     def _select(self, rows: Rows) -> Any:
         import pyarrow as pa
 
         if isinstance(rows, slice):
-            return self.native[rows]
+            part = self.native[rows]
+            if self._is_plain:
+                return part
+            return pa.chunked_array(map(decoded, part.chunks), self._plain_type)
         # Chunk by chunk, because `take` joins all the chunks first.
         ends = np.array(self.boundaries(), dtype=np.int64)
         groups = np.split(rows, np.searchsorted(rows, ends[:-1]))
-        dtype = pa.large_string() if str(self.native.type) == "string_view" else self.native.type
         parts = [
-            chunk.cast(dtype).take(group - (end - len(chunk)))
+            decoded(chunk, group - (end - len(chunk)))
             for chunk, end, group in zip(self.native.chunks, ends, groups, strict=False)
             if len(group)
         ]
-        return pa.chunked_array(parts, dtype)
+        return pa.chunked_array(parts, self._plain_type)
 
     def _numbers(self, rows: Rows) -> Array:
         part = self._select(rows)
@@ -299,6 +309,7 @@ class ArrowColumn(Column):
 def as_column(values: Any, title: str) -> Column:
     """Wrap anything that holds one value per row."""
     if not isinstance(values, np.ndarray):
+        values = to_native(values)
         if (polars := dependencies.get_polars()) and isinstance(values, polars.Series):
             return PolarsColumn(values, title)
         if arrow := dependencies.get_pyarrow():
@@ -319,6 +330,11 @@ def as_column(values: Any, title: str) -> Column:
     return NumpyColumn(array, title)
 
 
+def to_native(value: Any) -> Any:
+    """What a narwhals frame or series wraps. Anything else is returned as it is."""
+    return value.to_native() if isinstance(value, (DataFrame, LazyFrame, Series)) else value
+
+
 def as_array(values: Any) -> Array:
     """An array, with no copy where there is one already. Masked entries stay masked."""
     if type(values) is np.ndarray or np.ma.is_masked(values):
@@ -329,6 +345,10 @@ def as_array(values: Any) -> Array:
         if not all(isinstance(value, str) for value in objects.flat):
             return objects  # NumPy would have spelled out the numbers, and NaN too
     return array
+
+
+def _labels_of_enum(dtype: Any, size: int) -> Array:
+    return np.asarray(dtype.categories.to_numpy())
 
 
 def _labels_by_code(series: Any) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -17,6 +17,8 @@ from fastreg._data.codes import MISSING, Dictionary
 from fastreg._typing import Array, Integers, Mask
 
 UNKNOWN = -2
+_LABELS_PER_ROW = 8  # beyond, sorting the rows' codes costs less than looking up every label
+_NO_CODES = np.empty(0, dtype=np.int32)
 
 
 @dataclass(eq=False)
@@ -24,13 +26,14 @@ class Labels:
     """Distinct labels in a fixed order."""
 
     values: Array
+    dropped: Labels | None = None  # those that occurred only in rows with a missing value
     _lookup: tuple[Dictionary, Integers] | None = field(default=None, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Labels, (self.values,)
+        return Labels, (self.values, self.dropped)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Labels) and self.names() == other.names()
@@ -62,14 +65,30 @@ class Labels:
     def recode(self, codes: Integers, dictionary: Dictionary) -> Integers:
         """Codes in a dictionary as positions here, `MISSING` or `UNKNOWN`."""
         size = int(codes.max(initial=0)) + 1
-        lookup = self._lookup
-        if lookup is None or not dictionary.continues(lookup[0]) or size >= len(lookup[1]):
-            lookup = dictionary, np.append(self.find(dictionary.load(size)), np.int32(MISSING))
-            self._lookup = lookup
-        return lookup[1].take(codes)
+        earlier, positions = self._lookup or (None, _NO_CODES)
+        is_new = not dictionary.continues(earlier)
+        if is_new and size > _LABELS_PER_ROW * len(codes):
+            # Look up only the labels that occur, until the dictionary comes a second time.
+            self._lookup = dictionary, _NO_CODES
+            present, places = np.unique(codes, return_inverse=True)
+            found = np.full(len(present), MISSING, dtype=np.int32)
+            found[present != MISSING] = self.find(dictionary.take(present[present != MISSING]))
+            return found[places]
+        if is_new or size >= len(positions):
+            positions = np.append(self.find(dictionary.load(size)), np.int32(MISSING))
+        self._lookup = dictionary, positions
+        return positions.take(codes)
 
     def extended(self, other: Labels) -> Labels:
-        return Labels(join([self.values, other.values[self.find(other.values) == UNKNOWN]]))
+        labels = Labels(join([self.values, other.values[self.find(other.values) == UNKNOWN]]))
+        labels.note_dropped([part.dropped.values for part in (self, other) if part.dropped])
+        return labels
+
+    def note_dropped(self, parts: Sequence[Array]) -> None:
+        """Remember the labels of dropped rows that are not among these."""
+        parts = [part for part in parts if _family(part) == _family(self.values)]
+        if len(absent := distinct([part[self.find(part) == UNKNOWN] for part in parts])):
+            self.dropped = Labels(absent)
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
@@ -89,6 +108,8 @@ class LabelSet:
         self._n_unmerged = 0
         self._declared = Labels(np.empty(0, dtype=object))
         self._declared_sorted = True
+        self._last_declared: Dictionary | None = None  # not yet in `_declared`, as it may repeat
+        self._of_dropped_rows: LabelSet | None = None
         # While the dictionary stays the same, labels are only ticked off by their codes.
         self._dictionary: Dictionary | None = None
         self._seen: Mask = np.zeros(0, dtype=bool)
@@ -101,19 +122,31 @@ class LabelSet:
         """Take in codes, none of which is missing."""
         if not dictionary.continues(self._dictionary):
             self._resolve()
-            self._dictionary = dictionary
+        self._dictionary = dictionary
         size = int(codes.max()) + 1 if len(codes) else 0
         if size > len(self._seen):
             self._seen = np.pad(self._seen, (0, size - len(self._seen)))
         self._seen[codes.astype(np.intp, copy=False)] = True
+
+    def add_dropped(self, codes: Integers, dictionary: Dictionary) -> None:
+        """Take in the codes of rows that are left out."""
+        self._of_dropped_rows = self._of_dropped_rows or LabelSet()
+        self._of_dropped_rows.add(codes[codes != MISSING], replace(dictionary, declared=False))
 
     def merge(self, other: LabelSet) -> None:
         other._resolve()
         self._resolve()
         for part in other._parts:
             self._append(part)
-        self._declared = self._declared.extended(other._declared)
-        self._declared_sorted &= other._declared_sorted
+        if len(other._declared):
+            self._declare(None)
+            self._declared = self._declared.extended(other._declared)
+            self._declared_sorted &= other._declared_sorted
+        if other._last_declared:
+            self._declare(other._last_declared)
+        if other._of_dropped_rows:
+            self._of_dropped_rows = self._of_dropped_rows or LabelSet()
+            self._of_dropped_rows.merge(other._of_dropped_rows)
 
     def at_least(self) -> int:
         """A cheap lower bound on the number of labels."""
@@ -121,10 +154,18 @@ class LabelSet:
 
     def labels(self) -> Labels:
         """In declared order where there is one, and sorted otherwise."""
+        labels = self._in_order()
+        if self._of_dropped_rows:
+            self._of_dropped_rows._resolve()
+            labels.note_dropped(self._of_dropped_rows._parts)
+        return labels
+
+    def _in_order(self) -> Labels:
         dictionary = self._dictionary
         if dictionary and dictionary.token is not None and not (dictionary.declared or self._parts):
             return self._of_one_dictionary(dictionary)
         self._resolve()
+        self._declare(None)
         found = Labels(distinct(self._parts))
         if self._declared_sorted:
             return found
@@ -134,7 +175,7 @@ class LabelSet:
     def _of_one_dictionary(self, dictionary: Dictionary) -> Labels:
         """Sorting the labels tells each code's position, which saves looking up millions."""
         codes = np.flatnonzero(self._seen)
-        labels = plain(dictionary.load(len(self._seen))[codes])
+        labels = plain(dictionary.take(codes))
         if labels.dtype == object:  # Python sorts text several times faster than NumPy does
             order = np.array(sorted(range(len(codes)), key=labels.tolist().__getitem__), np.intp)
         else:
@@ -147,10 +188,9 @@ class LabelSet:
 
     def _resolve(self) -> None:
         if self._dictionary is not None and self._seen.any():
-            labels = self._dictionary.load(len(self._seen))
-            self._append(plain(labels[np.flatnonzero(self._seen)]))
+            self._append(plain(self._dictionary.take(np.flatnonzero(self._seen))))
             if self._dictionary.declared:
-                self._declare(plain(labels))
+                self._declare(self._dictionary)
         self._dictionary, self._seen = None, np.zeros(0, dtype=bool)
 
     def _append(self, labels: Array) -> None:
@@ -159,9 +199,13 @@ class LabelSet:
         if self._n_unmerged > 2 * len(self._parts[0]) + 10_000:
             self._parts, self._n_unmerged = [distinct(self._parts)], 0
 
-    def _declare(self, order: Array) -> None:
-        self._declared = self._declared.extended(Labels(order))
-        self._declared_sorted &= bool(np.all(order[:-1] <= order[1:]))
+    def _declare(self, dictionary: Dictionary | None) -> None:
+        """Note a declared order. Its labels are read once another order, or None, follows it."""
+        last, self._last_declared = self._last_declared, dictionary
+        if last is not None and not last.continues(dictionary):
+            order = plain(last.load(0))
+            self._declared = self._declared.extended(Labels(order))
+            self._declared_sorted &= bool(np.all(order[:-1] <= order[1:]))
 
 
 def plain(labels: Array) -> Array:

@@ -13,8 +13,9 @@ import numpy as np
 
 from fastreg._data.block import Block, Columns
 from fastreg._data.checks import (
-    complete_rows,
+    has_empty_rows,
     inputs_of,
+    kept_rows,
     refuse_non_finite_inputs,
     refuse_non_finite_terms,
 )
@@ -37,11 +38,10 @@ class MemorySource:
     def __init__(
         self, table: Table, encoder: Encoder, kept: Sequence[int] | None = None, cache: bool = False
     ) -> None:
-        """`kept` counts the complete rows of each `CHUNK_ROWS`, if that is known already."""
+        """`kept` counts the kept rows of each `CHUNK_ROWS`, if that is known already."""
         self.table, self.encoder = table, encoder
-        if kept is None and encoder.drop:
-            inputs = inputs_of(encoder)
-            kept = [count_rows(complete_rows(table, inputs, chunk)) for chunk in self._chunks()]
+        if kept is None and (encoder.drop or has_empty_rows(table, inputs_of(encoder))):
+            kept = [count_rows(self._kept_of(chunk)) for chunk in self._chunks()]
         self.n_rows: int = table.n_rows if kept is None else sum(kept)
         self._kept = kept if self.n_rows < table.n_rows else None
         self._last_chunk: tuple[int, Integers] | None = None
@@ -114,24 +114,24 @@ class MemorySource:
             scattered[self.rows(start, stop)] = values[start:stop]
         return scattered
 
-    def table_rows(self, kept_rows: Integers) -> Integers:
+    def table_rows(self, rows: Integers) -> Integers:
         """Where some kept rows, in ascending order, lie in the table."""
         if self._kept is None:
-            return kept_rows
+            return rows
         edges = self._kept_edges
-        groups = np.split(kept_rows, np.searchsorted(kept_rows, edges[1:-1]))
+        groups = np.split(rows, np.searchsorted(rows, edges[1:-1]))
         parts = [
             self._complete(chunk)[group - edges[chunk]]
             for chunk, group in enumerate(groups)
             if len(group)
         ]
-        return np.concatenate(parts) if parts else kept_rows
+        return np.concatenate(parts) if parts else rows
 
     def rows(self, start: int, stop: int) -> Rows:
         """Where the kept rows `start:stop` lie in the table."""
         if self._kept is None:
             return np.s_[start:stop]
-        rows = self.table_rows(np.arange(start, stop))
+        rows = self.table_rows(np.arange(start, stop, dtype=np.int64))
         unbroken = len(rows) and rows[-1] - rows[0] == len(rows) - 1
         return np.s_[int(rows[0]) : int(rows[-1]) + 1] if unbroken else rows
 
@@ -142,9 +142,12 @@ class MemorySource:
             start = chunk * CHUNK_ROWS
             rows: Rows = np.s_[start : min(start + CHUNK_ROWS, self.table.n_rows)]
             if self._kept[chunk] < count_rows(rows):
-                rows = complete_rows(self.table, inputs_of(self.encoder), rows)  # type: ignore[arg-type]
-            last = self._last_chunk = chunk, np.r_[rows]
+                rows = self._kept_of(rows)
+            last = self._last_chunk = chunk, np.r_[rows].astype(np.int64, copy=False)
         return last[1]
+
+    def _kept_of(self, rows: Any) -> Rows:
+        return kept_rows(self.table, inputs_of(self.encoder), rows, self.encoder.drop)
 
     def _chunks(self) -> Iterator[Any]:
         n_rows = self.table.n_rows
@@ -226,8 +229,8 @@ def dtype_with_nan(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def spread(n_rows: int, max_rows: int) -> Integers:
     """Up to `max_rows` rows, one from each of as many equal stretches."""
     if n_rows <= max_rows:
-        return np.arange(n_rows)
-    edges = np.arange(max_rows + 1) * n_rows // max_rows
+        return np.arange(n_rows, dtype=np.int64)
+    edges = np.arange(max_rows + 1, dtype=np.int64) * n_rows // max_rows
     # The golden ratio's multiples fall in with no period of the rows.
     fractions = np.arange(max_rows) * 0.6180339887498949
     fractions -= np.floor(fractions)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from fastreg._data.checks import inputs_of
+from fastreg._data.columns import to_native
 from fastreg._data.dataset import Dataset, Opening
 from fastreg._data.design import Design, Variable
 from fastreg._data.encoding import Encoder
@@ -102,7 +103,7 @@ class Schema:
         `function` raises `NonFinite` to have the value at fault found and reported.
         """
         opening = self.opening(Arguments(y, weights, offset, trials, keys, concomitant))
-        return Prediction(opening, self.encoder(key_labels), function, names).of(X)
+        return Prediction(opening, self.encoder(key_labels), function, names).of(to_native(X))
 
     def outcome(self, X: Any, y: Any, trials: Any) -> tuple[Any, Any]:
         """The y and the trials to read: a formula's response, and trials by name, if X has them."""

@@ -12,16 +12,24 @@ from scipy.special import gammaln, xlogy
 from fastreg._data.checks import (
     Inputs,
     blank_column,
-    complete_rows,
+    has_empty_rows,
+    kept_rows,
     parts_of,
-    refuse_non_finite_values,
+    refuse_empty_column,
+    refuse_non_finite_column,
 )
+from fastreg._data.codes import MISSING, Dictionary
 from fastreg._data.columns import Column, Rows
 from fastreg._data.encoding import refuse_missing
 from fastreg._data.labels import Labels, LabelSet, distinct, plain
 from fastreg._data.table import Table, count_rows
-from fastreg._data.text import MAX_TEXT_LEVELS, refuse_identifiers, refuse_lookalikes
-from fastreg._typing import Array, Floats
+from fastreg._data.text import (
+    MAX_TEXT_LEVELS,
+    refuse_identifiers,
+    refuse_lookalikes,
+    warn_of_variants,
+)
+from fastreg._typing import Array, Floats, Integers
 
 CHUNK_ROWS = 1 << 16
 MOST_WEIGHT = 1e100  # robust errors square the weights, beside the squares of the columns
@@ -84,7 +92,7 @@ class Survey:
     keys: list[LabelSet] = field(default_factory=list)
 
     def add(self, table: Table) -> list[int]:
-        """Take in a table. Returns the rows kept of each `CHUNK_ROWS`, under `drop`."""
+        """Take in a table. Returns the rows kept of each `CHUNK_ROWS`, if any is left out."""
         vectors = table.vectors
         self.weighted |= "weights" in vectors
         self.keys = self.keys or [LabelSet() for _ in table.keys]
@@ -96,15 +104,20 @@ class Survey:
             if name in used.categorical
         ]
         reads_y = "y" in vectors and self.response != "real"
-        reads = self.drop or reads_y or categorical or table.keys or vectors.keys() - {"y"}
+        skips = self.drop or has_empty_rows(table, self.inputs)
+        reads = skips or reads_y or categorical or table.keys or vectors.keys() - {"y"}
         step = CHUNK_ROWS if reads else max(table.n_rows, 1)
         kept = []
         for start in range(0, table.n_rows, step):
             window = slice(start, min(start + step, table.n_rows))
-            rows = complete_rows(table, self.inputs, window) if self.drop else window
+            rows = kept_rows(table, self.inputs, window, self.drop) if skips else window
             kept.append(count_rows(rows))
             self.n_kept += kept[-1]
             self.n_dropped += count_rows(window) - kept[-1]
+            if self.drop and categorical and not isinstance(rows, slice):
+                dropped = np.delete(np.arange(start, window.stop, dtype=np.int64), rows - start)
+                for found, column in categorical:
+                    found.add_dropped(*column.factorize(dropped))
             if kept[-1]:
                 counted = self._add_vectors(table, rows)
                 for found, column in categorical:
@@ -136,6 +149,7 @@ class Survey:
     def classes(self) -> Labels:
         classes = Labels(distinct(self.class_parts))
         refuse_lookalikes("y", classes.names())
+        warn_of_variants("y", classes.names())
         return classes
 
     def totals(self, classes: Labels | None, keys: Sequence[Labels]) -> Totals:
@@ -215,22 +229,21 @@ class Survey:
         values = offset.numbers(rows)
         most = np.finfo(float).max if self.response == "real" else _MOST_LOG_OFFSET
         if not -most <= float(values.min()) <= float(values.max()) <= most:
-            refuse_non_finite_values(values, offset.title, table, rows)
+            refuse_non_finite_column(offset, table, rows)
             rule = f"{offset.title} is a logarithm, of odds or a mean, and must be within ±{most:g}"
             _refuse((values < -most) | (values > most), values, rule, table, rows)
 
     def _count_classes(self, y: Column, weights: Array | None, table: Table, rows: Rows) -> None:
         if y.view is not None and self._count_by_comparing(y.view[rows], weights):
             return
-        codes, dictionary = y.factorize(rows)
-        refuse_missing(y, table, rows, codes)
+        codes, dictionary = _factorize(y, table, rows)
         counts = np.bincount(codes)
         sums = counts if weights is None else np.bincount(codes, weights)
         present = np.flatnonzero(counts)
-        labels = plain(dictionary.load(len(counts))[present])
+        labels = plain(dictionary.take(present))
         if labels.dtype.kind == "f":
             if y.kind == "number":
-                refuse_non_finite_values(y.numbers(rows), y.title, table, rows)
+                refuse_non_finite_column(y, table, rows)
             if (fractional := labels != np.floor(labels)).any():
                 raise ValueError(
                     f"Unknown label type: continuous. {y.title} has the value "
@@ -269,9 +282,16 @@ class Survey:
 def _add_labels(
     found: LabelSet, column: Column, table: Table, rows: Rows, counted: Array | None
 ) -> None:
-    codes, dictionary = column.factorize(rows)
-    refuse_missing(column, table, rows, codes)
+    codes, dictionary = _factorize(column, table, rows)
     found.add(codes if counted is None else codes[counted], dictionary)
+
+
+def _factorize(column: Column, table: Table, rows: Rows) -> tuple[Integers, Dictionary]:
+    codes, dictionary = column.factorize(rows)
+    if codes.min() == MISSING:
+        refuse_empty_column(column, table)
+        refuse_missing(column, table, rows, codes)
+    return codes, dictionary
 
 
 def _non_negative(column: Column | None, table: Table, rows: Rows) -> Array | None:
@@ -279,7 +299,7 @@ def _non_negative(column: Column | None, table: Table, rows: Rows) -> Array | No
         return None
     values = column.numbers(rows)
     if not 0 <= values.min() <= values.max() < np.inf:
-        refuse_non_finite_values(values, column.title, table, rows)
+        refuse_non_finite_column(column, table, rows)
         _refuse(values < 0, values, f"{column.title} must not be negative", table, rows)
     return values
 

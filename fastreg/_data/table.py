@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,11 +15,15 @@ from narwhals import dependencies
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
-from fastreg._data.columns import Column, Rows, as_array, as_column
+from fastreg._data.columns import Column, Rows, as_array, as_column, to_native
 from fastreg._data.expression import ComputedColumn, Expression
 from fastreg._typing import Integers
 
 TITLES = {"y": "y", "weights": "sample_weight", "offset": "offset", "trials": "trials"}
+# Column indices have 32 bits, and a fit holds some 100 bytes for each column.
+_MAX_SPARSE_COLUMNS = (1 << 30) - 1
+# What pandas and Polars call a column that has no heading.
+_NO_HEADING = re.compile(r"Unnamed: \d+|_duplicated_\d+|")
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class Predictors:
 
     def __init__(self, native: Any, title: str, names: Sequence[str] | None = None) -> None:
         self.title = title
+        native = to_native(native)
         self.is_frame = type(native) is not np.ndarray and is_frame(native)
         self.is_sparse = type(native) is not np.ndarray and sparse.issparse(native)
         self.native = native if self.is_frame else _as_matrix(native, title)
@@ -110,13 +116,18 @@ class Arguments:
     concomitant: Any = None
     keys_name: str = "cluster"
 
+    def __post_init__(self) -> None:
+        for role in (*TITLES, "keys", "concomitant"):
+            if (given := getattr(self, role)) is not None:
+                object.__setattr__(self, role, to_native(given))
+
     def key_columns(self) -> list[Any]:
         keys = self.keys
         if keys is None:
             return []
         if isinstance(keys, list | tuple):
             if 1 <= len(keys) <= 2 and all(hasattr(key, "__len__") for key in keys):
-                return list(keys)  # names or vectors
+                return list(map(to_native, keys))  # names or vectors
             keys = as_array(keys)
         if len(getattr(keys, "shape", ())) != 2:
             return [keys]
@@ -219,7 +230,30 @@ def no_such_column(title: str, name: str, names: Sequence[str], argument: str | 
     spellings = {other.strip().casefold(): other for other in names}
     similar = get_close_matches(str(name).strip().casefold(), spellings, 1, cutoff=0.8)
     guess = f" Is it {spellings[similar[0]]!r}?" if similar else ""
+    guess = _misread_header(str(name), names) or guess
     return f"{title} has no column {name!r}{purpose}. Its columns are {shown}.{guess}"
+
+
+def _misread_header(name: str, names: Sequence[str]) -> str:
+    """Advice, where the names suggest that a file was read with the wrong options."""
+    for heading in names[:20]:
+        for separator in ";\t|, ":
+            parts = [part.strip(" \"'") for part in heading.split(separator)]
+            is_whole_line = len(names) == 1 and separator in ";\t|"
+            has_name = name in parts and (len(names) == 1 or separator in ";\t|")
+            if len(parts) > 1 and (is_whole_line or has_name):
+                return (
+                    f" The file may have been read with the wrong separator: try {separator!r}, "
+                    "as `sep` in pandas or `separator` in Polars."
+                )
+    if any("\r" in heading for heading in names):
+        return " The file's lines may end in carriage returns: give Polars `eol_char='\\r'`."
+    if len(names) > 1 and all(map(_NO_HEADING.fullmatch, names[1:])):
+        return (
+            " The file may have lines above its header: skip them with `skiprows` in pandas or "
+            "`skip_rows` in Polars."
+        )
+    return ""
 
 
 def _frame_names(frame: Any, title: str) -> tuple[str, ...] | None:
@@ -258,7 +292,20 @@ def _as_matrix(values: Any, title: str) -> Any:
         )
     if matrix.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {title} has the type {matrix.dtype}.")
-    return matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
+    return matrix if isinstance(matrix, np.ndarray) else _as_csr(matrix, title)
+
+
+def _as_csr(matrix: Any, title: str) -> Any:
+    if matrix.shape[1] > _MAX_SPARSE_COLUMNS:
+        raise ValueError(
+            f"{title} has {matrix.shape[1]:,} columns. The limit is {_MAX_SPARSE_COLUMNS:,}. "
+            "Leave out the columns that have no entries, or hash the features into fewer."
+        )
+    matrix = matrix.tocsr()
+    if matrix.dtype == bool and not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()  # repeated entries are True, where the kernels would add them up
+    return matrix
 
 
 def _vector(given: Any, title: str, predictors: Predictors) -> Column:

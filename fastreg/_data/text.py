@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
@@ -22,6 +23,15 @@ _DATE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+_LETTER = r"[^\W\d_]"
+# Signs, and marks beside digits, are left alone: "A+" is not "A-", nor "1.5" "15".
+_IDLE_MARKS = re.compile(
+    rf"""^["'“‘«]+ | (?<=\w\w)["'”’»]+$ | (?<={_LETTER})[.,;:]+(?!\d)
+        | (?<={_LETTER})[-‐–_'’\s]+(?={_LETTER})""",
+    re.VERBOSE,
+)
+_LATIN_ACCENT = re.compile(r"(?<=[a-z])[\u0300-\u036f]+")
+_GENOTYPE = re.compile(r"(?:([a-z])\1)+")
 
 
 def refuse_doubtful_text(title: str, levels: Sequence[str], n_rows: int) -> None:
@@ -43,6 +53,7 @@ def refuse_doubtful_text(title: str, levels: Sequence[str], n_rows: int) -> None
     if len(levels) > min(max(20, n_rows // 2), MAX_TEXT_LEVELS):
         refuse_identifiers(title, len(levels), n_rows)
     refuse_lookalikes(title, levels, ", or list the column in categorical_features to keep both")
+    warn_of_variants(title, levels, ", or list the column in categorical_features to keep both")
 
 
 def refuse_identifiers(title: str, n_levels: int, n_rows: int) -> NoReturn:
@@ -61,6 +72,38 @@ def refuse_lookalikes(title: str, labels: Iterable[str], alternative: str = "") 
                 f"{title} has the labels {other!a} and {label!a}, which differ only in spaces, "
                 f"invisible characters or the encoding of accents. Spell them alike{alternative}."
             )
+
+
+def warn_of_variants(title: str, labels: Iterable[str], alternative: str = "") -> None:
+    """Warn of labels that differ only in case, punctuation, accents or the width of letters."""
+    seen: dict[str, str] = {}
+    found = []
+    for label in labels:
+        key = _spelling(label)
+        other = seen.setdefault(key, label)
+        if other != label and not (_GENOTYPE.fullmatch(key) and other.lower() == label.lower()):
+            found.append((other, label, len(key)))
+    # Case is usually meant in single letters, and where many two-letter codes differ by it.
+    shortest = 3 if sum(length == 2 for *_, length in found) > 2 else 2
+    pairs = [pair for *pair, length in found if length >= shortest]
+    if pairs:
+        more = f" (and {len(pairs) - 1:,} more such pairs)" if len(pairs) > 1 else ""
+        warnings.warn(
+            f"{title} has the labels {pairs[0][0]!r} and {pairs[0][1]!r}{more}, which are kept "
+            f"apart but may be spellings of one. Spell them alike{alternative}.",
+            UserWarning,
+            stacklevel=2,
+        )
+
+
+def _spelling(label: str) -> str:
+    """What the usual variants of a label have in common."""
+    if label.isascii() and label.isalnum():
+        return label.lower()
+    label = unicodedata.normalize("NFKD", label).casefold()
+    if len(unaccented := _LATIN_ACCENT.sub("", label)) > 4:  # short words often differ by one
+        label = unaccented
+    return _IDLE_MARKS.sub("", label)
 
 
 def appearance(label: str) -> str:
