@@ -132,7 +132,7 @@ class Fingerprint:
         if codes.max() < 0:
             return np.full(len(codes), np.nan)
         present = np.flatnonzero(np.bincount(codes + 1)[1:])
-        labels = plain(dictionary.load(present[-1] + 1)[present])
+        labels = plain(dictionary.take(present))
         hashes = np.full(present[-1] + 2, np.nan)
         if labels.dtype.kind in "mM":  # a unit may differ from batch to batch
             hashes[present] = labels.astype(f"{labels.dtype.kind}8[us]").astype(np.int64)

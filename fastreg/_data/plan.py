@@ -144,7 +144,8 @@ def _reference_first(name: str, levels: Labels, reference: Any) -> Labels:
             f"The reference level {reference!r} does not occur in the column {name!r}, whose "
             f"levels begin {levels.values[:10].tolist()}."
         )
-    return Labels(levels.values[[position, *np.delete(np.arange(len(levels)), position)]])
+    order = [position, *np.delete(np.arange(len(levels)), position)]
+    return Labels(levels.values[order], levels.dropped)
 
 
 def _without_redundancy(

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from fastreg._data.batches import Batches
 from fastreg._data.block import Block, Columns, SparseRows
-from fastreg._data.checks import TOO_LARGE, NonFinite
+from fastreg._data.checks import TOO_LARGE, NonFinite, has_empty_rows, inputs_of
 from fastreg._data.dataset import Opening
 from fastreg._data.encoding import Encoder
 from fastreg._data.graphs import Opaque, is_dask
@@ -43,7 +43,14 @@ class Prediction:
             return self._of_query(X)
         if is_dask(X):
             return self._of_partitions(PartitionFeed(X))
-        return self._of_all_rows(MemorySource(self.opening.table(X), self.encoder))
+        table = self.opening.table(X)
+        if not self.encoder.drop:
+            try:  # empty rows are sought only once a value turns out to be missing
+                return self._of_kept_rows(MemorySource(table, self.encoder, [table.n_rows]))
+            except ValueError:
+                if not has_empty_rows(table, inputs_of(self.encoder)):
+                    raise
+        return self._of_all_rows(MemorySource(table, self.encoder))
 
     def _of_all_rows(self, source: MemorySource) -> Array:
         return source.scatter(self._of_kept_rows(source))
@@ -138,8 +145,9 @@ class _QueryBatch:
 def _of_partition(shared: Opaque, index: int, *piece: Any) -> Any:
     prediction, opening, dtype = shared.values
     table = opening.table(index, *piece)
-    values = prediction._of_all_rows(MemorySource(table, prediction.encoder))
-    values = values.astype(dtype, copy=False)
+    source = MemorySource(table, prediction.encoder)
+    dtype = dtype if source.n_rows == table.n_rows else dtype_with_nan(dtype)
+    values = prediction._of_all_rows(source).astype(dtype, copy=False)
     is_frame = table.predictors.is_frame
     return _labelled(values, piece[0].index, prediction.names) if is_frame else values
 

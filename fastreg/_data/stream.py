@@ -120,14 +120,14 @@ class StreamSource:
     def parts(self, keys: bool = False) -> Generator[MemorySource, None, None]:
         feed, seen = self.feed, self.feed.fingerprint.again(self.encoder.in_order)
         # Where the survey dropped nothing, a missing value is a change, and need not be sought.
-        encoder = self.encoder if feed.surveyed.n_dropped else replace(self.encoder, drop=False)
+        skips = feed.surveyed.n_dropped > 0
         opening = feed.opening
-        if not keys and not encoder.drop:
+        if not keys and not skips:
             opening = opening.without_keys()
         with closing(feed.tables(opening)) as tables:
             for table in tables:
                 seen.add(table)
-                yield MemorySource(table, encoder)
+                yield MemorySource(table, self.encoder, None if skips else [table.n_rows])
         feed.fingerprint.require_same(seen)
 
 

@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastreg._data.checks import Inputs, complete_rows, refuse_non_finite_inputs
+from fastreg._data.checks import Inputs, kept_rows, refuse_non_finite_inputs
 from fastreg._data.columns import Rows, as_array
 from fastreg._data.dataset import Dataset, Feed, Opening
 from fastreg._data.design import Design
+from fastreg._data.encoding import DROP_ADVICE
 from fastreg._data.feeds import feed_of
 from fastreg._data.formula import Formula, learning_factors, read_formula, train_terms
 from fastreg._data.labels import Labels, distinct, plain
@@ -101,6 +102,8 @@ def read_training(
     opening = Opening(arguments, plans[0].design, plans[1].design if plans[1:] else None, name)
     inputs = [plan.inputs for plan in plans]
     survey = feed.survey(opening, Survey(reading.response, inputs, reading.missing == "drop", True))
+    if survey.n_dropped and not (survey.drop or feed.in_memory):
+        _require_empty_rows(feed_of(X), opening, survey)
     refuse_no_rows(survey, len(plans[0].design.inputs))
 
     n_observations = _count_observations(survey, reading.frequency_weights)
@@ -126,6 +129,18 @@ def read_training(
     key_labels = tuple(found.labels() for found in survey.keys)
     totals = survey.totals(labels if reading.response == "class" else None, key_labels)
     return Dataset(schema, feed.source(schema.encoder(key_labels)), totals)
+
+
+def _require_empty_rows(feed: Feed, opening: Opening, survey: Survey) -> None:
+    """Lazy data is read without its unused columns. Skipped rows must be empty in those too."""
+    names = feed.names() or ()
+    if names and len(opening.columns(names)) < len(names):
+        whole = feed.survey(Opening(opening.arguments), Survey("real", survey.inputs, False, False))
+        if n_incomplete := survey.n_dropped - whole.n_dropped:
+            raise ValueError(
+                f"Input X contains NaN in every column that the model reads, in {n_incomplete:,} "
+                f"rows that have other values. {DROP_ADVICE}"
+            )
 
 
 def _read_formula(text: str, feed: Feed, arguments: Arguments) -> Formula:
@@ -195,9 +210,7 @@ def _counted_rows(
     table: Table, inputs: list[Inputs], reading: Reading
 ) -> tuple[Rows, Floats | None]:
     """The kept rows of positive weight and trials, and their frequencies if they have any."""
-    rows: Rows = slice(0, table.n_rows)
-    if reading.missing == "drop":
-        rows = complete_rows(table, inputs, slice(0, table.n_rows))
+    rows = kept_rows(table, inputs, slice(0, table.n_rows), reading.missing == "drop")
     sizes = [table.vectors[role] for role in ("weights", "trials") if role in table.vectors]
     is_valid = True
     for column in sizes:

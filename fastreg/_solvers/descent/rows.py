@@ -113,12 +113,12 @@ def _deal(n_items: int, hand: int, random: np.random.Generator | None) -> Iterat
     n_hands = -(-n_items // hand)
     if random is None or n_hands == 1:
         for first in range(0, n_items, hand):
-            yield np.arange(first, min(first + hand, n_items))
+            yield np.arange(first, min(first + hand, n_items), dtype=np.int64)
         return
     n_stretches = -(-n_items // n_hands)
     # One permutation, turned by another amount in each stretch: no table of all the items.
     places, turns = random.permutation(n_hands), random.integers(n_hands, size=n_stretches)
-    firsts = np.arange(n_stretches) * n_hands
+    firsts = np.arange(n_stretches, dtype=np.int64) * n_hands
     for place in places:
         items = firsts + places.take(place + turns, mode="wrap")
         yield items if items[-1] < n_items else items[:-1]
