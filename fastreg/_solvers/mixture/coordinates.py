@@ -80,7 +80,7 @@ def membership_model(kind: str, engine: Engine, data: Dataset, sample: Block) ->
     basis = Basis.around(select(sample), intercept=True)
     basis, active, products = coordinates(engine, data, basis, select=select)
     rotation = np.eye(basis.size)
-    rotation[np.ix_(active, active)] = cholesky(products, active)
+    rotation[np.ix_(active, active)] = cholesky(products / products[0, 0], active)
     if basis.rotation is not None:
         rotation = rotation @ basis.rotation
     basis = replace(basis, rotation=rotation)
