@@ -219,6 +219,9 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
         note = "Estimates, standard errors and intervals describe the posterior."
         return self._summary("Bayesian logistic regression", statistics, tables, [note])
 
+    def _weights_are_frequencies(self) -> bool:
+        return True
+
     def _read_rows(self, X: Any, y: Any, **arguments: Any) -> tuple[Dataset, Layout]:
         check_number("intercept_alpha", self.intercept_alpha, positive=True)
         check_choice("method", self.method, _TYPICAL_PASSES)

@@ -168,6 +168,9 @@ class RegressionMixture(MixturePredictor):
         vectors = {"group": group, "concomitant": concomitant, "offset": offset, "trials": trials}
         return self._commit(*self._fit(X, y, sample_weight, **vectors))
 
+    def _weights_are_frequencies(self) -> bool:
+        return True
+
     def _fit(
         self,
         X: Any,

@@ -16,6 +16,7 @@ from fastreg._data.block import Block, Columns, SparseRows
 from fastreg._data.checks import TOO_LARGE, NonFinite, has_empty_rows, inputs_of
 from fastreg._data.dataset import Opening
 from fastreg._data.encoding import Encoder
+from fastreg._data.extrapolation import warn_of_extrapolation
 from fastreg._data.graphs import Opaque, is_dask
 from fastreg._data.memory import MemorySource, dtype_with_nan
 from fastreg._data.partitions import PartitionFeed
@@ -56,6 +57,7 @@ class Prediction:
         return source.scatter(self._of_kept_rows(source))
 
     def _of_kept_rows(self, source: MemorySource) -> Array:
+        warn_of_extrapolation(source)
         try:
             return self.function(source) if source.n_rows else self._of_no_rows()
         except NonFinite:

@@ -92,6 +92,7 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
             bool(self.fit_intercept),
             type(self).__name__,
             arguments.pop("keys_name", "cluster"),
+            frequency_weights=self._weights_are_frequencies(),
         )
         with progress_bar(self.verbose) as progress:
             on_rows = progress.advance if progress else None
@@ -104,6 +105,10 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
 
     def _is_penalised(self) -> bool:
         return False
+
+    def _weights_are_frequencies(self) -> bool:
+        """Whether a row of weight w stands for w rows."""
+        return getattr(self, "weight_kind", None) == "frequency"
 
     def _shifted_basis(self, data: Dataset) -> tuple[Basis, Block]:
         return first_basis(data, int(self.degree), self._is_penalised())

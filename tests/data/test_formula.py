@@ -117,4 +117,6 @@ def test_a_spline_goes_on_beyond_the_training_range():
     interpolate = pytest.importorskip("scipy.interpolate")
     schema = read("pandas", "y ~ bs(x, df=3)", {"y": [1] * 4, "x": [0, 1, 2, 3]}).schema
     expected = interpolate.BSpline([0] * 4 + [3] * 4, np.eye(4), 3)([-1, 4])[:, 1:]
-    assert_allclose(schema.apply(frame_of("polars", {"x": [-1, 4]}), columns_of, []), expected)
+    with pytest.warns(UserWarning, match=r"outside the range of bs\(x, df=3\), 0 to 3"):
+        result = schema.apply(frame_of("polars", {"x": [-1, 4]}), columns_of, [])
+    assert_allclose(result, expected)

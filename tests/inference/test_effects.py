@@ -69,7 +69,7 @@ def by_differences(model, frame, weights):
         ("logistic", {"degree": 2, "fit_intercept": False}),
         ("multinomial", {"formula": "~ x * z + g"}),
         ("poisson", {"formula": "~ x * g + log(z) + x:I(z**0.5)"}),
-        ("logistic", {"formula": "~ bs(x, df=4) + log(z):g"}),
+        ("logistic", {"formula": "~ bs(x, df=4, extrapolation='extend') + log(z):g"}),
     ],
 )
 def test_effects_pass_through_every_term(family, terms):
