@@ -45,7 +45,7 @@ class Totals:
 
     n_rows: int  # of positive weight, and positive trials
     n_dropped: int
-    weight: float  # Σ w
+    weight: float  # Σ w over those rows
     weighted: bool
     log_weight: float  # Σ log w over those rows
     trials: float  # Σ w·trials
@@ -204,6 +204,8 @@ class Survey:
             weight = float(weights.sum(dtype=np.float64))
             log_weight = np.log(weights if counted is None else weights[counted], dtype=float).sum()
         n_counted = n_rows if counted is None else int(np.count_nonzero(counted))
+        if trials is not None and counted is not None:
+            weight = total(counted)
         sums = [n_counted, weight, log_weight, weight if trials is None else total(trials), 0, 0, 0]
         if "y" in vectors and self.response == "class":
             self._count_classes(vectors["y"], weights, table, rows)

@@ -77,3 +77,11 @@ def test_masked_rows_of_counts(model, by):
 def test_rows_that_count_are_found_where_a_sample_misses_them(backend):
     model = fastreg.PoissonRegression(backend=backend)
     assert_unmoved(model, "count", "sample_weight", n_masked=1_500_000)
+
+
+@pytest.mark.parametrize(
+    "model", [fastreg.LogisticRegression(weight_kind="frequency"), mixture(family="logistic")]
+)
+def test_rows_without_trials_are_not_observations(model):
+    found, expected = assert_unmoved(model, "successes", "trials")
+    assert found.bic_ == pytest.approx(expected.bic_)
