@@ -6,6 +6,7 @@ import inspect
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn.base import clone
 from fastreg._inference import Table
 from fastreg._models.parameters import check_choice, check_integer
 from fastreg._typing import Array
-from fastreg.mixture import RegressionMixture
+from fastreg.mixture import MAX_COMPONENTS, RegressionMixture
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,8 +86,10 @@ def select_mixture(
     if estimator.init is not None:
         raise ValueError("init fixes the number of components, so select_mixture cannot use it.")
     check_choice("criterion", criterion, ("bic", "aic", "icl"))
-    if not isinstance(n_components, Iterable) or not (counts := list(n_components)):
+    if not isinstance(n_components, Iterable) or not (counts := list(islice(n_components, 1000))):
         raise ValueError(f"n_components must list the numbers to try, not be {n_components!r}.")
+    if len(counts) == 1000:
+        raise ValueError(f"n_components lists too many numbers; the limit is {MAX_COMPONENTS}.")
     for count in counts:
         check_integer("n_components", count)
     inspect.signature(estimator.fit).bind(X, y, **fit_params)  # names an unknown argument

@@ -18,7 +18,7 @@ from fastreg._kernels.summaries import Family
 from fastreg._models.base import split_params
 from fastreg._models.frequentist import GeneralisedLinear
 from fastreg._models.outcomes import Classifier, check_classes
-from fastreg._models.parameters import check_flag
+from fastreg._models.parameters import check_class_count, check_flag
 from fastreg._solvers.firth import fit_firth
 from fastreg._solvers.glm import GlmFit
 
@@ -146,6 +146,7 @@ class LogisticRegression(Classifier, GeneralisedLinear):
             X, y, response, cluster, weights=sample_weight, offset=offset, trials=trials
         )
         classes = check_classes(data, binary=False)
+        check_class_count(len(classes), data.totals.n_rows)
         family = Family.BINOMIAL if len(classes) == 2 else Family.MULTINOMIAL
         if family == Family.MULTINOMIAL and offset is not None:
             raise ValueError(

@@ -22,6 +22,7 @@ from fastreg._models.aliasing import check_stored, dependent_names, rank_warning
 from fastreg._models.assigning import MixturePredictor, concomitant_of
 from fastreg._models.base import split_params
 from fastreg._models.frequentist import information_criteria
+from fastreg._models.memory import check_memory
 from fastreg._models.outcomes import check_classes
 from fastreg._models.parameters import (
     check_choice,
@@ -38,6 +39,7 @@ from fastreg.exceptions import ConvergenceWarning
 
 MAX_COMPONENTS = 100
 MAX_PARAMETERS = 5000  # the search factors a matrix for each component of each start
+MAX_STARTS = 10_000_000
 MAX_DF = 1_000_000  # beyond which rounding outweighs the difference from a Gaussian
 _TYPICAL_PASSES = 10
 _RESPONSES = {"logistic": "class", "poisson": "count"}
@@ -202,6 +204,8 @@ class RegressionMixture(MixturePredictor):
                 f"The mixture has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. Use "
                 "fewer components, columns or levels, or a lower degree."
             )
+        if not isinstance(self.n_init, str):  # the search holds about ten copies of each start
+            check_memory(f"n_init={self.n_init:,}", 80.0 * size * self.n_init, "Use fewer starts.")
         options = Options(
             int(self.n_components),
             self.family,
@@ -278,6 +282,8 @@ class RegressionMixture(MixturePredictor):
             check_choice("n_init", self.n_init, ("auto",))
         else:
             check_integer("n_init", self.n_init)
+            if self.n_init > MAX_STARTS:
+                raise ValueError(f"n_init is {self.n_init:,}; the limit is {MAX_STARTS:,}.")
         if self.init is not None and self.n_init not in ("auto", 1):
             raise ValueError("init is the only start, so it cannot be used with n_init above 1.")
         if self.equal_variance and self.family not in SCALE_FAMILIES:

@@ -17,6 +17,7 @@ from fastreg._data.origins import with_new_levels
 from fastreg._inference.averages import AVERAGES
 from fastreg._inference.distributions import interval
 from fastreg._models.base import Finish, Model, predict_rows
+from fastreg._models.memory import check_memory
 from fastreg._models.outcomes import Classifier
 from fastreg._models.parameters import check_choice, check_integer, check_level, generator_of
 from fastreg._typing import Array, Floats
@@ -108,6 +109,7 @@ class PosteriorPredictor(Classifier):
     def _draw(self, n_samples: int, generator: np.random.Generator) -> Floats:
         self._check_fitted()
         check_integer("n_samples", n_samples)
+        check_memory(f"{n_samples:,} draws", 24.0 * n_samples * self._basis.size, "Draw fewer.")
         return self._posterior.draw(generator.standard_normal((n_samples, self._basis.size)))  # type: ignore[no-any-return]
 
     def _averaging(self, finish: Finish) -> tuple[Finish, Floats | None]:
