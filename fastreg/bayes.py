@@ -10,7 +10,6 @@ import numpy as np
 
 from fastreg._data import Dataset
 from fastreg._data.basis import Basis
-from fastreg._data.feeds import feed_of
 from fastreg._data.layout import Layout
 from fastreg._engine.passes import row_work
 from fastreg._inference import Summary
@@ -175,9 +174,7 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
         if self.__sklearn_is_fitted__():
             self._check_unchanged("alpha", "prior_mean", "intercept_alpha")
             known = self._layout.schema
-            name = known.trials_name
-            if trials is None and name is not None and name in (feed_of(X).names() or ()):
-                trials = name
+            trials = known.recalled(X, trials, known.trials_name)
             return self._update(*read(trials=trials, classes=classes, previous=known), steps)
 
         data, layout = read(trials=trials, classes=classes)

@@ -38,6 +38,8 @@ class Schema:
     trials_name: str | None = None
     named: bool = False  # of a concomitant: it was given as names of X's columns
     dummies: bool = False  # of a concomitant: all its columns are dense, in public order
+    weights_name: str | None = None  # of frequency weights
+    group_name: str | None = None
 
     @property
     def n_features_in(self) -> int:
@@ -108,15 +110,17 @@ class Schema:
     def outcome(self, X: Any, y: Any, trials: Any) -> tuple[Any, Any]:
         """The y and the trials to read: a formula's response, and trials by name, if X has them."""
         response = self.formula_response
-        if response is not None or self.trials_name is not None:
-            available = set(feed_of(X).names() or ())
-            if response is not None and (
-                y is not None or available.issuperset(Arguments(response).named_columns())
-            ):
-                y = choose_response(y, response)
-            if trials is None and self.trials_name in available:
-                trials = self.trials_name
-        return y, trials
+        if response is not None and (
+            y is not None or {*(feed_of(X).names() or ())} >= {*Arguments(response).named_columns()}
+        ):
+            y = choose_response(y, response)
+        return y, self.recalled(X, trials, self.trials_name)
+
+    def recalled(self, X: Any, given: Any, name: str | None) -> Any:
+        """What the call gave; or else the column that the fit was given by name, if X has it."""
+        if given is None and name is not None and name in (feed_of(X).names() or ()):
+            return name
+        return given
 
     def read(
         self,
@@ -131,12 +135,13 @@ class Schema:
         keys_name: str = "cluster",
         new_classes: bool = False,
     ) -> Dataset:
-        """More rows in this form. A formula's response, and trials by name, are read if present.
+        """More rows in this form. A formula's response, and named counts, are read if present.
 
         With `new_classes`, a label that the fit did not see gets a code after those of its classes.
         """
         feed = feed_of(X)
         y, trials = self.outcome(X, y, trials)
+        weights = self.recalled(X, weights, self.weights_name)
         opening = self.opening(Arguments(y, weights, offset, trials, keys, concomitant, keys_name))
         encoder = self.encoder()
         kind = "successes" if trials is not None else self.response

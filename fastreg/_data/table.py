@@ -162,8 +162,7 @@ class Arguments:
         """The columns of X that these arguments claim."""
         given = [self.y, self.weights, self.offset, self.trials, *self.key_columns()]
         names = [name for name in given if isinstance(name, str)]
-        if isinstance(self.y, Expression):
-            names += self.y.columns
+        names += [name for part in given if isinstance(part, Expression) for name in part.columns]
         return names + list(self.concomitant_names() or ())
 
 

@@ -67,6 +67,10 @@ def read_training(
     `on_rows` hears how many more rows of a stream the survey has read.
     """
     feed = feed_of(X, on_rows)
+    weights_name = weights if isinstance(weights, str) and reading.frequency_weights else None
+    if previous is not None:
+        weights_name = weights_name or previous.weights_name
+        weights = previous.recalled(X, weights, weights_name)
     arguments = Arguments(y, weights, offset, trials, keys, concomitant, reading.keys_name)
     formula = None
     if reading.formula is not None and previous is None:
@@ -125,10 +129,17 @@ def read_training(
         arguments.offset is not None,
         arguments.offset if isinstance(arguments.offset, str) else None,
         trials if isinstance(trials, str) else None,
+        weights_name=weights_name,
+        group_name=_group_name(arguments),
     )
     key_labels = tuple(found.labels() for found in survey.keys)
     totals = survey.totals(labels if reading.response == "class" else None, key_labels)
     return Dataset(schema, feed.source(schema.encoder(key_labels)), totals)
+
+
+def _group_name(arguments: Arguments) -> str | None:
+    keys = arguments.key_columns() if arguments.keys_name == "group" else []
+    return keys[0] if keys and isinstance(keys[0], str) else None
 
 
 def _require_empty_rows(feed: Feed, opening: Opening, survey: Survey) -> None:

@@ -14,6 +14,7 @@ from narwhals.dependencies import is_polars_lazyframe
 from sklearn.base import RegressorMixin
 
 from fastreg._data import Batches, Block, Dataset, NonFinite, Schema, Source
+from fastreg._data.expression import Expression
 from fastreg._data.partitions import is_dask
 from fastreg._engine import Engine
 from fastreg._inference.beliefs import Beliefs, check_grouping
@@ -53,6 +54,7 @@ class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
             Without it, the membership model answers alone. A formula's is read if X has it.
         group : array or str, optional
             Rows with one label pool their evidence. The labels need not be those of the fit.
+            A column that the fit was given by name is read again, if X has it.
         concomitant, offset, trials : optional
             As in `fit`. Those that it was given by name are read again.
 
@@ -146,7 +148,9 @@ class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
         """
         self._require_y(X, y)
         vectors = {"concomitant": concomitant, "offset": offset, "trials": trials}
-        data = self._read_more(X, y, group, weights=sample_weight, **vectors)
+        schema = self._layout.schema
+        weights = schema.recalled(X, sample_weight, schema.weights_name)
+        data = self._read_more(X, y, self._group(X, group), weights=weights, **vectors)
         with self._running(self._work(data.source)) as engine, _blaming(data):
             beliefs = self._beliefs().with_groups(engine, data)
             self._warn_of_rows(engine, data.source)
@@ -226,6 +230,7 @@ class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
         ndarray of shape (n_rows,)
             For the logistic family, the number of successes.
         """
+        group = self._group(X, group)
         data = self._read_more(
             X, None, group, concomitant=concomitant, offset=offset, trials=trials
         )
@@ -273,8 +278,13 @@ class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
         self._check_fitted()
         if vectors["trials"] is not None and self._mixture.family != "logistic":
             raise ValueError('trials needs family="logistic".')
-        schema: Schema = self._layout.schema
+        schema: Schema = replace(self._layout.schema, weights_name=None)
         return schema.read(X, y, keys=group, keys_name="group", **vectors)
+
+    def _group(self, X: Any, group: Any) -> Any:
+        self._check_fitted()
+        schema = self._layout.schema
+        return schema.recalled(X, group, schema.group_name)
 
     def _require_y(self, X: Any, y: Any) -> None:
         beliefs = self._beliefs()
@@ -294,9 +304,14 @@ class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
     ) -> Any:
         beliefs, schema = self._beliefs(), self._layout.schema
         vectors = {"concomitant": concomitant, "offset": offset}
+        group, weights = self._group(X, group), None
+        name = schema.recalled(X, None, schema.weights_name)
+        if group is not None and name is not None and answer is not Beliefs.log_density:
+            # Frequencies multiply a group's evidence. The floor keeps a group that has none.
+            weights = Expression(f"maximum(Q({name!r}), 1e-30)")
         is_lazy = is_polars_lazyframe(X) or is_dask(X)
         if group is not None or not is_lazy:
-            data = self._read_more(X, y, group, trials=trials, **vectors)
+            data = self._read_more(X, y, group, weights=weights, trials=trials, **vectors)
             with self._running(self._work(data.source)) as engine:
                 beliefs = beliefs.with_groups(engine, data)
             vectors |= {"keys": group, "key_labels": data.source.encoder.keys}

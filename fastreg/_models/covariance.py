@@ -174,7 +174,9 @@ class Covariance(Aliasing):
             )
 
     def _check_same_totals(self, totals: Totals) -> None:
-        for name, label in (("n_rows", "rows"), ("weight", "weight"), ("trials", "trials")):
+        # The trials are weighted, so without any they are the total weight.
+        size = "trials" if self._layout.schema.response == "successes" else "weight"
+        for name, label in (("n_rows", "rows"), ("trials", size)):
             before, now = getattr(self._totals, name), getattr(totals, name)
             if not math.isclose(before, now, rel_tol=1e-11):
                 raise ValueError(_OTHER_DATA.format(f"its total of {label} is {now}, not {before}"))

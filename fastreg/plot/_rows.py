@@ -57,6 +57,7 @@ def read(
         X = model[:-1].transform(X)
     schema = schema or final._layout.schema
     given = {_VECTORS[name]: values for name, values in vectors.items()}
+    given["keys"] = schema.recalled(X, given.get("keys"), schema.group_name)
     data = schema.read(X, y, keys_name="group", **given)
     if data.sample(MOST_POINTS).y is None:
         raise ValueError("This picture needs y: pass its values, or its column's name.")
