@@ -164,6 +164,7 @@ class PolarsColumn(Column):
     def __init__(self, native: Any, title: str) -> None:
         import polars as pl
 
+        native = native.alias("")  # Polars would take a name such as "^a$" for a pattern
         super().__init__(native, title)
         dtype = native.dtype
         self._coded: Any = None

@@ -86,7 +86,7 @@ def test_float32_that_is_only_read_must_be_the_same():
         LinearRegression().fit(source(lambda run: [changed if run else rows]), "y")
 
 
-@pytest.mark.parametrize("name", ["*", "^.*$", ""])
+@pytest.mark.parametrize("name", ["*", "^g$", "^.*$", "^($", ""])
 @pytest.mark.parametrize("kind", ["text", "category", "number", "boolean"])
 def test_a_name_is_not_a_pattern(name, kind):
     values = {
