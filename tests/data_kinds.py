@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from fastreg._data import Batches, NonFinite
-from fastreg._storage.values import Reader, Writer
+from fastreg._storage.fields import Fields
+from fastreg._storage.schema import read_schema, write_schema
+from fastreg._storage.values import decode, encode
 
 EAGER = ["pandas", "pandas-nullable", "polars", "arrow", "arrow-chunked"]
 LAZY = ["lazy", "batches", "dask"]
@@ -69,8 +71,8 @@ def computed(result, names):
     return np.asarray(result.compute() if hasattr(result, "compute") else result)
 
 
-def reloaded(value):
-    """A value after a trip through the saved form."""
-    writer = Writer()
-    text = json.dumps(writer.encode(value), allow_nan=False)
-    return Reader(writer.arrays.__getitem__).decode(json.loads(text))
+def reloaded(schema):
+    """A schema after a trip through the saved form."""
+    arrays = []
+    text = json.dumps(encode(write_schema(schema), arrays), allow_nan=False)
+    return read_schema(Fields(decode(json.loads(text), arrays.__getitem__)), schema.estimator_name)

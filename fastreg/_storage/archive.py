@@ -15,17 +15,19 @@ from numpy.lib.format import read_array, write_array
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg._storage.atomic import replacing
-from fastreg._storage.values import Reader, UnknownNameError, Writer
+from fastreg._storage.document import read_estimator, write_estimator
+from fastreg._storage.fields import UnknownNameError
+from fastreg._storage.format1 import upgrade
+from fastreg._storage.values import decode, encode
 from fastreg._typing import Array
 
-FORMAT = 1
+FORMAT = 2
 _DOCUMENT = "fastreg.json"
 _ZIP_MAGIC, _FIRST_NAME = b"PK\x03\x04", slice(30, 30 + len(_DOCUMENT))
-_OUTPUT_SETTING = "_sklearn_output_config"  # of `set_output`
 
 
 class Saveable:
-    """An estimator that lists its fitted attributes in `_fitted_names`, and is in `tags`."""
+    """An estimator that lists its fitted attributes in `_fitted_names`, and has a binding."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted estimator to a file that `fastreg.load` reads.
@@ -39,34 +41,27 @@ class Saveable:
             Used as it is. The customary suffix is ".fastreg".
         """
         check_is_fitted(self)
-        writer = Writer()
+        arrays: list[Array] = []
         try:
-            estimator = writer.encode(self)
+            fields = encode(write_estimator(self), arrays)
         except TypeError as error:
             raise TypeError(
                 f"This {type(self).__name__} cannot be saved: {error}. A file holds only "
                 "fastreg's own estimators, with parameters that are plain data."
             ) from None
         version = resolve_name("fastreg:__version__")
-        document = {"format": FORMAT, "written_by": version, "estimator": estimator}
-        text = json.dumps(document, allow_nan=False)
+        text = json.dumps({"format": FORMAT, "written_by": version} | fields, allow_nan=False)
         # A bare ZipInfo carries no time, so the same model gives the same bytes.
         with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
             archive.writestr(zipfile.ZipInfo(_DOCUMENT), text, zipfile.ZIP_DEFLATED)
-            for position, array in enumerate(writer.arrays):
+            for position, array in enumerate(arrays):
                 entry = zipfile.ZipInfo(f"{position}.npy")
                 entry.file_size = array.nbytes  # decides whether it needs 64-bit sizes
                 with archive.open(entry, "w") as member:
                     write_array(member, array, allow_pickle=False)
 
-    def _saved_state(self) -> dict[str, Any]:
-        attributes = vars(self)
-        names = (*attributes.get("_fitted_names", ()), _OUTPUT_SETTING)
-        return {name: attributes[name] for name in names if name in attributes}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        names = tuple(name for name in state if name != _OUTPUT_SETTING)
-        vars(self).update(state, _fitted_names=names)
+    def _restore(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, _fitted_names=tuple(attributes))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -117,32 +112,29 @@ class _RefusalError(Exception):
     """What is wrong with a file, as the end of a sentence."""
 
 
-def _read(archive: zipfile.ZipFile) -> Saveable:
+def _read(archive: zipfile.ZipFile) -> Any:
     document = json.loads(archive.read(_DOCUMENT))
-    upgrade = f"It was written by fastreg {document.get('written_by')}: upgrade to open it."
-    if document["format"] > FORMAT:
+    version = document.pop("format")
+    remedy = f"It was written by fastreg {document.pop('written_by', None)}: upgrade to open it."
+    if version > FORMAT:
         raise _RefusalError(
-            f"is in a newer format, version {document['format']}, and this fastreg reads "
-            f"version {FORMAT}. {upgrade}"
+            f"is in a newer format, version {version}, and this fastreg reads up to "
+            f"version {FORMAT}. {remedy}"
         )
-    if document["format"] != FORMAT:
-        raise ValueError(f"there is no format {document['format']}")
+    if version not in (1, FORMAT):
+        raise ValueError(f"there is no format {version}")
     if member := archive.testzip():
         raise ValueError(f"{member} fails its checksum")
 
-    @cache
+    @cache  # format 1 names some arrays several times
     def array(position: int) -> Array:
         with archive.open(f"{position}.npy") as file:
             return np.asarray(read_array(file, allow_pickle=False))
 
     try:
-        estimator = Reader(array).decode(document["estimator"])
+        return read_estimator(upgrade(document, array) if version == 1 else decode(document, array))
     except UnknownNameError as name:
         raise _RefusalError(
             f"holds a {str(name)!r}, which this fastreg does not know, so it is from a newer "
-            f"release or damaged. {upgrade}"
+            f"release or damaged. {remedy}"
         ) from None
-    if not isinstance(estimator, Saveable):
-        raise ValueError("it holds no estimator")
-    check_is_fitted(estimator)
-    return estimator

@@ -14,10 +14,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from saved.cases import CASES, LATER, NEW, TRAINING
 from scipy import sparse
 
 import fastreg
-from saved.cases import CASES, LATER, NEW, TRAINING
 
 PER_ROW = (
     "predict predict_proba predict_log_proba decision_function predict_interval sample_proba "
@@ -64,6 +64,10 @@ def call(model, method, case, which, **options):
 
 def questions(model, case):
     """The update comes last, as it changes the model."""
+
+    def run(method, *arguments, **options):
+        return getattr(model, method)(*arguments, **options)
+
     ask = partial(call, model, case=case)
     asked = {method: partial(ask, method, which=NEW) for method in PER_ROW}
     return asked | {
@@ -71,11 +75,11 @@ def questions(model, case):
         "confidence": lambda: ask("predict_interval", which=NEW, kind="confidence"),
         "new levels": lambda: ask("predict_interval", which=LATER)[:8],
         "new levels' means": lambda: ask("predict", which=LATER)[:8],
-        "names": lambda: model.get_feature_names_out(),
+        "names": partial(run, "get_feature_names_out"),
         "summary": lambda: str(model.summary()).splitlines(),
         "summary dict": lambda: model.summary(0.9, exponentiate=False).to_dict(),
-        "conf_int": lambda: model.conf_int(),
-        "sample_params": lambda: model.sample_params(2, random_state=0),
+        "conf_int": partial(run, "conf_int"),
+        "sample_params": partial(run, "sample_params", 2, random_state=0),
         "wald_test": lambda: vars(model.wald_test(model.param_names_[[0, -1]].tolist())),
         "marginal_effects": lambda: ask("marginal_effects", which=NEW).to_dict(),
         "with_covariance": lambda: ask("with_covariance", which=TRAINING, cov_type="HC1").stderr_,

@@ -1,19 +1,8 @@
-"""Write a saved file, with the answers that it must give, for each case that has none.
-
-    python tests/saved/write_missing.py
-
-A file that a release has written is never replaced: every later version must open it.
-"""
-
-import json
-from pathlib import Path
+"""The rows and the answers of the files beside this one, which are in format 1."""
 
 import numpy as np
 import pandas as pd
 
-import fastreg
-
-FOLDER = Path(__file__).parent
 METHODS = ("predict", "predict_proba", "transform")
 # What these learn is laid out by formulaic, whose later releases must still replay it.
 TRANSFORMS = (
@@ -62,14 +51,3 @@ def answers(model):
     found = {name: getattr(model, name)(new) for name in METHODS if hasattr(model, name)}
     found |= {name: getattr(model, name) for name in ("params_", "stderr_") if hasattr(model, name)}
     return {name: np.asarray(values).tolist() for name, values in found.items()}
-
-
-if __name__ == "__main__":
-    for name, (parameters, arguments) in CASES.items():
-        if not (path := FOLDER / f"{name}.fastreg").exists():
-            model = getattr(fastreg, name.partition("-")[0])(**parameters).fit(
-                rows(name), **arguments
-            )
-            model.save(path)
-            path.with_suffix(".json").write_text(json.dumps(answers(model)) + "\n")
-            print("wrote", path.name)

@@ -1,0 +1,68 @@
+"""The files in tests/saved give the answers that they gave when they were written."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from saved.compare import assert_agrees, assert_identical
+
+import fastreg
+
+pytest.importorskip("pandas")
+pytest.importorskip("formulaic")
+from saved import first_files
+from saved.cases import CASES
+from saved.record import answers
+
+SAVED = Path(__file__).parents[1] / "saved"
+FILES = sorted(SAVED.glob("format*/*.fastreg"))
+# Worked out from the stored ones, so their last digits depend on the CPU.
+DERIVED = ("pvalues_", "cov_")
+
+
+def name_of(file):
+    return f"{file.parent.name}/{file.stem}"
+
+
+def test_each_format_has_files_of_every_estimator():
+    for folder in ("format1", "format2"):
+        found = {CASES[file.stem].estimator for file in FILES if file.parent.name == folder}
+        assert found >= {name.partition("-")[0] for name in first_files.CASES}
+
+
+@pytest.mark.parametrize("file", FILES, ids=name_of)
+def test_a_file_gives_its_recorded_answers(file):
+    recorded = json.loads(file.with_suffix(".json").read_text())
+    found = answers(fastreg.load(file), CASES[file.stem], recorded)
+    stored = {key: value for key, value in recorded["attributes"].items() if key not in DERIVED}
+    assert_agrees(found["attributes"], stored, rtol=0)
+    assert_agrees(found, recorded, rtol=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", [f for f in FILES if f.parent.name == "format1"], ids=name_of)
+def test_an_upgraded_model_is_saved_whole(file, path):
+    model = fastreg.load(file)
+    model.save(path)
+    assert_identical(fastreg.load(path), model)
+
+
+@pytest.mark.parametrize("name", first_files.CASES)
+def test_the_first_files_still_open(name):
+    model = fastreg.load(SAVED / f"{name}.fastreg")
+    expected, found = json.loads((SAVED / f"{name}.json").read_text()), first_files.answers(model)
+    for key, values in expected.items():
+        if np.asarray(values).dtype.kind == "f":
+            assert_allclose(found[key], values, rtol=1e-11, atol=1e-13)
+        else:
+            assert found[key] == values
+    if hasattr(model, "summary"):
+        assert model.param_names_[-1] in str(model.summary())
+    if hasattr(model, "partial_fit") and "cov_type" not in first_files.CASES[name][0]:
+        before = model.params_
+        assert (
+            model.partial_fit(first_files.rows(name)[:100], **first_files.CASES[name][1]).params_
+            != before
+        ).any()
