@@ -36,6 +36,7 @@ def rows(which):
         "my z": z,
         "$z": z,
         "city": city,
+        "rare": np.where(np.arange(n) == 7, "once", city),  # in a row that has a gap
         "size": pd.Categorical.from_codes(np.arange(n) % 3, ["small", "medium", "large"]),
         "month": rng.choice([2, 11, 12], n),
         "flag": side == 1,
@@ -156,6 +157,8 @@ SHARED = {
     "levels": {"X": CITY, "fit": OFFSET, "unknown_levels": "prior"},
     "sparse": {"form": "sparse", "X": ("z", "x"), "fit_intercept": False},
     "rotated": {"X": ("year",), "degree": 3},
+    "origins": {"X": ("year", "city"), "formula": "~ year * city"},
+    "dropped-level": {"X": ("rare", "gaps"), "missing": "drop"},
     "dropped": {"X": ("x", "gaps"), "missing": "drop", "formula": "~ center(x) + gaps"},
 }
 FREQUENTIST = {
@@ -194,6 +197,8 @@ LINEAR = {
     "changed": {"then": changed(alpha=3.0, degree=2, cov_type="HC1", weight_kind="frequency")},
     "to-two-way": {"then": with_covariance("cluster", ["subject", "wave"])},
     "to-classical": {"cov_type": "cluster", "fit": ONE_WAY, "then": with_covariance("nonrobust")},
+    "exact-row": {"X": ("x", "rare"), "cov_type": "HC1"},
+    "origins-aliased": {"X": ("year", "city", "rare"), "formula": "~ rare + year:rare + city"},
     "negative-variance": {
         "X": ("x", "wave"),
         "formula": "amount ~ x + C(wave)",
@@ -224,6 +229,7 @@ LOGISTIC = {
 POISSON = {
     "HC0": {"cov_type": "HC0", "y": "amount"},
     "separated": {"y": "absent", "X": CITY},
+    "overdispersed": {"y": "mixed_count"},
     "to-HC2": {"fit": OFFSET, "then": with_covariance("HC2")},
 }
 BAYESIAN = {
