@@ -12,6 +12,7 @@ import numpy as np
 from fastreg._data import Schema, Totals
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
+from fastreg._inference.null_space import NullSpace
 from fastreg._kernels.summaries import Family
 from fastreg._solvers.descent.problem import State
 from fastreg._solvers.descent.scaling import Moments
@@ -65,13 +66,17 @@ def read_least_squares(fit: Fields, schema: Schema) -> Attributes:
 
 
 def write_glm(model: Any) -> Plain:
-    separated = vars(model).get("_separated")
-    return _write_likelihood_fit(model, separated) | {"loss": model._loss}
+    fields = _write_likelihood_fit(model, vars(model).get("_separated"))
+    return fields | {"loss": model._loss, "overdispersion": vars(model).get("_overdispersion")}
 
 
 def read_glm(fit: Fields, schema: Schema) -> Attributes:
     attributes, estimate = _read_likelihood_fit(fit, schema, "binomial", "multinomial", "poisson")
-    return attributes | {"_estimate": estimate, "_loss": fit["loss"]}
+    return attributes | {
+        "_estimate": estimate,
+        "_loss": fit["loss"],
+        "_overdispersion": fit.get("overdispersion"),
+    }
 
 
 def write_bayesian(model: Any) -> Plain:
@@ -180,6 +185,7 @@ def write_mixture(model: Any) -> Plain:
             "model": "logit" if isinstance(form, Logit) else "local",
             "basis": _write_basis(form.basis),
             "active": form.active,
+            "null_space": _write_null_space(vars(model).get("_membership_null_space")),
         }
     distribution = "binomial" if mixture.family == "logistic" else mixture.family
     df = mixture.df if distribution == "student_t" else None
@@ -214,6 +220,8 @@ def read_mixture(fit: Fields, schema: Schema) -> Attributes:
         floor=fields["min_sigma"],
         rounding=fields["response_rounding"],
     )
+    if isinstance(membership, Logit | Local) and (space := gate.optional_part("null_space")):
+        attributes["_membership_null_space"] = _read_null_space(space, membership.basis)
     working = mixture.join(
         attributes["_coef"],
         fields.floats("sigma", n_components),
@@ -251,6 +259,7 @@ def _write_regression(model: Any, distribution: str, parameter: float | None = N
         },
         "basis": _write_basis(model._basis),
         "coefficients": model._coef,
+        "null_space": _write_null_space(vars(model).get("_null_space")),
     }
 
 
@@ -273,6 +282,8 @@ def _read_regression(
         "_basis": basis,
         "_coef": fit.floats("coefficients", n_rows, basis.size),
     }
+    if space := fit.optional_part("null_space"):
+        attributes["_null_space"] = _read_null_space(space, basis)
     return attributes, distribution
 
 
@@ -281,8 +292,13 @@ def _write_likelihood_fit(model: Any, separated: Any) -> Plain:
     totals: Totals = model._totals
     covariance = None
     if "_sandwich" in vars(model):
-        n_clusters = list(model._n_clusters)
-        covariance = {"robust": model._sandwich, "n_clusters": n_clusters, "separated": separated}
+        covariance = {
+            "robust": model._sandwich,
+            "missed_variance": model._missed,
+            "n_clusters": list(model._n_clusters),
+            "has_cluster_levels": model._has_cluster_levels,
+            "separated": separated,
+        }
     return _write_regression(model, model._family.name.lower()) | {
         "hessian": _write_hessian(model._estimate.factor),
         "covariance": covariance,
@@ -324,6 +340,8 @@ def _read_likelihood_fit(
     if covariance := fit.optional_part("covariance"):
         size, separated = estimate.coef.size, covariance["separated"]
         attributes["_sandwich"] = covariance.optional_floats("robust", size, size)
+        attributes["_missed"] = covariance.optional_floats("missed_variance", size, size)
+        attributes["_has_cluster_levels"] = covariance.get("has_cluster_levels", False)
         attributes["_n_clusters"] = tuple(covariance["n_clusters"])
         attributes["_separated"] = np.zeros(1, dtype=bool) if separated is None else separated
     return attributes, estimate
@@ -338,6 +356,20 @@ def _read_basis(fields: Fields, intercept: bool, n_columns: int, n_sparse: int =
     n_dense = Basis(intercept, shift, degree).n_dense
     rotation = fields.optional_floats("rotation", n_dense, n_dense)
     return Basis(intercept, shift, degree, n_sparse, rotation)
+
+
+def _write_null_space(stored: tuple[Any, ...] | None) -> Plain | None:
+    if stored is None:
+        return None
+    space = NullSpace(*stored)
+    return {"vectors": space.vectors, "probes": space.probes, "tolerance": space.tolerance}
+
+
+def _read_null_space(fields: Fields, basis: Basis) -> tuple[Any, ...]:
+    vectors, probes = (
+        fields.floats(name, len(fields[name]), basis.size) for name in ("vectors", "probes")
+    )
+    return tuple(NullSpace(vectors, probes, fields["tolerance"]))
 
 
 def _write_hessian(factor: Factor) -> Plain:

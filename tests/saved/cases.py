@@ -100,8 +100,9 @@ class Case:
         self.estimator, self.parameters, self.then = estimator, parameters, then
         self.columns, self.form = list(X), form
         self.roles = ({"y": y} if y else {}) | dict(fit)
+        self.data = cache(self._data)
 
-    def data(self, which):
+    def _data(self, which):
         """X, and the other arguments by name."""
         frame = rows(which)
         if self.form == "named":
@@ -135,7 +136,8 @@ def changed(**parameters):
 def with_covariance(cov_type, cluster=None, **options):
     def convert(model, case):
         X, arguments = case.data(TRAINING)
-        arguments["cluster"] = None if cluster is None else rows(TRAINING)[cluster].to_numpy()
+        labels = None if cluster is None else rows(TRAINING)[cluster].to_numpy()
+        arguments = arguments | {"cluster": labels}
         return model.with_covariance(X, cov_type=cov_type, **arguments, **options)
 
     return convert
@@ -198,7 +200,10 @@ LINEAR = {
     "to-two-way": {"then": with_covariance("cluster", ["subject", "wave"])},
     "to-classical": {"cov_type": "cluster", "fit": ONE_WAY, "then": with_covariance("nonrobust")},
     "exact-row": {"X": ("x", "rare"), "cov_type": "HC1"},
-    "origins-aliased": {"X": ("year", "city", "rare"), "formula": "~ rare + year:rare + city"},
+    "origins-aliased": {
+        "X": ("year", "flag", "half"),
+        "formula": "~ flag + C(half) + year:C(half)",
+    },
     "negative-variance": {
         "X": ("x", "wave"),
         "formula": "amount ~ x + C(wave)",

@@ -21,6 +21,22 @@ FILES = sorted(SAVED.glob("format*/*.fastreg"))
 # Worked out from the stored ones, so their last digits depend on the CPU.
 DERIVED = ("pvalues_", "cov_")
 
+NOT_IDENTIFIED = (
+    "These depend on a coefficient that the data does not identify, so they are arbitrary and "
+    "have no error: {}."
+)
+TWICE = {"marginal_effects": {"notes": [NOT_IDENTIFIED.format("'twice'")]}}
+# Answers that the release had wrong, and what they are now.
+CORRECTED = {
+    "format1/linear-aliased": TWICE,
+    "format1/linear-updated-aliased": TWICE,
+    "format1/logistic-aliased": TWICE,
+    "format1/logistic-multinomial-cluster": TWICE,
+    "format1/poisson-aliased": TWICE,
+    # The reference level has one row, whose residual is zero: only x has a robust error.
+    "format1/linear-exact-row": {"with_covariance": [np.nan, 0.049196927934992384, *[np.nan] * 3]},
+}
+
 
 def name_of(file):
     return f"{file.parent.name}/{file.stem}"
@@ -35,6 +51,8 @@ def test_each_format_has_files_of_every_estimator():
 @pytest.mark.parametrize("file", FILES, ids=name_of)
 def test_a_file_gives_its_recorded_answers(file):
     recorded = json.loads(file.with_suffix(".json").read_text())
+    for key, value in CORRECTED.get(name_of(file), {}).items():
+        recorded[key] = recorded[key] | value if isinstance(value, dict) else value
     found = answers(fastreg.load(file), CASES[file.stem], recorded)
     stored = {key: value for key, value in recorded["attributes"].items() if key not in DERIVED}
     assert_agrees(found["attributes"], stored, rtol=0)
