@@ -13,6 +13,7 @@ from fastreg._data import Schema, Totals
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._inference.null_space import NullSpace
+from fastreg._data.recoding import Entries, Recoding
 from fastreg._kernels.summaries import Family
 from fastreg._solvers.descent.problem import State
 from fastreg._solvers.descent.scaling import Moments
@@ -348,14 +349,45 @@ def _read_likelihood_fit(
 
 
 def _write_basis(basis: Basis) -> Plain:
-    return {"degree": basis.degree, "shift": basis.shift, "rotation": basis.rotation}
+    recoding = basis.recoding and {
+        "origins": basis.recoding.origins,
+        "penalised": basis.recoding.penalised,
+        "combinations": _write_entries(basis.recoding.combinations),
+        "scale": basis.recoding.scale,
+        "without_aliased": _write_entries(basis.recoding.without_aliased),
+    }
+    return {
+        "degree": basis.degree,
+        "shift": basis.shift,
+        "rotation": basis.rotation,
+        "recoding": recoding,
+    }
 
 
 def _read_basis(fields: Fields, intercept: bool, n_columns: int, n_sparse: int = 0) -> Basis:
     shift, degree = fields.floats("shift", n_columns), fields["degree"]
     n_dense = Basis(intercept, shift, degree).n_dense
     rotation = fields.optional_floats("rotation", n_dense, n_dense)
-    return Basis(intercept, shift, degree, n_sparse, rotation)
+    recoding, size = None, n_dense + n_sparse
+    if part := fields.optional_part("recoding"):
+        without_aliased = part.optional_part("without_aliased")
+        recoding = Recoding(
+            origins=part.floats("origins", size),
+            penalised=part["penalised"],
+            combinations=_read_entries(part.part("combinations")),
+            scale=part.floats("scale", size),
+            without_aliased=_read_entries(without_aliased) if without_aliased else None,
+        )
+        recoding.matrix  # noqa: B018 - refuses entries outside the matrix
+    return Basis(intercept, shift, degree, n_sparse, rotation, recoding)
+
+
+def _write_entries(entries: Entries | None) -> Plain | None:
+    return entries and dict(zip(("rows", "columns", "values"), entries, strict=True))
+
+
+def _read_entries(fields: Fields) -> Entries:
+    return fields["rows"], fields["columns"], fields["values"]
 
 
 def _write_null_space(stored: tuple[Any, ...] | None) -> Plain | None:

@@ -68,6 +68,11 @@ def _write_design(design: Design, intercept: bool) -> Plain:
         "headings": list(design.headings),
         "dense_columns": None if design.dense_inputs is None else list(design.dense_inputs),
         "levels": {column: labels.values for column, labels in design.levels.items()},
+        "dropped_levels": {
+            column: labels.dropped.values
+            for column, labels in design.levels.items()
+            if labels.dropped
+        },
         "intercept": intercept,
         "terms": None if terms is None else [_write_term(term) for term in terms],
     }
@@ -75,11 +80,15 @@ def _write_design(design: Design, intercept: bool) -> Plain:
 
 def _read_design(fields: Fields) -> Design:
     columns, dense = fields["columns"], fields["dense_columns"]
+    dropped = {column: Labels(each) for column, each in fields.get("dropped_levels", {}).items()}
+    levels = {
+        column: Labels(each, dropped.get(column)) for column, each in fields["levels"].items()
+    }
     return Design(
         Numbered(columns) if isinstance(columns, int) else tuple(columns),
         labelled=fields["named"],
         terms=None if fields["terms"] is None else tuple(map(_read_term, fields.parts("terms"))),
-        levels={column: Labels(values) for column, values in fields["levels"].items()},
+        levels=levels,
         dense_inputs=None if dense is None else tuple(dense),
         headings=tuple(fields["headings"]),
     )

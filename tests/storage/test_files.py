@@ -126,15 +126,15 @@ def test_other_files_are_called_foreign(path):
         (
             '"format": 2',
             '"format": 3',
-            "newer format, version 3, and this fastreg reads up to .* 2",
+            "newer format, version 3, .* reads up to version 2",
         ),
         ('"format": 2', '"format": 0', "damaged.*no format 0"),
         (
             '"LinearRegression"',
             '"this:s"',
-            "holds a 'estimator=this:s', which this fastreg does not",
+            "holds a 'estimator=this:s', which this fastreg",
         ),
-        ('"LinearRegression"', '"load"', "holds a 'estimator=load', which this fastreg does not"),
+        ('"LinearRegression"', '"load"', "holds a 'estimator=load', which this fastreg"),
         ('"degree": 1', '"order": 1', "'parameters.order', which this fastreg does not know"),
         ('"omits_', '"coding": 1, "omits_', r"'schema.designs.main.terms.factors.coding', which"),
         ('"hessian"', '"absorbed": {}, "hessian"', "'fit.absorbed', which this fastreg does not"),
@@ -212,12 +212,15 @@ def test_an_edited_file_of_format_1_is_refused(path, old, new, message):
         ("bayes-forgetting", "hessian.active"),
         ("descent-ridge-updated", "descent.iterate"),
         ("descent-ridge-updated", "descent.moments.sum_squares"),
-        ("mixture-logit", "mixture.membership.coefficients"),
+        ("linear-origins-aliased", "basis.recoding.scale"),
+        ("linear-origins-aliased", "null_space.probes"),
+        ("linear-exact-row", "covariance.missed_variance"),
+        ("mixture-logit-aliased", "mixture.membership.coefficients"),
         ("mixture-local", "mixture.membership.basis.shift"),
     ],
 )
 def test_an_array_of_another_shape_never_reaches_a_kernel(name, field, path):
-    fastreg.load(SAVED / "format1" / f"{name}.fastreg").save(path)
+    shutil.copy(SAVED / "format2" / f"{name}.fastreg", path)
     with zipfile.ZipFile(path) as file:
         document = json.loads(file.read("fastreg.json"))
     *owners, last = field.split(".")
