@@ -82,6 +82,7 @@ def _schema(schema: Plain) -> Plain:
         "designs": designs,
         "response": response | {"column": column, "expression": _expression(expression)},
         "vectors": vectors,
+        "keys": {},
     }
 
 

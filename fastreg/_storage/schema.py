@@ -21,6 +21,8 @@ def write_schema(schema: Schema) -> Plain:
         vectors["offset"] = schema.offset_name
     if schema.response == "successes" or schema.trials_name is not None:
         vectors["trials"] = schema.trials_name
+    if schema.weights_name is not None:
+        vectors["frequency_weights"] = schema.weights_name
     response = schema.formula_response
     return {
         "designs": designs,
@@ -31,6 +33,7 @@ def write_schema(schema: Schema) -> Plain:
             "expression": _write_expression(response) if isinstance(response, Expression) else None,
         },
         "vectors": vectors,
+        "keys": {} if schema.group_name is None else {"group": schema.group_name},
         "missing": schema.missing,
         "unknown_levels": schema.unknown_levels,
     }
@@ -57,6 +60,8 @@ def read_schema(fields: Fields, estimator_name: str) -> Schema:
         has_offset="offset" in vectors,
         offset_name=vectors.get("offset"),
         trials_name=vectors.get("trials"),
+        weights_name=vectors.get("frequency_weights"),
+        group_name=fields.part("keys").get("group"),
     )
 
 
