@@ -20,11 +20,11 @@ from fastreg._models.one_outcome import with_half_an_outcome
 from fastreg._models.outcomes import check_classes
 from fastreg._models.parameters import check_choice, check_integer, check_matrix_size, check_number
 from fastreg._models.predictive import PREDICTIVES, PosteriorPredictor
-from fastreg._models.priors import DEFAULT_ALPHA, Newcomers, read_prior
 from fastreg._models.reporting import Intervals
 from fastreg._solvers.evidence import maximise_evidence
 from fastreg._solvers.laplace import Likelihood, Posterior, fit_laplace, refit_laplace, term_means
 from fastreg._solvers.prior import Prior, carry_forward
+from fastreg._solvers.stated_prior import DEFAULT_ALPHA, Newcomers, read_prior
 from fastreg._solvers.variational import fit_variational, learn_variational
 from fastreg._typing import Floats
 

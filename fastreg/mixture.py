@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from fastreg._inference.beliefs import check_grouping
 from fastreg._inference.mixture import diagnose, estimates, membership_names
 from fastreg._inference.null_space import null_space_of_rows
 from fastreg._kernels.mixture import FAMILIES
-from fastreg._models.aliasing import check_stored, dependent_names, rank_warning
+from fastreg._models.aliasing import dependent_names, rank_warning
 from fastreg._models.assigning import MixturePredictor, concomitant_of
 from fastreg._models.base import split_params
 from fastreg._models.frequentist import information_criteria
@@ -364,17 +364,6 @@ class RegressionMixture(MixturePredictor):
             cause = f"The fit did not converge in {optimum.n_iter} iterations"
             notes.append(ConvergenceWarning(f"{cause}. Raise max_iter or tol."))
         return attributes, notes
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        if state:  # compiled kernels trust these shapes
-            model, basis = state["_mixture"], state["_basis"]
-            width = basis.size + 1 + len(model.membership.neutral())
-            if state["_working"].shape != (len(state["_coef"]), width):
-                raise ValueError("its coefficients do not match its columns")
-            if space := state.get("_membership_null_space"):
-                check_stored(space, model.membership.basis)
-            state["_mixture"] = replace(model, basis=basis)
-        super()._restore(state)
 
 
 def _add_null_spaces(attributes: dict[str, Any], data: Dataset, engine: Engine) -> list[Warning]:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import combinations, combinations_with_replacement
 from typing import Any, Self
 
 import numpy as np
@@ -17,13 +16,13 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg._data import Block, NonFinite, Schema, Source
-from fastreg._data.basis import count_monomials
 from fastreg._data.checks import TOO_LARGE, Inputs, refuse_non_finite_inputs
 from fastreg._data.columns import to_native
 from fastreg._data.dataset import Opening
 from fastreg._data.design import Design
 from fastreg._data.feeds import feed_of
 from fastreg._data.layout import monomial_name
+from fastreg._data.monomials import Monomials
 from fastreg._data.partitions import is_dask
 from fastreg._data.plan import plan_columns
 from fastreg._data.survey import CHUNK_ROWS
@@ -106,7 +105,7 @@ class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):  # type: ig
         if self.n_threads is not None:
             check_integer("n_threads", self.n_threads)
         schema = _numeric_schema(X, type(self).__name__)
-        terms = _Monomials(
+        terms = Monomials(
             schema.n_features_in,
             int(self.degree),
             bool(self.include_bias),
@@ -188,48 +187,6 @@ class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):  # type: ig
         return np.array([count(np.array(term, dtype=int)) for term in self._terms.factors()])
 
 
-@dataclass(frozen=True)
-class _Monomials:
-    n_inputs: int
-    degree: int
-    bias: bool
-    distinct: bool  # no input occurs twice in a term
-
-    @property
-    def _top(self) -> int:
-        return min(self.degree, self.n_inputs) if self.distinct else self.degree
-
-    @property
-    def size(self) -> int:
-        if self.distinct:
-            count, total = 1, int(self.bias)
-            for k in range(self._top):
-                count = count * (self.n_inputs - k) // (k + 1)
-                total += count
-            return total
-        return self.bias + count_monomials(self.n_inputs, self.degree)
-
-    def factors(self) -> list[tuple[int, ...]]:
-        choose = combinations if self.distinct else combinations_with_replacement
-        powers = range(not self.bias, self._top + 1)
-        return [term for power in powers for term in choose(range(self.n_inputs), power)]
-
-    def runs(self) -> Integers:
-        """Rows of (input's column, first term, count): the products that make the next terms.
-
-        The terms of one degree that begin with an input are that input times a tail of the terms
-        one degree lower.
-        """
-        runs, starts = [], list(range(self.bias, self.bias + self.n_inputs + 1))
-        for _ in range(1, self._top):
-            earlier, starts = starts, [starts[-1]]
-            for factor in range(self.n_inputs):
-                first = earlier[factor + self.distinct]
-                runs.append((self.bias + factor, first, earlier[-1] - first))
-                starts.append(starts[-1] + earlier[-1] - first)
-        return np.array(runs, dtype=np.int64).reshape(-1, 3)
-
-
 def _numeric_schema(X: Any, estimator_name: str) -> Schema:
     feed = feed_of(to_native(X))
     table = feed.first(Opening(Arguments()))
@@ -276,7 +233,7 @@ def _for_container(result: Any, names: Sequence[str], container: str) -> Any:
     return np.asarray(result) if is_dask(result) and container != "pandas" else result
 
 
-def _expand(terms: _Monomials, backend: str, n_threads: int | None, source: Source) -> Floats:
+def _expand(terms: Monomials, backend: str, n_threads: int | None, source: Source) -> Floats:
     row_work, runs = _VALUE_WORK * terms.size, terms.runs()
     kernels = load_kernels(choose_backend(backend, source.n_rows * row_work))
     out = np.empty((source.n_rows, terms.size))
@@ -299,7 +256,7 @@ def _expand(terms: _Monomials, backend: str, n_threads: int | None, source: Sour
     return out
 
 
-def _expand_sparse(terms: _Monomials, X: Any) -> Any:
+def _expand_sparse(terms: Monomials, X: Any) -> Any:
     from sklearn import preprocessing
 
     expansion = preprocessing.PolynomialFeatures(

@@ -153,17 +153,6 @@ class Aliasing(Inference):
             )
             raise_warnings([RankWarning(message)])
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        if space := state.get("_null_space"):
-            check_stored(space, state["_basis"])
-        super()._restore(state)
-
-
-def check_stored(space: tuple[Any, ...], basis: Basis) -> None:
-    """Compiled kernels trust the probes' shape."""
-    if NullSpace(*space).probes.shape[1:] != (basis.size,):
-        raise ValueError("its null space does not match its columns")
-
 
 def without_vectors(space: NullSpace) -> NullSpace:
     """All that a check of rows needs, and so all that travels to Dask's workers."""

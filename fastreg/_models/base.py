@@ -158,25 +158,6 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
                 self.__dict__.pop(name, None)
         return self
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        if state:  # compiled kernels trust these shapes, and would read past an array's end
-            schema, basis = state["_layout"].schema, state["_basis"]
-            shapes = [
-                (basis.shift.shape, (len(schema.dense_names),)),
-                (basis.n_sparse, len(schema.sparse_names)),
-                (state["_coef"].shape[1:], (basis.size,)),
-            ]
-            if basis.rotation is not None:
-                shapes.append((basis.rotation.shape, (basis.n_dense, basis.n_dense)))
-            if basis.recoding is not None:
-                shapes.append((basis.recoding.matrix.shape, (basis.size, basis.size)))
-            if any(found != expected for found, expected in shapes):
-                raise ValueError("its coefficients do not match its columns")
-            # A parameter that is newer than the file has its default, here as in `self`.
-            for name, value in self.get_params(deep=False).items():
-                state["_settings"].setdefault(name, value)
-        super()._restore(state)
-
     def _apply(
         self,
         X: Any,

@@ -107,8 +107,7 @@ class Covariance(Aliasing):
         )
         outdated = NEGATIVE_VARIANCE, VANISHING_VARIANCE
         kept = tuple(note for note in self._notes if not any(text in note for text in outdated))
-        names = tuple(dict.fromkeys([*self._fitted_names, *attributes]))  # an old file has fewer
-        model.__dict__.update(attributes, _notes=kept + raise_warnings(notes), _fitted_names=names)
+        model.__dict__.update(attributes, _notes=kept + raise_warnings(notes))
         return model
 
     def _check_covariance(self, cluster: Any) -> None:
@@ -216,12 +215,6 @@ class Covariance(Aliasing):
         cause = vanishing_cause(self._n_clusters)
         raise_warnings([UserWarning(f"Robust errors cannot test this hypothesis. {cause}")])
         return WaldTest(math.nan, len(value), math.nan, self._degrees_of_freedom())
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        missed = state.get("_missed")
-        if missed is not None and missed.shape != (state["_coef"].size,) * 2:
-            raise ValueError("its covariance does not match its columns")
-        super()._restore(state)
 
     def _test(self, involved: Integers, rows: Floats | None, value: Floats) -> WaldTest:
         # On timestamps or high powers, raw coefficients are correlated to within rounding.

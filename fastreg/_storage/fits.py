@@ -12,8 +12,9 @@ import numpy as np
 from fastreg._data import Schema, Totals
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
-from fastreg._inference.null_space import NullSpace
+from fastreg._data.monomials import Monomials
 from fastreg._data.recoding import Entries, Recoding
+from fastreg._inference.null_space import NullSpace
 from fastreg._kernels.summaries import Family
 from fastreg._solvers.descent.problem import State
 from fastreg._solvers.descent.scaling import Moments
@@ -24,6 +25,7 @@ from fastreg._solvers.least_squares import LeastSquares
 from fastreg._solvers.mixture.membership import Constant, Local, Logit
 from fastreg._solvers.mixture.model import Mixture
 from fastreg._solvers.prior import Prior
+from fastreg._solvers.stated_prior import Newcomers
 from fastreg._storage.fields import Fields, Plain
 
 Attributes: TypeAlias = dict[str, Any]
@@ -101,8 +103,6 @@ def write_bayesian(model: Any) -> Plain:
 
 
 def read_bayesian(fit: Fields, schema: Schema) -> Attributes:
-    from fastreg._models.priors import Newcomers
-
     attributes, _ = _read_regression(fit, schema, "binomial")
     estimate, prior, last = (
         _read_estimate(fit, attributes),
@@ -237,13 +237,11 @@ def read_mixture(fit: Fields, schema: Schema) -> Attributes:
 
 
 def write_polynomial(model: Any) -> Plain:
-    terms = model._terms
+    terms: Monomials = model._terms
     return {"degree": terms.degree, "include_bias": terms.bias, "interaction_only": terms.distinct}
 
 
 def read_polynomial(fit: Fields, schema: Schema) -> Attributes:
-    from fastreg.polynomial import _Monomials as Monomials
-
     options = fit["degree"], fit["include_bias"], fit["interaction_only"]
     return {"_schema": schema, "_terms": Monomials(schema.n_features_in, *options)}
 

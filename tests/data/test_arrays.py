@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 from fastreg._data import Reading, read_training
-from fastreg._storage.values import Writer
+from fastreg._storage.schema import write_schema
 
 REAL, CLASS = Reading("real"), Reading("class")
 X = np.arange(60.0).reshape(20, 3) % 7
@@ -235,7 +235,7 @@ def test_a_million_sparse_columns_need_no_names():
     matrix = sparse.csr_array((np.ones(20), np.arange(20) * 50_000, np.arange(21)), (20, 10**6))
     dataset = read_training(matrix, Y, REAL)
     assert dataset.schema.sparse_names[-1] == "x999999"
-    assert len(str(Writer().encode(dataset.schema))) < 1000
+    assert len(str(write_schema(dataset.schema))) < 1000
     assert np.shares_memory(next(dataset.source.blocks(100)).sparse.values, matrix.data)
 
 

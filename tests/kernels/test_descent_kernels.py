@@ -11,10 +11,10 @@ from sklearn.preprocessing import PolynomialFeatures
 from fastreg._data import Block, Columns
 from fastreg._data.basis import Basis
 from fastreg._data.block import DTYPES
+from fastreg._data.monomials import Monomials
 from fastreg._kernels import load_kernels
 from fastreg._kernels.summaries import TILE_ROWS, Family
 from fastreg._kernels.sweeps import Batch, Rule, Schedule, Walk, Window, padded
-from fastreg.polynomial import _Monomials
 
 FAMILIES = st.sampled_from([Family.GAUSSIAN, Family.BINOMIAL])
 BATCH_SIZES = st.sampled_from([1, 1, 3, 64, 200])
@@ -125,7 +125,7 @@ def test_a_least_squares_run_is_per_sample_descent_that_never_overshoots(backend
 
 @given(
     n_rows=st.sampled_from([1, 5, 40]),
-    terms=st.builds(_Monomials, st.integers(1, 6), st.integers(1, 4), st.booleans(), st.booleans()),
+    terms=st.builds(Monomials, st.integers(1, 6), st.integers(1, 4), st.booleans(), st.booleans()),
     dtype=st.sampled_from(DTYPES),
     layout=st.sampled_from(sorted(LAYOUTS.keys() - {"columns"})),
 )
