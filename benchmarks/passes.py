@@ -8,15 +8,16 @@ from fastreg._data import Block, BlockSource, Columns
 from fastreg._data.basis import Basis
 from fastreg._engine import Engine, passes
 from fastreg._engine.threads import usable_threads
-from fastreg._kernels.summaries import Family
+from fastreg._families import LINEAR, LOGISTIC
 
+FAMILIES = {"GAUSSIAN": LINEAR, "BINOMIAL": LOGISTIC}
 COEFFICIENT = 0.05  # of every term: any point away from the optimum will do
 
 
 def one_pass(X, y, family, hessian):
     source, basis = BlockSource(Block(Columns.of(X), y=y)), Basis(True, np.zeros(X.shape[1]))
     engine, coef = Engine("numba", usable_threads()), np.full((1, basis.size), COEFFICIENT)
-    total = passes.derivatives(engine, source, basis, Family[family], coef, hessian=hessian)
+    total = passes.derivatives(engine, source, basis, FAMILIES[family], coef, hessian=hessian)
     return Answer(np.vstack([total.gradient, total.hessian()]) if hessian else total.gradient)
 
 

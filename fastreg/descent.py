@@ -12,8 +12,8 @@ from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
+from fastreg._families import LINEAR, LOGISTIC, Family
 from fastreg._inference import Summary
-from fastreg._kernels.summaries import Family
 from fastreg._models.base import split_params
 from fastreg._models.outcomes import Classifier, Regressor, check_classes
 from fastreg._models.parameters import (
@@ -87,7 +87,7 @@ class _GradientDescent(Reporting):
             If a numeric `learning_rate` is too large. The message suggests another.
         """
         data, layout = self._read_checked(X, y, weights=sample_weight, offset=offset)
-        if self._family == Family.BINOMIAL:
+        if self._family.distribution.has_classes:
             check_classes(data, binary=True)
         start, tol = self._first_state(data, layout, coef_init), self.tol
         epochs = self.max_iter if tol is None else min(self.max_iter, _TYPICAL_EPOCHS)
@@ -115,8 +115,8 @@ class _GradientDescent(Reporting):
         Summary
             It prints as text, renders in a notebook, and has `to_dict()`.
         """
-        binary = self._family == Family.BINOMIAL
-        tables = self._tables(level, exponentiate, "odds ratio" if binary else None)
+        binary = self._family.distribution.has_classes
+        tables = self._tables(level, exponentiate, self._family.link.ratio)
         settings = self._settings
         statistics = {
             "batch_size": settings["batch_size"] or "all rows",
@@ -138,7 +138,7 @@ class _GradientDescent(Reporting):
         going_on = self.__sklearn_is_fitted__()
         previous = self._layout.schema if going_on else None
         data, layout = self._read_checked(X, y, previous=previous, **arguments)
-        if self._family == Family.BINOMIAL:
+        if self._family.distribution.has_classes:
             check_classes(data, binary=True, each_present=False)
         positions: Any = slice(None)
         if going_on:
@@ -188,7 +188,7 @@ class _GradientDescent(Reporting):
         check_integer("max_iter", self.max_iter)
         check_flag("shuffle", self.shuffle)
         check_flag("record_path", self.record_path)
-        response = "real" if self._family == Family.GAUSSIAN else "class"
+        response = "class" if self._family.distribution.has_classes else "real"
         return self._read(X, y, response, all_levels=self.alpha > 0, **arguments)
 
     def _first_state(self, data: Dataset, layout: Layout, coef_init: Any) -> State:
@@ -233,7 +233,7 @@ class _GradientDescent(Reporting):
         params = layout.to_public(basis.to_raw(state.coef))
         attributes = self._shared_attributes(data, layout, engine, basis, state.coef[None])
         attributes["intercept_"], attributes["coef_"] = split_params(
-            params if self._family == Family.GAUSSIAN else params[None], basis.intercept
+            params[None] if self._family.distribution.has_classes else params, basis.intercept
         )
         attributes |= {
             "_state": state,
@@ -343,7 +343,7 @@ class GradientDescentRegressor(Regressor, _GradientDescent):
     array([1., 2.])
     """
 
-    _family = Family.GAUSSIAN
+    _family = LINEAR
     _exact_model = "LinearRegression"
 
     def partial_fit(
@@ -396,7 +396,7 @@ class GradientDescentClassifier(Classifier, _GradientDescent):
     array([[0.333, 0.667]])
     """
 
-    _family = Family.BINOMIAL
+    _family = LOGISTIC
     _exact_model = "LogisticRegression"
 
     def __sklearn_tags__(self) -> Any:

@@ -13,10 +13,10 @@ from fastreg._data import Dataset, Totals
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
+from fastreg._families import LINEAR
 from fastreg._inference import Summary
 from fastreg._inference.distributions import joint_pvalue
 from fastreg._inference.null_space import NullSpace, null_space_of_least_squares
-from fastreg._kernels.summaries import Family
 from fastreg._models.base import split_params
 from fastreg._models.coordinates import continued_basis, counted_sample
 from fastreg._models.frequentist import Frequentist, information_criteria
@@ -297,7 +297,7 @@ class LinearRegression(Regressor, Frequentist):
             layout,
             engine,
             estimate,
-            Family.GAUSSIAN,
+            LINEAR,
             classical,
             np.zeros(1, dtype=bool),
             space,

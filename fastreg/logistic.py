@@ -12,9 +12,9 @@ from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine
+from fastreg._families import LOGISTIC, MULTINOMIAL, Family
 from fastreg._inference import Summary
 from fastreg._inference.effects import MarginalEffects
-from fastreg._kernels.summaries import Family
 from fastreg._models.base import split_params
 from fastreg._models.frequentist import GeneralisedLinear
 from fastreg._models.outcomes import Classifier, check_classes
@@ -147,20 +147,20 @@ class LogisticRegression(Classifier, GeneralisedLinear):
         )
         classes = check_classes(data, binary=False)
         check_class_count(len(classes), data.totals.n_rows)
-        family = Family.BINOMIAL if len(classes) == 2 else Family.MULTINOMIAL
-        if family == Family.MULTINOMIAL and offset is not None:
+        family = LOGISTIC if len(classes) == 2 else MULTINOMIAL
+        if family == MULTINOMIAL and offset is not None:
             raise ValueError(
                 f"offset needs two classes, but y has {len(classes)}: one number for each row "
                 "does not say which classes' odds it moves."
             )
-        if family == Family.MULTINOMIAL and self.firth:
+        if family == MULTINOMIAL and self.firth:
             raise ValueError(
                 f"firth=True needs two classes, but y has {len(classes)}: multinomial fits do not "
                 "support it. Set alpha above 0 instead."
             )
         attributes, notes = self._fit_family(data, layout, family, len(classes) - 1)
         params = np.atleast_2d(attributes["params_"])
-        if family == Family.MULTINOMIAL:
+        if family == MULTINOMIAL:
             params = np.vstack([np.zeros(params.shape[1]), params])
         attributes["intercept_"], attributes["coef_"] = split_params(params, data.schema.intercept)
         attributes |= {"classes_": classes, "n_iter_": np.array([attributes["n_iter_"]])}
@@ -296,6 +296,6 @@ class LogisticRegression(Classifier, GeneralisedLinear):
         return fit_firth(engine, data, basis, layout.order, max_iter=self.max_iter, tol=self.tol)
 
     def _separation_remedy(self, family: Family) -> str:
-        if family == Family.MULTINOMIAL:
+        if family == MULTINOMIAL:
             return "Set alpha above 0 (firth=True serves two classes only)"
         return "Set firth=True or alpha above 0"

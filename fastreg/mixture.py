@@ -13,11 +13,11 @@ from fastreg._data import Dataset
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
+from fastreg._families import Family
 from fastreg._inference import Summary, Table, coefficient_table
 from fastreg._inference.beliefs import check_grouping
 from fastreg._inference.mixture import diagnose, estimates, membership_names
 from fastreg._inference.null_space import null_space_of_rows
-from fastreg._kernels.mixture import FAMILIES
 from fastreg._models.aliasing import dependent_names, rank_warning
 from fastreg._models.assigning import MixturePredictor, concomitant_of
 from fastreg._models.base import split_params
@@ -33,7 +33,6 @@ from fastreg._models.parameters import (
 )
 from fastreg._solvers.mixture.fit import MixtureFit, fit_mixture
 from fastreg._solvers.mixture.membership import Logit
-from fastreg._solvers.mixture.model import SCALE_FAMILIES
 from fastreg._solvers.mixture.options import Options, read_start
 from fastreg.exceptions import ConvergenceWarning
 
@@ -43,7 +42,13 @@ MAX_STARTS = 10_000_000
 MAX_DF = 1_000_000  # beyond which rounding outweighs the difference from a Gaussian
 _TYPICAL_PASSES = 10
 _RESPONSES = {"logistic": "class", "poisson": "count"}
-_RATIOS = {"logistic": "odds ratio", "poisson": "rate ratio"}
+# The distribution and the link of each value of `family`.
+FAMILIES = {
+    "gaussian": ("gaussian", "identity"),
+    "student_t": ("student_t", "identity"),
+    "logistic": ("binomial", "logit"),
+    "poisson": ("poisson", "log"),
+}
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -208,8 +213,7 @@ class RegressionMixture(MixturePredictor):
             check_memory(f"n_init={self.n_init:,}", 80.0 * size * self.n_init, "Use fewer starts.")
         options = Options(
             int(self.n_components),
-            self.family,
-            float(self.df),
+            self._chosen_family(),
             bool(self.equal_variance),
             self.membership,
             None if isinstance(self.n_init, str) else int(self.n_init),
@@ -241,13 +245,13 @@ class RegressionMixture(MixturePredictor):
         self._check_fitted()
         family, membership = self._settings["family"], self._settings["membership"]
         titles = [f"Component {k}" for k in range(len(self.params_))]
-        tables = self._tables(level, exponentiate, _RATIOS.get(family), titles)
+        tables = self._tables(level, exponentiate, self._mixture.family.link.ratio, titles)
 
         def table(names: Any, values: Any, stderr: Any, title: str, tests: bool = False) -> Table:
             return coefficient_table(names, values, stderr, level=level, tests=tests, title=title)
 
         tables.append(table(titles, self.weights_, self.weights_stderr_, "Weights"))
-        if family in SCALE_FAMILIES:
+        if self._mixture.has_scale:
             tables.append(table(titles, self.sigma_, self.sigma_stderr_, "Sigmas"))
         is_logit = membership == "logit"
         for k in range(is_logit, 0 if membership == "constant" else len(titles)):
@@ -265,6 +269,9 @@ class RegressionMixture(MixturePredictor):
         tags.regressor_tags.poor_score = True  # the score is a log density, not R²
         tags.target_tags.positive_only = self.family == "poisson"
         return tags
+
+    def _chosen_family(self) -> Family:
+        return Family.named(*FAMILIES[self.family], float(self.df) * (self.family == "student_t"))
 
     def _check_parameters(self, concomitant: Any, trials: Any) -> None:
         check_integer("n_components", self.n_components)
@@ -286,10 +293,10 @@ class RegressionMixture(MixturePredictor):
                 raise ValueError(f"n_init is {self.n_init:,}; the limit is {MAX_STARTS:,}.")
         if self.init is not None and self.n_init not in ("auto", 1):
             raise ValueError("init is the only start, so it cannot be used with n_init above 1.")
-        if self.equal_variance and self.family not in SCALE_FAMILIES:
+        if self.equal_variance and not self._chosen_family().distribution.has_dispersion:
             raise ValueError(f'equal_variance cannot be used with family="{self.family}".')
         has_sigma = isinstance(self.init, Mapping) and "sigma" in self.init
-        if has_sigma and self.family not in SCALE_FAMILIES:
+        if has_sigma and not self._chosen_family().distribution.has_dispersion:
             raise ValueError(f'init has "sigma", but family="{self.family}" has none.')
         if trials is not None and self.family != "logistic":
             raise ValueError(f'trials needs family="logistic", not "{self.family}".')

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg._data import Block
+from fastreg._families import POISSON
 from fastreg._inference import Summary
-from fastreg._kernels.summaries import Family
 from fastreg._models.base import split_params
 from fastreg._models.frequentist import GeneralisedLinear
 from fastreg._models.outcomes import Regressor
@@ -133,7 +133,7 @@ class PoissonRegression(Regressor, GeneralisedLinear):
         )
         if not data.totals.response:
             raise ValueError("Every count in y is zero, so no rate can be estimated.")
-        attributes, notes = self._fit_family(data, layout, Family.POISSON)
+        attributes, notes = self._fit_family(data, layout, POISSON)
         constant, slopes = split_params(attributes["params_"], data.schema.intercept)
         return self._commit(attributes | {"intercept_": constant, "coef_": slopes}, notes)
 

@@ -7,8 +7,12 @@ from scipy import sparse
 from fastreg._data import Block, Columns, SparseRows
 from fastreg._data.basis import Basis
 from fastreg._data.block import DTYPES
-from fastreg._kernels.summaries import TILE_ROWS, Family
+from fastreg._families import LINEAR, LOGISTIC, MULTINOMIAL, POISSON, Family
+from fastreg._kernels.summaries import TILE_ROWS
 
+# The fused pairs, then two that the backends compose from a distribution and a link.
+FAMILIES = [LINEAR, LOGISTIC, POISSON, MULTINOMIAL]
+COMPOSED = [Family.named("gaussian", "log"), Family.named("poisson", "logit")]
 ROW_COUNTS = [1, 2, 7, TILE_ROWS - 1, TILE_ROWS, TILE_ROWS + 1, 2 * TILE_ROWS, 3 * TILE_ROWS + 5]
 LAYOUTS = {
     "C": np.ascontiguousarray,
@@ -18,6 +22,10 @@ LAYOUTS = {
     "reversed": lambda X: X[::-1].copy()[::-1],
     "columns": lambda X: tuple(column.copy() for column in X.T),
 }
+
+
+def name_of(family):
+    return family.name
 
 
 def random_values(rng, shape, dtype):
@@ -34,7 +42,7 @@ def random_sparse(rng, n_rows, n_columns):
 
 
 @st.composite
-def problems(draw, family=Family.GAUSSIAN):
+def problems(draw, family=LINEAR):
     """A block, a basis for it, and coefficients."""
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
     n_rows = draw(st.sampled_from(ROW_COUNTS)) + 3
@@ -45,7 +53,7 @@ def problems(draw, family=Family.GAUSSIAN):
         random_values(rng, (n_rows, n_inputs), dtype)
     )
     n_sparse = draw(st.sampled_from([0, 0, 1, 6]))
-    n_outputs = draw(st.integers(2, 3)) if family == Family.MULTINOMIAL else 1
+    n_outputs = draw(st.integers(2, 3)) if family == MULTINOMIAL else 1
 
     def optional(values):
         return values if draw(st.booleans()) else None
@@ -56,7 +64,7 @@ def problems(draw, family=Family.GAUSSIAN):
         y=rng.integers(n_outputs + 1, size=n_rows).astype(draw(st.sampled_from(DTYPES))),
         weights=optional(rng.integers(4, size=n_rows) / 2),
         offset=optional(rng.normal(size=n_rows).astype("f4")) if n_outputs == 1 else None,
-        trials=optional(rng.integers(1, 5, size=n_rows)) if family == Family.BINOMIAL else None,
+        trials=optional(rng.integers(1, 5, size=n_rows)) if family == LOGISTIC else None,
     ).slice(3, n_rows)
     intercept = draw(st.booleans())
     shift = rng.normal(size=n_inputs) / 4 * intercept

@@ -45,7 +45,7 @@ COUNT_CACHE_HITS = """
 from fastreg._kernels.compiled import glm
 report["hits"] = sum(
     sum(dispatcher.stats.cache_hits.values())
-    for kernel in glm._FOLDS.values()
+    for kernel in glm._FOLDS.kernels.values()
     for dispatcher in kernel.dispatchers
 )
 """

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
@@ -18,8 +18,10 @@ from fastreg._data import Block, PartitionSource, Source
 from fastreg._engine.dask import map_partitions, summarise_partitions
 from fastreg._engine.progress import Progress
 from fastreg._engine.threads import map_in_order
-from fastreg._kernels import Kernels, load_kernels
+from fastreg._kernels import Kernels, load_kernels, load_part
+from fastreg._kernels.mixture import MixtureKernels
 from fastreg._kernels.summaries import TILE_ROWS
+from fastreg._kernels.sweeps import DescentKernels
 from fastreg._typing import Array
 
 # Work is counted in multiply-adds, of which a core does about 2e7 in a millisecond.
@@ -58,6 +60,14 @@ class Engine:
     def kernels(self) -> Kernels:
         return load_kernels(self.backend)
 
+    @property
+    def mixture_kernels(self) -> MixtureKernels:
+        return cast("MixtureKernels", load_part(self.backend, "mixture"))
+
+    @property
+    def descent_kernels(self) -> DescentKernels:
+        return cast("DescentKernels", load_part(self.backend, "descent"))
+
     def fold(
         self,
         source: Source,
@@ -67,6 +77,7 @@ class Engine:
         row_work: float,
         summary_bytes: int = 0,
         every: int = 1,
+        keys: bool = False,
     ) -> Total:
         """The summary of all rows, where order does not matter and `add` works in place.
 
@@ -77,9 +88,10 @@ class Engine:
                 "row_work": row_work,
                 "summary_bytes": summary_bytes,
                 "every": every,
+                "keys": keys,
             }
             return self._on_partitions(
-                source, partial(self._worker.fold, start=start, add=add, **options)
+                source, partial(self._worker.fold, start=start, add=add, **options), keys
             )
         # A lane must earn the cost of being zeroed and merged.
         affordable = min(_LANE_BUDGET, source.n_rows * row_work / every / 128) / (summary_bytes + 1)
@@ -92,7 +104,9 @@ class Engine:
                 lanes[lane] = start()
             add(lanes[lane], block)
 
-        for _ in self._run(source, add_to_lane, row_work, every=every, most_pending=n_lanes):
+        for _ in self._run(
+            source, add_to_lane, row_work, keys=keys, every=every, most_pending=n_lanes
+        ):
             pass
         total = lanes.pop(0) if lanes else start()
         for lane in sorted(lanes):

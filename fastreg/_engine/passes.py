@@ -1,15 +1,19 @@
 """The kernels of models with a linear predictor, as passes over a whole source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._data import Block, NonFinite, Source
+from fastreg._data import Block, BlockSource, NonFinite, Source
 from fastreg._data.basis import Basis
 from fastreg._engine.engine import Engine
-from fastreg._kernels.summaries import Derivatives, Family, Residuals
+from fastreg._families import Family
+from fastreg._kernels.summaries import Derivatives, Gram, Residuals
 from fastreg._typing import Array, Floats
+
+_VALUES_AT_ONCE = 1 << 16
 
 
 def row_work(basis: Basis, n_outputs: int = 1, *, hessian: bool = True) -> float:
@@ -17,6 +21,69 @@ def row_work(basis: Basis, n_outputs: int = 1, *, hessian: bool = True) -> float
     n_terms = basis.n_dense + min(4 * basis.n_sparse, 24)
     n_matrices = hessian * n_outputs * (n_outputs + 1) // 2 + (basis.rotation is not None)
     return 100 * n_outputs + (12 + 4 * n_outputs) * n_terms + n_matrices * n_terms**2 / 2
+
+
+class Weighting(NamedTuple):
+    """What a block's rows count for in a Gram pass. Either array may have no rows."""
+
+    weights: Floats  # (n_weights, n_rows), of any sign
+    targets: Floats  # (n_targets, n_rows)
+    loss: float = 0.0
+
+
+class _Grams(list[Gram]):
+    def merge(self, other: "_Grams") -> None:
+        for mine, theirs in zip(self, other, strict=True):
+            mine.merge(theirs)
+
+
+def gram(
+    engine: Engine,
+    source: Source,
+    basis: Basis,
+    weigh: Callable[[Block], Weighting],
+    *,
+    weights: int = 0,
+    targets: int = 0,
+    by: int | None = None,
+    work: float = 0.0,
+    select: Callable[[Block], Block] | None = None,
+) -> list[Gram]:
+    """Xᵀ diag(w) X and Xᵀ t, for the numbers of `weights` and `targets` that `weigh` gives.
+
+    The result has one summary; or, `by` a key with that many labels, one for each. `work` is what
+    `weigh` costs a row, and the rows' own weights count only through it. `select` picks
+    another design of a block than its main one.
+    """
+    most_rows = _VALUES_AT_ONCE // (weights + targets) + 1
+
+    def start() -> _Grams:
+        shape = weights, targets, basis.size
+        return _Grams(Gram.zeros(*shape, engine.kernels.zeros) for _ in range(by or 1))
+
+    def add(totals: _Grams, block: Block) -> None:
+        for key, rows in _by_key(block) if by else [(0, block)]:
+            for part in BlockSource(rows).blocks(most_rows):
+                weighting = weigh(part)
+                engine.kernels.add_products(
+                    totals[key], select(part) if select else part, basis, *weighting[:2]
+                )
+                totals[key].loss += weighting.loss
+
+    return engine.fold(
+        source,
+        start,
+        add,
+        row_work=work + max(weights, 1) * row_work(basis, hessian=weights > 0),
+        summary_bytes=8 * (by or 1) * basis.size * (weights * basis.size + targets),
+        keys=by is not None,
+    )
+
+
+def _by_key(block: Block) -> Iterator[tuple[int, Block]]:
+    order = np.argsort(block.keys[0], kind="stable")
+    keys, starts = np.unique(block.keys[0][order], return_index=True)
+    return zip(keys.tolist(), map(block.take, np.split(order, starts[1:])), strict=True)
 
 
 def derivatives(
@@ -33,7 +100,7 @@ def derivatives(
     """The loss at `coef` (n_outputs, n_terms), with its gradient and Hessian."""
     return engine.fold(
         source,
-        lambda: Derivatives.zeros(len(coef), basis.size, hessian),
+        lambda: Derivatives.zeros(len(coef), basis.size, hessian, engine.kernels.zeros),
         lambda total, block: engine.kernels.add_derivatives(
             total, block if offset else replace(block, offset=None), basis, family, coef, every
         ),

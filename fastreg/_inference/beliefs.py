@@ -6,17 +6,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.special import expit, gammaln
 
 from fastreg._data import Block, Dataset, NonFinite, Source
 from fastreg._engine import Engine, passes
-from fastreg._kernels.reference.mixture import normalise
+from fastreg._kernels.mixture import normalise
 from fastreg._solvers.mixture.likelihood import Likelihood, group_inputs, row_posterior
 from fastreg._solvers.mixture.membership import Local
 from fastreg._solvers.mixture.model import Mixture
 from fastreg._typing import Array, Floats
-
-_LARGEST_RATE = 1e18  # counts are 64-bit integers
 
 
 def check_grouping(is_local: bool, data: Dataset) -> None:
@@ -57,9 +54,8 @@ class Beliefs:
     def means(self, engine: Engine, block: Block) -> Floats:
         """Each component's mean of y, shape (n_rows, n_components)."""
         eta = self._linear_predictors(engine, block)
-        inverse_link = {"logistic": expit, "poisson": np.exp}.get(self.model.family, np.asarray)
         with np.errstate(over="ignore"):  # a rate may be infinite
-            return np.asarray(inverse_link(eta)).T
+            return self.model.family.link.mean(eta).T
 
     def responsibilities(self, engine: Engine, block: Block) -> Array:
         return self.of(engine, block)[0].T
@@ -88,16 +84,9 @@ class Beliefs:
         model, block = self.model, replace(block, y=None)
         chosen = (self.of(engine, block)[0].cumsum(axis=0)[:-1] < chance).sum(axis=0)
         mean = self.means(engine, block)[np.arange(block.n_rows), chosen]
-        if model.family == "poisson":
-            if (mean > _LARGEST_RATE).any():
-                raise ValueError(f"A rate of {mean.max():.3g} is too large to draw a count from.")
-            return np.asarray(rng.poisson(mean))
-        if model.family == "logistic":
-            trials = 1 if block.trials is None else block.trials.astype(np.int64)
-            return np.asarray(rng.binomial(trials, mean))
-        is_normal = model.family == "gaussian"
-        noise = rng.standard_normal(len(mean)) if is_normal else rng.standard_t(model.df, len(mean))
-        return np.asarray(mean + model.split(self.params[0])[1][chosen] * noise)
+        trials = np.ones(1) if block.trials is None else block.trials
+        sigma = model.split(self.params[0])[1][chosen]
+        return model.family.distribution.draw(rng, mean, trials, sigma)
 
     def log_likelihood(self, engine: Engine, source: Source) -> float:
         def summarise(block: Block) -> _Sum:
@@ -125,21 +114,16 @@ class Beliefs:
 
 
 def _check_counts(model: Mixture, block: Block) -> None:
-    if block.y is not None and not model.has_scale:
-        most = np.inf if model.family == "poisson" else 1 if block.trials is None else block.trials
-        if ((block.y < 0) | (block.y > most)).any():
-            raise ValueError("y has a negative count, more successes than trials, or a new class.")
+    broken = {} if block.y is None else model.family.distribution.outside(block.y, block.trials)
+    if any(rows.any() for rows in broken.values()):
+        raise ValueError("y has a negative count, more successes than trials, or a new class.")
 
 
 def _constants(model: Mixture, block: Block) -> Floats:
-    """The part of a count's log probability that the kernels leave out."""
-    if block.y is None or model.has_scale:
+    """The part of a log probability that the kernels leave out."""
+    if block.y is None:
         return np.zeros(block.n_rows)
-    y = block.y.astype(np.float64)
-    if model.family == "poisson":
-        return np.asarray(-gammaln(y + 1))
-    trials = 1.0 if block.trials is None else block.trials.astype(np.float64)
-    return np.asarray(gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1))
+    return model.family.distribution.constants(block.y, block.trials)[0]
 
 
 def _ones_and_constants(model: Mixture, block: Block) -> Floats:

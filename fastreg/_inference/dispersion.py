@@ -9,11 +9,11 @@ count, so that one rare event cannot raise the alarm.
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import chdtrc, expit
+from scipy.special import chdtrc
 
 from fastreg._data import Block, Dataset, Totals
-from fastreg._kernels.reference.tile import tiles
-from fastreg._kernels.summaries import Family
+from fastreg._families import Family
+from fastreg._kernels.terms import tiles
 from fastreg._solvers.estimate import Estimate
 
 _LEAST_ROWS, _MOST_ROWS = 511, 4095  # of the sample
@@ -24,7 +24,7 @@ _SIGNIFICANCE = 1e-3
 def _sample_size(totals: Totals, family: Family) -> int:
     """The fewer events a row has, the more rows the test needs."""
     events = totals.response
-    if family != Family.POISSON:
+    if family.distribution.has_classes:
         events = min(events, totals.trials - events)
     wanted = _LEAST_ROWS * totals.weight / max(events, 1e-300)
     return int(min(max(wanted, _LEAST_ROWS), _MOST_ROWS))
@@ -56,13 +56,12 @@ def _score_test(
             # A precision multiplies a row's exposure or trials; a frequency repeats the row.
             copies, size = (tile.weights, 1.0) if frequency else (1.0, tile.weights)
             used = tile.weights > 0
-            if family == Family.POISSON:
-                mean = variance = size * np.exp(eta)
-                skew = pairs = np.ones(1)
-            else:
-                trials, chance = size * tile.trials, expit(eta)
-                mean, variance = trials * chance, trials * chance * expit(-eta)
-                skew, pairs = 1 - 2 * chance, np.maximum(1 - 1 / trials, 0)
+            each, complement, _ = family.link.inverse(eta)
+            trials = size * tile.trials
+            mean, variance = trials * each, trials * family.distribution.variance(each, complement)
+            skew = pairs = np.ones(1)
+            if family.distribution.has_classes:
+                skew, pairs = complement - each, np.maximum(1 - 1 / trials, 0)
                 used &= tile.trials > 1
             residual = size * tile.y - mean
             gap = residual**2 / shrinkage - variance - skew * residual

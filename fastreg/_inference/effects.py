@@ -11,16 +11,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from fastreg._data import NonFinite, PartitionSource, Source, Variable
 from fastreg._data.basis import Basis, monomials
 from fastreg._data.encoding import Change
 from fastreg._data.pieces import Piece, pieces
 from fastreg._engine.dask import summarise_partitions
+from fastreg._families import Family
 from fastreg._inference.summary import Summary
-from fastreg._kernels.reference.tile import Tile, load
-from fastreg._kernels.summaries import Family
+from fastreg._kernels.terms import Tile, load
 from fastreg._solvers.estimate import Estimate
 from fastreg._typing import Array, Floats
 
@@ -97,7 +96,7 @@ class _Model:
 
     def sums(self, source: Source) -> _Sums:
         n_outputs = len(self.coef)
-        n_means = n_outputs + 1 if self.family == Family.MULTINOMIAL else 1
+        n_means = len(self.family.link.mean(np.ones((n_outputs, 1))))
         shape = n_outputs + sum(map(self._own_rows, self.variables)), n_means
         total = _Sums(0.0, np.zeros(shape), np.zeros((*shape, *self.coef.shape)))
         width = self.basis.n_dense + 4 + n_means * n_outputs
@@ -142,12 +141,13 @@ class _Model:
         tile = load(piece.block(), self.basis)
         weights, eta = tile.weights * tile.trials, self._predictor(tile)
         total.weight += weights.sum()
-        mean, first = _mean(self.family, eta)
-        first *= weights
+        link = self.family.link
+        mean = link.inverse(eta)
+        first = weights * mean.slope.reshape(-1, *eta.shape)
 
         def add_step(row: int, step: Floats) -> None:
             total.values[row] += (first * step).sum(axis=(1, 2))
-            total.add(row, tile, _second(self.family, mean, first, step))
+            total.add(row, tile, weights * link.slope_change(eta, mean, step))
 
         for row, unit in enumerate(np.eye(len(eta))):
             add_step(row, unit[:, None])
@@ -156,7 +156,7 @@ class _Model:
             for level in range(self._own_rows(variable)):
                 if variable.levels:
                     changed = load(piece.block(Change(variable.name, level=level)), self.basis)
-                    at_level, slope = _mean(self.family, self._predictor(changed))
+                    at_level, _, slope = link.inverse(self._predictor(changed))
                     total.values[row] += at_level @ weights
                     total.add(row, changed, slope * weights)
                 else:
@@ -196,33 +196,3 @@ class _Model:
     def _monomials(self) -> dict[tuple[int, ...], int]:
         terms = monomials(len(self.basis.shift), self.basis.degree)
         return {factors: term for term, factors in enumerate(terms, self.basis.intercept)}
-
-
-def _mean(family: Family, eta: Floats) -> tuple[Floats, Floats]:
-    """μ, of shape (n_means, n_rows), and μ′, of shape (n_means, n_outputs, n_rows)."""
-    if family == Family.GAUSSIAN:
-        return eta, np.ones((1, *eta.shape))
-    if family == Family.POISSON:
-        mean = np.exp(eta)
-        return mean, mean[None].copy()
-    if family == Family.BINOMIAL:
-        mean = expit(eta)
-        return mean, (mean * expit(-eta))[None]
-    assert family == Family.MULTINOMIAL, f"no inverse link for {family.name}"
-    mean = softmax(np.vstack([np.zeros(eta.shape[1]), eta]), axis=0)
-    return mean, mean[:, None] * (np.eye(len(mean))[:, 1:, None] - mean[1:])
-
-
-def _second(family: Family, mean: Floats, first: Floats, step: Floats) -> Floats:
-    """μ″ s, from μ′, whose weights it keeps."""
-    if family == Family.GAUSSIAN:
-        return np.zeros(first.shape)
-    if family == Family.POISSON:
-        return first * step
-    if family == Family.BINOMIAL:
-        return first * (1 - 2 * mean) * step
-    assert family == Family.MULTINOMIAL, f"no inverse link for {family.name}"
-    # The derivative of p_c (s_c − s̄), where the first class has s = 0.
-    centred = np.vstack([np.zeros(step.shape[1]), step]) - (mean[1:] * step).sum(axis=0)
-    change = (first[1:] * step).sum(axis=1)
-    return np.asarray(first * centred[:, None] - mean[:, None] * change)

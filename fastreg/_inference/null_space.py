@@ -16,8 +16,7 @@ from scipy.linalg import solve_triangular
 from fastreg._data import Block, Source
 from fastreg._data.basis import Basis
 from fastreg._engine import Engine
-from fastreg._engine.passes import row_work
-from fastreg._kernels.summaries import Derivatives, Family
+from fastreg._engine.passes import Weighting, gram, row_work
 from fastreg._solvers.factor import Factor
 from fastreg._solvers.least_squares import LeastSquares
 from fastreg._typing import Floats, Mask
@@ -72,22 +71,14 @@ def null_space_of_rows(
     select: Select = predictors,
 ) -> NullSpace:
     """Two passes. The Gram matrix serves, since a Hessian loses rows that are fitted perfectly."""
-    zeros = np.zeros((1, basis.size))
 
-    def add(total: Derivatives, block: Block) -> None:
-        part = select(block)
-        rows = Block(part.dense, part.sparse, weights=_weights(block))
-        engine.kernels.add_derivatives(total, rows, basis, Family.GAUSSIAN, zeros)
+    def weigh(block: Block) -> Weighting:
+        weights = _weights(block)[None]
+        return Weighting(weights, weights[:0])
 
-    gram = engine.fold(
-        source,
-        lambda: Derivatives.zeros(1, basis.size, hessian=True),
-        add,
-        row_work=row_work(basis),
-        summary_bytes=8 * basis.size**2,
-    ).hessian()
-    regressions = Factor.of(gram, active).solve(gram[:, ~active])[active]
-    space = _spanned(basis, active, regressions, gram.diagonal(), weight)
+    (squares,) = gram(engine, source, basis, weigh, weights=1, select=select)[0].matrices()
+    regressions = Factor.of(squares, active).solve(squares[:, ~active])[active]
+    space = _spanned(basis, active, regressions, squares.diagonal(), weight)
     return _tolerating(space, engine, source, basis, select)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -13,19 +12,20 @@ from scipy.linalg import solve_triangular
 
 from fastreg._data import Block, Dataset, PartitionSource, Totals
 from fastreg._engine import Engine
-from fastreg._engine.passes import row_work
+from fastreg._engine.passes import Weighting, gram, row_work
+from fastreg._families import Family
 from fastreg._inference.scores import EveryCell, OccupiedCells, ScoredBlock, Series, Shape
 from fastreg._inference.vanishing import least_variance, missed_variance, vanished_columns
-from fastreg._kernels.summaries import Derivatives, Family, mirror_lower
+from fastreg._kernels.summaries import mirror_lower
 from fastreg._solvers.conditioning import LEAST_SQUARE, check_underflow
 from fastreg._solvers.estimate import Estimate
+from fastreg._solvers.glm import null_model
 from fastreg._typing import Floats
 
 COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 
 _FEW_SPARSE_TERMS = 16  # cost less in a dense table than as entries
 _SMALL_TABLE = 1 << 21  # values
-_VALUES_AT_ONCE = 1 << 16
 _MOST_LEVERAGE = 1 - 1e-7  # nearer to 1, the distance is mostly rounding
 
 
@@ -77,7 +77,7 @@ def sandwich(
         if n_obs <= rank:
             raise ValueError(f"HC1 needs more observations than the {rank:,} coefficients.")
         meat *= n_obs / (n_obs - rank)
-    elif wanted.cov_type == "cluster" and family == Family.GAUSSIAN:
+    elif wanted.cov_type == "cluster" and family.is_linear:
         meat *= (n_obs - 1) / (n_obs - rank)
 
     upper, active = estimate.factor.upper, estimate.factor.active
@@ -99,8 +99,8 @@ def sandwich(
 def _check_resolved(estimate: Estimate, family: Family, totals: Totals, loss: float) -> None:
     """Refuse a meat so small that it underflows, and would pass for that of an exact fit."""
     # Its diagonal is about that of the Hessian, times a row's share of one of these.
-    weight = min(totals.weight, totals.response) if family == Family.POISSON else totals.weight
-    if total := loss if family == Family.GAUSSIAN else weight:
+    weight = min(totals.weight, null_model(family, totals)[1])
+    if total := loss if family.is_linear else weight:
         squares = np.einsum("ij,ij->j", estimate.factor.upper, estimate.factor.upper)
         least = squares.min(initial=1.0, where=squares > LEAST_SQUARE)  # the rest are separated
         check_underflow(total / totals.n_rows * float(least))
@@ -118,7 +118,7 @@ def _on_both_sides(upper: Floats, symmetric: Floats, trans: str) -> Floats:
 def _derivatives(
     engine: Engine, estimate: Estimate, family: Family, block: Block
 ) -> tuple[float, Floats, Floats]:
-    if family == Family.GAUSSIAN and block.y is not None and block.offset is not None:
+    if family.is_linear and block.y is not None and block.offset is not None:
         # Added to the prediction instead, a large offset would round it.
         with np.errstate(invalid="ignore"):
             block = replace(block, y=np.subtract(block.y, block.offset, dtype=float), offset=None)
@@ -177,19 +177,6 @@ def _over_time(
     return shape.by_output(total.result()), total.loss
 
 
-@dataclass(eq=False)
-class _Products:
-    """The loss, and Xᵀ diag(sₐ s_b) X for each pair of outputs a ≥ b."""
-
-    loss: float
-    grams: list[Derivatives]
-
-    def merge(self, other: _Products) -> None:
-        self.loss += other.loss
-        for mine, theirs in zip(self.grams, other.grams, strict=True):
-            mine.merge(theirs)
-
-
 def _by_row(
     engine: Engine, data: Dataset, estimate: Estimate, family: Family, wanted: Robust
 ) -> tuple[Floats, float]:
@@ -200,42 +187,30 @@ def _by_row(
         inverse = estimate.factor.inverse().reshape(n_outputs, size, n_outputs, size)
         inverses = [(inverse[a, :, b] + inverse[b, :, a]) / 2 for a, b in pairs]
         del inverse
-    zeros = np.zeros((1, size))
+    firsts, seconds = np.tril_indices(n_outputs)
 
-    def add(total: _Products, block: Block) -> None:
-        kernels = engine.kernels
-        for part in _slices(block, _VALUES_AT_ONCE // n_outputs**2 + 1):
-            loss, slope, curvature = _derivatives(engine, estimate, family, part)
-            total.loss += loss
-            if not math.isfinite(loss):
-                return
-            if wanted.frequency and part.weights is not None:
-                # w rows, each with a w-th of the slope and curvature, add w · (slope / w)².
-                counts = np.where(part.weights > 0, part.weights, 1).astype(np.float64)
-                slope, curvature = slope / np.sqrt(counts), curvature / counts
-            if inverses:
-                variance = [kernels.project(part, basis, zeros[:0], S)[1] for S in inverses]
-                slope = _undo_leverage(slope, curvature, np.array(variance), wanted.cov_type)
-            for (a, b), gram in zip(pairs, total.grams, strict=True):
-                with np.errstate(over="ignore"):
-                    weighted = Block(part.dense, part.sparse, weights=slope[a] * slope[b])
-                kernels.add_derivatives(gram, weighted, basis, Family.GAUSSIAN, zeros)
+    def weigh(block: Block) -> Weighting:
+        """The product of the slopes, for each pair of outputs."""
+        loss, slope, curvature = _derivatives(engine, estimate, family, block)
+        if wanted.frequency and block.weights is not None:
+            # w rows, each with a w-th of the slope and curvature, add w · (slope / w)².
+            counts = np.where(block.weights > 0, block.weights, 1).astype(np.float64)
+            slope, curvature = slope / np.sqrt(counts), curvature / counts
+        if inverses and math.isfinite(loss):
+            variance = [
+                engine.kernels.project(block, basis, estimate.coef[:0], S)[1] for S in inverses
+            ]
+            slope = _undo_leverage(slope, curvature, np.array(variance), wanted.cov_type)
+        with np.errstate(over="ignore", invalid="ignore"):
+            products = slope * slope if n_outputs == 1 else slope[firsts] * slope[seconds]
+        return Weighting(products, slope[:0], loss)
 
-    total = engine.fold(
-        data.source,
-        lambda: _Products(0.0, [Derivatives.zeros(1, size, hessian=True) for _ in pairs]),
-        add,
-        row_work=(2 + bool(inverses)) * row_work(basis, n_outputs),
-        summary_bytes=8 * len(pairs) * size**2,
-    )
+    work = (1 + bool(inverses)) * row_work(basis, n_outputs)
+    (total,) = gram(engine, data.source, basis, weigh, weights=len(pairs), work=work)
     meat = np.empty((n_outputs, size, n_outputs, size))
-    for (a, b), gram in zip(pairs, total.grams, strict=True):
-        meat[a, :, b] = meat[b, :, a] = gram.hessian()
+    for (a, b), matrix in zip(pairs, total.matrices(), strict=True):
+        meat[a, :, b] = meat[b, :, a] = matrix
     return meat.reshape(n_outputs * size, -1), total.loss
-
-
-def _slices(block: Block, max_rows: int) -> Iterator[Block]:
-    return (block.slice(start, start + max_rows) for start in range(0, block.n_rows, max_rows))
 
 
 def _undo_leverage(slope: Floats, curvature: Floats, variance: Floats, cov_type: str) -> Floats:

@@ -14,7 +14,7 @@ from scipy.linalg import lapack, qr, solve_triangular
 from scipy.sparse import csr_array
 
 from fastreg._data import Dataset, Schema, Totals
-from fastreg._kernels.summaries import Family
+from fastreg._families import Family
 from fastreg._solvers.estimate import Estimate
 from fastreg._typing import Floats
 
@@ -27,7 +27,7 @@ def least_variance(
     estimate: Estimate, family: Family, totals: Totals, loss: float, n_obs: float
 ) -> float:
     """The meat over the Hessian, below which a score has vanished. 0 for an exact fit."""
-    if family == Family.GAUSSIAN:
+    if family.is_linear:
         deviance, rounding = 2 * loss, 1e-24 * estimate.factor.squared_norm(estimate.coef.ravel())
     else:
         deviance, rounding = 2 * (totals.saturated + loss), 1e-12 * abs(loss)

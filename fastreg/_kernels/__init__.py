@@ -1,18 +1,19 @@
-"""The kernel contract, which both backends fulfil, and the choice between them."""
+"""The core kernels, which both backends offer, and the choice between the backends.
+
+Mixtures and descent have contracts of their own, in `mixture.py` and `sweeps.py`.
+"""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 from functools import cache
-from inspect import signature
-from typing import Any, Protocol, cast
+from importlib import import_module
+from typing import Any, Protocol
 
 from fastreg._data.basis import Basis
 from fastreg._data.block import Block
-from fastreg._kernels.mixture import Components, Moments, Uncertainty
-from fastreg._kernels.summaries import Derivatives, Family, Residuals
-from fastreg._kernels.sweeps import Batch, Gather, Rule, Schedule, Walk, Window
+from fastreg._families import Family
+from fastreg._kernels.summaries import Derivatives, Gram, Residuals
 from fastreg._typing import Array, Floats, Integers
 
 BACKENDS = ("auto", "numba", "numpy")
@@ -22,6 +23,14 @@ SMALL_WORK = 5e7
 
 class Kernels(Protocol):
     """Each kernel reads one block, on one thread, and sees its rows as the terms of a basis."""
+
+    def zeros(self, shape: tuple[int, ...], n_term_axes: int) -> Floats:
+        """An array that this backend's kernels can add to. Its last axes run over the terms."""
+
+    def add_products(
+        self, total: Gram, block: Block, basis: Basis, weights: Floats, targets: Floats
+    ) -> None:
+        """Add Xᵀ diag(w) X for each row w of `weights`, of any sign, and Xᵀ t for each target."""
 
     def add_derivatives(
         self,
@@ -35,7 +44,7 @@ class Kernels(Protocol):
         """Add the family's loss at `coef` (n_outputs, n_terms), and its derivatives.
 
         With `every` above 1, only one tile of rows in that many counts: a sample that needs no
-        copy. The Gaussian family at `coef = 0` gives XᵀWX and −XᵀWy, for weights of any sign.
+        copy.
         """
 
     def add_residuals(
@@ -67,82 +76,12 @@ class Kernels(Protocol):
         The table's last axis holds either all the terms or the dense ones.
         """
 
-    def log_densities(self, block: Block, basis: Basis, components: Components) -> Floats:
-        """Each component's log density of each y, shape (n_starts, n_components, n_rows)."""
-
-    def add_moments(
-        self, total: Moments, block: Block, basis: Basis, components: Components, log_prior: Floats
-    ) -> None:
-        """Add the E-step of a batch of mixtures, fused with the sums that their M-step needs.
-
-        `log_prior` is (n_starts, n_components). With a third axis for the rows, it is contiguous,
-        and is overwritten by the responsibilities.
-        """
-
-    def add_given_moments(
-        self,
-        total: Moments,
-        block: Block,
-        basis: Basis,
-        components: Components,
-        responsibilities: Floats,
-    ) -> None:
-        """Add the M-step's sums under given responsibilities, as those of the rows' groups."""
-
-    def add_uncertainty(
-        self,
-        total: Uncertainty,
-        block: Block,
-        basis: Basis,
-        components: Components,
-        log_prior: Floats,
-    ) -> None:
-        """Add the entropy and the missing information of one mixture with constant weights."""
-
-    def gatherer(self, block: Block, basis: Basis, scale: Floats) -> Gather:
-        """What fills the windows of a block, on any thread. `scale` covers the padded terms.
-
-        The caller keeps the block alive meanwhile.
-        """
-
-    def sweep_runs(self, walk: Walk, window: Window, family: Family, schedule: Schedule) -> None:
-        """Descend through a window with steps that cannot overshoot, and average the path."""
-
-    def sweep_batches(self, batch: Batch, window: Window, family: Family, rule: Rule) -> None:
-        """Descend through a window by the textbook update."""
-
     def expand(self, out: Floats, inputs: Array, bias: int, runs: Integers) -> bool:
         """Write polynomial terms, and say whether all are finite.
 
         They are a one if `bias`, the inputs, and for each run (factor, first, count) the term at
         `factor` times the `count` terms from `first` on.
         """
-
-
-class _Recoding:
-    """The compiled kernels, given recoded blocks.
-
-    They read a block by its addresses, so a recoded one must be held by their caller.
-    """
-
-    def __init__(self, kernels: Kernels) -> None:
-        for name, declared in vars(Kernels).items():
-            if not name.startswith("_"):
-                kernel, parameters = getattr(kernels, name), list(signature(declared).parameters)
-                if "basis" in parameters:
-                    kernel = _recoding(kernel, parameters.index("block") - 1)
-                setattr(self, name, kernel)
-
-
-def _recoding(kernel: Callable[..., Any], position: int) -> Callable[..., Any]:
-    def call(*arguments: Any, **named: Any) -> Any:
-        block, basis = arguments[position : position + 2]
-        if basis.recoding is None:
-            return kernel(*arguments, **named)
-        block = basis.recode(block)
-        return kernel(*arguments[:position], block, *arguments[position + 1 :], **named)
-
-    return call
 
 
 def choose_backend(requested: str, work: float) -> str:
@@ -164,7 +103,13 @@ def load_kernels(backend: str) -> Kernels:
         from fastreg._kernels import compiled
     except Exception as error:  # a broken Numba or LLVM fails in many ways
         raise ImportError(f'backend="numba" needs Numba, which did not import: {error}') from error
-    return cast(Kernels, _Recoding(compiled))
+    return compiled
+
+
+@cache
+def load_part(backend: str, name: str) -> Any:
+    """The backend's module for mixtures, or for descent."""
+    return import_module(f"{load_kernels(backend).__name__}.{name}")  # type: ignore[attr-defined]
 
 
 @cache

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
@@ -11,19 +11,11 @@ from fastreg._compensated import two_sum
 from fastreg._typing import Floats
 
 TILE_ROWS = 128
-# The compiled kernels write whole register blocks, which may overhang the last term by this much.
-OVERHANG = 3
 _MIRRORED_ROWS = 256
 _LOWER = np.tri(_MIRRORED_ROWS, dtype=bool)
 
-
-class Family(IntEnum):
-    """The loss of one row, as a function of its linear predictor η."""
-
-    GAUSSIAN = 0  # ½ (y − η)²
-    BINOMIAL = 1  # trials · log(1 + e^η) − y η
-    POISSON = 2  # e^η − y η
-    MULTINOMIAL = 3  # log(1 + Σₖ e^ηₖ) − η_y, where class 0 has η = 0
+# A backend's `zeros`: the shape, and how many of the last axes run over the terms.
+Allocator = Callable[[tuple[int, ...], int], Floats]
 
 
 @dataclass(eq=False)
@@ -36,9 +28,9 @@ class Derivatives:
     lower: Floats
 
     @classmethod
-    def zeros(cls, n_outputs: int, n_terms: int, hessian: bool) -> Derivatives:
-        size = n_outputs * n_terms + OVERHANG if hessian else 0
-        return cls(0.0, np.zeros((n_outputs, n_terms)), np.zeros((size, size)))
+    def zeros(cls, n_outputs: int, n_terms: int, hessian: bool, zeros: Allocator) -> Derivatives:
+        size = n_outputs * n_terms if hessian else 0
+        return cls(0.0, np.zeros((n_outputs, n_terms)), zeros((size, size), 2))
 
     def merge(self, other: Derivatives) -> None:
         self.loss += other.loss
@@ -48,11 +40,33 @@ class Derivatives:
     def hessian(self) -> Floats:
         """The symmetric Hessian over `gradient.ravel()`, completed in place."""
         size, n_terms = self.gradient.size, self.gradient.shape[1]
-        matrix = self.lower[:size, :size]
+        matrix = self.lower
         for row in range(n_terms, size, n_terms):
             for column in range(0, row, n_terms):
                 mirror_lower(matrix[row : row + n_terms, column : column + n_terms])
         return mirror_lower(matrix)
+
+
+@dataclass(eq=False)
+class Gram:
+    """Xᵀ diag(w) X for each of some weights w, and Xᵀ t for each of some targets t."""
+
+    lower: Floats  # (n_weights, n_terms, n_terms), valid in the lower triangles
+    moments: Floats  # (n_targets, n_terms)
+    loss: float = 0.0  # whatever else the caller sums over the rows
+
+    @classmethod
+    def zeros(cls, n_weights: int, n_targets: int, n_terms: int, zeros: Allocator) -> Gram:
+        return cls(zeros((n_weights, n_terms, n_terms), 2), zeros((n_targets, n_terms), 1))
+
+    def merge(self, other: Gram) -> None:
+        self.lower += other.lower
+        self.moments += other.moments
+        self.loss += other.loss
+
+    def matrices(self) -> list[Floats]:
+        """The symmetric matrices, completed in place."""
+        return [mirror_lower(matrix) for matrix in self.lower]
 
 
 def mirror_lower(matrix: Floats) -> Floats:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from fastreg._data.block import SparseRows
+from fastreg._data.basis import Basis
+from fastreg._data.block import Block, SparseRows
+from fastreg._families import Family
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Floats, Integers
 
@@ -97,3 +99,17 @@ class Rule(NamedTuple):
     intercept: int  # 1 if the first term is spared the shrinking
     batch_size: int
     last: int
+
+
+class DescentKernels(Protocol):
+    def gatherer(self, block: Block, basis: Basis, scale: Floats) -> Gather:
+        """What fills the windows of a block, on any thread. `scale` covers the padded terms.
+
+        The caller keeps the block alive meanwhile.
+        """
+
+    def sweep_runs(self, walk: Walk, window: Window, family: Family, schedule: Schedule) -> None:
+        """Descend through a window with steps that cannot overshoot, and average the path."""
+
+    def sweep_batches(self, batch: Batch, window: Window, family: Family, rule: Rule) -> None:
+        """Descend through a window by the textbook update."""

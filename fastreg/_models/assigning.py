@@ -276,7 +276,7 @@ class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
 
     def _read_more(self, X: Any, y: Any, group: Any, **vectors: Any) -> Dataset:
         self._check_fitted()
-        if vectors["trials"] is not None and self._mixture.family != "logistic":
+        if vectors["trials"] is not None and not self._mixture.family.distribution.has_classes:
             raise ValueError('trials needs family="logistic".')
         schema: Schema = replace(self._layout.schema, weights_name=None)
         return schema.read(X, y, keys=group, keys_name="group", **vectors)

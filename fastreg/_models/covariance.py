@@ -13,11 +13,11 @@ from fastreg._data import Dataset, Totals
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
+from fastreg._families import Family
 from fastreg._inference.distributions import standard_error
 from fastreg._inference.sandwich import COV_TYPES, Robust, Sandwich, check_sound, sandwich
 from fastreg._inference.vanishing import sparse_terms
 from fastreg._inference.wald import WaldTest, wald_test, working_restriction
-from fastreg._kernels.summaries import Family
 from fastreg._models.aliasing import Aliasing
 from fastreg._models.base import raise_warnings
 from fastreg._models.parameters import check_choice, check_integer
@@ -182,7 +182,7 @@ class Covariance(Aliasing):
 
     def _check_same_loss(self, loss: float) -> None:
         estimate, size = self._estimate, self._totals.trials + self._totals.response
-        if self._family == Family.GAUSSIAN:  # residuals are rounded at the size of the predictions
+        if self._family.is_linear:  # residuals are rounded at the size of the predictions
             signal = estimate.factor.squared_norm(estimate.coef.ravel())
             size = 1e-6 * math.sqrt(signal * max(loss, self._loss))
         if abs(loss - self._loss) > 1e-6 * (abs(self._loss) + size):

@@ -14,9 +14,9 @@ from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine, passes
+from fastreg._families import Family
 from fastreg._inference.dispersion import overdispersion
 from fastreg._inference.null_space import NullSpace, null_space_of_rows
-from fastreg._kernels.summaries import Family
 from fastreg._models.aliasing import dependent_names, rank_warning
 from fastreg._models.coordinates import with_origin_advice
 from fastreg._models.covariance import errors

@@ -14,9 +14,9 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from fastreg._data.counted import counted_sample
+from fastreg._families import LOGISTIC
 from fastreg._inference.averages import quadrature
-from fastreg._kernels.reference.glm import project
-from fastreg._kernels.summaries import Family
+from fastreg._kernels.terms import project
 from fastreg._solvers.factor import Factor
 from fastreg._solvers.glm import outcome_weights
 from fastreg._solvers.laplace import Likelihood, Posterior, row_trials
@@ -64,7 +64,7 @@ def with_half_an_outcome(
 
     if surplus(0.0, variance) <= 0:
         return posterior
-    objective = Objective(likelihood.engine, data.source, basis, Family.BINOMIAL, belief.penalty)
+    objective = Objective(likelihood.engine, data.source, basis, LOGISTIC, belief.penalty)
     precision = objective.at(calibrated(0 * variance)[0]).hessian
     assert precision is not None
     factor = Factor.of(precision, estimate.active)

@@ -18,13 +18,12 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
 from fastreg._data import Block
-from fastreg._engine.passes import row_work
-from fastreg._kernels.summaries import Derivatives, Family
+from fastreg._engine.passes import Weighting, gram, row_work
+from fastreg._families import LOGISTIC
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.laplace import (
     Likelihood,
     Posterior,
-    add_sums,
     refit_laplace,
     row_trials,
     success_shares,
@@ -212,25 +211,15 @@ def overruled(likelihood: Likelihood, learned: Learned) -> Mask:
     if (_determined(learned) > 0.5).all():
         return np.zeros(basis.size, dtype=bool)
 
-    def add(total: Derivatives, block: Block) -> None:
-        (eta,), _ = engine.kernels.project(block, estimate.basis, estimate.coef, None)
-        share = success_shares(block)
-        above, below = share * expit(-eta), (1 - share) * expit(eta)
-        spread = np.maximum(above + below, 1e-300) / 2
-        rows = Block(
-            block.dense, block.sparse, (above - below) / spread, row_trials(block) * spread
-        )
-        engine.kernels.add_derivatives(total, rows, basis, Family.GAUSSIAN, 0 * estimate.coef)
+    def weigh(block: Block) -> Weighting:
+        eta, _ = engine.kernels.project(block, estimate.basis, estimate.coef, None)
+        trials, share = row_trials(block), success_shares(block)
+        above, below = trials * share * expit(-eta), trials * (1 - share) * expit(eta)
+        return Weighting((above + below) / 2, above - below)
 
-    total = engine.fold(
-        likelihood.data.source,
-        lambda: Derivatives.zeros(1, basis.size, hessian=True),
-        add,
-        row_work=row_work(basis),
-        summary_bytes=8 * basis.size**2,
-    )
-    variances = total.hessian().diagonal()
-    is_plain = total.gradient[0] ** 2 > 2 * math.log(basis.size / _FALSE_ALARMS) * variances
+    (total,) = gram(engine, likelihood.data.source, basis, weigh, weights=1, targets=1)
+    variances = total.lower[0].diagonal()
+    is_plain = total.moments[0] ** 2 > 2 * math.log(basis.size / _FALSE_ALARMS) * variances
     is_plain[: basis.intercept] = False
     return np.asarray(is_plain & (variances < learned.alpha))
 
@@ -239,17 +228,10 @@ def _volume_gradient(likelihood: Likelihood, estimate: Estimate, covariance: Flo
     """The gradient of ½ log det H in the coefficients: ½ Σ p q (q − p) (xᵀ S x) x."""
     engine, basis, coef = likelihood.engine, estimate.basis, estimate.coef
 
-    def add(total: Derivatives, block: Block) -> None:
-        (eta,), variance = engine.kernels.project(block, basis, coef, covariance)
-        rarer = expit(-abs(eta))
-        third = rarer * (1 - rarer) * np.copysign(1 - 2 * rarer, -eta)
-        add_sums(engine, total, block, basis, row_trials(block) * third * variance / 2)
+    def weigh(block: Block) -> Weighting:
+        eta, variance = engine.kernels.project(block, basis, coef, covariance)
+        third = LOGISTIC.link.slope_change(eta, LOGISTIC.link.inverse(eta), variance)
+        return Weighting(eta[:0], row_trials(block) * third / 2)
 
-    total = engine.fold(
-        likelihood.data.source,
-        lambda: Derivatives.zeros(1, basis.size, hessian=False),
-        add,
-        row_work=2 * row_work(basis),
-        summary_bytes=8 * basis.size,
-    )
-    return np.asarray(total.gradient[0])
+    (total,) = gram(engine, likelihood.data.source, basis, weigh, targets=1, work=row_work(basis))
+    return np.asarray(total.moments[0])

@@ -21,9 +21,9 @@ from fastreg._data.basis import Basis
 from fastreg._data.counted import counted_sample
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
-from fastreg._kernels.reference.glm import project
-from fastreg._kernels.reference.tile import load
-from fastreg._kernels.summaries import Derivatives, Family
+from fastreg._families import LOGISTIC
+from fastreg._kernels.summaries import Derivatives
+from fastreg._kernels.terms import load, project
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.factor import Factor
 from fastreg._solvers.glm import GlmFit, fit_glm, null_model, null_start
@@ -77,7 +77,7 @@ class _Jeffreys(Objective):
         def add(total: _AugmentedSums, block: Block) -> None:
             assert block.y is not None
             kernels = engine.kernels
-            curvature = kernels.row_derivatives(block, basis, Family.BINOMIAL, matrix)[2][0]
+            curvature = kernels.row_derivatives(block, basis, LOGISTIC, matrix)[2][0]
             variance = kernels.project(block, basis, matrix[:0], inverse)[1]
             with np.errstate(all="ignore"):  # an overlong step shows in the summary
                 leverage = curvature * variance
@@ -88,11 +88,11 @@ class _Jeffreys(Objective):
             augmented = replace(
                 block, y=weights * block.y + leverage / 2, weights=None, trials=trials
             )
-            kernels.add_derivatives(total.derivatives, augmented, basis, Family.BINOMIAL, matrix)
+            kernels.add_derivatives(total.derivatives, augmented, basis, LOGISTIC, matrix)
 
         sums = engine.fold(
             self.source,
-            lambda: _AugmentedSums(Derivatives.zeros(1, basis.size, hessian=True)),
+            lambda: _AugmentedSums(Derivatives.zeros(1, basis.size, True, engine.kernels.zeros)),
             add,
             row_work=3 * row_work(basis),
             summary_bytes=8 * basis.size**2,
@@ -122,7 +122,7 @@ def fit_firth(
     tol: float,
 ) -> GlmFit:
     """The estimate's factor is that of the plain Hessian, whose inverse is the covariance."""
-    family, source = Family.BINOMIAL, data.source
+    family, source = LOGISTIC, data.source
     null, scale = null_model(family, data.totals)
     descend = partial(_descend, scale=scale, max_iter=max_iter, tol=tol)
     fits = []

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.special import xlogy
 
 from fastreg._data import Dataset, Totals
 from fastreg._data.basis import Basis
 from fastreg._data.counted import counted_sample
 from fastreg._engine import Engine
-from fastreg._kernels.summaries import Family
+from fastreg._families import Family
 from fastreg._solvers.conditioning import recondition
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.factor import Factor
@@ -71,16 +70,8 @@ def fit_glm(
 
 
 def null_model(family: Family, totals: Totals) -> tuple[Floats, float]:
-    """The linear predictors that fit the mean response, and the rows' summed curvature there.
-
-    Half a row keeps both finite where an outcome never occurs.
-    """
-    half_row = totals.weight / totals.n_rows / 2
-    if family == Family.POISSON:
-        count = totals.response or half_row  # y may be a rate, in any unit
-        return np.log([count / totals.weight]), count
-    counts = outcome_weights(totals) + half_row
-    return np.log(counts[1:] / counts[0]), float(counts @ (1 - counts / counts.sum())) / 2
+    """The linear predictors that fit the mean response, and the rows' summed curvature there."""
+    return family.start(_outcome_totals(totals), totals.trials, totals.weight / totals.n_rows / 2)
 
 
 def null_loss(engine: Engine, data: Dataset, family: Family) -> float:
@@ -88,13 +79,7 @@ def null_loss(engine: Engine, data: Dataset, family: Family) -> float:
     totals, intercept = data.totals, data.schema.intercept
     null, information = null_model(family, totals)
     if not data.schema.has_offset:
-        if family == Family.POISSON:
-            count = totals.response
-            mean = count / totals.weight if intercept else 1.0
-            return float(totals.weight * mean - xlogy(count, mean))
-        counts = outcome_weights(totals)
-        shares = counts / counts.sum() if intercept else np.full(len(counts), 1 / len(counts))
-        return -float(xlogy(counts, shares).sum())
+        return family.constant_loss(_outcome_totals(totals), totals.trials, fitted=intercept)
     objective = Objective(engine, data.source, Basis(True, np.empty(0)), family)
     if not intercept:
         return objective.at(np.zeros(len(null)), hessian=False).loss
@@ -111,6 +96,12 @@ def outcome_weights(totals: Totals) -> Floats:
     if len(totals.class_weights):
         return totals.class_weights
     return np.array([totals.trials - totals.response, totals.response])
+
+
+def _outcome_totals(totals: Totals) -> Floats:
+    """The sum of y, or the weight of each of three or more classes."""
+    weights = outcome_weights(totals)
+    return weights[1:] if len(weights) == 2 else weights
 
 
 def null_start(objective: Objective, data: Dataset, null: Floats) -> Floats:

@@ -11,8 +11,8 @@ from scipy.linalg import lapack, solve_triangular
 from fastreg._data import Block, Dataset
 from fastreg._data.basis import Basis
 from fastreg._engine import Engine
-from fastreg._engine.passes import row_work
-from fastreg._kernels.summaries import Derivatives, Family
+from fastreg._engine.passes import Weighting, gram
+from fastreg._families import LOGISTIC
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.factor import Factor, cholesky
 from fastreg._solvers.glm import fit_glm, null_model
@@ -71,7 +71,7 @@ class Likelihood:
     @property
     def curvature(self) -> float:
         """Summed over the rows, at the mean response."""
-        return null_model(Family.BINOMIAL, self.data.totals)[1]
+        return null_model(LOGISTIC, self.data.totals)[1]
 
     def information(self, belief: Belief) -> float:
         """The scale of a step's gain: the rows' curvature, and what the prior mean rounds by."""
@@ -94,31 +94,17 @@ def success_shares(block: Block) -> Floats:
     return shares
 
 
-def add_sums(engine: Engine, total: Derivatives, block: Block, basis: Basis, by: Floats) -> None:
-    """Add Xᵀ `by` to the gradient, and Xᵀ diag(`by`) X to the Hessian if there is one."""
-    rows = Block(block.dense, block.sparse, y=np.broadcast_to(-1.0, block.n_rows), weights=by)
-    engine.kernels.add_derivatives(total, rows, basis, Family.GAUSSIAN, np.zeros((1, basis.size)))
-
-
 def term_means(likelihood: Likelihood) -> Floats | None:
     """The mean of each unrotated term over the trials, if there is an intercept."""
     engine, data, basis = likelihood.engine, likelihood.data, likelihood.basis
     if not basis.intercept:
         return None
-    zeros = np.zeros((1, basis.size))
 
-    def add(total: Derivatives, block: Block) -> None:
-        # At even odds and with no successes the gradient is half the sum: no other kernel compiles.
-        failures = Block(block.dense, block.sparse, weights=block.weights, trials=block.trials)
-        engine.kernels.add_derivatives(total, failures, basis, Family.BINOMIAL, zeros)
+    def weigh(block: Block) -> Weighting:
+        trials = row_trials(block)[None]
+        return Weighting(trials[:0], trials)
 
-    (sums,) = engine.fold(
-        data.source,
-        lambda: Derivatives.zeros(1, basis.size, hessian=False),
-        add,
-        row_work=row_work(basis, hessian=False),
-        summary_bytes=8 * basis.size,
-    ).gradient
+    (sums,) = gram(engine, data.source, basis, weigh, targets=1)[0].moments
     if not (abs(sums) <= _LARGEST_MEAN * float(sums[0])).all():  # NaN too
         data.refuse_non_finite()
     return np.asarray(sums / sums[0])
@@ -132,7 +118,7 @@ def fit_laplace(likelihood: Likelihood, belief: Belief) -> Posterior:
         likelihood.engine,
         likelihood.data,
         likelihood.basis,
-        Family.BINOMIAL,
+        LOGISTIC,
         belief.penalty,
         max_iter=likelihood.max_iter,
         tol=likelihood.tol,
@@ -149,7 +135,7 @@ def refit_laplace(likelihood: Likelihood, belief: Belief, start: Floats) -> Post
     """The posterior, by Newton's method from some unrotated coefficients near its mode."""
     data = likelihood.data
     objective = Objective(
-        likelihood.engine, data.source, likelihood.basis, Family.BINOMIAL, belief.penalty
+        likelihood.engine, data.source, likelihood.basis, LOGISTIC, belief.penalty
     )
     point = objective.at(start)
     if not point.is_finite:

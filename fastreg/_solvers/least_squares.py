@@ -16,7 +16,7 @@ from fastreg._compensated import dot, two_product, two_sum
 from fastreg._data import Block, Dataset
 from fastreg._data.basis import Basis, binomial_expansion, counted
 from fastreg._engine import Engine, passes
-from fastreg._kernels.summaries import Family
+from fastreg._families import LINEAR
 from fastreg._solvers.conditioning import EPSILON, check_underflow, condition
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.factor import Factor
@@ -80,7 +80,7 @@ def fit_least_squares(
     start = np.zeros(basis.size)
     if basis.intercept:
         start[0] = _typical_response(sample)
-    objective = Objective(engine, data.source, basis, Family.GAUSSIAN, penalty)
+    objective = Objective(engine, data.source, basis, LINEAR, penalty)
     point = objective.at(start)
     if not point.is_finite:
         data.refuse_non_finite()

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastreg._engine.passes import row_work
-from fastreg._kernels.summaries import Family
 from fastreg._solvers.factor import Factor, cholesky
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Mask
@@ -170,7 +169,7 @@ def floored_factor(hessian: Floats, active: Mask) -> Factor:
 
 def is_perfect(objective: Objective, point: Point, information: float) -> bool:
     """Whether every row's class is predicted with certainty: complete separation."""
-    has_classes = objective.family in (Family.BINOMIAL, Family.MULTINOMIAL)
+    has_classes = objective.family.distribution.has_classes
     return has_classes and objective.penalty is None and point.loss < _CERTAIN * information
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from fastreg._data import Source
 from fastreg._data.basis import Basis
 from fastreg._engine import Engine, passes
-from fastreg._kernels.summaries import Family
+from fastreg._families import Family
 from fastreg._solvers.penalty import Penalty
 from fastreg._typing import Floats
 

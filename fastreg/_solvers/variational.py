@@ -14,6 +14,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack
@@ -21,15 +22,13 @@ from scipy.linalg import lapack
 from fastreg._data import Block
 from fastreg._data.basis import Basis
 from fastreg._engine import Engine
-from fastreg._engine.passes import row_work
-from fastreg._kernels.summaries import Derivatives, Family
+from fastreg._engine.passes import Weighting, gram, row_work
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.evidence import Hyperprior, Learned, maximise_evidence
 from fastreg._solvers.factor import Factor
 from fastreg._solvers.laplace import (
     Likelihood,
     Posterior,
-    add_sums,
     log_determinant,
     row_trials,
     success_shares,
@@ -42,20 +41,6 @@ _ROUNDS_REMEMBERED = 5
 
 # The prior that suits a Gaussian and its covariance best, and what its own prior adds to the bound.
 BestPrior = Callable[[Estimate, Floats], tuple[Belief, float]]
-
-
-@dataclass(eq=False)
-class _Sums:
-    """The rows' part of the bound. `tangent` has its gradient in m, negated, and Σ 2λ(ξ) x xᵀ."""
-
-    bound: float
-    tangent: Derivatives
-    newton: Derivatives
-
-    def merge(self, other: _Sums) -> None:
-        self.bound += other.bound
-        self.tangent.merge(other.tangent)
-        self.newton.merge(other.newton)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,13 +132,9 @@ def _candidates(
 def _evaluate(likelihood: Likelihood, best_prior: BestPrior, estimate: Estimate) -> _Round:
     engine, basis, coef = likelihood.engine, estimate.basis, estimate.coef
     covariance = estimate.factor.inverse()
-    sums = engine.fold(
-        likelihood.data.source,
-        lambda: _Sums(0.0, *(Derivatives.zeros(1, basis.size, hessian=True) for _ in range(2))),
-        lambda total, block: _add_block(engine, total, block, basis, coef, covariance),
-        row_work=4 * row_work(basis),
-        summary_bytes=16 * basis.size**2,
-    )
+    weigh = partial(_weigh, engine, basis, coef, covariance)
+    source, work = likelihood.data.source, 2 * row_work(basis)
+    (sums,) = gram(engine, source, basis, weigh, weights=2, targets=1, work=work)
     belief, extra = best_prior(estimate, covariance)
     penalty = belief.penalty.rotated(basis)
     misfit, pull = penalty.at(coef)
@@ -161,17 +142,18 @@ def _evaluate(likelihood: Likelihood, best_prior: BestPrior, estimate: Estimate)
     penalty.add_hessian(precision)
     spread = float(np.vdot(precision, covariance)) - basis.size
     divergence = misfit + (spread + log_determinant(estimate) - belief.log_determinant) / 2
-    bound = likelihood.data.totals.log_constant + sums.bound - divergence + extra
+    bound = likelihood.data.totals.log_constant - sums.loss - divergence + extra
 
-    gradient = -(sums.tangent.gradient + pull)[0]
-    step = Factor.of(sums.newton.hessian() + precision, estimate.active).solve(gradient)
-    precision += sums.tangent.hessian()
+    gradient, (tangent, newton) = (sums.moments - pull)[0], sums.matrices()
+    step = Factor.of(newton + precision, estimate.active).solve(gradient)
+    precision += tangent
     return _Round(estimate, bound, gradient, step, precision)
 
 
-def _add_block(
-    engine: Engine, total: _Sums, block: Block, basis: Basis, coef: Floats, covariance: Floats
-) -> None:
+def _weigh(
+    engine: Engine, basis: Basis, coef: Floats, covariance: Floats, block: Block
+) -> Weighting:
+    """The weights of the best precision and of Newton's step, the slope, and minus the bound."""
     (mean,), variance = engine.kernels.project(block, basis, coef, covariance)
     np.maximum(variance, 1e-200, out=variance)  # ξ is then never 0
     xi = np.sqrt(mean**2 + variance)
@@ -180,8 +162,6 @@ def _add_block(
     newton = (tangent * variance + odds * (mean / (1 + odds)) ** 2) / xi**2
 
     trials, surplus = row_trials(block), success_shares(block) - 0.5
-    total.bound += float((trials * (surplus * mean - xi / 2 - np.log1p(odds))).sum())
-    # The bound is least squares on these working responses and weights.
-    working = Block(block.dense, block.sparse, surplus / tangent - mean, trials * tangent)
-    engine.kernels.add_derivatives(total.tangent, working, basis, Family.GAUSSIAN, 0 * coef)
-    add_sums(engine, total.newton, block, basis, trials * newton)
+    bound = float((trials * (surplus * mean - xi / 2 - np.log1p(odds))).sum())
+    slope = trials * (surplus - tangent * mean)
+    return Weighting(trials * np.array([tangent, newton]), slope[None], -bound)

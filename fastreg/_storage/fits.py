@@ -14,8 +14,8 @@ from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._data.monomials import Monomials
 from fastreg._data.recoding import Entries, Recoding
+from fastreg._families import LOGISTIC, Family
 from fastreg._inference.null_space import NullSpace
-from fastreg._kernels.summaries import Family
 from fastreg._solvers.descent.problem import State
 from fastreg._solvers.descent.scaling import Moments
 from fastreg._solvers.estimate import Estimate
@@ -30,13 +30,10 @@ from fastreg._storage.fields import Fields, Plain
 
 Attributes: TypeAlias = dict[str, Any]
 
-_LINKS = {
-    "gaussian": "identity",
-    "student_t": "identity",
-    "binomial": "logit",
-    "poisson": "log",
-    "multinomial": "softmax",
-}
+_MIXED = ("gaussian", "student_t", "binomial", "poisson")
+_LINKS = dict(
+    zip(_MIXED, ("identity", "identity", "logit", "log"), strict=True), multinomial="softmax"
+)
 
 
 def write_least_squares(model: Any) -> Plain:
@@ -85,7 +82,7 @@ def read_glm(fit: Fields, schema: Schema) -> Attributes:
 def write_bayesian(model: Any) -> Plain:
     posterior: Posterior = model._posterior
     prior: Prior = model._prior
-    return _write_regression(model, "binomial") | {
+    return _write_regression(model, LOGISTIC) | {
         "hessian": _write_hessian(posterior.estimate.factor),
         "prior": {
             "precision": prior.precision,
@@ -135,7 +132,7 @@ def write_descent(model: Any) -> Plain:
         "gram": state.moments.gram,
         "sampled": state.moments.sampled,
     }
-    return _write_regression(model, model._family.name.lower()) | {
+    return _write_regression(model, model._family) | {
         "descent": {
             "iterate": state.iterate[None],
             "null_loss": state.null_loss,
@@ -188,9 +185,7 @@ def write_mixture(model: Any) -> Plain:
             "active": form.active,
             "null_space": _write_null_space(vars(model).get("_membership_null_space")),
         }
-    distribution = "binomial" if mixture.family == "logistic" else mixture.family
-    df = mixture.df if distribution == "student_t" else None
-    return _write_regression(model, distribution, df) | {
+    return _write_regression(model, mixture.family) | {
         "mixture": {
             "sigma": sigma,
             "equal_variance": mixture.equal_variance,
@@ -206,13 +201,12 @@ def write_mixture(model: Any) -> Plain:
 
 
 def read_mixture(fit: Fields, schema: Schema) -> Attributes:
-    fields, distributions = fit.part("mixture"), ("gaussian", "student_t", "binomial", "poisson")
+    fields = fit.part("mixture")
     n_components, gate = len(fields["sigma"]), fields.part("membership")
-    attributes, distribution = _read_regression(fit, schema, *distributions, n_rows=n_components)
+    attributes, family = _read_regression(fit, schema, *_MIXED, n_rows=n_components)
     basis, membership = attributes["_basis"], _read_membership(gate, schema)
     mixture = Mixture(
-        family="logistic" if distribution == "binomial" else distribution,
-        df=fit["family"]["parameter"] or float(attributes["_settings"]["df"]),
+        family=family,
         equal_variance=fields["equal_variance"],
         membership=membership,
         basis=basis,
@@ -246,15 +240,15 @@ def read_polynomial(fit: Fields, schema: Schema) -> Attributes:
     return {"_schema": schema, "_terms": Monomials(schema.n_features_in, *options)}
 
 
-def _write_regression(model: Any, distribution: str, parameter: float | None = None) -> Plain:
+def _write_regression(model: Any, family: Family) -> Plain:
     """What every kind of regression has."""
     return {
         "parameters": model._settings,
         "warnings": list(model._notes),
         "family": {
-            "distribution": distribution,
-            "link": _LINKS[distribution],
-            "parameter": parameter,
+            "distribution": family.distribution.name,
+            "link": family.link.name,
+            "parameter": family.distribution.parameter or None,
         },
         "basis": _write_basis(model._basis),
         "coefficients": model._coef,
@@ -264,12 +258,11 @@ def _write_regression(model: Any, distribution: str, parameter: float | None = N
 
 def _read_regression(
     fit: Fields, schema: Schema, *distributions: str, n_rows: int = 1
-) -> tuple[Attributes, str]:
+) -> tuple[Attributes, Family]:
     """Also which of the distributions it has. `n_rows` is that of the coefficients."""
     family = fit.part("family")
     distribution = family.choice("distribution", distributions)
-    family.choice("link", [_LINKS[distribution]])
-    family.get("parameter")
+    link = family.choice("link", [_LINKS[distribution]])
     if distribution == "multinomial":
         n_rows = np.size(np.asarray(schema.classes)) - 1
     n_columns, n_sparse = len(schema.dense_names), len(schema.sparse_names)
@@ -283,7 +276,7 @@ def _read_regression(
     }
     if space := fit.optional_part("null_space"):
         attributes["_null_space"] = _read_null_space(space, basis)
-    return attributes, distribution
+    return attributes, Family.named(distribution, link, float(family.get("parameter") or 0))
 
 
 def _write_likelihood_fit(model: Any, separated: Any) -> Plain:
@@ -298,7 +291,7 @@ def _write_likelihood_fit(model: Any, separated: Any) -> Plain:
             "has_cluster_levels": model._has_cluster_levels,
             "separated": separated,
         }
-    return _write_regression(model, model._family.name.lower()) | {
+    return _write_regression(model, model._family) | {
         "hessian": _write_hessian(model._estimate.factor),
         "covariance": covariance,
         "totals": {
@@ -320,9 +313,9 @@ def _write_likelihood_fit(model: Any, separated: Any) -> Plain:
 def _read_likelihood_fit(
     fit: Fields, schema: Schema, *distributions: str
 ) -> tuple[Attributes, Estimate]:
-    attributes, distribution = _read_regression(fit, schema, *distributions)
+    attributes, family = _read_regression(fit, schema, *distributions)
     estimate, totals = _read_estimate(fit, attributes), fit.part("totals")
-    attributes["_family"] = Family[distribution.upper()]
+    attributes["_family"] = family
     attributes["_totals"] = Totals(
         n_rows=totals["n_rows"],
         n_dropped=totals["n_dropped"],

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from fastreg._data import Block, Dataset, NonFinite
 from fastreg._engine import Engine, passes
+from fastreg._families import LOGISTIC, Distribution, Family, LocationScale
 from fastreg._models.outcomes import Classifier, probabilities
 from fastreg._models.parameters import check_integer
 from fastreg._typing import Floats
@@ -19,7 +20,6 @@ from fastreg.bayes import BayesianLogisticRegression
 from fastreg.mixture import RegressionMixture
 from fastreg.plot import _canvas as canvas
 from fastreg.plot._rows import MOST_POINTS, fitted, outcome_of, read, weights_of
-from fastreg.poisson import PoissonRegression
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,10 +57,10 @@ def residuals(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None, **ve
     final = fitted(model)
     if isinstance(final, Classifier) and len(final.classes_) > 2:
         raise ValueError("Residuals need a number or two classes. For more, use plot.calibration.")
-    data, family = read(model, X, y, vectors), _family(final)
+    data, distribution = read(model, X, y, vectors), _family(final).distribution
     precision_weights = final._settings.get("weight_kind") == "precision"
     with _comparing(final, data) as (engine, compare):
-        compare = partial(_pearson, family, precision_weights, compare)
+        compare = partial(_pearson, distribution, precision_weights, compare)
         sample, (bins,) = _in_bins(engine, final, data, compare, _RESIDUAL_BINS)
         (means,), (errors,) = compare(sample)
 
@@ -72,8 +72,10 @@ def residuals(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None, **ve
         ax.scatter(*bins.extremes, linewidths=0.6, label="Largest of all rows", **rings)
     centres, heights, _ = bins.means()
     ax.plot(centres, heights, markersize=4, label="Mean in a bin", **canvas.series(1))
-    across = "Predicted probability" if family == "logistic" else "Fitted value"
-    canvas.label(ax, across, "Pearson residual" if family else "Residual")
+    across = "Predicted probability" if distribution.has_classes else "Fitted value"
+    canvas.label(
+        ax, across, "Residual" if isinstance(distribution, LocationScale) else "Pearson residual"
+    )
     canvas.legend(ax)
     return ax
 
@@ -122,13 +124,10 @@ def calibration(
     return ax
 
 
-def _family(model: Any) -> str | None:
-    """Where the variance follows the mean: "logistic" or "poisson"."""
+def _family(model: Any) -> Family:
     if isinstance(model, RegressionMixture):
-        return None if model._mixture.has_scale else str(model._mixture.family)
-    if isinstance(model, PoissonRegression):
-        return "poisson"
-    return "logistic" if isinstance(model, Classifier) else None
+        return cast(Family, model._mixture.family)
+    return LOGISTIC if isinstance(model, Classifier) else cast(Family, model._family)
 
 
 def _weights_repeat(model: Any) -> bool:
@@ -168,12 +167,12 @@ def _with_component(engine: Engine, beliefs: Any, block: Block) -> tuple[Floats,
 
 
 def _pearson(
-    family: str | None, precision_weights: bool, compare: Comparison, block: Block
+    distribution: Distribution, precision_weights: bool, compare: Comparison, block: Block
 ) -> tuple[Floats, Floats]:
     means, outcomes = compare(block)
-    if family is None:
+    if isinstance(distribution, LocationScale):
         return means, outcomes - means
-    variance = means if family == "poisson" else means * (1 - means)
+    variance = distribution.variance(means, 1 - means)
     precision = _trials(block, weighted=precision_weights) / np.maximum(variance, 1e-16)
     return means, (outcomes - means) * np.sqrt(precision)
 

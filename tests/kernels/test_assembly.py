@@ -8,7 +8,8 @@ import pytest
 
 from fastreg._data import Block, Columns
 from fastreg._data.basis import Basis
-from fastreg._kernels.summaries import Derivatives, Family
+from fastreg._families import LOGISTIC
+from fastreg._kernels.summaries import Derivatives
 
 numba = pytest.importorskip("numba")
 
@@ -17,15 +18,15 @@ numba = pytest.importorskip("numba")
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="reads x86 assembly")
 @pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
 def test_the_logistic_pass_is_vectorised(monkeypatch):
-    from fastreg._kernels.compiled import families, glm, jit
+    from fastreg._kernels.compiled import families, glm, jit, tile
 
     # Numba cannot show the code of a kernel that it loaded from the cache.
     monkeypatch.setattr(numba.core.dispatcher.Dispatcher, "enable_caching", lambda _: None)
-    fold = jit.kernel(glm._fold, row_function=families.binomial)
-    monkeypatch.setitem(glm._FOLDS, Family.BINOMIAL, fold)
+    fold = jit.kernel(jit.bind(glm._fold, of_family=families.logistic))
+    monkeypatch.setitem(glm._FOLDS.kernels, LOGISTIC.name, fold)
     block, basis = Block(Columns.of(np.ones((4, 2))), y=np.ones(4)), Basis(True, np.zeros(2))
-    total = Derivatives.zeros(1, 3, hessian=True)
-    glm.add_derivatives(total, block, basis, Family.BINOMIAL, np.zeros((1, 3)))
+    total = Derivatives.zeros(1, 3, True, tile.zeros)
+    glm.add_derivatives(total, block, basis, LOGISTIC, np.zeros((1, 3)))
     (assembly,) = fold.dispatchers[0].inspect_asm().values()
 
     def count(instruction):

@@ -12,11 +12,12 @@ from fastreg._data import Block, Columns
 from fastreg._data.basis import Basis
 from fastreg._data.block import DTYPES
 from fastreg._data.monomials import Monomials
-from fastreg._kernels import load_kernels
-from fastreg._kernels.summaries import TILE_ROWS, Family
+from fastreg._families import LINEAR, LOGISTIC
+from fastreg._kernels import load_kernels, load_part
+from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import Batch, Rule, Schedule, Walk, Window, padded
 
-FAMILIES = st.sampled_from([Family.GAUSSIAN, Family.BINOMIAL])
+FAMILIES = st.sampled_from([LINEAR, LOGISTIC])
 BATCH_SIZES = st.sampled_from([1, 1, 3, 64, 200])
 
 
@@ -41,7 +42,7 @@ def test_gather_writes_scaled_rows(backend, problem, skip):
     taken = np.flatnonzero(np.isin(np.arange(block.n_rows) // TILE_ROWS * TILE_ROWS, starts))
     scale = np.linspace(1, 2, padded(basis.n_dense))
     out = np.full((len(taken) + 3, len(scale) + 4), np.nan)
-    assert load_kernels(backend).gatherer(block, basis, scale)(out, starts) == len(taken)
+    assert load_part(backend, "descent").gatherer(block, basis, scale)(out, starts) == len(taken)
 
     terms = design_matrix(block, basis)[taken] * scale[: basis.n_dense]
     expected = window_of(block, basis)[0].rows[taken]
@@ -60,13 +61,15 @@ def test_sweep_batches_is_the_textbook_loop(backend, problem, family, size, shri
     batch = Batch(expected.copy(), np.zeros(len(expected)), np.array([0.0, 0.0, 1.0]))
     for rows in np.split(window.order, range(size, len(X), size)):
         eta = X[rows] @ expected + offset[rows]
-        errors = weights[rows] * ((eta if family == Family.GAUSSIAN else expit(eta)) - y[rows])
+        errors = weights[rows] * ((eta if family == LINEAR else expit(eta)) - y[rows])
         expected[basis.intercept :] *= shrink
         expected -= rate * errors @ X[rows] / len(rows)
 
     rule = Rule(rate, float(shrink), int(basis.intercept), size, len(X))
     for order in np.array_split(window.order, min(2, len(X))):  # a batch may span the two
-        load_kernels(backend).sweep_batches(batch, replace(window, order=order), family, rule)
+        load_part(backend, "descent").sweep_batches(
+            batch, replace(window, order=order), family, rule
+        )
     assert_close(batch.coef, expected)
 
 
@@ -86,14 +89,14 @@ def test_long_rows_are_gathered_like_any_others(n_inputs, intercept, dtype):
     )
     scale, starts = rng.random(padded(basis.n_dense)), np.array([0, TILE_ROWS])
     found, expected = np.full((2, 143, len(scale) + 4), np.nan)
-    load_kernels("numba").gatherer(block, basis, scale)(found, starts)
-    load_kernels("numpy").gatherer(block, basis, scale)(expected, starts)
+    load_part("numba", "descent").gatherer(block, basis, scale)(found, starts)
+    load_part("numpy", "descent").gatherer(block, basis, scale)(expected, starts)
     assert_close(found[:140], expected[:140])
 
 
 def walk_through(backend, window, family, schedule, start):
     walk = Walk(start.copy(), start.copy(), np.zeros(5))
-    load_kernels(backend).sweep_runs(walk, window, family, schedule)
+    load_part(backend, "descent").sweep_runs(walk, window, family, schedule)
     return walk
 
 
@@ -116,7 +119,7 @@ def test_a_least_squares_run_is_per_sample_descent_that_never_overshoots(backend
     y, weights, offset, norms = window.rows[:, -4:].T
     expected, nothing = np.zeros(X.shape[1]), np.empty(0)
     schedule = Schedule(0.3, 0.0, 1, len(X), len(X), expected.copy(), nothing, nothing)
-    walk = walk_through(backend, window, Family.GAUSSIAN, schedule, expected)
+    walk = walk_through(backend, window, LINEAR, schedule, expected)
     for i in window.order:
         step = 0.3 / max(0.3 * weights[i] * norms[i], 1)
         expected -= step * weights[i] * (X[i] @ expected + offset[i] - y[i]) * X[i]

@@ -5,16 +5,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernel_cases import assert_close, design_matrix, problems
+from kernel_cases import COMPOSED, FAMILIES, assert_close, design_matrix, name_of, problems
 
 from fastreg._data import Block, Columns
 from fastreg._data.basis import Basis
+from fastreg._families import LINEAR, LOGISTIC, MULTINOMIAL
 from fastreg._kernels import load_kernels
-from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Family, Residuals
+from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Gram, Residuals
 
 
 def derivatives(backend, block, basis, family, coef, every=1, hessian=True):
-    total = Derivatives.zeros(len(coef), basis.size, hessian)
+    total = Derivatives.zeros(len(coef), basis.size, hessian, load_kernels(backend).zeros)
     load_kernels(backend).add_derivatives(total, block, basis, family, coef, every)
     return total
 
@@ -25,7 +26,7 @@ def assert_same(actual, expected):
     assert_close(actual.hessian(), expected.hessian())
 
 
-@pytest.mark.parametrize("family", Family)
+@pytest.mark.parametrize("family", FAMILIES + COMPOSED, ids=name_of)
 @given(data=st.data())
 def test_compiled_derivatives_equal_their_twin(family, data):
     pytest.importorskip("numba")
@@ -36,7 +37,7 @@ def test_compiled_derivatives_equal_their_twin(family, data):
     assert_close(alone.gradient, expected.gradient)
 
 
-@pytest.mark.parametrize("family", Family)
+@pytest.mark.parametrize("family", FAMILIES, ids=name_of)
 @settings(max_examples=6)
 @given(data=st.data())
 def test_derivatives_equal_finite_differences(backend, family, data):
@@ -55,10 +56,8 @@ def test_derivatives_equal_finite_differences(backend, family, data):
 def test_merged_blocks_equal_the_normal_equations_of_the_whole(backend, problem, cut):
     block, basis, coef = problem
     middle = int(cut * block.n_rows)
-    total = derivatives(backend, block.slice(0, middle), basis, Family.GAUSSIAN, coef)
-    total.merge(
-        derivatives(backend, block.slice(middle, block.n_rows), basis, Family.GAUSSIAN, coef)
-    )
+    total = derivatives(backend, block.slice(0, middle), basis, LINEAR, coef)
+    total.merge(derivatives(backend, block.slice(middle, block.n_rows), basis, LINEAR, coef))
 
     X = design_matrix(block, basis)
     weights = np.ones(len(X)) if block.weights is None else block.weights
@@ -68,27 +67,39 @@ def test_merged_blocks_equal_the_normal_equations_of_the_whole(backend, problem,
     assert_close(total.hessian(), X.T @ (weights[:, None] * X))
 
 
+@given(problems(), st.integers(0, 2), st.integers(0, 3))
+def test_products_with_any_weights_and_targets(backend, problem, n_weights, n_targets):
+    block, basis, _ = problem
+    rng, kernels, X = np.random.default_rng(0), load_kernels(backend), design_matrix(block, basis)
+    weights, targets = (rng.normal(size=(n, block.n_rows)) for n in (n_weights, n_targets))
+    total = Gram.zeros(n_weights, n_targets, basis.size, kernels.zeros)
+    kernels.add_products(total, block, basis, weights, targets)
+    assert_close(total.moments, targets @ X)
+    for matrix, row in zip(total.matrices(), weights, strict=True):
+        assert_close(matrix, X.T @ (row[:, None] * X))
+
+
 def test_gram_matrix_wider_than_the_cache_band(backend):
     X = np.random.default_rng(0).normal(size=(TILE_ROWS + 2, 251))
     block, basis = Block(Columns.of(X), weights=X[:, 0]), Basis(False, np.zeros(251))
-    total = derivatives(backend, block, basis, Family.GAUSSIAN, np.zeros((1, 251)))
+    total = derivatives(backend, block, basis, LINEAR, np.zeros((1, 251)))
     assert_close(total.hessian(), X.T @ (X[:, :1] * X))
 
 
 @settings(max_examples=10)
-@given(problem=problems(Family.BINOMIAL), every=st.integers(2, 3))
+@given(problem=problems(LOGISTIC), every=st.integers(2, 3))
 def test_thinning_counts_one_tile_in_so_many(backend, problem, every):
     block, basis, coef = problem
     rows = np.flatnonzero(np.arange(block.n_rows) // TILE_ROWS % every == 0)
-    expected = derivatives("numpy", block.take(rows), basis, Family.BINOMIAL, coef)
-    assert_same(derivatives(backend, block, basis, Family.BINOMIAL, coef, every), expected)
+    expected = derivatives("numpy", block.take(rows), basis, LOGISTIC, coef)
+    assert_same(derivatives(backend, block, basis, LOGISTIC, coef, every), expected)
 
 
 @pytest.mark.parametrize("eta", [-600.0, -40.0, 0.0, -0.0, 40.0, 600.0])
 def test_logistic_tails_keep_their_relative_accuracy(backend, eta):
     mpmath = pytest.importorskip("mpmath")
     block = Block(Columns.of(np.array([[eta]])), y=np.array([eta > 0]))
-    total = derivatives(backend, block, Basis(False, np.zeros(1)), Family.BINOMIAL, np.ones((1, 1)))
+    total = derivatives(backend, block, Basis(False, np.zeros(1)), LOGISTIC, np.ones((1, 1)))
     smaller = float(1 / (1 + mpmath.exp(abs(eta))))
     assert total.gradient[0, 0] == pytest.approx(-abs(eta) * smaller, rel=1e-14, abs=0)
     assert total.hessian()[0, 0] == pytest.approx(
@@ -97,18 +108,18 @@ def test_logistic_tails_keep_their_relative_accuracy(backend, eta):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's own, with the JIT off
-@pytest.mark.parametrize("family", Family)
+@pytest.mark.parametrize("family", FAMILIES, ids=name_of)
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_non_finite_value_reaches_the_summary(backend, family, value):
     X = np.ones((TILE_ROWS + 1, 2))
     X[-1, 1] = value
     block = Block(Columns.of(X), y=np.zeros(len(X)), weights=np.arange(len(X))[::-1])
-    coef = np.zeros((1 + (family == Family.MULTINOMIAL), 3))
+    coef = np.zeros((1 + (family == MULTINOMIAL), 3))
     total = derivatives(backend, block, Basis(True, np.zeros(2)), family, coef, hessian=False)
     assert not np.isfinite(total.gradient).all()
 
 
-@given(problem=problems(Family.MULTINOMIAL) | problems())
+@given(problem=problems(MULTINOMIAL) | problems())
 def test_projection_and_its_variance(backend, problem):
     block, basis, coef = problem
     root = np.random.default_rng(0).normal(size=(basis.size, basis.size))
@@ -124,7 +135,7 @@ def test_residuals_agree_with_the_gaussian_derivatives(backend, problem):
     block, basis, coef = problem
     basis, total = replace(basis, rotation=None), Residuals.zeros(basis.size)
     load_kernels(backend).add_residuals(total, block, basis, coef[0], 0 * coef[0])
-    expected = derivatives("numpy", block, basis, Family.GAUSSIAN, coef)
+    expected = derivatives("numpy", block, basis, LINEAR, coef)
     assert_close(total.sum_of_squares, 2 * expected.loss)
     assert_close(total.high + total.low, -expected.gradient[0])
 

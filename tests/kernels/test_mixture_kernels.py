@@ -10,32 +10,36 @@ from kernel_cases import assert_close, design_matrix, problems
 from scipy import stats
 from scipy.special import logsumexp, softmax
 
-from fastreg._kernels import load_kernels, reference
-from fastreg._kernels.mixture import FAMILIES, Components, Moments, Uncertainty
-from fastreg._kernels.summaries import Family
+from fastreg._families import LINEAR, LOGISTIC, Family
+from fastreg._kernels import load_kernels, load_part
+from fastreg._kernels.mixture import Components, Moments, Uncertainty
+from fastreg._kernels.reference import mixture as reference
+from fastreg._kernels.reference import zeros
+from fastreg.mixture import FAMILIES
 
 
 @st.composite
 def mixtures(draw, family):
     """A block, a basis, a batch of mixtures, and log priors for each row."""
-    block, basis, _ = draw(problems(Family.BINOMIAL if family == "logistic" else Family.GAUSSIAN))
+    block, basis, _ = draw(problems(LOGISTIC if family == "logistic" else LINEAR))
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
     batch = draw(st.sampled_from([(1, 1), (1, 2), (2, 3), (1, 5)]))
     coef = rng.normal(size=(*batch, basis.size)) / basis.size / basis.degree
     has_scale = family in ("gaussian", "student_t")
     sigma = 10 ** rng.uniform(-1.5, 0.5, batch) if has_scale else np.ones(batch)
     log_prior = rng.normal(size=(*batch, block.n_rows))
-    return block, basis, Components(family, coef, sigma, 3.5), log_prior
+    return block, basis, Components(Family.named(*FAMILIES[family], 3.5), coef, sigma), log_prior
 
 
-def results(kernels, block, basis, components, log_prior):
-    shared, by_row, fixed = (Moments.zeros(components) for _ in range(3))
+def results(backend, block, basis, components, log_prior):
+    kernels, zeros = load_part(backend, "mixture"), load_kernels(backend).zeros
+    shared, by_row, fixed = (Moments.zeros(components.coef.shape, zeros) for _ in range(3))
     kernels.add_moments(shared, block, basis, components, log_prior[..., 0])
     responsibilities = log_prior.copy()
     kernels.add_moments(by_row, block, basis, components, responsibilities)
     kernels.add_given_moments(fixed, block, basis, components, np.exp(log_prior))
     first = replace(components, coef=components.coef[:1], sigma=components.sigma[:1])
-    lost = Uncertainty.zeros(log_prior.shape[1], basis.size + 2)
+    lost = Uncertainty.zeros(log_prior.shape[1], basis.size + 2, zeros)
     kernels.add_uncertainty(lost, block, basis, first, log_prior[:1, :, 0])
     found = [kernels.log_densities(block, basis, components), responsibilities]
     for total in (shared, by_row, fixed):
@@ -49,7 +53,7 @@ def results(kernels, block, basis, components, log_prior):
 def test_each_kernel_equals_its_twin(family, data):
     pytest.importorskip("numba")
     problem = data.draw(mixtures(family))
-    pairs = zip(results(load_kernels("numba"), *problem), results(reference, *problem), strict=True)
+    pairs = zip(results("numba", *problem), results("numpy", *problem), strict=True)
     for found, expected in pairs:
         assert_close(found, expected, 1e-10)
 
@@ -63,7 +67,11 @@ def test_the_twin_follows_the_definitions_and_blocks_merge(problem):
     joint = log_prior[..., :1] + stats.norm.logpdf(residual, scale=components.sigma[..., None])
     shares = softmax(joint, axis=1) * weights
 
-    total, rest, half = Moments.zeros(components), Moments.zeros(components), block.n_rows // 2
+    total, rest, half = (
+        Moments.zeros(components.coef.shape, zeros),
+        Moments.zeros(components.coef.shape, zeros),
+        block.n_rows // 2,
+    )
     reference.add_moments(total, block.slice(0, half), basis, components, log_prior[..., 0])
     reference.add_moments(rest, block.slice(half, 999), basis, components, log_prior[..., 0])
     total.merge(rest)

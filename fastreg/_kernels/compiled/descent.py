@@ -1,15 +1,16 @@
 """Sweeps of stochastic gradient descent over a window of rows."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg._data.basis import Basis
 from fastreg._data.block import Block
+from fastreg._families import Family
+from fastreg._kernels.compiled import links
 from fastreg._kernels.compiled import tile as tiles
-from fastreg._kernels.compiled.elementary import exp
-from fastreg._kernels.compiled.families import ROW_FUNCTIONS
+from fastreg._kernels.compiled.families import ByFamily, linear
 from fastreg._kernels.compiled.jit import inner, kernel
 from fastreg._kernels.compiled.micro import FETCHED_LINES, copy
 from fastreg._kernels.compiled.rows import (
@@ -29,7 +30,7 @@ from fastreg._kernels.compiled.tile import (
     read_ahead,
     read_only,
 )
-from fastreg._kernels.summaries import TILE_ROWS, Family
+from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import (
     ELAPSED,
     FACTOR,
@@ -61,7 +62,8 @@ def gatherer(block: Block, basis: Basis, scale: Floats) -> Gather:
     tile, loader, _ = tiles.prepare(block, basis)
     inputs, n_dense, scale = loader.columns[:0], basis.n_dense, read_only(scale)
     # Long rows that lie ready are copied, rather than transposed twice.
-    if loader.row_major and basis.degree == 1 and len(basis.shift) >= _LONG_ROW:
+    is_plain = basis.degree == 1 and basis.rotation is None
+    if loader.row_major and is_plain and len(basis.shift) >= _LONG_ROW:
         inputs, n_dense = loader.columns[4:], 0
         loader = loader._replace(columns=loader.columns[:4], row_major=False)
 
@@ -152,10 +154,11 @@ def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -
     parts = space[:4], space[4:8], space[8:9], space[9:10], space[10:17]
     indices = np.zeros(4 + 2 * length + 8, dtype=np.int64)
     run = _Run(*parts, indices, np.zeros(length), np.zeros(length), space[17])
-    _SWEEPS[family](walk, *_opened(window), schedule, family == Family.BINOMIAL, run)
+    bound = 0.0 if family.is_linear else family.distribution.largest_variance
+    _RUNS[family](walk, *_opened(window), schedule, bound, run)
 
 
-row_function = ROW_FUNCTIONS[Family.GAUSSIAN]  # each family's kernel binds this name to its own
+of_family: Any = linear  # bound for each family: its tile function, or its inverse link
 
 
 def _sweep_runs(
@@ -164,7 +167,7 @@ def _sweep_runs(
     sparse: Sparse,
     order: Integers,
     schedule: Schedule,
-    binomial: bool,
+    largest_curvature: float,
     run: _Run,
 ) -> None:
     coef, tally, width = walk.coef, walk.tally, rows.shape[1] - 4
@@ -189,8 +192,8 @@ def _sweep_runs(
                 read[_KNOWN, i] *= tally[ELAPSED] + step * (first + i - (first + i) % batch_size)
             copy(run.vectors[tiles.Y], read[tiles.Y])
             copy(run.vectors[tiles.WEIGHTS], read[tiles.WEIGHTS])
-            row_function(run, run.eta, run.curvature, True)  # type: ignore[arg-type]
-            _expand(run, tally, first, n_rows, step, batch_size, anchored, binomial)
+            of_family(run, run.eta, run.curvature, True, 0.0)
+            _expand(run, tally, first, n_rows, step, batch_size, anchored, largest_curvature)
 
         if batch_size == 1 and count == TILE_ROWS and not len(sparse.indptr):
             _move_by_fours(coef, rows, run)
@@ -211,7 +214,7 @@ def _expand(
     step: float,
     batch_size: int,
     anchored: bool,
-    binomial: bool,
+    largest_curvature: float,
 ) -> None:
     """Turn a tile's slopes and curvatures into its rows' bases and gains."""
     bases, gains, known, norms = (
@@ -221,7 +224,7 @@ def _expand(
         run.read[_NORM],
     )
     # A confidently wrong row has no curvature, and its expansion would never level off.
-    least = 0.25 if binomial and not anchored else 0.0
+    least = 0.0 if anchored else largest_curvature
     total, most = 0.0, tally[MOST_CURVATURE]
     for i in range(n_rows):
         slope = 0.0 if anchored else run.eta[0, i]
@@ -282,24 +285,19 @@ def _settle(walk: Walk, schedule: Schedule) -> None:
     tally[SETTLED], tally[ELAPSED] = tally[VISITED], 0.0
 
 
-_SWEEPS = {
-    family: kernel(_sweep_runs, row_function=ROW_FUNCTIONS[family])
-    for family in (Family.GAUSSIAN, Family.BINOMIAL)
-}
+_RUNS = ByFamily(_sweep_runs)
 
 
 def sweep_batches(batch: Batch, window: Window, family: Family, rule: Rule) -> None:
-    _sweep_batches(batch, *_opened(window), rule, family == Family.BINOMIAL, np.zeros(1))
+    _BATCHES[family](batch, *_opened(window), rule, np.zeros(1))
 
 
-@kernel
 def _sweep_batches(
     batch: Batch,
     rows: Floats,
     sparse: Sparse,
     order: Integers,
     rule: Rule,
-    binomial: bool,
     result: Floats,
 ) -> None:
     coef, gradient, tally = batch
@@ -308,7 +306,7 @@ def _sweep_batches(
         row = rows[order[i]]
         dot(result, row, coef, width, rows[order[min(i + _ROWS_AHEAD, len(order) - 1)]])
         eta = result[0] + row[OFFSET] + tally[FACTOR] * _sparse_dot(sparse, order[i], coef, width)
-        slope = row[WEIGHT] * ((1 / (1 + exp(-eta)) if binomial else eta) - row[Y])
+        slope = row[WEIGHT] * (of_family(eta)[0] - row[Y])
         move(gradient, -slope, row, width)
         _sparse_move(sparse, order[i], gradient, width, -slope)
         tally[VISITED] += 1
@@ -323,6 +321,9 @@ def _sweep_batches(
             if len(sparse.indptr):
                 _close_sparse(batch, sparse, order[: i + 1], rule, width)
             tally[OPEN] = 0
+
+
+_BATCHES = ByFamily(_sweep_batches, lambda family: getattr(links, family.link.name))
 
 
 @inner

@@ -46,3 +46,10 @@ def log(x: float) -> float:
     for coefficient in _ATANH:
         series = series * (ratio * ratio) + coefficient
     return exponent * _LOG2_HIGH + (ratio * series + exponent * _LOG2_LOW)
+
+
+@in_order
+def xlogy(x: float, y: float) -> float:
+    """x·log y as SciPy defines it: 0 where x is, and not finite where y has no logarithm."""
+    logarithm = log(y) if 0 < y < math.inf else -math.inf if y == 0 else math.nan
+    return 0.0 if x == 0 else x * logarithm

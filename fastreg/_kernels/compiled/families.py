@@ -1,20 +1,106 @@
-"""Each family's weighted loss over a tile, with its first and second derivatives in η.
+"""A family's weighted loss over a tile, with its first and expected second derivatives in η.
 
-The first derivative replaces η. The second has a row for each pair of outputs a ≥ b.
+The first derivative replaces η. The second has a row for each pair of outputs a ≥ b. `unit` says
+that every row of the tile has weight 1 and one trial. Any distribution and link are composed by
+`_composed`; the other functions are faster forms of common pairs.
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
+from fastreg._families import Family
+from fastreg._kernels.compiled import distributions, links
 from fastreg._kernels.compiled.elementary import exp, log
-from fastreg._kernels.compiled.jit import exact, inner
+from fastreg._kernels.compiled.jit import bind, exact, inner, kernel
 from fastreg._kernels.compiled.micro import copy, fill
 from fastreg._kernels.compiled.tile import TRIALS, WEIGHTS, Tile, Y
-from fastreg._kernels.summaries import TILE_ROWS, Family
+from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Floats
+
+Derivatives = tuple[float, float, float]  # the loss, the slope and the curvature of one row
+
+inverse_link, distribution = links.identity, distributions.gaussian  # bound for each family
+
+
+def _composed(eta: float, y: float, trials: float, parameter: float) -> Derivatives:
+    mean, complement, slope = inverse_link(eta)
+    loss, variance = distribution(y, trials, mean, complement, parameter)
+    error = trials * mean - y if mean < complement else difference(trials, y) - trials * complement
+    return loss, error * (slope / variance), trials * slope * (slope / variance)
+
+
+of_row = _composed  # bound for each family
+
+
+def _row_by_row(tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: float) -> float:
+    total = 0.0
+    for i in range(TILE_ROWS):
+        weight, y, trials = tile.vectors[WEIGHTS, i], tile.vectors[Y, i], tile.vectors[TRIALS, i]
+        loss, first, second = of_row(eta[0, i], y, trials, parameter)
+        # A row of weight zero, such as a tile's padding, may lie outside the link's range.
+        total += weight * loss if weight else 0.0
+        eta[0, i] = weight * first if weight else 0.0
+        curvature[0, i] = weight * second if weight else 0.0
+    return total
+
+
+@exact
+def difference(a: float, b: float) -> float:
+    """A − b, kept from being merged with the sums around it."""
+    return a - b
 
 
 @inner
-def gaussian(tile: Tile, eta: Floats, curvature: Floats, unit: bool) -> float:
+def poisson_row(eta: float, y: float, trials: float, parameter: float) -> Derivatives:
+    mean = exp(eta)
+    return mean - y * eta, mean - y, mean
+
+
+@inner
+def _from_odds(eta: float, odds: float, successes: float, trials: float) -> Derivatives:
+    """The logistic loss but for its term trials · log(1 + odds), where odds = exp(−|η|)."""
+    # Both probabilities come from the smaller odds, so that neither is rounded against 1.
+    larger = 1 / (1 + odds)
+    expected, positive = trials * odds * larger, eta >= 0
+    against = difference(trials if positive else 0.0, successes)
+    return (
+        against * eta,
+        difference(against, expected if positive else -expected),
+        expected * larger,
+    )
+
+
+@inner
+def logistic_row(eta: float, y: float, trials: float, parameter: float) -> Derivatives:
+    odds = exp(-abs(eta))
+    loss, slope, curvature = _from_odds(eta, odds, y, trials)
+    return loss + trials * log(1 + odds), slope, curvature
+
+
+@inner
+def logistic(tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: float) -> float:
+    """Without weights, one logarithm of a product serves the whole tile."""
+    vectors, odds = tile.vectors, tile.work[0]
+    for i in range(TILE_ROWS):
+        odds[i] = exp(-abs(eta[0, i]))
+    total, product = 0.0, 1.0
+    for i in range(TILE_ROWS):
+        weight = vectors[WEIGHTS, i]
+        successes, trials = weight * vectors[Y, i], weight * vectors[TRIALS, i]
+        loss, eta[0, i], curvature[0, i] = _from_odds(eta[0, i], odds[i], successes, trials)
+        total += loss
+        product *= 1 + odds[i]
+    if unit:
+        return total + math.log(product)
+    for i in range(TILE_ROWS):
+        total += vectors[WEIGHTS, i] * vectors[TRIALS, i] * log(1 + odds[i])
+    return total
+
+
+@inner
+def linear(tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: float) -> float:
     loss = 0.0
     for i in range(TILE_ROWS):
         error = eta[0, i] - tile.vectors[Y, i]
@@ -25,48 +111,7 @@ def gaussian(tile: Tile, eta: Floats, curvature: Floats, unit: bool) -> float:
 
 
 @inner
-def binomial(tile: Tile, eta: Floats, curvature: Floats, unit: bool) -> float:
-    vectors, odds = tile.vectors, tile.work[0]
-    for i in range(TILE_ROWS):
-        odds[i] = exp(-abs(eta[0, i]))
-    loss, product = 0.0, 1.0
-    for i in range(TILE_ROWS):
-        # Both probabilities come from the smaller odds, so that neither is rounded against 1.
-        larger = 1 / (1 + odds[i])
-        trials = vectors[WEIGHTS, i] * vectors[TRIALS, i]
-        successes = vectors[WEIGHTS, i] * vectors[Y, i]
-        expected, positive = trials * odds[i] * larger, eta[0, i] >= 0
-        against = difference(trials if positive else 0.0, successes)
-        loss += against * eta[0, i]
-        product *= 1 + odds[i]
-        eta[0, i] = difference(against, expected if positive else -expected)
-        curvature[0, i] = expected * larger
-    if unit:
-        return loss + math.log(product)
-    for i in range(TILE_ROWS):
-        loss += vectors[WEIGHTS, i] * vectors[TRIALS, i] * log(1 + odds[i])
-    return loss
-
-
-@exact
-def difference(a: float, b: float) -> float:
-    """A − b, kept from being merged with the sums around it."""
-    return a - b
-
-
-@inner
-def poisson(tile: Tile, eta: Floats, curvature: Floats, unit: bool) -> float:
-    loss = 0.0
-    for i in range(TILE_ROWS):
-        weight = tile.vectors[WEIGHTS, i]
-        mean, count = weight * exp(eta[0, i]), weight * tile.vectors[Y, i]
-        loss += mean - count * eta[0, i]
-        eta[0, i], curvature[0, i] = mean - count, mean
-    return loss
-
-
-@inner
-def multinomial(tile: Tile, eta: Floats, curvature: Floats, unit: bool) -> float:
+def multinomial(tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: float) -> float:
     y, weights = tile.vectors[Y], tile.vectors[WEIGHTS]
     top, total, observed = tile.work[0], tile.work[1], tile.work[2]
     fill(top, 0.0)
@@ -109,10 +154,35 @@ def multinomial(tile: Tile, eta: Floats, curvature: Floats, unit: bool) -> float
     return loss
 
 
-# `unit` says that every row of the tile has weight 1 and one trial.
-ROW_FUNCTIONS = {
-    Family.GAUSSIAN: gaussian,
-    Family.BINOMIAL: binomial,
-    Family.POISSON: poisson,
-    Family.MULTINOMIAL: multinomial,
+FUSED_ROWS = {"binomial_logit": logistic_row, "poisson_log": poisson_row}
+FUSED_TILES = {
+    "gaussian_identity": linear,
+    "binomial_logit": logistic,
+    "multinomial_softmax": multinomial,
 }
+
+
+def row_function(family: Family) -> Callable[[float, float, float, float], Derivatives]:
+    if family.name in FUSED_ROWS:
+        return FUSED_ROWS[family.name]
+    link, loss = getattr(links, family.link.name), getattr(distributions, family.distribution.name)
+    return inner(bind(_composed, inverse_link=link, distribution=loss))
+
+
+def tile_function(family: Family) -> Callable[[Tile, Floats, Floats, bool, float], float]:
+    return FUSED_TILES.get(family.name) or inner(bind(_row_by_row, of_row=row_function(family)))
+
+
+@dataclass(frozen=True)
+class ByFamily:
+    """A kernel for each family: `function`, with its global `of_family` bound to `choose`'s."""
+
+    function: Callable[..., Any]
+    choose: Callable[[Family], Callable[..., Any]] = tile_function
+    kernels: dict[str, Callable[..., Any]] = field(default_factory=dict)
+
+    def __getitem__(self, family: Family) -> Callable[..., Any]:
+        if family.name not in self.kernels:
+            special = kernel(bind(self.function, of_family=self.choose(family)))
+            self.kernels.setdefault(family.name, special)
+        return self.kernels[family.name]

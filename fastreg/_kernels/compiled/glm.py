@@ -4,9 +4,12 @@ import numpy as np
 
 from fastreg._data.basis import Basis
 from fastreg._data.block import Block
-from fastreg._kernels.compiled.families import ROW_FUNCTIONS
+from fastreg._families import Family
+from fastreg._kernels.compiled.families import ByFamily, linear
 from fastreg._kernels.compiled.jit import kernel
+from fastreg._kernels.compiled.micro import fill
 from fastreg._kernels.compiled.tile import (
+    OVERHANG,
     TRIALS,
     WEIGHTS,
     Loader,
@@ -22,8 +25,9 @@ from fastreg._kernels.compiled.tile import (
     read_only,
     scratch,
     times,
+    with_overhang,
 )
-from fastreg._kernels.summaries import OVERHANG, TILE_ROWS, Derivatives, Family
+from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Gram
 from fastreg._typing import Floats
 
 
@@ -40,16 +44,17 @@ def add_derivatives(
         read_only(coef),
         basis.n_dense if coef[:, 1:].any() else min(basis.n_dense, 1),  # fits start at zero slopes
         every * TILE_ROWS,
-        family == Family.GAUSSIAN,
+        family.is_linear,
+        family.distribution.parameter,
         space[:n_outputs],
         space[n_outputs:],
         gradient,
-        total.lower,
+        with_overhang(total.lower),
     )
     total.gradient += gradient[:, : basis.size]
 
 
-row_function = ROW_FUNCTIONS[Family.GAUSSIAN]  # each family's kernel binds this name to its own
+of_family = linear  # bound for each family
 
 
 def _fold(
@@ -60,6 +65,7 @@ def _fold(
     n_used: int,
     step: int,
     flat: bool,
+    parameter: float,
     eta: Floats,
     curvature: Floats,
     gradient: Floats,
@@ -76,7 +82,7 @@ def _fold(
         for a in range(n_outputs):
             times(tile, sparse, start, n_rows, coef[a], n_used, eta[a])
         read_ahead(tile, 3)
-        loss += row_function(tile, eta, curvature, unit)
+        loss += of_family(tile, eta, curvature, unit, parameter)
         for a in range(n_outputs):
             add_transposed(tile, sparse, start, n_rows, eta[a], gradient[a], fetch)
             for b in range(a + 1 if len(lower) else 0):
@@ -87,7 +93,40 @@ def _fold(
     return loss
 
 
-_FOLDS = {family: kernel(_fold, row_function=row) for family, row in ROW_FUNCTIONS.items()}
+_FOLDS = ByFamily(_fold)
+
+
+def add_products(total: Gram, block: Block, basis: Basis, weights: Floats, targets: Floats) -> None:
+    sums = with_overhang(total.lower), with_overhang(total.moments)
+    _products(*prepare(block, basis), read_only(weights), read_only(targets), scratch(1)[0], *sums)
+
+
+@kernel
+def _products(
+    tile: Tile,
+    loader: Loader,
+    sparse: Sparse,
+    weights: Floats,
+    targets: Floats,
+    row: Floats,
+    lower: Floats,
+    moments: Floats,
+) -> None:
+    for start in range(0, loader.n_rows, TILE_ROWS):
+        n_rows = load(tile, loader, start, start + TILE_ROWS)
+        for k in range(len(weights) + len(targets)):
+            given = weights[k, start:] if k < len(weights) else targets[k - len(weights), start:]
+            read_ahead(tile, 4)
+            fill(row, 0.0)
+            for i in range(n_rows):
+                row[i] = given[i]
+            if k >= len(weights):
+                add_transposed(tile, sparse, start, n_rows, row, moments[k - len(weights)], 2)
+                continue
+            add_gram(tile, row, False, lower[k], 0, 0)
+            if len(sparse.indptr):
+                add_sparse_gram(tile, sparse, start, n_rows, row, lower[k], 0, 0)
+
 
 _NO_COVARIANCE = np.empty((0, 0))
 

@@ -55,15 +55,19 @@ def exact(function: Function) -> Function:
     return cast("Function", numba.njit(fastmath=False, **_INNER_OPTIONS)(function))
 
 
-def kernel(function: Function, **bound: Callable[..., Any]) -> Function:
-    """An entry point: serial, free of the GIL, and compiled for the types of its first call.
+def bind(function: Function, **callees: Callable[..., Any]) -> Function:
+    """A copy of a plain function, in which some global names stand for other compiled ones.
 
-    `bound` gives values to global names in `function`, which specialises it. Passing a compiled
-    function as an argument, or closing over one, would defeat the cache.
+    Passing a compiled function as an argument, or closing over one, would defeat the cache.
     """
-    name = "_".join([function.__name__, *(callee.__name__ for callee in bound.values())])
-    if bound:
-        function = cast("Function", FunctionType(function.__code__, function.__globals__ | bound))
+    name = "_".join([function.__name__, *(callee.__name__ for callee in callees.values())])
+    copy = FunctionType(function.__code__, function.__globals__ | callees, name)
+    copy.__qualname__ = name
+    return cast("Function", copy)
+
+
+def kernel(function: Function) -> Function:
+    """An entry point: serial, free of the GIL, and compiled for the types of its first call."""
     if JIT_IS_OFF:
         return function
     dispatchers: list[Any] = []
@@ -74,18 +78,18 @@ def kernel(function: Function, **bound: Callable[..., Any]) -> Function:
             with global_compiler_lock:
                 if not dispatchers:
                     signature = tuple(map(numba.typeof, arguments))
-                    dispatchers.append(_compile(function, name, signature))
+                    dispatchers.append(_compile(function, signature))
         return dispatchers[0](*arguments)
 
     call.dispatchers = dispatchers  # type: ignore[attr-defined]
     return cast("Function", call)
 
 
-def _compile(function: Any, name: str, signature: tuple[Any, ...]) -> Any:
+def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
     # Numba's cache overlooks changes to callees, and an entry with several signatures can be
     # corrupted by two processes. So all that the code depends on goes into the entry's name.
     digest = hashlib.sha256(repr((signature, TARGET, _source_digest())).encode())
-    function.__qualname__ = f"{name}_{digest.hexdigest()[:16]}"
+    function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
 
     options = {**_OPTIONS, "nogil": True, "fastmath": _FAST_MATH}
     try:

@@ -1,17 +1,21 @@
 """The passes of a mixture of regressions. They are tasks of one kernel, which compiles once."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from fastreg._data.basis import Basis
 from fastreg._data.block import Block
+from fastreg._families import Family, LocationScale
+from fastreg._kernels.compiled import distributions
 from fastreg._kernels.compiled.elementary import exp, log
-from fastreg._kernels.compiled.families import difference
-from fastreg._kernels.compiled.jit import inner, kernel
+from fastreg._kernels.compiled.families import ByFamily, logistic_row, row_function
+from fastreg._kernels.compiled.jit import bind, inner
 from fastreg._kernels.compiled.micro import add_rectangle, copy, fill, multiply
 from fastreg._kernels.compiled.tile import (
+    OVERHANG,
     TRIALS,
     WEIGHTS,
     Loader,
@@ -25,17 +29,20 @@ from fastreg._kernels.compiled.tile import (
     prepare,
     scratch,
     times,
+    with_overhang,
+    zeros,
 )
-from fastreg._kernels.mixture import Components, Moments, Uncertainty
+from fastreg._kernels.mixture import LARGEST_TERM, NEGLIGIBLE, Components, Moments, Uncertainty
 from fastreg._kernels.reference import mixture as reference
-from fastreg._kernels.summaries import OVERHANG, TILE_ROWS
+from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Floats
 
 _DENSITIES, _MOMENTS, _GIVEN_MOMENTS, _UNCERTAINTY = range(4)
-_NEGLIGIBLE = -230.0  # lower log odds count as none, which keeps products from going subnormal
-_LARGEST_LOG_MEAN = 300.0  # its scores can be squared, so a responsibility of 0 cancels them
 _MOST_FACTORS = 200  # a product of `TILE_ROWS` numbers up to this size does not overflow
 _NO_ROWS, _NO_BLOCKS = np.empty((0, 0, 0)), np.empty((0, 0, 0, 0))
+_NO_MOMENTS = Moments.zeros((0, 0, 0), zeros)
+
+row_scores = reference.row_scores  # only the final information needs them
 
 
 class _Rows(NamedTuple):
@@ -73,8 +80,9 @@ def add_uncertainty(
     if basis.n_sparse:  # a tile of scores is dense
         reference.add_uncertainty(total, block, basis, components, log_prior)
     else:
+        missing = with_overhang(total.lower)
         total.entropy += _run(
-            _UNCERTAINTY, block, basis, components, log_prior, _NO_ROWS, missing=total.lower
+            _UNCERTAINTY, block, basis, components, log_prior, _NO_ROWS, missing=missing
         )
 
 
@@ -85,87 +93,69 @@ def _run(
     components: Components,
     log_prior: Floats | float,
     by_row: Floats,
-    total: Moments | None = None,
+    total: Moments = _NO_MOMENTS,
     missing: Floats = _NO_BLOCKS,
 ) -> float:
-    sigma, df, n_components = components.sigma, float(components.df), components.sigma.shape[1]
-    level = log_prior - np.log(sigma)
-    if components.family == "gaussian":
-        level -= math.log(2 * math.pi) / 2
-    elif components.family == "student_t":
-        level += math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - math.log(df * math.pi) / 2
+    sigma, distribution = components.sigma, components.family.distribution
+    level, n_components = log_prior - np.log(sigma), sigma.shape[1]
+    if isinstance(distribution, LocationScale):
+        level += distribution.log_peak
     n_scores = n_components * (basis.size + 2) + OVERHANG if task == _UNCERTAINTY else 0
     space = scratch(4 * n_components + n_scores)
-    total = total or Moments.zeros(Components("", components.coef[:0], sigma[:0]))
-    return _FOLDS[components.family](
+    entropy: float = _FOLDS[components.family](
         *prepare(block, basis),
         task,
         np.array(components.coef, order="C"),
         np.ascontiguousarray(1 / sigma),
         np.ascontiguousarray(level),
-        df,
+        distribution.parameter,
         by_row,
         _Rows(*space[: 4 * n_components].reshape(4, n_components, -1)),
         space[4 * n_components :],
         total.log_likelihood,
         total.counts,
         total.squares,
-        total.padded_gradient,
-        total.lower,
+        with_overhang(total.gradient),
+        with_overhang(total.lower),
         missing,
     )
+    return entropy
 
 
-@inner
-def gaussian(
-    tile: Tile, rows: _Rows, k: int, inverse_sigma: float, level: float, df: float
+standard, of_row = distributions.standard_gaussian, logistic_row  # bound for each family
+
+
+def _with_scale(
+    tile: Tile, rows: _Rows, k: int, inverse_sigma: float, level: float, parameter: float
 ) -> None:
     for i in range(TILE_ROWS):
         residual = tile.vectors[Y, i] - rows.residual[k, i]
-        z = residual * inverse_sigma
-        rows.residual[k, i], rows.joint[k, i] = residual, level - 0.5 * z * z
-    copy(rows.slope[k], rows.residual[k])
-    fill(rows.curvature[k], 1.0)
-
-
-@inner
-def student_t(
-    tile: Tile, rows: _Rows, k: int, inverse_sigma: float, level: float, df: float
-) -> None:
-    for i in range(TILE_ROWS):
-        residual = tile.vectors[Y, i] - rows.residual[k, i]
-        z = residual * inverse_sigma
-        spread = 1 + z * z / df
-        # `log` makes a number of anything, so what is not finite goes round it.
-        rows.joint[k, i] = level - (df + 1) / 2 * (log(spread) if spread < math.inf else spread)
-        rows.residual[k, i], rows.curvature[k, i] = residual, (1 + 1 / df) / spread
+        loss, rows.curvature[k, i] = standard(residual * inverse_sigma, parameter)
+        rows.residual[k, i], rows.joint[k, i] = residual, level - loss
     multiply(rows.slope[k], rows.residual[k], rows.curvature[k])
 
 
-@inner
-def logistic(
-    tile: Tile, rows: _Rows, k: int, inverse_sigma: float, level: float, df: float
+def _without_scale(
+    tile: Tile, rows: _Rows, k: int, inverse_sigma: float, level: float, parameter: float
 ) -> None:
-    eta, odds = rows.residual[k], rows.curvature[k]
     for i in range(TILE_ROWS):
-        odds[i] = exp(-abs(eta[i]))
-    for i in range(TILE_ROWS):
-        trials, positive, larger = tile.vectors[TRIALS, i], eta[i] >= 0, 1 / (1 + odds[i])
-        rarer = trials * odds[i] * larger
-        surplus = difference(tile.vectors[Y, i], trials if positive else 0.0)
-        rows.joint[k, i] = level + surplus * eta[i] - trials * log(1 + odds[i])
-        eta[i], odds[i] = difference(surplus, -rarer if positive else rarer), rarer * larger
-    copy(rows.slope[k], eta)
+        y, trials = tile.vectors[Y, i], tile.vectors[TRIALS, i]
+        loss, slope, curvature = of_row(rows.residual[k, i], y, trials, parameter)
+        rows.joint[k, i] = level - _capped(loss)
+        rows.residual[k, i], rows.curvature[k, i] = -_capped(slope), _capped(curvature)
+    copy(rows.slope[k], rows.residual[k])
 
 
 @inner
-def poisson(tile: Tile, rows: _Rows, k: int, inverse_sigma: float, level: float, df: float) -> None:
-    for i in range(TILE_ROWS):
-        count, eta = tile.vectors[Y, i], rows.residual[k, i]
-        mean = exp(_LARGEST_LOG_MEAN if eta > _LARGEST_LOG_MEAN else eta)
-        rows.joint[k, i] = level + count * eta - mean
-        rows.residual[k, i], rows.curvature[k, i] = count - mean, mean
-    copy(rows.slope[k], rows.residual[k])
+def _capped(value: float) -> float:
+    return LARGEST_TERM if value > LARGEST_TERM else value  # unlike `min`, it keeps a NaN
+
+
+def _component_function(family: Family) -> Callable[..., None]:
+    if isinstance(family.distribution, LocationScale):
+        standard = getattr(distributions, f"standard_{family.distribution.name}")
+        return inner(bind(_with_scale, standard=standard))
+    return inner(bind(_without_scale, of_row=row_function(family)))
 
 
 @inner
@@ -180,8 +170,8 @@ def _normalise(tile: Tile, joint: Floats, unit: bool) -> float:
     for k in range(len(joint)):
         for i in range(TILE_ROWS):
             gap = joint[k, i] - top[i]
-            odds = exp(_NEGLIGIBLE if gap < _NEGLIGIBLE else gap)
-            joint[k, i] = 0.0 if gap < _NEGLIGIBLE else odds
+            odds = exp(NEGLIGIBLE if gap < NEGLIGIBLE else gap)
+            joint[k, i] = 0.0 if gap < NEGLIGIBLE else odds
             total[i] += joint[k, i]
     log_likelihood, product = 0.0, 1.0
     for i in range(0 if unit else TILE_ROWS):
@@ -224,7 +214,7 @@ def _add_uncertainty(
     return entropy
 
 
-row_function = gaussian  # each family's kernel binds this name to its own
+of_family = _with_scale  # bound for each family
 
 
 def _fold_mixtures(
@@ -235,7 +225,7 @@ def _fold_mixtures(
     coef: Floats,
     inverse_sigma: Floats,
     level: Floats,
-    df: float,
+    parameter: float,
     by_row: Floats,
     rows: _Rows,
     scores: Floats,
@@ -255,7 +245,7 @@ def _fold_mixtures(
         for s in range(n_starts):
             for k in range(n_components):
                 times(tile, sparse, start, n_rows, coef[s, k], tile.n_dense, rows.residual[k])
-                row_function(tile, rows, k, inverse_sigma[s, k], level[s, k], df)
+                of_family(tile, rows, k, inverse_sigma[s, k], level[s, k], parameter)
                 if task == _GIVEN_MOMENTS:
                     fill(rows.joint[k], 0.0)
                 for i in range(0 if task == _DENSITIES else n_exchanged):
@@ -288,7 +278,4 @@ def _fold_mixtures(
     return entropy
 
 
-_FOLDS = {
-    row.__name__: kernel(_fold_mixtures, row_function=row)
-    for row in (gaussian, student_t, logistic, poisson)
-}
+_FOLDS = ByFamily(_fold_mixtures, _component_function)

@@ -4,7 +4,8 @@ import numpy as np
 
 from fastreg._data.basis import Basis
 from fastreg._data.block import Block
-from fastreg._kernels.compiled.families import ROW_FUNCTIONS
+from fastreg._families import Family
+from fastreg._kernels.compiled.families import ByFamily, linear
 from fastreg._kernels.compiled.jit import kernel
 from fastreg._kernels.compiled.micro import CACHE_LINE
 from fastreg._kernels.compiled.tile import (
@@ -21,7 +22,7 @@ from fastreg._kernels.compiled.tile import (
     times,
 )
 from fastreg._kernels.compiled.vector_ir import Emitter, Value, emitted_by
-from fastreg._kernels.summaries import TILE_ROWS, Family
+from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Floats, Integers
 
 # A table of millions of clusters is far larger than the cache, so its rows are fetched early.
@@ -33,15 +34,22 @@ def row_derivatives(
 ) -> tuple[float, Floats, Floats]:
     n_outputs = len(coef)
     out = np.empty((n_outputs + n_outputs * (n_outputs + 1) // 2, block.n_rows))
-    loss = _DIFFERENTIATE[family](*prepare(block, basis), read_only(coef), scratch(len(out)), out)
+    arguments = read_only(coef), family.distribution.parameter, scratch(len(out)), out
+    loss = _DIFFERENTIATE[family](*prepare(block, basis), *arguments)
     return loss, out[:n_outputs], out[n_outputs:]
 
 
-row_function = ROW_FUNCTIONS[Family.GAUSSIAN]  # each family's kernel binds this name to its own
+of_family = linear  # bound for each family
 
 
 def _differentiate(
-    tile: Tile, loader: Loader, sparse: Sparse, coef: Floats, space: Floats, out: Floats
+    tile: Tile,
+    loader: Loader,
+    sparse: Sparse,
+    coef: Floats,
+    parameter: float,
+    space: Floats,
+    out: Floats,
 ) -> float:
     unweighted = loader.columns[WEIGHTS, 0] == 0 and loader.columns[TRIALS, 0] == 0
     loss = 0.0
@@ -51,7 +59,7 @@ def _differentiate(
             read_ahead(tile, 4)
             times(tile, sparse, start, n_rows, coef[a], tile.n_dense, space[a])
         unit = unweighted and n_rows == TILE_ROWS
-        loss += row_function(tile, space[: len(coef)], space[len(coef) :], unit)
+        loss += of_family(tile, space[: len(coef)], space[len(coef) :], unit, parameter)
         for k in range(len(out)):
             read_ahead(tile, 2)
             target = out[k, start:]
@@ -60,9 +68,7 @@ def _differentiate(
     return loss
 
 
-_DIFFERENTIATE = {
-    family: kernel(_differentiate, row_function=row) for family, row in ROW_FUNCTIONS.items()
-}
+_DIFFERENTIATE = ByFamily(_differentiate)
 
 
 def _emit_fetch_line(e: Emitter, address: Value) -> None:

@@ -5,7 +5,7 @@ vectorises across its rows, however few the terms. Rows past a block's end are z
 zero, so every loop runs over all `TILE_ROWS`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,10 +28,11 @@ from fastreg._kernels.compiled.micro import (
     multiply,
     prefetch,
 )
-from fastreg._kernels.summaries import OVERHANG, TILE_ROWS
+from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Array, Floats, Integers
 
 Y, WEIGHTS, OFFSET, TRIALS = range(4)  # the rows of `Tile.vectors`
+OVERHANG = 3  # the micro-kernels write whole register blocks, which pass the last term by this much
 _TERMS_IN_CACHE = 240  # about half of a 512 kB second-level cache
 
 
@@ -56,6 +57,7 @@ class Loader(NamedTuple):
     intercept: int
     products: Integers
     rotation: Floats  # −Rᵀ, or empty
+    recoded: Floats  # the inputs, if they are a copy: this keeps their addresses valid
 
 
 class Sparse(NamedTuple):
@@ -73,6 +75,21 @@ def scratch(n_terms: int) -> Floats:
     return buffer[start : start + n_terms * STRIDE].reshape(n_terms, STRIDE)
 
 
+def zeros(shape: tuple[int, ...], n_term_axes: int) -> Floats:
+    """A view of a larger array, which has room for the overhang."""
+    leading, terms = shape[:-n_term_axes], shape[-n_term_axes:]
+    index: Any = (..., *map(slice, terms))
+    return np.asarray(np.zeros((*leading, *[size + OVERHANG for size in terms]))[index])
+
+
+def with_overhang(sums: Floats) -> Floats:
+    """The array behind one of `zeros`. It is empty if that is."""
+    whole = sums.base
+    assert whole is not None
+    assert whole.shape[-1] == sums.shape[-1] + OVERHANG
+    return whole if sums.size else whole[:0]
+
+
 def read_only(array: Array) -> Array:
     """A contiguous view that Numba gives one type, whether or not the array may be written."""
     view = np.ascontiguousarray(array).view()
@@ -83,12 +100,13 @@ def read_only(array: Array) -> Array:
 _FETCHED_ROWS = np.arange(0, TILE_ROWS, 8).reshape(2, FETCHED_LINES, 1)  # of each half of a tile
 _LEAST_VALUES_TO_FETCH = 1 << 15
 _NO_LINES = np.empty((0, 2), dtype=np.int64)
-_NO_ROTATION = np.empty((0, 0))
+_NO_ROTATION, _NO_COPY = np.empty((0, 0)), np.empty(0)
 _NO_SPARSE = Sparse(*(read_only(np.empty(0, dtype)) for dtype in (np.int64, np.int32, np.float64)))
 
 
 def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
     """What a kernel needs to walk over `block`, which the caller keeps alive meanwhile."""
+    given, block = block.dense, basis.recode(block)
     vectors, n_inputs = (block.y, block.weights, block.offset, block.trials), len(basis.shift)
     columns = np.zeros((4 + n_inputs, 3), dtype=np.int64)
     columns[:4] = [(0, 0, 0) if vector is None else locate(vector) for vector in vectors]
@@ -111,6 +129,7 @@ def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
         int(basis.intercept),
         read_only(basis.products),
         _NO_ROTATION if basis.rotation is None else np.ascontiguousarray(-basis.rotation.T),
+        _NO_COPY if block.dense is given else block.dense.to_array().ravel("K"),
     )
     return tile, loader, open_sparse(block.sparse if basis.n_sparse else None)
 

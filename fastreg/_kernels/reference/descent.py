@@ -4,13 +4,12 @@ from functools import lru_cache, partial
 
 import numpy as np
 from scipy.linalg.blas import dtrsv
-from scipy.special import expit
 
 from fastreg._data.basis import Basis
 from fastreg._data.block import Block
-from fastreg._kernels.reference.families import ROW_FUNCTIONS
-from fastreg._kernels.reference.tile import Tile, load
-from fastreg._kernels.summaries import TILE_ROWS, Family
+from fastreg._families import Family
+from fastreg._kernels.reference.families import row_function
+from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import (
     FACTOR_RANGE,
     NORM,
@@ -25,6 +24,7 @@ from fastreg._kernels.sweeps import (
     Y,
     run_rows,
 )
+from fastreg._kernels.terms import Tile, load
 from fastreg._typing import Floats, Integers, Mask
 
 _ONE_TRIAL = np.ones(1)
@@ -61,6 +61,8 @@ def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -
     batch_size, length = schedule.batch_size, run_rows(schedule.batch_size)
     anchored, penalised = len(schedule.anchor) > 0, schedule.penalty.any()
     tile, norms = _in_order(window)
+    derivatives, largest = row_function(family), family.distribution.largest_variance
+    is_quadratic = anchored or family.is_linear
     n_rows, width = tile.dense.shape
     dense_coef, positions = coef[:width], np.arange(n_rows)
     steps = schedule.step / np.sqrt(1 + schedule.decay * (visited + positions // length * length))
@@ -71,9 +73,11 @@ def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -
         curvatures, slopes = tile.weights.copy(), tile.weights * (tile.offset - tile.y)
         if anchored:
             eta, along = tile.times(np.array([schedule.anchor, schedule.drift]))
-            curvatures = ROW_FUNCTIONS[family](tile, eta[None] + tile.offset)[2][0]
+            curvatures = derivatives(eta[None] + tile.offset, tile.y, tile.weights, _ONE_TRIAL)[2][
+                0
+            ]
             slopes = -curvatures * along
-        bounds = curvatures if anchored or family == Family.GAUSSIAN else tile.weights / 4
+        bounds = curvatures if is_quadratic else largest * tile.weights
         own = 1 / np.maximum(batch_size * bounds * norms, 1 / steps)
         bases, gains = own * slopes, own * curvatures
         for start in range(0, n_rows, length):
@@ -83,12 +87,12 @@ def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -
             eta = X.dot(dense_coef) if sparse is None else X @ dense_coef + sparse @ coef[width:]
             if anchored:
                 base *= elapsed + step * (positions[: len(X)] // batch_size * batch_size)
-            if anchored or family == Family.GAUSSIAN:
+            if is_quadratic:
                 moves = base + gain * eta
             else:
-                part = Tile(X, None, tile.y[run], tile.weights[run], tile.offset[run], _ONE_TRIAL)
-                _, (slope,), (second,) = ROW_FUNCTIONS[family](part, eta[None] + part.offset)
-                np.maximum(second, np.abs(slope) / 4, out=curvatures[run])
+                eta += tile.offset[run]
+                _, slope, second = derivatives(eta, tile.y[run], tile.weights[run], _ONE_TRIAL)
+                np.maximum(second, largest * np.abs(slope), out=curvatures[run])
                 moves, gain = own[run] * slope, own[run] * curvatures[run]
 
             # A move changes the slopes of the later batches: forward substitution.
@@ -140,8 +144,7 @@ def sweep_batches(batch: Batch, window: Window, family: Family, rule: Rule) -> N
                 rows = np.repeat(np.arange(len(X)), np.diff(sparse.indptr[start : stop + 1]))
                 terms, values = width + sparse.indices[entries], sparse.data[entries]
                 eta += factor * np.bincount(rows, values * coef[terms], len(X))
-            mean = eta if family == Family.GAUSSIAN else expit(eta)
-            slope = tile.weights[start:stop] * (mean - tile.y[start:stop])
+            slope = tile.weights[start:stop] * (family.link.mean(eta) - tile.y[start:stop])
             dense_gradient += slope @ X
             if sparse is not None:
                 np.add.at(gradient, terms, slope[rows] * values)

@@ -4,10 +4,21 @@ import numpy as np
 
 from fastreg._data.basis import Basis
 from fastreg._data.block import Block
-from fastreg._kernels.reference.families import ROW_FUNCTIONS
-from fastreg._kernels.reference.tile import tiles
-from fastreg._kernels.summaries import Derivatives, Family
+from fastreg._families import Family
+from fastreg._kernels.reference.families import row_function
+from fastreg._kernels.summaries import Derivatives, Gram
+from fastreg._kernels.terms import Tile, tiles
 from fastreg._typing import Floats
+
+
+def zeros(shape: tuple[int, ...], n_term_axes: int) -> Floats:
+    return np.zeros(shape)
+
+
+def differentiate(tile: Tile, family: Family, coef: Floats) -> tuple[float, Floats, Floats]:
+    eta = tile.times(coef) + tile.offset
+    losses, slope, curvature = row_function(family)(eta, tile.y, tile.weights, tile.trials)
+    return float(losses.sum()), slope, curvature
 
 
 def add_derivatives(
@@ -16,8 +27,8 @@ def add_derivatives(
     pairs = [(a, b) for a in range(len(coef)) for b in range(a + 1)]
     # Bad input and overlong steps show in the summary, where the solvers look for them.
     with np.errstate(all="ignore"):
-        for tile in tiles(block, basis, every):
-            loss, slope, curvature = ROW_FUNCTIONS[family](tile, tile.times(coef) + tile.offset)
+        for tile in tiles(block, basis, every, len(pairs)):
+            loss, slope, curvature = differentiate(tile, family, coef)
             total.loss += loss
             tile.add_transposed(total.gradient, slope)
             if total.lower.size:
@@ -25,17 +36,11 @@ def add_derivatives(
                     tile.add_gram(total.lower[a * basis.size :, b * basis.size :], row)
 
 
-def project(
-    block: Block, basis: Basis, coef: Floats, covariance: Floats | None = None
-) -> tuple[Floats, Floats]:
-    eta = np.empty((len(coef), block.n_rows))
-    variance = np.empty(0 if covariance is None else block.n_rows)
+def add_products(total: Gram, block: Block, basis: Basis, weights: Floats, targets: Floats) -> None:
     start = 0
     with np.errstate(all="ignore"):
         for tile in tiles(block, basis):
-            rows = slice(start, start + len(tile.y))
-            eta[:, rows] = tile.times(coef) + tile.offset
-            if covariance is not None:
-                variance[rows] = tile.quadratic_form(covariance)
-            start = rows.stop
-    return eta, variance
+            rows = slice(start, start := start + len(tile.y))
+            tile.add_transposed(total.moments, targets[:, rows])
+            for lower, row in zip(total.lower, weights[:, rows], strict=True):
+                tile.add_gram(lower, row)

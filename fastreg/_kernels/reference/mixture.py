@@ -1,7 +1,6 @@
 """The passes of a mixture of regressions."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,16 +8,21 @@ from scipy import sparse
 
 from fastreg._data.basis import Basis
 from fastreg._data.block import Block
-from fastreg._data.source import BlockSource
-from fastreg._kernels.mixture import Components, Moments, Uncertainty
-from fastreg._kernels.reference.tile import Tile, load
+from fastreg._families import LocationScale
+from fastreg._kernels.mixture import (
+    LARGEST_TERM,
+    Components,
+    Moments,
+    Uncertainty,
+    normalise,
+    parts,
+)
+from fastreg._kernels.reference.families import row_function
+from fastreg._kernels.terms import Tile, load
 from fastreg._typing import Floats
 
-_TILE_VALUES = 1 << 16
-_FEWEST_ROWS = 256
 _MOST_DUMMIES = 64  # up to here, dense products of one tile's scores beat sparse ones
-_NEGLIGIBLE = -230.0  # lower log odds count as none, which keeps products from going subnormal
-_LARGEST_LOG_MEAN = 300.0  # its scores can be squared, so a responsibility of 0 cancels them
+_ONE = np.ones(1)
 
 
 class Rows(NamedTuple):
@@ -27,68 +31,21 @@ class Rows(NamedTuple):
     log_density: Floats  # for counts, without the term that depends on y alone
     residual: Floats
     slope: Floats
-    curvature: Floats
-
-
-def _gaussian(tile: Tile, eta: Floats, sigma: Floats, df: float) -> Rows:
-    residual = tile.y - eta
-    log_density = -np.log(sigma * math.sqrt(2 * math.pi)) - (residual / sigma) ** 2 / 2
-    return Rows(log_density, residual, residual, np.ones_like(sigma))
-
-
-def _student_t(tile: Tile, eta: Floats, sigma: Floats, df: float) -> Rows:
-    residual = tile.y - eta
-    ratio = (residual / sigma) ** 2 / df
-    peak = math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - np.log(sigma * math.sqrt(df * math.pi))
-    precision = (1 + 1 / df) / (1 + ratio)
-    return Rows(peak - (df + 1) / 2 * np.log1p(ratio), residual, precision * residual, precision)
-
-
-def _logistic(tile: Tile, eta: Floats, sigma: Floats, df: float) -> Rows:
-    # Both probabilities come from the smaller odds, so that neither is rounded against 1.
-    odds = np.exp(-np.abs(eta))
-    rarer = tile.trials * odds / (1 + odds)
-    surplus = np.where(eta >= 0, tile.y - tile.trials, tile.y)
-    slope = surplus + np.where(eta >= 0, rarer, -rarer)
-    return Rows(surplus * eta - tile.trials * np.log1p(odds), slope, slope, rarer / (1 + odds))
-
-
-def _poisson(tile: Tile, eta: Floats, sigma: Floats, df: float) -> Rows:
-    mean = np.exp(np.minimum(eta, _LARGEST_LOG_MEAN))
-    return Rows(tile.y * eta - mean, tile.y - mean, tile.y - mean, mean)
-
-
-_FAMILIES = {
-    "gaussian": _gaussian,
-    "student_t": _student_t,
-    "logistic": _logistic,
-    "poisson": _poisson,
-}
-
-
-def parts(block: Block, width: int) -> Iterator[tuple[slice, Block]]:
-    """The block in parts, and where each lies, so that `width` values a row stay in cache."""
-    step = max(_TILE_VALUES // width, _FEWEST_ROWS)
-    for index, part in enumerate(BlockSource(block).blocks(step)):
-        yield slice(index * step, (index + 1) * step), part
+    curvature: Floats | float
 
 
 def evaluate(tile: Tile, components: Components) -> Rows:
     coef, sigma = components.coef, components.sigma
     eta = tile.times(coef.reshape(sigma.size, -1)).reshape(*sigma.shape, -1) + tile.offset
-    return _FAMILIES[components.family](tile, eta, sigma[..., None], components.df)
-
-
-def normalise(joint: Floats) -> Floats:
-    """Turn log odds into probabilities over the last axis but one. Returns the log of their sum."""
-    top = joint.max(axis=-2, keepdims=True)
-    joint -= top
-    possible = ~(joint < _NEGLIGIBLE)
-    np.exp(np.maximum(joint, _NEGLIGIBLE, out=joint), out=joint)
-    joint *= possible
-    total = joint.sum(axis=-2, keepdims=True)
-    joint /= total
-    return np.asarray(top + np.log(total))[..., 0, :]
+    if isinstance(distribution := components.family.distribution, LocationScale):
+        residual, sigma = tile.y - eta, sigma[..., None]
+        loss, precision = distribution.standard(residual / sigma)
+        log_density = distribution.log_peak - np.log(sigma) - loss
+        return Rows(log_density, residual, precision * residual, precision)
+    derivatives = row_function(components.family)(eta, tile.y, _ONE, tile.trials)
+    loss, slope, curvature = (np.minimum(part, LARGEST_TERM, out=part) for part in derivatives)
+    np.negative(slope, out=slope)
+    return Rows(-loss, slope, slope, curvature)
 
 
 def _tiles(
@@ -153,15 +110,16 @@ def add_uncertainty(
         rows = evaluate(tile, components)
         responsibilities = rows.log_density[0] + log_prior[0, :, None]
         normalise(responsibilities)
-        own = scores(tile, rows, components, np.ones((len(responsibilities), 1, 1)))
-        add_score_covariance(total, own, responsibilities, tile.weights)
+        own = _scores(tile, rows, components, np.ones((len(responsibilities), 1, 1)))
+        total.add(own, responsibilities, tile.weights)
 
 
-def scores(tile: Tile, rows: Rows, components: Components, membership: Floats) -> list[Any]:
-    """For each component of the first mixture, a matrix with a column for each row.
+def row_scores(block: Block, basis: Basis, components: Components, membership: Floats) -> list[Any]:
+    tile = load(block, basis)
+    return _scores(tile, evaluate(tile, components), components, membership)
 
-    Its rows are the derivatives in the coefficients, in log sigma, and then `membership`'s.
-    """
+
+def _scores(tile: Tile, rows: Rows, components: Components, membership: Floats) -> list[Any]:
     slopes = rows.slope[0] / components.sigma[0, :, None] ** 2
     terms, levels = tile.dense.T, None if tile.sparse is None else tile.sparse.T.tocsr()
     if levels is not None and levels.shape[0] <= _MOST_DUMMIES:
@@ -177,24 +135,3 @@ def scores(tile: Tile, rows: Rows, components: Components, membership: Floats) -
             stack = dense[: len(terms)], levels * slope, dense[len(terms) :]
             result.append(sparse.csr_array(sparse.vstack([*map(sparse.csr_array, stack)])))
     return result
-
-
-def add_score_covariance(
-    total: Uncertainty, own: Sequence[Any], responsibilities: Floats, weights: Floats
-) -> None:
-    """Add rows, or groups, with the given scores for each component."""
-    shares = responsibilities * weights
-    total.entropy -= float(np.vdot(shares, np.log(responsibilities + 1e-300)))
-    for a, share in enumerate(shares):
-        for b in range(a + 1):
-            add_outer(total.blocks[a, b], own[a], share * ((a == b) - responsibilities[b]), own[b])
-
-
-def add_outer(total: Floats, left: Any, weights: Floats, right: Any) -> None:
-    """Add L diag(weights) Rᵀ, for dense or sparse L and R."""
-    product = (left * weights) @ right.T
-    if sparse.issparse(product):
-        product = product.tocoo()
-        total[product.row, product.col] += product.data
-    else:
-        total += product

@@ -5,9 +5,9 @@ from scipy.sparse import csr_array
 
 from fastreg._data.basis import Basis
 from fastreg._data.block import Block
-from fastreg._kernels.reference.families import ROW_FUNCTIONS
-from fastreg._kernels.reference.tile import tiles
-from fastreg._kernels.summaries import Family
+from fastreg._families import Family
+from fastreg._kernels.reference.glm import differentiate
+from fastreg._kernels.terms import tiles
 from fastreg._typing import Floats, Integers
 
 
@@ -15,10 +15,7 @@ def row_derivatives(
     block: Block, basis: Basis, family: Family, coef: Floats
 ) -> tuple[float, Floats, Floats]:
     with np.errstate(all="ignore"):
-        parts = [
-            ROW_FUNCTIONS[family](tile, tile.times(coef) + tile.offset)
-            for tile in tiles(block, basis)
-        ]
+        parts = [differentiate(tile, family, coef) for tile in tiles(block, basis)]
     losses, slopes, curvatures = zip(*parts, strict=True)
     return sum(losses), np.hstack(slopes), np.hstack(curvatures)
 

@@ -16,7 +16,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastreg._kernels.summaries import TILE_ROWS, Family
+from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import MOST_CURVATURE, TOTAL_CURVATURE, Schedule, Walk
 from fastreg._solvers.descent.problem import Descent, Ending, Problem
 from fastreg._solvers.descent.scaling import Moments, Scaling, estimate_moments
@@ -50,10 +50,10 @@ def descend_automatically(problem: Problem, *, warm: bool) -> Descent:
     if not point.is_finite:
         problem.data.refuse_non_finite()
 
-    is_logistic = problem.family == Family.BINOMIAL
+    is_curved = not problem.family.is_linear
     # A sample can miss an outlier; and one that is classified well has lost its curvature.
-    may_mislead = is_logistic or moments.sampled
-    hides_gradient = is_logistic and not moments.is_even(problem.basis.n_dense)
+    may_mislead = is_curved or moments.sampled
+    hides_gradient = is_curved and not moments.is_even(problem.basis.n_dense)
     path = []
     for epoch in range(problem.max_epochs):
         ending = None
@@ -70,7 +70,7 @@ def descend_automatically(problem: Problem, *, warm: bool) -> Descent:
         is_slow = not ending and may_mislead and (epoch + 1) % _EPOCHS_PER_SCALING == 0
         if is_slow or (ending == Ending.CONVERGED and hides_gradient):
             exact, scaling = problem.curvature_at(point)
-            rows, may_mislead = _Rows(problem, scaling.damped(exact)), is_logistic
+            rows, may_mislead = _Rows(problem, scaling.damped(exact)), is_curved
             ending = problem.ending_at(point, scaling)
         if ending:
             break
@@ -126,6 +126,6 @@ class _Rows:
                 schedule = Schedule(
                     1 / curvature, decay, size, period, last, scaling.penalty, anchor, drift
                 )
-                problem.engine.kernels.sweep_runs(walk, window, problem.family, schedule)
+                problem.engine.descent_kernels.sweep_runs(walk, window, problem.family, schedule)
         mean = walk.tally[TOTAL_CURVATURE] / problem.n_rows
         self._curvature = float(max(mean / _FIRST_STEP, walk.tally[MOST_CURVATURE]))

@@ -13,7 +13,7 @@ import numpy as np
 from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._engine import Engine
-from fastreg._kernels.summaries import Family
+from fastreg._families import Family
 from fastreg._kernels.sweeps import Window
 from fastreg._solvers.descent.rows import windows
 from fastreg._solvers.descent.scaling import Moments, Scaling, measure, ridge
@@ -108,7 +108,7 @@ class Problem:
     @property
     def multiple(self) -> int:
         """The reported loss over the family's: the squared error has no ½."""
-        return 2 if self.family == Family.GAUSSIAN else 1
+        return 2 if self.family.is_linear else 1
 
     @property
     def curvature(self) -> float:
@@ -116,7 +116,7 @@ class Problem:
 
         For a rare class, that is between its variance and the ¼ near the boundary.
         """
-        if self.family == Family.GAUSSIAN:
+        if self.family.is_linear:
             return 1.0
         half_row = self.total_weight / (self.start.n_rows + self.n_rows) / 2
         rate = (self._positive_weight + half_row) / (self.total_weight + 2 * half_row)
@@ -146,8 +146,8 @@ class Problem:
 
     def curvature_at(self, point: Point) -> tuple[Moments, Scaling]:
         """One pass, for the curvature that all rows have there, and the scaling that undoes it."""
-        at = point.coef if self.family == Family.BINOMIAL else None
-        moments = measure(self.engine, self.data, self.basis, at)
+        at = None if self.family.is_linear else point.coef
+        moments = measure(self.engine, self.data, self.basis, self.family, at)
         return moments, Scaling.of(moments, self.basis, 1.0, self.alpha)
 
     def remaining_losses(self, point: Point, scaling: Scaling) -> Floats:
@@ -161,7 +161,7 @@ class Problem:
         if self.tol is None:
             return None
         loss = self.mean_loss(point)
-        can_separate = self.family == Family.BINOMIAL and not self.alpha
+        can_separate = self.family.distribution.has_classes and not self.alpha
         if can_separate and loss * self.data.totals.n_rows < _SEPARATED_LOSS:
             return Ending.SEPARATED
         # Where the fit is exact, the loss is no yardstick: it vanishes with the gradient.

@@ -56,7 +56,7 @@ def windows(
         with closing(_blocks(source, n_tiles * TILE_ROWS, random)) as blocks:
             for block in blocks:
                 dense = replace(block, sparse=None) if block.sparse else block
-                gather = engine.kernels.gatherer(dense, dense_basis, scale[:width])
+                gather = engine.descent_kernels.gatherer(dense, dense_basis, scale[:width])
                 for starts in _deal(-(-block.n_rows // TILE_ROWS), n_tiles, random):
                     starts = starts * TILE_ROWS
                     short = max(int(starts[-1]) + TILE_ROWS - block.n_rows, 0)

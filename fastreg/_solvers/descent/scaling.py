@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.special import expit
 
 from fastreg._data import BlockSource, Dataset, Source
 from fastreg._data.basis import Basis
 from fastreg._engine import Engine, passes
-from fastreg._kernels.summaries import TILE_ROWS, Family
+from fastreg._families import LINEAR, Family
+from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import NORM, OFFSET, WEIGHT, padded
 from fastreg._solvers.descent.rows import windows
 from fastreg._solvers.penalty import Penalty
@@ -74,11 +74,12 @@ def _is_coupled(basis: Basis, alpha: float) -> bool:
     return bool(alpha and basis.degree > 1 and basis.shift.any())
 
 
-def measure(engine: Engine, data: Dataset, basis: Basis, coef: Floats | None = None) -> Moments:
-    """One pass. With `coef`, each weight is multiplied by the log loss's curvature there."""
+def measure(
+    engine: Engine, data: Dataset, basis: Basis, family: Family = LINEAR, coef: Floats | None = None
+) -> Moments:
+    """One pass. Each weight is multiplied by the family's curvature at `coef`."""
     if basis.n_sparse or basis.n_dense > MOST_MIXED:
-        return measure_rows(engine, data.source, basis, coef)
-    family = Family.GAUSSIAN if coef is None else Family.BINOMIAL
+        return measure_rows(engine, data.source, basis, family, coef)
     at = np.zeros((1, basis.size)) if coef is None else coef[None]
     gram = passes.derivatives(engine, data.source, basis, family, at).hessian()
     squares = gram.diagonal().copy()
@@ -86,7 +87,11 @@ def measure(engine: Engine, data: Dataset, basis: Basis, coef: Floats | None = N
 
 
 def measure_rows(
-    engine: Engine, source: Source, basis: Basis, coef: Floats | None = None
+    engine: Engine,
+    source: Source,
+    basis: Basis,
+    family: Family = LINEAR,
+    coef: Floats | None = None,
 ) -> Moments:
     """As `measure`, but sequential, with exact maxima, and without a matrix for many terms."""
     n_dense = basis.n_dense
@@ -100,8 +105,7 @@ def measure_rows(
             if coef is not None:
                 eta = coef[:n_dense] @ terms + window.rows[:, OFFSET]
                 eta += window.sparse.to_scipy() @ coef[n_dense:] if window.sparse else 0.0
-                smaller = expit(-np.minimum(np.abs(eta), _FLATTEST))
-                weights = weights * smaller * (1 - smaller)
+                weights = weights * family.link.inverse(eta.clip(-_FLATTEST, _FLATTEST)).slope
             weighted = np.multiply(terms, weights, order="C")
             largest_row = max(largest_row, (weights * window.rows[:, NORM]).max())
             if gram is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.counted import counted_sample
-from fastreg._kernels.summaries import Family
+from fastreg._families import Family
 from fastreg._solvers.descent.problem import State
 from fastreg._solvers.descent.scaling import MOST_MIXED, sample_rows
 from fastreg._solvers.glm import null_model
@@ -43,7 +43,7 @@ def first_state(
             basis = replace(basis, shift=origin + shares @ (rows - origin))
         offset = np.zeros(sample.n_rows) if sample.offset is None else sample.offset.astype(float)
         coef, null_loss = np.zeros(basis.size), math.log(2)
-        if family == Family.GAUSSIAN:
+        if family.is_linear:
             assert sample.y is not None
             residuals = sample.y - offset
             constant = shares @ residuals if automatic and basis.intercept else 0.0

@@ -9,7 +9,6 @@ from typing import NoReturn
 
 import numpy as np
 
-from fastreg._kernels.summaries import Family
 from fastreg._kernels.sweeps import Batch, Rule
 from fastreg._solvers.descent.problem import Descent, Ending, Problem
 from fastreg._solvers.descent.scaling import Scaling, estimate_moments, measure_rows, pad, unpad
@@ -38,7 +37,7 @@ def descend_by_the_book(problem: Problem, rate: float) -> Descent:
     lowest = math.inf if point is None else problem.mean_loss(point)
     ceiling = null_loss if problem.start.n_epochs else max(null_loss, lowest)
     # On a quadratic, every full-batch step lowers the loss, unless it diverges.
-    monotone = problem.is_full_batch and problem.family == Family.GAUSSIAN
+    monotone = problem.is_full_batch and problem.family.is_linear
     monotone &= not problem.start.n_epochs and problem.max_epochs > 1
 
     path, ending, lowest_at = [], None, 0
@@ -86,7 +85,7 @@ def _sweep(problem: Problem, coef: Floats, rate: float) -> Floats:
     batch = Batch(coef, np.zeros(len(coef)), np.array([0.0, 0.0, 1.0]))
     with closing(problem.epoch(np.ones(len(coef)))) as windows:
         for window in windows:
-            problem.engine.kernels.sweep_batches(batch, window, problem.family, rule)
+            problem.engine.descent_kernels.sweep_batches(batch, window, problem.family, rule)
     return unpad(coef, basis.n_dense)
 
 
@@ -102,7 +101,7 @@ def _is_within_sampling_error(problem: Problem, point: Point) -> bool:
     """Whether the loss exceeds its minimum by no more than the true coefficients' would."""
     _, scaling = problem.curvature_at(point)
     loss = problem.mean_loss(point)
-    per_term = (loss if problem.family == Family.GAUSSIAN else 1 / 2) / problem.data.totals.n_rows
+    per_term = (loss if problem.family.is_linear else 1 / 2) / problem.data.totals.n_rows
     excess = problem.remaining_losses(point, scaling)
     most = min(scaling.size * per_term, _MOST_EXCESS * loss)
     return bool(excess.sum() <= most and excess.max() <= _MOST_ERRORS**2 * per_term)
@@ -122,7 +121,7 @@ def _refuse_step(problem: Problem, rate: float, epoch: int) -> NoReturn:
         # Noisy steps must also be short enough to hover within sampling error.
         typical = moments.squares.sum() / max(np.count_nonzero(moments.squares), 1)
         largest = max(largest, typical * problem.n_rows / problem.batch_size)
-    largest /= 1 if problem.family == Family.GAUSSIAN else 4
+    largest *= problem.family.distribution.largest_variance
     curvature = largest / moments.weight + problem.alpha / problem.total_weight
     raise DivergenceError(
         f"The loss grew in epoch {epoch}: learning_rate={rate:g} is too large for these columns. "

@@ -13,8 +13,8 @@ from fastreg._data.basis import Basis
 from fastreg._data.counted import mask_empty_trials
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
+from fastreg._families import LINEAR
 from fastreg._kernels.mixture import Components, Moments
-from fastreg._kernels.summaries import Family
 from fastreg._solvers.conditioning import condition
 from fastreg._solvers.factor import cholesky
 from fastreg._solvers.mixture.membership import Constant, Local, Logit
@@ -43,12 +43,12 @@ class _Squares(Objective):
 
     def at(self, coef: Floats, *, hessian: bool = True) -> Point:
         engine, basis, select = self.engine, self.basis, self.select
-        components = Components("gaussian", coef.reshape(1, 1, -1), np.ones((1, 1)))
+        components = Components(LINEAR, coef.reshape(1, 1, -1), np.ones((1, 1)))
 
         def summarise(block: Block) -> Moments:
-            total = Moments.zeros(components)
+            total = Moments.zeros(components.coef.shape, engine.kernels.zeros)
             rows = select(mask_empty_trials(block))
-            engine.kernels.add_moments(total, rows, basis, components, np.zeros((1, 1)))
+            engine.mixture_kernels.add_moments(total, rows, basis, components, np.zeros((1, 1)))
             return total
 
         total = engine.collect(self.source, summarise, row_work=row_work(basis) - 50)
@@ -64,7 +64,7 @@ def coordinates(
     select: Callable[[Block], Block] = _whole,
 ) -> tuple[Basis, Mask, Floats]:
     """A well-conditioned basis, its terms that are not aliased, and their mean products."""
-    objective = _Squares(engine, data.source, basis, Family.GAUSSIAN, select=select)
+    objective = _Squares(engine, data.source, basis, LINEAR, select=select)
     point = objective.at(np.zeros(basis.size))
     if not point.is_finite:
         data.refuse_non_finite()

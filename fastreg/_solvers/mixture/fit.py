@@ -9,13 +9,14 @@ import numpy as np
 from fastreg._data import Block, Dataset
 from fastreg._data.basis import Basis
 from fastreg._engine import Engine
+from fastreg._families import LocationScale
 from fastreg._solvers.conditioning import EPSILON
 from fastreg._solvers.mixture.climb import Optimum, Runs, converge, iterate
 from fastreg._solvers.mixture.coordinates import coordinates, membership_model, resolution
 from fastreg._solvers.mixture.information import observed_information
 from fastreg._solvers.mixture.likelihood import Likelihood, group_inputs
 from fastreg._solvers.mixture.membership import Constant
-from fastreg._solvers.mixture.model import SCALE_FAMILIES, Mixture
+from fastreg._solvers.mixture.model import Mixture
 from fastreg._solvers.mixture.options import Options, Start
 from fastreg._solvers.mixture.sample import Sample, draw_rows
 from fastreg._solvers.mixture.search import CLOSE, Finalists, Search, leads
@@ -69,7 +70,7 @@ def _prepare(
     block = draw_rows(engine, data, int(max(n_rows, 80 * options.n_components * basis.size)))
 
     line, spread, floor, rounding = np.zeros(basis.size), 1.0, 0.0, 0.0
-    if options.family in SCALE_FAMILIES:
+    if isinstance(options.family.distribution, LocationScale):
         y = _net_response(block)
         line[:1] = middle = np.median(y) * basis.intercept
         # Medians, so that one wild y does not raise the floor.
@@ -80,7 +81,6 @@ def _prepare(
         spread = max(float(np.sqrt(np.square(y - middle).mean())), typical)
     model = Mixture(
         options.family,
-        options.df,
         options.equal_variance,
         membership_model(options.membership, engine, data, block),
         basis,
@@ -101,7 +101,7 @@ def _pooled(whole: Likelihood, sample: Sample, centre: Floats) -> Floats:
     model, plain = sample.model, replace(sample.model, membership=Constant())
     stages = [(sample.likelihood, 100)]
     if model.basis.n_sparse and sample.share < 1:  # the sample may have missed a level
-        stages.append((whole, 2 if model.family == "gaussian" else 6))
+        stages.append((whole, 2 if model.family.is_linear else 6))
     for likelihood, n_iter in stages:
         one = replace(likelihood, model=plain, group_inputs=None)
         centre = iterate(one, Runs.at(centre), n_iter).params

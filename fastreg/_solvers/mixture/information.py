@@ -15,15 +15,8 @@ from scipy.sparse import issparse
 
 from fastreg._data import Block
 from fastreg._engine import Engine
-from fastreg._kernels.mixture import Moments, Uncertainty
-from fastreg._kernels.reference.mixture import (
-    add_outer,
-    add_score_covariance,
-    evaluate,
-    parts,
-    scores,
-)
-from fastreg._kernels.reference.tile import load
+from fastreg._families import LocationScale
+from fastreg._kernels.mixture import Moments, Uncertainty, add_outer, parts
 from fastreg._solvers.mixture.likelihood import GroupSums, Likelihood, row_posterior
 from fastreg._solvers.mixture.membership import LEAST_COUNT
 from fastreg._solvers.mixture.model import Mixture
@@ -161,9 +154,12 @@ class _Missing:
     coupling: Floats
 
     @classmethod
-    def zeros(cls, model: Mixture, n_components: int) -> _Missing:
+    def zeros(cls, engine: Engine, model: Mixture, n_components: int) -> _Missing:
         size = n_components * model.membership.n_scores
-        return cls(Uncertainty.zeros(n_components, model.n_scores), np.zeros((size, size)))
+        return cls(
+            Uncertainty.zeros(n_components, model.n_scores, engine.kernels.zeros),
+            np.zeros((size, size)),
+        )
 
     def merge(self, other: _Missing) -> None:
         self.uncertainty.merge(other.uncertainty)
@@ -179,32 +175,36 @@ def _missing(likelihood: Likelihood, params: Floats) -> _Missing:
     else:
         by_group = likelihood.group_posterior(params)[0]
         total = _of_groups(likelihood, params, by_group[0])
-    if model.family == "student_t":
-        summarise = partial(_of_precisions, engine, model, params, by_group)
+    distribution = model.family.distribution
+    if isinstance(distribution, LocationScale) and (spread := distribution.precision_variance):
+        summarise = partial(_of_precisions, engine, model, params, spread, by_group)
         total.uncertainty.merge(likelihood.collect(summarise, work, keys=by_group is not None))
     return total
 
 
-def _row_scores(model: Mixture, params: Floats, block: Block, of_gate: Floats) -> list[Floats]:
-    tile, components = load(block, model.basis), model.components(params)
-    return scores(tile, evaluate(tile, components), components, of_gate)
+def _row_scores(
+    engine: Engine, model: Mixture, params: Floats, block: Block, of_gate: Floats
+) -> list[Floats]:
+    return engine.mixture_kernels.row_scores(block, model.basis, model.components(params), of_gate)
 
 
 def _of_rows(engine: Engine, model: Mixture, params: Floats, block: Block) -> _Missing:
     membership, gate = model.membership, model.split(params[0])[2]
-    total = _Missing.zeros(model, len(gate))
+    total = _Missing.zeros(engine, model, len(gate))
     if model.has_constant_weights:
         log_prior = membership.log_prior(gate[None], np.empty(0))[..., 0]
         components = model.components(params)
-        engine.kernels.add_uncertainty(total.uncertainty, block, model.basis, components, log_prior)
+        engine.mixture_kernels.add_uncertainty(
+            total.uncertainty, block, model.basis, components, log_prior
+        )
         weight = block.n_rows if block.weights is None else block.weights.sum(dtype=np.float64)
         total.coupling += membership.coupling(gate, np.empty(0), np.array(weight))
         return total
     for _, part in parts(block, len(gate) * (model.basis.n_dense + membership.n_scores)):
         inputs, weights = membership.inputs(part), part.row_weights()
-        own = _row_scores(model, params, part, membership.scores(gate, inputs))
+        own = _row_scores(engine, model, params, part, membership.scores(gate, inputs))
         responsibilities = row_posterior(engine, model, params, part)[0][0]
-        add_score_covariance(total.uncertainty, own, responsibilities, weights)
+        total.uncertainty.add(own, responsibilities, weights)
         total.coupling += membership.coupling(gate, inputs, weights)
     return total
 
@@ -215,7 +215,7 @@ def _of_groups(likelihood: Likelihood, params: Floats, responsibilities: Floats)
     assert inputs is not None
     membership, gate = model.membership, model.split(params[0])[2]
     n_components, n_groups = responsibilities.shape
-    total = _Missing.zeros(model, n_components)
+    total = _Missing.zeros(likelihood.engine, model, n_components)
     total.coupling += membership.coupling(gate, inputs, np.ones(n_groups))
     doubtful = np.flatnonzero(responsibilities.max(axis=0) < 1)
     width = n_components * (model.basis.size + 1)
@@ -224,7 +224,7 @@ def _of_groups(likelihood: Likelihood, params: Floats, responsibilities: Floats)
         groups = doubtful[first : first + step]
         places = np.full(n_groups, -1, dtype=np.int32)
         places[groups] = np.arange(len(groups))
-        summarise = partial(_group_scores, model, params, places, len(groups))
+        summarise = partial(_group_scores, likelihood.engine, model, params, places, len(groups))
         sums = likelihood.collect(summarise, 1000 * width, keys=True).table()
         sums = sums.reshape(n_components, -1, len(groups))
         for start in range(0, len(groups), _GROUPS_IN_CACHE):
@@ -232,18 +232,18 @@ def _of_groups(likelihood: Likelihood, params: Floats, responsibilities: Floats)
             some, ones = groups[span], np.ones(len(groups[span]))
             of_gate = membership.scores(gate, inputs[:, some]) * ones
             own = list(np.concatenate([sums[..., span], of_gate], axis=1))
-            add_score_covariance(total.uncertainty, own, responsibilities[:, some], ones)
+            total.uncertainty.add(own, responsibilities[:, some], ones)
         del sums
     return total
 
 
 def _group_scores(
-    model: Mixture, params: Floats, places: Integers, n_groups: int, block: Block
+    engine: Engine, model: Mixture, params: Floats, places: Integers, n_groups: int, block: Block
 ) -> GroupSums:
     n_components = params.shape[1]
 
     def values(part: Block) -> Floats:
-        own = _row_scores(model, params, part, np.empty((n_components, 0, 1)))
+        own = _row_scores(engine, model, params, part, np.empty((n_components, 0, 1)))
         return np.vstack([matrix.toarray() if issparse(matrix) else matrix for matrix in own])  # type: ignore[attr-defined]
 
     codes = places[block.keys[0]]
@@ -252,22 +252,29 @@ def _group_scores(
 
 
 def _of_precisions(
-    engine: Engine, model: Mixture, params: Floats, by_group: Floats | None, block: Block
+    engine: Engine,
+    model: Mixture,
+    params: Floats,
+    spread: float,
+    by_group: Floats | None,
+    block: Block,
 ) -> Uncertainty:
     """Student's t is a Gaussian whose precision is hidden too, which loses more information."""
     n_components, size = params.shape[1], model.basis.size
-    total = Uncertainty.zeros(n_components, model.n_scores)
+    total = Uncertainty.zeros(n_components, model.n_scores, engine.kernels.zeros)
     for _, part in parts(block, n_components * (model.basis.n_dense + 2)):
         if by_group is None:
             responsibilities = row_posterior(engine, model, params, part)[0][0]
         else:
             responsibilities = by_group[0][:, part.keys[0]]
-        shares = responsibilities * part.row_weights() * (2 / (model.df + 1))
-        for k, own in enumerate(_row_scores(model, params, part, np.ones((n_components, 1, 1)))):
+        shares = responsibilities * part.row_weights() * spread
+        for k, own in enumerate(
+            _row_scores(engine, model, params, part, np.ones((n_components, 1, 1)))
+        ):
             outer = np.zeros((size + 2, size + 2))
             add_outer(outer, own, shares[k], own)
             # Only the part of log sigma's score that depends on the precision: the score plus 1.
             outer[size] += outer[size + 1]
             outer[:, size] += outer[:, size + 1]
-            total.blocks[k, k, : size + 1, : size + 1] += outer[:-1, :-1]
+            total.lower[k, k, : size + 1, : size + 1] += outer[:-1, :-1]
     return total

@@ -12,8 +12,7 @@ from fastreg._data import Block, Source
 from fastreg._data.counted import mask_empty_trials
 from fastreg._engine import Engine
 from fastreg._engine.engine import Total
-from fastreg._kernels.mixture import Moments
-from fastreg._kernels.reference.mixture import normalise, parts
+from fastreg._kernels.mixture import Moments, normalise, parts
 from fastreg._solvers.mixture.model import Mixture
 from fastreg._typing import Floats, Integers
 
@@ -134,7 +133,7 @@ def _with_mask(summarise: Callable[[Block], Total], block: Block) -> Total:
 def row_densities(engine: Engine, model: Mixture, params: Floats, block: Block) -> Floats:
     if block.y is None:
         return np.zeros((*params.shape[:2], block.n_rows))
-    return engine.kernels.log_densities(block, model.basis, model.components(params))
+    return engine.mixture_kernels.log_densities(block, model.basis, model.components(params))
 
 
 def row_posterior(
@@ -150,10 +149,10 @@ def row_posterior(
 
 def _row_moments(engine: Engine, model: Mixture, params: Floats, block: Block) -> Moments:
     components, gate = model.components(params), model.split(params)[2]
-    total, membership = Moments.zeros(components), model.membership
+    total, membership = Moments.zeros(components.coef.shape, engine.kernels.zeros), model.membership
     if model.has_constant_weights:
         log_prior = membership.log_prior(gate, np.empty(0))[..., 0]
-        engine.kernels.add_moments(total, block, model.basis, components, log_prior)
+        engine.mixture_kernels.add_moments(total, block, model.basis, components, log_prior)
         total.membership = total.counts[..., None].copy()
         return total
     with np.errstate(all="ignore"):
@@ -161,7 +160,7 @@ def _row_moments(engine: Engine, model: Mixture, params: Floats, block: Block) -
             inputs = membership.inputs(part)
             log_prior = membership.log_prior(gate, inputs)
             shares = log_prior.copy()
-            engine.kernels.add_moments(total, part, model.basis, components, shares)
+            engine.mixture_kernels.add_moments(total, part, model.basis, components, shares)
             if part.weights is not None:
                 shares *= part.weights
             sums = membership.moments(gate, inputs, shares, log_prior)
@@ -173,10 +172,10 @@ def _group_moments(
     engine: Engine, model: Mixture, params: Floats, responsibilities: Floats, block: Block
 ) -> Moments:
     components = model.components(params)
-    total = Moments.zeros(components)
+    total = Moments.zeros(components.coef.shape, engine.kernels.zeros)
     for _, part in parts(block, components.sigma.size):
         given = responsibilities.take(part.keys[0], axis=2)
-        engine.kernels.add_given_moments(total, part, model.basis, components, given)
+        engine.mixture_kernels.add_given_moments(total, part, model.basis, components, given)
     return total
 
 

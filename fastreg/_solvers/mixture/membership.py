@@ -14,7 +14,7 @@ import numpy as np
 
 from fastreg._data import Block
 from fastreg._data.basis import Basis
-from fastreg._kernels.reference.tile import load
+from fastreg._kernels.terms import load
 from fastreg._typing import Floats, Mask
 
 LEAST_COUNT = 1e-100  # keeps the sums of an emptied component usable

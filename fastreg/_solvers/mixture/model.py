@@ -10,19 +10,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastreg._data.basis import Basis
+from fastreg._families import Family, LocationScale
 from fastreg._kernels.mixture import Components, Moments
 from fastreg._solvers.conditioning import EPSILON
 from fastreg._solvers.mixture.membership import LEAST_COUNT, Constant
 from fastreg._typing import Floats, Mask
 
-SCALE_FAMILIES = ("gaussian", "student_t")
 _LONGEST_STEP = 2.0  # in the linear predictor of counts, as a root mean square
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    family: str
-    df: float
+    family: Family
     equal_variance: bool
     membership: Constant
     basis: Basis
@@ -33,7 +32,7 @@ class Mixture:
 
     @property
     def has_scale(self) -> bool:
-        return self.family in SCALE_FAMILIES
+        return isinstance(self.family.distribution, LocationScale)
 
     @property
     def has_constant_weights(self) -> bool:
@@ -63,7 +62,7 @@ class Mixture:
 
     def components(self, params: Floats) -> Components:
         coef, sigma, _ = self.split(params)
-        return Components(self.family, coef, sigma, self.df)
+        return Components(self.family, coef, sigma)
 
     def is_on_floor(self, params: Floats) -> Mask:
         return np.asarray(self.has_scale & (self.split(params)[1] <= self.floor * (1 + 1e-9)))

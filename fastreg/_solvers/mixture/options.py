@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._data.layout import Layout
+from fastreg._families import Family
 from fastreg._typing import Floats
 
 
@@ -24,8 +25,7 @@ class Start:
 @dataclass(frozen=True, eq=False)
 class Options:
     n_components: int
-    family: str
-    df: float
+    family: Family
     equal_variance: bool
     membership: str
     n_starts: int | None

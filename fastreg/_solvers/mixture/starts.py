@@ -108,10 +108,12 @@ def _fit_few(
         centres = drawn[np.cumsum(sizes)[patches] - 1]
         given[patches] = 1e-6 * given[patches] + _patches(sample, inputs, centres, rng)
 
-    components = model.components(seeds[None])
-    moments, by_row = Moments.zeros(components), sample.by_row(given)[None]
-    kernels = sample.likelihood.engine.kernels
-    kernels.add_given_moments(moments, block, model.basis, components, by_row)
+    engine, components = sample.likelihood.engine, model.components(seeds[None])
+    moments, by_row = (
+        Moments.zeros(components.coef.shape, engine.kernels.zeros),
+        sample.by_row(given)[None],
+    )
+    engine.mixture_kernels.add_given_moments(moments, block, model.basis, components, by_row)
     coef, sigma, gate = model.split(seeds)
     fitted_coef, fitted_sigma = replace(model, equal_variance=False).regress(seeds[None], moments)
     coef[:] = fitted_coef[0]

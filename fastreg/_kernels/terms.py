@@ -1,4 +1,4 @@
-"""Some rows of the design matrix, and the few operations from which every model is built."""
+"""Some rows of the design matrix in NumPy, and the few operations that make every model."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Array, Floats
 
 _TILE_VALUES = 1 << 17
+_MOST_CURVATURES = 1 << 23
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,12 +98,32 @@ def load(block: Block, basis: Basis) -> Tile:
     )
 
 
-def tiles(block: Block, basis: Basis, every: int = 1) -> Iterator[Tile]:
-    """The block in tiles of bounded size; with `every`, one run of `TILE_ROWS` in that many."""
+def tiles(block: Block, basis: Basis, every: int = 1, n_pairs: int = 1) -> Iterator[Tile]:
+    """The block in tiles of bounded size; with `every`, one run of `TILE_ROWS` in that many.
+
+    Each row of a tile will get a curvature for each of `n_pairs` pairs of outputs.
+    """
     n_runs = max(_TILE_VALUES // (TILE_ROWS * (basis.n_dense + 8)), 8)
+    n_runs = min(n_runs, max(_MOST_CURVATURES // (TILE_ROWS * n_pairs), 1))
     span = n_runs * TILE_ROWS * every
     for start in range(0, block.n_rows, span):
         part = block if span >= block.n_rows else block.slice(start, start + span)
         if every > 1:
             part = part.take(np.flatnonzero(np.arange(part.n_rows) // TILE_ROWS % every == 0))
         yield load(part, basis)
+
+
+def project(
+    block: Block, basis: Basis, coef: Floats, covariance: Floats | None = None
+) -> tuple[Floats, Floats]:
+    eta = np.empty((len(coef), block.n_rows))
+    variance = np.empty(0 if covariance is None else block.n_rows)
+    start = 0
+    with np.errstate(all="ignore"):
+        for tile in tiles(block, basis):
+            rows = slice(start, start + len(tile.y))
+            eta[:, rows] = tile.times(coef) + tile.offset
+            if covariance is not None:
+                variance[rows] = tile.quadratic_form(covariance)
+            start = rows.stop
+    return eta, variance

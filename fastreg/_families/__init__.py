@@ -1,0 +1,18 @@
+"""A family is a distribution for y, and a link from its mean μ to the linear predictor η."""
+
+from fastreg._families.distributions import Distribution, LocationScale, StudentT
+from fastreg._families.family import LINEAR, LOGISTIC, MULTINOMIAL, POISSON, Family
+from fastreg._families.links import Link, Mean
+
+__all__ = [
+    "LINEAR",
+    "LOGISTIC",
+    "MULTINOMIAL",
+    "POISSON",
+    "Distribution",
+    "Family",
+    "Link",
+    "LocationScale",
+    "Mean",
+    "StudentT",
+]

@@ -1,0 +1,87 @@
+"""A distribution or link is one class and one compiled function: here, Gamma and probit."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import ndtr, ndtri
+
+from fastreg._data import Reading, read_training
+from fastreg._data.basis import Basis
+from fastreg._engine import Engine
+from fastreg._families import Distribution, Family, Link, Mean
+from fastreg._inference.sandwich import Robust, sandwich
+from fastreg._solvers.glm import fit_glm, null_loss
+
+sm = pytest.importorskip("statsmodels.api")
+ROOT_TWO, ROOT_TWO_PI = math.sqrt(2), math.sqrt(2 * math.pi)
+
+
+class Gamma(Distribution):
+    name, has_dispersion = "test_gamma", True
+
+    def variance(self, mean, complement):
+        return mean**2
+
+    def loss(self, y, trials, mean, complement):
+        return y / mean + trials * np.log(mean)
+
+    def constants(self, y, trials):
+        return -np.log(y), -1 - np.log(y)
+
+    def draw(self, rng, mean, trials, sigma):
+        return rng.exponential(mean)
+
+
+def gamma(y, trials, mean, complement, parameter):
+    return y / mean + trials * np.log(mean), mean * mean
+
+
+class Probit(Link):
+    name = "test_probit"
+
+    def __call__(self, mean):
+        return ndtri(mean)
+
+    def mean(self, eta):
+        return ndtr(eta)
+
+    def inverse(self, eta):
+        return Mean(ndtr(eta), ndtr(-eta), np.exp(-(eta**2) / 2) / ROOT_TWO_PI)
+
+    def slope_change(self, eta, mean, step):
+        return -eta * mean.slope * step
+
+
+def probit(eta):
+    density = math.exp(-eta * eta / 2) / ROOT_TWO_PI
+    return math.erfc(-eta / ROOT_TWO) / 2, math.erfc(eta / ROOT_TWO) / 2, density
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("names", [("test_gamma", "log"), ("binomial", "test_probit")])
+def test_it_fits_through_the_same_solver_and_errors(backend, names, monkeypatch):
+    if backend == "numba":
+        from fastreg._kernels.compiled import distributions, jit, links
+
+        monkeypatch.setattr(distributions, Gamma.name, jit.in_order(gamma), raising=False)
+        monkeypatch.setattr(links, Probit.name, jit.in_order(probit), raising=False)
+    rng, family = np.random.default_rng(0), Family.named(*names)
+    X = rng.normal(size=(500, 2))
+    y = family.distribution.draw(rng, family.link.mean(X @ [0.5, -0.3]), np.ones(1), 1.0)
+    is_gamma = family.distribution.has_dispersion
+    kind, link = ("Gamma", "Log") if is_gamma else ("Binomial", "Probit")
+    oracle = getattr(sm.families, kind)(getattr(sm.families.links, link)())
+    model = sm.GLM(y, sm.add_constant(X), oracle)
+    expected = model.fit(tol=1e-15, scale=1.0, tol_criterion="params", maxiter=50)
+
+    engine, data = Engine(backend, 1), read_training(X, y, Reading("count"))
+    fit = fit_glm(engine, data, Basis(True, np.zeros(2)), family, max_iter=100, tol=1e-10)
+    bread, scores = fit.estimate.factor.inverse(), model.score_obs(expected.params, scale=1.0)
+    assert_allclose(fit.estimate.raw()[0], expected.params, rtol=1e-7)
+    assert_allclose(bread, expected.cov_params(), rtol=1e-6)
+    gain = 2 * (null_loss(engine, data, family) - fit.loss)
+    assert_allclose(gain, expected.null_deviance - expected.deviance)
+    robust = sandwich(engine, data, fit.estimate, family, Robust("HC0", 0, False, 500))[0]
+    assert_allclose(robust, bread @ scores.T @ scores @ bread, rtol=1e-6)
