@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from fastreg._inference import Table
+from fastreg._inference import ReportTable
 from fastreg._models.parameters import check_choice, check_integer
 from fastreg._typing import Array
 from fastreg.mixture import MAX_COMPONENTS, RegressionMixture
@@ -41,14 +41,14 @@ class MixtureSelection:
     def _repr_html_(self) -> str:
         return self._table().html()
 
-    def _table(self) -> Table:
+    def _table(self) -> ReportTable:
         columns = dict(self.table_)
         chosen = self.best_.n_components
         names = [
             f"K = {count}" + " (best)" * (count == chosen)
             for count in columns.pop("n_components").tolist()
         ]
-        return Table(names, columns)
+        return ReportTable(names, columns)
 
 
 def select_mixture(

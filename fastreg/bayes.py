@@ -8,24 +8,30 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastreg._bayes.diagnostics import warnings_of_alpha, warnings_of_bound, warnings_of_posterior
+from fastreg._bayes.evidence import maximise_evidence
+from fastreg._bayes.laplace import (
+    Posterior,
+    PosteriorProblem,
+    fit_laplace,
+    refit_laplace,
+    term_means,
+)
+from fastreg._bayes.one_outcome import with_half_an_outcome
+from fastreg._bayes.prior import Prior, carry_forward
+from fastreg._bayes.stated_prior import DEFAULT_ALPHA, NewLevelPrior, read_prior
+from fastreg._bayes.variational import fit_variational, learn_variational
 from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._engine.passes import row_work
 from fastreg._inference import Summary
 from fastreg._models.base import split_params
-from fastreg._models.coordinates import continued_basis
-from fastreg._models.doubts import doubts_of_alpha, doubts_of_bound, doubts_of_posterior
-from fastreg._models.one_outcome import with_half_an_outcome
 from fastreg._models.outcomes import check_classes
 from fastreg._models.parameters import check_choice, check_integer, check_matrix_size, check_number
 from fastreg._models.predictive import PREDICTIVES, PosteriorPredictor
 from fastreg._models.reporting import Intervals
-from fastreg._solvers.evidence import maximise_evidence
-from fastreg._solvers.laplace import Likelihood, Posterior, fit_laplace, refit_laplace, term_means
-from fastreg._solvers.prior import Prior, carry_forward
-from fastreg._solvers.stated_prior import DEFAULT_ALPHA, Newcomers, read_prior
-from fastreg._solvers.variational import fit_variational, learn_variational
+from fastreg._solvers.coordinates import continued_basis
 from fastreg._typing import Floats
 
 _TYPICAL_PASSES = {"laplace": 6, "variational": 30}
@@ -244,28 +250,31 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
         learn = isinstance(self.alpha, str) and self.alpha == "auto"
         alpha, notes = DEFAULT_ALPHA if learn else self.alpha, []
         with self._running(self._work(data, basis), basis.size) as engine:
-            likelihood = Likelihood(engine, data, basis, self.max_iter, self.tol)
+            problem = PosteriorProblem(engine, data, basis, self.max_iter, self.tol)
             stated = read_prior(layout, alpha, self.prior_mean, self.intercept_alpha)
-            prior, newcomers = stated.anchored(basis, term_means(likelihood)), stated.newcomers
+            prior, new_level_prior = (
+                stated.anchored(basis, term_means(problem)),
+                stated.new_level_prior,
+            )
             belief = prior.belief(basis)
-            posterior = fit_laplace(likelihood, belief)
+            posterior = fit_laplace(problem, belief)
             if learn and basis.size > basis.intercept:
                 search = maximise_evidence if self.method == "laplace" else learn_variational
-                learned = search(likelihood, prior, posterior)
+                learned = search(problem, prior, posterior)
                 posterior, alpha = learned.posterior, learned.alpha
-                prior, newcomers = prior.with_alpha(alpha), newcomers.with_alpha(alpha)
-                notes = doubts_of_alpha(likelihood, learned, layout)
+                prior, new_level_prior = prior.with_alpha(alpha), new_level_prior.with_alpha(alpha)
+                notes = warnings_of_alpha(problem, learned, layout)
             elif self.method == "variational":
-                posterior = fit_variational(likelihood, belief, posterior.estimate)
+                posterior = fit_variational(problem, belief, posterior.estimate)
             if self.method == "laplace":
                 belief = prior.belief(basis) if learn else belief
-                posterior = with_half_an_outcome(likelihood, belief, posterior, prior.anchor)
-            attributes = self._attributes(likelihood, layout, posterior, prior, newcomers)
+                posterior = with_half_an_outcome(problem, belief, posterior, prior.anchor)
+            attributes = self._attributes(problem, layout, posterior, prior, new_level_prior)
         if not hasattr(alpha, "keys") and not np.ndim(alpha):
             attributes["alpha_"] = float(alpha)
         if self.method == "variational":
-            notes += doubts_of_bound(data)
-        return self._commit(attributes, [*notes, *doubts_of_posterior(posterior, layout)])
+            notes += warnings_of_bound(data)
+        return self._commit(attributes, [*notes, *warnings_of_posterior(posterior, layout)])
 
     def _update(self, data: Dataset, layout: Layout, steps: float) -> Self:
         known = self._layout.schema
@@ -275,40 +284,40 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
         positions = layout.positions_of(self._layout)
         basis = continued_basis(self._basis, data, positions, penalised=True)
         with self._running(self._work(data, basis), basis.size) as engine:
-            likelihood = Likelihood(engine, data, basis, self.max_iter, self.tol)
-            prior = self._newcomers.widen(self._prior, layout, positions)
+            problem = PosteriorProblem(engine, data, basis, self.max_iter, self.tol)
+            prior = self._new_level_prior.widen(self._prior, layout, positions)
             last, retention = self._posterior.estimate, self.forgetting**steps
             belief = carry_forward(last, self._prior, retention, prior, positions, basis)
-            posterior = refit_laplace(likelihood, belief, belief.penalty.centre)
+            posterior = refit_laplace(problem, belief, belief.penalty.centre)
             if self.method == "variational":
-                posterior = fit_variational(likelihood, belief, posterior.estimate)
+                posterior = fit_variational(problem, belief, posterior.estimate)
             else:
-                posterior = with_half_an_outcome(likelihood, belief, posterior, prior.anchor)
-            attributes = self._attributes(likelihood, layout, posterior, prior, self._newcomers)
+                posterior = with_half_an_outcome(problem, belief, posterior, prior.anchor)
+            attributes = self._attributes(problem, layout, posterior, prior, self._new_level_prior)
         for name in ("n_obs_", "n_dropped_", "log_evidence_"):
             attributes[name] += getattr(self, name)
         if not np.ndim(self.alpha_):
             attributes["alpha_"] = self.alpha_
-        return self._commit(attributes, doubts_of_posterior(posterior, layout))
+        return self._commit(attributes, warnings_of_posterior(posterior, layout))
 
     def _attributes(
         self,
-        likelihood: Likelihood,
+        problem: PosteriorProblem,
         layout: Layout,
         posterior: Posterior,
         prior: Prior,
-        newcomers: Newcomers,
+        new_level_prior: NewLevelPrior,
     ) -> dict[str, Any]:
         estimate, basis = posterior.estimate, posterior.estimate.basis
         params = layout.to_public(estimate.raw())
         intercept, coef = split_params(params, basis.intercept)
-        data, engine = likelihood.data, likelihood.engine
+        data, engine = problem.data, problem.engine
         return {
             "classes_": np.arange(2),  # unless y has labels
             **self._shared_attributes(data, layout, engine, basis, estimate.coef),
             "_posterior": posterior,
             "_prior": prior,
-            "_newcomers": newcomers,
+            "_new_level_prior": new_level_prior,
             "params_": params[0],
             "intercept_": intercept,
             "coef_": coef,

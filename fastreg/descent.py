@@ -10,6 +10,16 @@ import numpy as np
 from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
+from fastreg._descent import (
+    Descent,
+    Ending,
+    Problem,
+    State,
+    descend_automatically,
+    descend_by_the_book,
+    first_state,
+    update_automatically,
+)
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._families import LINEAR, LOGISTIC, Family
@@ -24,16 +34,6 @@ from fastreg._models.parameters import (
     generator_of,
 )
 from fastreg._models.reporting import Reporting
-from fastreg._solvers.descent import (
-    Descent,
-    Ending,
-    Problem,
-    State,
-    descend_automatically,
-    descend_by_the_book,
-    first_state,
-    update_automatically,
-)
 from fastreg._typing import Floats
 from fastreg.exceptions import ConvergenceWarning, SeparationWarning
 

@@ -18,10 +18,10 @@ from fastreg._inference import Summary
 from fastreg._inference.distributions import joint_pvalue
 from fastreg._inference.null_space import NullSpace, null_space_of_least_squares
 from fastreg._models.base import split_params
-from fastreg._models.coordinates import continued_basis, counted_sample
 from fastreg._models.frequentist import Frequentist, information_criteria
 from fastreg._models.outcomes import Regressor
 from fastreg._models.parameters import check_choice, check_matrix_size
+from fastreg._solvers.coordinates import continued_basis, counted_sample
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.least_squares import (
     Earlier,

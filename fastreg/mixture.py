@@ -14,10 +14,13 @@ from fastreg._data.layout import Layout
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._families import Family
-from fastreg._inference import Summary, Table, coefficient_table
-from fastreg._inference.beliefs import check_grouping
-from fastreg._inference.mixture import diagnose, estimates, membership_names
+from fastreg._inference import ReportTable, Summary, coefficient_table
 from fastreg._inference.null_space import null_space_of_rows
+from fastreg._mixture.fit import MixtureFit, fit_mixture
+from fastreg._mixture.inference import diagnose, estimates, membership_names
+from fastreg._mixture.membership import Logit
+from fastreg._mixture.options import Options, read_start
+from fastreg._mixture.prediction import check_grouping
 from fastreg._models.aliasing import dependent_names, rank_warning
 from fastreg._models.assigning import MixturePredictor, concomitant_of
 from fastreg._models.base import split_params
@@ -31,9 +34,6 @@ from fastreg._models.parameters import (
     check_number,
     generator_of,
 )
-from fastreg._solvers.mixture.fit import MixtureFit, fit_mixture
-from fastreg._solvers.mixture.membership import Logit
-from fastreg._solvers.mixture.options import Options, read_start
 from fastreg.exceptions import ConvergenceWarning
 
 MAX_COMPONENTS = 100
@@ -247,7 +247,9 @@ class RegressionMixture(MixturePredictor):
         titles = [f"Component {k}" for k in range(len(self.params_))]
         tables = self._tables(level, exponentiate, self._mixture.family.link.ratio, titles)
 
-        def table(names: Any, values: Any, stderr: Any, title: str, tests: bool = False) -> Table:
+        def table(
+            names: Any, values: Any, stderr: Any, title: str, tests: bool = False
+        ) -> ReportTable:
             return coefficient_table(names, values, stderr, level=level, tests=tests, title=title)
 
         tables.append(table(titles, self.weights_, self.weights_stderr_, "Weights"))

@@ -123,6 +123,10 @@ class Block:
         """The weights in float64, or ones."""
         return np.ones(self.n_rows) if self.weights is None else self.weights.astype(np.float64)
 
+    def row_trials(self) -> Floats:
+        """The number of trials that each row stands for, its weight included."""
+        return self.row_weights() if self.trials is None else self.row_weights() * self.trials
+
     def slice(self, start: int, stop: int) -> Block:
         """A view of the rows `start:stop`."""
         stop = min(stop, self.n_rows)

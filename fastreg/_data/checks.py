@@ -117,7 +117,7 @@ def _empty_rows(table: Table, inputs: Sequence[Inputs], rows: slice) -> Integers
         if not len(empty):
             break
         empty = empty[column.missing(empty)]
-    return empty
+    return np.asarray(empty)
 
 
 def _cheapest_column(table: Table, inputs: Sequence[Inputs]) -> Column | None:

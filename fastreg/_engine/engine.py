@@ -33,16 +33,16 @@ _MOST_LANES = 32
 _LANE_BUDGET = 256 << 20  # bytes
 
 
-class Summary(Protocol):
+class Mergeable(Protocol):
     def merge(self, other: Self, /) -> None:
         """Add, in place, the summary of the rows that come next."""
 
 
-Total = TypeVar("Total", bound=Summary)
+Total = TypeVar("Total", bound=Mergeable)
 Result = TypeVar("Result")
 
 
-class Accumulator(Summary, Protocol):
+class Accumulator(Mergeable, Protocol):
     def add(self, part: Any, /) -> None:
         """Take in what was made of the next block."""
 

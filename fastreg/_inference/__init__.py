@@ -1,5 +1,5 @@
 """Covariances, intervals, tests, marginal effects, and the tables that report them."""
 
-from fastreg._inference.summary import Summary, Table, coefficient_table
+from fastreg._inference.summary import ReportTable, Summary, coefficient_table
 
-__all__ = ["Summary", "Table", "coefficient_table"]
+__all__ = ["ReportTable", "Summary", "coefficient_table"]

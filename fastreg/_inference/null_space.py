@@ -17,7 +17,7 @@ from fastreg._data import Block, Source
 from fastreg._data.basis import Basis
 from fastreg._engine import Engine
 from fastreg._engine.passes import Weighting, gram, row_work
-from fastreg._solvers.factor import Factor
+from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.least_squares import LeastSquares
 from fastreg._typing import Floats, Mask
 
@@ -77,7 +77,7 @@ def null_space_of_rows(
         return Weighting(weights, weights[:0])
 
     (squares,) = gram(engine, source, basis, weigh, weights=1, select=select)[0].matrices()
-    regressions = Factor.of(squares, active).solve(squares[:, ~active])[active]
+    regressions = Cholesky.of(squares, active).solve(squares[:, ~active])[active]
     space = _spanned(basis, active, regressions, squares.diagonal(), weight)
     return _tolerating(space, engine, source, basis, select)
 

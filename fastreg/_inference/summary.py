@@ -21,7 +21,7 @@ _NO_MATHEMATICS = "tex2jax_ignore mathjax_ignore"
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class ReportTable:
     """Named rows of numbers. `headings` says how to print those columns whose key will not do."""
 
     names: Sequence[str] | Array
@@ -71,7 +71,7 @@ def coefficient_table(
     tests: bool = True,
     ratio: str | None = None,
     title: str = "",
-) -> Table:
+) -> ReportTable:
     """Estimates; with `stderr`, intervals too; and with `tests`, a test of zero for each.
 
     `ratio`, such as "odds ratio", names the exponentials of the estimates, and asks for them and
@@ -96,7 +96,7 @@ def coefficient_table(
         with np.errstate(over="ignore"):
             for key in columns.keys() & {"estimate", "lower", "upper"}:
                 columns[key] = np.exp(columns[key])
-    return Table(names, columns, title, headings)
+    return ReportTable(names, columns, title, headings)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,7 +108,7 @@ class Summary:
 
     title: str
     statistics: dict[str, Any]
-    tables: Sequence[Table]
+    tables: Sequence[ReportTable]
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
 

@@ -14,10 +14,11 @@ from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
+from fastreg._inference.names import listing, names_by_term
 from fastreg._inference.null_space import NullSpace, Select, predictors
 from fastreg._inference.wald import named_positions
 from fastreg._models.base import Finish, Model, predict_rows, raise_warnings
-from fastreg._models.reporting import Inference, listing, names_by_term
+from fastreg._models.reporting import Inference
 from fastreg._typing import Array, Floats, Integers, Mask
 from fastreg.exceptions import RankWarning
 

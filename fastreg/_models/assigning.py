@@ -17,12 +17,12 @@ from fastreg._data import Batches, Block, Dataset, NonFinite, Schema, Source
 from fastreg._data.expression import Expression
 from fastreg._data.partitions import is_dask
 from fastreg._engine import Engine
-from fastreg._inference.beliefs import Beliefs, check_grouping
+from fastreg._inference.names import listing
+from fastreg._mixture.membership import Local
+from fastreg._mixture.prediction import Beliefs, check_grouping
 from fastreg._models.aliasing import Aliasing, RowCheck, without_vectors
 from fastreg._models.base import Model
 from fastreg._models.parameters import generator_of
-from fastreg._models.reporting import listing
-from fastreg._solvers.mixture.membership import Local
 from fastreg._typing import Array
 
 Answer = Callable[[Beliefs, Engine, Block], Array]

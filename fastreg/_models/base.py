@@ -22,8 +22,8 @@ from fastreg._engine.blas import blas_limit
 from fastreg._engine.progress import Progress, progress_bar
 from fastreg._engine.threads import usable_threads
 from fastreg._kernels import BACKENDS, SMALL_WORK, choose_backend
-from fastreg._models.coordinates import first_basis
 from fastreg._models.parameters import check_choice, check_flag, check_integer
+from fastreg._solvers.coordinates import first_basis
 from fastreg._storage import Saveable
 from fastreg._typing import Array, Floats
 

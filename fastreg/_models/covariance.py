@@ -15,13 +15,14 @@ from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._families import Family
 from fastreg._inference.distributions import standard_error
+from fastreg._inference.names import listing, names_by_term
 from fastreg._inference.sandwich import COV_TYPES, Robust, Sandwich, check_sound, sandwich
 from fastreg._inference.vanishing import sparse_terms
 from fastreg._inference.wald import WaldTest, wald_test, working_restriction
 from fastreg._models.aliasing import Aliasing
 from fastreg._models.base import raise_warnings
 from fastreg._models.parameters import check_choice, check_integer
-from fastreg._models.reporting import NoInferenceError, listing, names_by_term
+from fastreg._models.reporting import NoInferenceError
 from fastreg._solvers.estimate import Estimate
 from fastreg._typing import Floats, Integers, Mask
 

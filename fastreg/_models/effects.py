@@ -14,6 +14,7 @@ from fastreg._engine import Engine
 from fastreg._inference import coefficient_table
 from fastreg._inference.distributions import interval, standard_error
 from fastreg._inference.effects import MarginalEffects, average_effects, effect_names
+from fastreg._inference.names import listing
 from fastreg._models.aliasing import NOT_IDENTIFIED
 from fastreg._models.covariance import (
     NEGATIVE_VARIANCE,
@@ -22,7 +23,6 @@ from fastreg._models.covariance import (
     vanishing_cause,
 )
 from fastreg._models.parameters import check_level
-from fastreg._models.reporting import listing
 from fastreg._typing import Floats, Mask
 
 

@@ -16,13 +16,13 @@ from fastreg._data.layout import Layout
 from fastreg._engine import Engine, passes
 from fastreg._families import Family
 from fastreg._inference.dispersion import overdispersion
+from fastreg._inference.names import listing
 from fastreg._inference.null_space import NullSpace, null_space_of_rows
 from fastreg._models.aliasing import dependent_names, rank_warning
-from fastreg._models.coordinates import with_origin_advice
 from fastreg._models.covariance import errors
 from fastreg._models.effects import Effects
 from fastreg._models.parameters import check_integer, check_matrix_size, check_number
-from fastreg._models.reporting import listing
+from fastreg._solvers.coordinates import with_origin_advice
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.glm import GlmFit, fit_glm, null_loss
 from fastreg._solvers.penalty import Penalty
@@ -98,9 +98,9 @@ class Frequentist(Effects):
         notes = with_origin_advice(notes, data, estimate, self._is_penalised())
         if not self.alpha:
             covariance = self._robust(engine, data, estimate, family, separated) or classical()
-            found, doubts = errors(layout, estimate, covariance, separated, data.totals)
+            found, found_warnings = errors(layout, estimate, covariance, separated, data.totals)
             attributes |= found | {"_separated": separated}
-            notes += doubts
+            notes += found_warnings
         return attributes, notes
 
     def _statistics(self, *names: str) -> dict[str, Any]:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from fastreg._bayes.averages import AVERAGES
 from fastreg._data import Block, NonFinite
 from fastreg._data.levels import with_levels_of
 from fastreg._data.origins import with_new_levels
-from fastreg._inference.averages import AVERAGES
 from fastreg._inference.distributions import interval
 from fastreg._models.base import Finish, Model, predict_rows
 from fastreg._models.memory import check_memory
@@ -27,7 +27,7 @@ PREDICTIVES = (*AVERAGES, "map")
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class PosteriorPredictor(Classifier):
-    """A binary classifier that has a `_posterior`, and the prior of unseen levels, `_newcomers`."""
+    """A binary classifier that has a `_posterior`, and a `_new_level_prior`."""
 
     predictive: str = "probit"
 
@@ -99,7 +99,7 @@ class PosteriorPredictor(Classifier):
             layout = replace(self._layout, schema=schema)
             positions = layout.positions_of(self._layout)
             basis = with_new_levels(basis, schema.design, positions)
-            draws = self._newcomers.join(draws, layout, basis, positions, generator)
+            draws = self._new_level_prior.join(draws, layout, basis, positions, generator)
         settings = Model(backend="numpy", n_threads=self.n_threads)
         function = partial(predict_rows, settings, basis, draws, None, _each_draw)
         names = [f"sample_{index}" for index in range(n_samples)]
@@ -120,7 +120,7 @@ class PosteriorPredictor(Classifier):
 
     def _with_variance(self, finish: Finish) -> tuple[Finish, Floats]:
         self._check_fitted()
-        finish = partial(_with_unseen, 1 / self._newcomers.precision, finish)
+        finish = partial(_with_unseen, 1 / self._new_level_prior.precision, finish)
         return finish, self._posterior.covariance
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data.layout import Layout
-from fastreg._inference import Summary, Table, coefficient_table
+from fastreg._inference import ReportTable, Summary, coefficient_table
 from fastreg._inference.distributions import interval, standardised, two_sided_pvalue
+from fastreg._inference.names import listing
 from fastreg._inference.wald import (
     WaldTest,
     check_independent,
@@ -21,10 +21,8 @@ from fastreg._inference.wald import (
 )
 from fastreg._models.base import Model
 from fastreg._models.parameters import check_flag, check_level
-from fastreg._typing import Floats, Integers, Mask
+from fastreg._typing import Floats, Integers
 
-_NAMES_SHOWN = 12
-_LEVELS_SHOWN = 3  # of one term
 _INFERENCE = frozenset(
     "stderr_ cov_ pvalues_ log_likelihood_ aic_ bic_ conf_int wald_test predict_interval "
     "marginal_effects with_covariance".split()
@@ -33,25 +31,6 @@ _INFERENCE = frozenset(
 
 class NoInferenceError(ValueError, AttributeError):
     """Also an AttributeError, so that `hasattr` says no."""
-
-
-def listing(names: Sequence[str], most: int = _NAMES_SHOWN) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
-
-
-def names_by_term(layout: Layout, marked: Mask) -> list[str]:
-    """The names of some of the basis's terms. Many columns of one term are counted instead."""
-    names, shown = np.array(layout.term_names(), dtype=object), marked.copy()
-    n_products = len(names) - len(layout.schema.names) - layout.schema.intercept
-    for term, columns in layout.schema.terms.items():
-        members = np.array(columns, dtype=np.intp)
-        members += layout.schema.intercept + n_products * (
-            members >= len(layout.schema.dense_names)
-        )
-        if len(found := members[marked[members]]) > _LEVELS_SHOWN:
-            names[found[0]], shown[found[1:]] = f"{term} ({len(found):,} columns)", False
-    return list(layout.to_public(names)[layout.to_public(shown)])
 
 
 class Reporting(Model):
@@ -74,7 +53,7 @@ class Reporting(Model):
 
     def _tables(
         self, level: float, exponentiate: bool, ratio: str | None, titles: Sequence[str] = ("",)
-    ) -> list[Table]:
+    ) -> list[ReportTable]:
         """A table for each row of `params_`. `ratio` names their exponentials, if it can."""
         self._check_fitted()
         check_level(level)
@@ -98,7 +77,7 @@ class Reporting(Model):
         self,
         title: str,
         statistics: dict[str, Any],
-        tables: Sequence[Table],
+        tables: Sequence[ReportTable],
         notes: Sequence[str] = (),
     ) -> Summary:
         """Adds the counts of rows, the reason for having no inference, and the fit's warnings."""

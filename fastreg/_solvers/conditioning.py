@@ -16,7 +16,7 @@ from scipy.sparse import csr_array
 
 from fastreg._data.basis import Basis
 from fastreg._data.recoding import entries_of
-from fastreg._solvers.factor import Factor, cholesky
+from fastreg._solvers.cholesky import Cholesky, cholesky
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Integers, Mask
 
@@ -69,7 +69,7 @@ def check_underflow(squares: Floats | float) -> None:
         )
 
 
-def recondition(objective: Objective, factor: Factor) -> Objective | None:
+def recondition(objective: Objective, factor: Cholesky) -> Objective | None:
     """Better coordinates, if the rows' curvatures have spoiled those found at the start."""
     basis = objective.basis
     active = factor.active[: basis.n_dense]
@@ -110,7 +110,7 @@ def _without_aliased(
     aliased = np.flatnonzero(~active & (abs(recoding.matrix) @ active > 0))
     if not len(aliased):
         return objective
-    null = -basis.unrotate(Factor.of(gram, active).solve(gram[:, aliased]))
+    null = -basis.unrotate(Cholesky.of(gram, active).solve(gram[:, aliased]))
     null[np.square(null) * squares[:, None] <= _NEGLIGIBLE**2 * squares[aliased]] = 0.0
     # Levels combine in whole numbers, whose rounding errors an origin would magnify.
     null = np.where(np.abs(null - null.round()) < 1e-9 * np.abs(null), null.round(), null)

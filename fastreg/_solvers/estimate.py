@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from fastreg._data.basis import Basis
-from fastreg._solvers.factor import Factor
+from fastreg._solvers.cholesky import Cholesky
 from fastreg._typing import Floats, Mask
 
 
@@ -13,7 +15,7 @@ from fastreg._typing import Floats, Mask
 class Estimate:
     basis: Basis
     coef: Floats  # (n_outputs, n_terms)
-    factor: Factor  # of the objective's Hessian there, over `coef.ravel()`
+    factor: Cholesky  # of the objective's Hessian there, over `coef.ravel()`
 
     @property
     def active(self) -> Mask:
@@ -28,3 +30,9 @@ class Estimate:
     def raw(self) -> Floats:
         """The coefficients of the raw terms, shape (n_outputs, n_terms)."""
         return self.basis.to_raw(self.coef.T).T
+
+    def log_determinant(self) -> float:
+        """Of the Hessian in the unrotated coefficients."""
+        rotation = self.basis.rotation
+        jacobian = 0.0 if rotation is None else float(np.log(abs(rotation.diagonal())).sum())
+        return self.factor.log_determinant() + 2 * jacobian

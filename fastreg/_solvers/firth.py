@@ -24,10 +24,9 @@ from fastreg._engine.passes import row_work
 from fastreg._families import LOGISTIC
 from fastreg._kernels.summaries import Derivatives
 from fastreg._kernels.terms import load, project
+from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.estimate import Estimate
-from fastreg._solvers.factor import Factor
 from fastreg._solvers.glm import GlmFit, fit_glm, null_model, null_start
-from fastreg._solvers.laplace import log_determinant, row_trials
 from fastreg._solvers.newton import Curvature, minimise, search
 from fastreg._solvers.objective import Objective, Point
 from fastreg._solvers.penalty import Penalty
@@ -47,7 +46,7 @@ _WEAK_RIDGE = 0.1  # on terms of unit size
 class _FirthPoint(Point):
     """`hessian` is that of the augmented rows."""
 
-    information: Factor  # of the plain Hessian
+    information: Cholesky  # of the plain Hessian
     pull: Floats  # the penalty's part of the gradient
     has_rival: bool  # whether an outlier may give the objective a lower minimum elsewhere
 
@@ -71,7 +70,11 @@ class _Jeffreys(Objective):
         plain = super().at(coef)
         if plain.hessian is None or not plain.is_finite:
             return plain
-        engine, basis, information = self.engine, self.basis, Factor.of(plain.hessian, self.active)
+        engine, basis, information = (
+            self.engine,
+            self.basis,
+            Cholesky.of(plain.hessian, self.active),
+        )
         plain, inverse, matrix = plain.without_hessian(), information.inverse(), coef[None]
 
         def add(total: _AugmentedSums, block: Block) -> None:
@@ -108,7 +111,7 @@ class _Jeffreys(Objective):
 def _has_rival(rows: Block, basis: Basis, coef: Floats, variance: Floats) -> bool:
     """Whether moving some row's η to zero may gain more in log det H than it costs in loss."""
     (eta,), _ = project(rows, basis, coef)
-    gain = np.log1p(row_trials(rows) * variance / 4)
+    gain = np.log1p(rows.row_trials() * variance / 4)
     return bool((eta**2 / variance < 2 * gain).any())
 
 
@@ -176,7 +179,7 @@ def _descend(
     loss = point.loss + float((point.gradient - point.pull) @ step)
     estimate = Estimate(basis, (point.coef + step)[None], point.information)
     separated = np.zeros((1, basis.size), dtype=bool)
-    value = point.loss - log_determinant(estimate) / 2  # the same in any rotation
+    value = point.loss - estimate.log_determinant() / 2  # the same in any rotation
     fit = GlmFit(estimate, loss, value, min(n_iter, max_iter), converged, separated)
     return fit, point.has_rival
 
@@ -208,7 +211,7 @@ def _step(point: _FirthPoint, steps: deque[tuple[Floats, Floats]]) -> Floats:
     """The loss's curvature is known here, so only the penalty's is taken from earlier steps."""
     assert point.hessian is not None
     upper, active = point.information.upper, point.information.active
-    curvature = Curvature(Factor.of(point.hessian, active))
+    curvature = Curvature(Cholesky.of(point.hessian, active))
     for step, pull in steps:
         change = np.zeros(len(step))
         change[active] = upper.T @ (upper @ step[active]) + pull[active]

@@ -12,9 +12,9 @@ from fastreg._data.basis import Basis
 from fastreg._data.counted import counted_sample
 from fastreg._engine import Engine
 from fastreg._families import Family
+from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.conditioning import recondition
 from fastreg._solvers.estimate import Estimate
-from fastreg._solvers.factor import Factor
 from fastreg._solvers.newton import minimise
 from fastreg._solvers.objective import Objective
 from fastreg._solvers.penalty import Penalty
@@ -60,7 +60,7 @@ def fit_glm(
     if found.recession is None and (better := recondition(objective, found.factor)):
         point = better.at(better.rotate(objective.unrotate(found.point.coef)))
         assert point.hessian is not None
-        objective, factor = better, Factor.of(point.hessian, factor.active)
+        objective, factor = better, Cholesky.of(point.hessian, factor.active)
         again = solve(objective, point.without_hessian(), factor, exact=True)
         found = replace(again, n_iter=min(found.n_iter + again.n_iter, max_iter))
     found, separated = diagnose(objective, found, factor, information)
@@ -85,7 +85,7 @@ def null_loss(engine: Engine, data: Dataset, family: Family) -> float:
         return objective.at(np.zeros(len(null)), hessian=False).loss
     point = objective.at(null_start(objective, data, null))
     assert point.hessian is not None
-    factor = Factor.of(point.hessian, np.ones(len(null), dtype=bool))
+    factor = Cholesky.of(point.hessian, np.ones(len(null), dtype=bool))
     # The loss is exact to the cube of the last step.
     return minimise(
         objective, point, factor, exact=True, information=information, max_iter=200, tol=1e-5

@@ -17,9 +17,9 @@ from fastreg._data import Block, Dataset
 from fastreg._data.basis import Basis, binomial_expansion, counted
 from fastreg._engine import Engine, passes
 from fastreg._families import LINEAR
+from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.conditioning import EPSILON, check_underflow, condition
 from fastreg._solvers.estimate import Estimate
-from fastreg._solvers.factor import Factor
 from fastreg._solvers.objective import Objective, Point
 from fastreg._solvers.penalty import Penalty, recoding_of
 from fastreg._typing import Floats, Integers
@@ -91,7 +91,7 @@ def fit_least_squares(
     objective, point, active = condition(objective, point, order)
     basis, hessian = replace(basis, recoding=objective.basis.recoding), point.hessian
     assert hessian is not None
-    factor = Factor.of(hessian, active)
+    factor = Cholesky.of(hessian, active)
     aliased_columns = hessian[:, ~active][active]
     if aliased_columns.size:
         aliased_columns = solve_triangular(factor.upper, aliased_columns, trans="T")
@@ -202,7 +202,7 @@ def _penalty_at(objective: Objective, coef: Floats) -> float:
     return 0.0 if penalty is None else penalty.at(coef[None])[0]
 
 
-def _refine(objective: Objective, factor: Factor, coef: Floats) -> tuple[Floats, Floats, float]:
+def _refine(objective: Objective, factor: Cholesky, coef: Floats) -> tuple[Floats, Floats, float]:
     """The unrotated coefficients as a high and a low part, and the residual sum of squares."""
     basis, penalty = objective.basis, objective.working_penalty
     high, low, last = basis.unrotate(coef), np.zeros(basis.size), np.inf

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastreg._engine.passes import row_work
-from fastreg._solvers.factor import Factor, cholesky
+from fastreg._solvers.cholesky import Cholesky, cholesky
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Mask
 
@@ -36,7 +36,7 @@ _CHEAP_PASS = 2e7  # multiply-adds below which a pass costs less than the Python
 @dataclass(frozen=True, eq=False)
 class Minimum:
     point: Point
-    factor: Factor  # of the exact Hessian
+    factor: Cholesky  # of the exact Hessian
     n_iter: int
     converged: bool
     recession: Floats | None = None  # a step along which the objective falls for ever
@@ -47,7 +47,7 @@ class Minimum:
 class Curvature:
     """The inverse of a Hessian, with a BFGS update for each step since it was computed."""
 
-    factor: Factor
+    factor: Cholesky
     updates: list[tuple[Floats, Floats, float]] = field(default_factory=list)
 
     def update(self, before: Point, after: Point) -> None:
@@ -69,7 +69,7 @@ class Curvature:
 def minimise(
     objective: Objective,
     point: Point,
-    factor: Factor,
+    factor: Cholesky,
     *,
     exact: bool,
     information: float,
@@ -161,10 +161,10 @@ def search(
     return None
 
 
-def floored_factor(hessian: Floats, active: Mask) -> Factor:
+def floored_factor(hessian: Floats, active: Mask) -> Cholesky:
     """A factor with a finite inverse. It raises, in place, curvatures that have underflowed."""
     np.fill_diagonal(hessian, np.maximum(hessian.diagonal(), _LEAST_CURVATURE))
-    return Factor.of(hessian, active)
+    return Cholesky.of(hessian, active)
 
 
 def is_perfect(objective: Objective, point: Point, information: float) -> bool:
@@ -173,14 +173,14 @@ def is_perfect(objective: Objective, point: Point, information: float) -> bool:
     return has_classes and objective.penalty is None and point.loss < _CERTAIN * information
 
 
-def _damped_step(gradient: Floats, factor: Factor, first: Factor, radius: float) -> Floats:
+def _damped_step(gradient: Floats, factor: Cholesky, first: Cholesky, radius: float) -> Floats:
     """Levenberg's step, with enough of the first Hessian added to keep it within `radius`.
 
     Where some curvature has vanished, no multiple of Newton's step makes progress elsewhere.
     """
     damping = math.sqrt(gradient @ first.solve(gradient)) / radius
     hessian = factor.upper.T @ factor.upper + damping * first.upper.T @ first.upper
-    return -Factor(cholesky(hessian), first.active).solve(gradient)
+    return -Cholesky(cholesky(hessian), first.active).solve(gradient)
 
 
 def _rounding(point: Point, information: float) -> float:

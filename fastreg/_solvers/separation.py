@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastreg._data.basis import Basis
-from fastreg._solvers.factor import Factor
+from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.newton import Minimum, floored_factor, is_perfect
 from fastreg._solvers.objective import Objective
 from fastreg._solvers.start import term_squares
@@ -25,7 +25,7 @@ _LEAST_SHARE = 1e-4  # of a step's sum of squares, for a term to take part in it
 
 
 def with_hidden_recession(
-    objective: Objective, found: Minimum, first: Factor, information: float
+    objective: Objective, found: Minimum, first: Cholesky, information: float
 ) -> Minimum:
     """Find coefficients that ran away unseen, while others were slow to converge.
 
@@ -39,7 +39,7 @@ def with_hidden_recession(
         return found
     # (H + εH₀)⁻¹ εH₀ keeps the part of the coefficients along which the curvature is lost.
     floor = _LOST * first.upper.T @ first.upper
-    filtered = Factor.of(upper.T @ upper + floor, active[active])
+    filtered = Cholesky.of(upper.T @ upper + floor, active[active])
     run = found.point.coef * active
     for _ in range(3):
         run[active] = filtered.solve(floor @ run[active])
@@ -54,7 +54,7 @@ def with_hidden_recession(
 
 
 def diagnose(
-    objective: Objective, found: Minimum, first: Factor, information: float
+    objective: Objective, found: Minimum, first: Cholesky, information: float
 ) -> tuple[Minimum, Mask]:
     """The raw coefficients that have no finite optimum, and the fit once the others are at rest."""
     if found.recession is None:
@@ -91,11 +91,11 @@ def _follow(objective: Objective, found: Minimum) -> Minimum:
     return replace(found, point=point.without_hessian(), factor=factor, recession=step)
 
 
-def _variances(basis: Basis, factor: Factor) -> Floats:
+def _variances(basis: Basis, factor: Cholesky) -> Floats:
     return basis.variances_to_raw(factor.inverse())
 
 
-def _growing(basis: Basis, first: Factor, factor: Factor, now: Floats, ahead: Floats) -> Mask:
+def _growing(basis: Basis, first: Cholesky, factor: Cholesky, now: Floats, ahead: Floats) -> Mask:
     """The variances that have run away since the start, and have not settled.
 
     A variance also grows as an outlier comes to be fitted perfectly, but that one settles.
@@ -109,7 +109,7 @@ def _growing(basis: Basis, first: Factor, factor: Factor, now: Floats, ahead: Fl
     return np.asarray((now > _LEAST_GROWTH * before) & ~settled)
 
 
-def _moving(basis: Basis, first: Factor, found: Minimum, ahead: Minimum) -> Mask:
+def _moving(basis: Basis, first: Cholesky, found: Minimum, ahead: Minimum) -> Mask:
     """The raw coefficients that two steps in a row move alike, and by more than rounding.
 
     Beside a near-copy or an outlier, a large finite variance hides the part that grows.

@@ -14,8 +14,8 @@ import numpy as np
 from fastreg._data import BlockSource, Dataset
 from fastreg._data.basis import Basis
 from fastreg._engine.passes import row_work
+from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.conditioning import condition
-from fastreg._solvers.factor import Factor
 from fastreg._solvers.newton import minimise
 from fastreg._solvers.objective import Objective, Point
 from fastreg._solvers.penalty import Penalty
@@ -32,7 +32,7 @@ _LEAST_CURVATURE = 1e-4  # of a row, or as a share of that at the constant
 class Start(NamedTuple):
     objective: Objective  # in good coordinates
     point: Point
-    factor: Factor
+    factor: Cholesky
     exact: bool  # whether `factor` is that of the Hessian at `point`, or a sample's guess at it
 
 
@@ -43,7 +43,7 @@ def start_at(objective: Objective, data: Dataset, point: Point, order: Integers 
     objective, point, terms = condition(objective, point, order)
     assert point.hessian is not None
     active = np.tile(terms, len(point.coef) // len(terms))
-    factor = Factor.of(point.hessian, active)
+    factor = Cholesky.of(point.hessian, active)
     if point.coef[~active].any():  # the same linear predictor, from the active terms alone
         point = replace(point, coef=factor.solve(point.hessian @ point.coef))
     return Start(objective, point.without_hessian(), factor, True)
@@ -75,7 +75,7 @@ def _pivots(start: Start) -> Floats:
     return roots**2
 
 
-def term_squares(basis: Basis, factor: Factor) -> Floats:
+def term_squares(basis: Basis, factor: Cholesky) -> Floats:
     """The diagonal of the Hessian, for the unrotated terms. Zero where they are aliased."""
     upper = np.zeros((len(factor.upper), len(factor.active)))
     upper[:, factor.active] = factor.upper
@@ -196,10 +196,10 @@ def _guided(
         coef = coef - factor.solve(point.gradient)
     objective = objective.with_rotation(sample.basis.rotation)
     point = objective.at(coef, hessian=False)
-    guess = Factor(factor.upper / math.sqrt(share), factor.active)
+    guess = Cholesky(factor.upper / math.sqrt(share), factor.active)
     return Start(objective, point, guess, False) if point.is_finite else None
 
 
-def _length(point: Point, factor: Factor, information: float) -> float:
+def _length(point: Point, factor: Cholesky, information: float) -> float:
     """The mean square change in the linear predictor that Newton's step would make."""
     return float(point.gradient @ factor.solve(point.gradient)) / information

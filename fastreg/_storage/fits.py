@@ -9,23 +9,23 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastreg._bayes.laplace import Posterior
+from fastreg._bayes.prior import Prior
+from fastreg._bayes.stated_prior import NewLevelPrior
 from fastreg._data import Schema, Totals
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
 from fastreg._data.monomials import Monomials
 from fastreg._data.recoding import Entries, Recoding
+from fastreg._descent.problem import State
+from fastreg._descent.scaling import TermMoments
 from fastreg._families import LOGISTIC, Family
 from fastreg._inference.null_space import NullSpace
-from fastreg._solvers.descent.problem import State
-from fastreg._solvers.descent.scaling import Moments
+from fastreg._mixture.membership import Constant, Local, Logit
+from fastreg._mixture.model import Mixture
+from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.estimate import Estimate
-from fastreg._solvers.factor import Factor
-from fastreg._solvers.laplace import Posterior
 from fastreg._solvers.least_squares import LeastSquares
-from fastreg._solvers.mixture.membership import Constant, Local, Logit
-from fastreg._solvers.mixture.model import Mixture
-from fastreg._solvers.prior import Prior
-from fastreg._solvers.stated_prior import Newcomers
 from fastreg._storage.fields import Fields, Plain
 
 Attributes: TypeAlias = dict[str, Any]
@@ -88,8 +88,8 @@ def write_bayesian(model: Any) -> Plain:
             "precision": prior.precision,
             "mean": prior.mean,
             "anchor": prior.anchor,
-            "new_level_precision": model._newcomers.precision,
-            "new_level_mean": model._newcomers.mean,
+            "new_level_precision": model._new_level_prior.precision,
+            "new_level_mean": model._new_level_prior.mean,
         },
         "last_update": {
             "log_evidence": posterior.log_evidence,
@@ -114,7 +114,7 @@ def read_bayesian(fit: Fields, schema: Schema) -> Attributes:
             prior.floats("mean", size),
             prior.optional_floats("anchor", size),
         ),
-        "_newcomers": Newcomers(
+        "_new_level_prior": NewLevelPrior(
             prior.floats("new_level_precision", n_categorical),
             prior.floats("new_level_mean", n_categorical),
         ),
@@ -150,7 +150,7 @@ def read_descent(fit: Fields, schema: Schema) -> Attributes:
     attributes, _ = _read_regression(fit, schema, "gaussian", "binomial")
     basis, fields, moments = attributes["_basis"], fit.part("descent"), None
     if sums := fields.optional_part("moments"):
-        moments = Moments(
+        moments = TermMoments(
             n_rows=sums["n_rows"],
             weight=sums["weight"],
             squares=sums.floats("sum_squares", basis.size),
@@ -395,7 +395,7 @@ def _read_null_space(fields: Fields, basis: Basis) -> tuple[Any, ...]:
     return tuple(NullSpace(vectors, probes, fields["tolerance"]))
 
 
-def _write_hessian(factor: Factor) -> Plain:
+def _write_hessian(factor: Cholesky) -> Plain:
     return {"cholesky": factor.upper, "active": factor.active}
 
 
@@ -403,7 +403,7 @@ def _read_estimate(fit: Fields, attributes: Attributes) -> Estimate:
     hessian, coef = fit.part("hessian"), attributes["_coef"]
     active = hessian.mask("active", coef.size)
     rank = int(active.sum())
-    factor = Factor(hessian.floats("cholesky", rank, rank), active)
+    factor = Cholesky(hessian.floats("cholesky", rank, rank), active)
     return Estimate(attributes["_basis"], coef, factor)
 
 

@@ -17,8 +17,8 @@ from fastreg._data import Block, Columns, Dataset, Schema, Variable
 from fastreg._data.design import Factor, Term
 from fastreg._data.memory import spread
 from fastreg._data.table import Predictors
+from fastreg._inference.names import listing
 from fastreg._models.base import Model
-from fastreg._models.reporting import listing
 from fastreg._typing import Array, Floats
 
 MOST_POINTS = 10_000

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, log_expit, logit, ndtri
 
 from fastreg import BayesianLogisticRegression as Bayes
-from fastreg._inference.averages import probit, quadrature
+from fastreg._bayes.averages import probit, quadrature
 
 X, Y = simulate()
 COLUMNS = {"g": np.random.default_rng(1).choice(["a", "b"], 300), "x": X[:, 0], "y": Y}

@@ -68,7 +68,7 @@ def test_defaults_reach_the_exact_fit(backend, kind, exact_kind, y, case):
 
 @pytest.mark.parametrize(("kind", "exact_kind", "y"), MODELS)
 def test_sorted_rows_are_as_good_as_shuffled_ones(backend, kind, exact_kind, y, monkeypatch):
-    monkeypatch.setattr("fastreg._solvers.descent.rows._WINDOW_BYTES", 1 << 18)
+    monkeypatch.setattr("fastreg._descent.rows._WINDOW_BYTES", 1 << 18)
     exact, order = exact_kind().fit(X, y), np.argsort(y, kind="stable")
     rows, y = X[order], y[order]
     model = kind(random_state=0, backend=backend)
@@ -153,7 +153,7 @@ def test_partial_fit_comes_within_sampling_error(backend, kind, exact_kind, y, s
 
 @pytest.mark.parametrize(("kind", "exact_kind", "y"), MODELS)
 def test_the_same_bits_at_every_thread_count(backend, kind, exact_kind, y, monkeypatch):
-    monkeypatch.setattr("fastreg._solvers.descent.rows._WINDOW_BYTES", 1 << 16)
+    monkeypatch.setattr("fastreg._descent.rows._WINDOW_BYTES", 1 << 16)
     model = kind(max_iter=2, tol=None, random_state=0, backend=backend)
     one, *more = (model.set_params(n_threads=count).fit(X, y).params_ for count in (1, 2, 7))
     assert_array_equal(more, [one, one])

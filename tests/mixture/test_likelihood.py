@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.special import entr, softmax
 
 from fastreg import LinearRegression, PoissonRegression, RegressionMixture
-from fastreg._solvers.mixture import information
+from fastreg._mixture import information
 
 each_case = pytest.mark.parametrize("name", CASES)
 REFERENCES = ["tone", "no", "npreg", "npreg_grouped", "npreg_concomitant"]

@@ -19,12 +19,12 @@ from fastreg._kernels.compiled.tile import TRIALS, WEIGHTS, Tile, Y
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Floats
 
-Derivatives = tuple[float, float, float]  # the loss, the slope and the curvature of one row
+RowDerivatives = tuple[float, float, float]  # the loss, the slope and the curvature of one row
 
 inverse_link, distribution = links.identity, distributions.gaussian  # bound for each family
 
 
-def _composed(eta: float, y: float, trials: float, parameter: float) -> Derivatives:
+def _composed(eta: float, y: float, trials: float, parameter: float) -> RowDerivatives:
     mean, complement, slope = inverse_link(eta)
     loss, variance = distribution(y, trials, mean, complement, parameter)
     error = trials * mean - y if mean < complement else difference(trials, y) - trials * complement
@@ -53,13 +53,13 @@ def difference(a: float, b: float) -> float:
 
 
 @inner
-def poisson_row(eta: float, y: float, trials: float, parameter: float) -> Derivatives:
+def poisson_row(eta: float, y: float, trials: float, parameter: float) -> RowDerivatives:
     mean = exp(eta)
     return mean - y * eta, mean - y, mean
 
 
 @inner
-def _from_odds(eta: float, odds: float, successes: float, trials: float) -> Derivatives:
+def _from_odds(eta: float, odds: float, successes: float, trials: float) -> RowDerivatives:
     """The logistic loss but for its term trials · log(1 + odds), where odds = exp(−|η|)."""
     # Both probabilities come from the smaller odds, so that neither is rounded against 1.
     larger = 1 / (1 + odds)
@@ -73,7 +73,7 @@ def _from_odds(eta: float, odds: float, successes: float, trials: float) -> Deri
 
 
 @inner
-def logistic_row(eta: float, y: float, trials: float, parameter: float) -> Derivatives:
+def logistic_row(eta: float, y: float, trials: float, parameter: float) -> RowDerivatives:
     odds = exp(-abs(eta))
     loss, slope, curvature = _from_odds(eta, odds, y, trials)
     return loss + trials * log(1 + odds), slope, curvature
@@ -162,7 +162,7 @@ FUSED_TILES = {
 }
 
 
-def row_function(family: Family) -> Callable[[float, float, float, float], Derivatives]:
+def row_function(family: Family) -> Callable[[float, float, float, float], RowDerivatives]:
     if family.name in FUSED_ROWS:
         return FUSED_ROWS[family.name]
     link, loss = getattr(links, family.link.name), getattr(distributions, family.distribution.name)

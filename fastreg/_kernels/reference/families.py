@@ -13,12 +13,12 @@ import numpy as np
 from fastreg._families import Family
 from fastreg._typing import Floats
 
-Derivatives = tuple[Floats, Floats, Floats]
+RowDerivatives = tuple[Floats, Floats, Floats]
 
 
 def composed(
     family: Family, eta: Floats, y: Floats, weights: Floats, trials: Floats
-) -> Derivatives:
+) -> RowDerivatives:
     mean, complement, slope = family.link.inverse(eta)
     loss = family.distribution.loss(y, trials, mean, complement)
     ratio = slope / family.distribution.variance(mean, complement)
@@ -28,13 +28,13 @@ def composed(
     return parts[0], parts[1], parts[2]
 
 
-def linear(eta: Floats, y: Floats, weights: Floats, trials: Floats) -> Derivatives:
+def linear(eta: Floats, y: Floats, weights: Floats, trials: Floats) -> RowDerivatives:
     error = eta - y
     slope = weights * error
     return slope * error / 2, slope, weights[None]
 
 
-def logistic(eta: Floats, y: Floats, weights: Floats, trials: Floats) -> Derivatives:
+def logistic(eta: Floats, y: Floats, weights: Floats, trials: Floats) -> RowDerivatives:
     # Both probabilities come from the smaller odds, so that neither is rounded against 1.
     odds = np.exp(-np.abs(eta))
     larger = 1 / (1 + odds)
@@ -45,12 +45,12 @@ def logistic(eta: Floats, y: Floats, weights: Floats, trials: Floats) -> Derivat
     return trials * np.log1p(odds) + against * eta, slope, trials * larger * smaller
 
 
-def poisson(eta: Floats, y: Floats, weights: Floats, trials: Floats) -> Derivatives:
+def poisson(eta: Floats, y: Floats, weights: Floats, trials: Floats) -> RowDerivatives:
     mean, count = weights * np.exp(np.minimum(eta, 709.0)), weights * y
     return mean - count * eta, mean - count, mean
 
 
-def multinomial(eta: Floats, y: Floats, weights: Floats, trials: Floats) -> Derivatives:
+def multinomial(eta: Floats, y: Floats, weights: Floats, trials: Floats) -> RowDerivatives:
     top = np.maximum(eta.max(axis=0), 0.0)
     baseline, odds = np.exp(-top), np.exp(eta - top)
     total = baseline + odds.sum(axis=0)
@@ -74,5 +74,5 @@ FUSED = {
 }
 
 
-def row_function(family: Family) -> Callable[[Floats, Floats, Floats, Floats], Derivatives]:
+def row_function(family: Family) -> Callable[[Floats, Floats, Floats, Floats], RowDerivatives]:
     return FUSED.get(family.name) or partial(composed, family)

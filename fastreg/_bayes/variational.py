@@ -19,21 +19,19 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack
 
+from fastreg._bayes.evidence import Hyperprior, Learned, maximise_evidence
+from fastreg._bayes.laplace import (
+    Posterior,
+    PosteriorProblem,
+    success_shares,
+)
+from fastreg._bayes.prior import Belief, Prior
 from fastreg._data import Block
 from fastreg._data.basis import Basis
 from fastreg._engine import Engine
 from fastreg._engine.passes import Weighting, gram, row_work
+from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.estimate import Estimate
-from fastreg._solvers.evidence import Hyperprior, Learned, maximise_evidence
-from fastreg._solvers.factor import Factor
-from fastreg._solvers.laplace import (
-    Likelihood,
-    Posterior,
-    log_determinant,
-    row_trials,
-    success_shares,
-)
-from fastreg._solvers.prior import Belief, Prior
 from fastreg._typing import Floats
 
 HYPER_SHAPE, HYPER_RATE = 1e-2, 1e-4  # of the Gamma prior on α
@@ -60,16 +58,16 @@ class _Round:
         return np.concatenate([upper @ self.newton_step / math.sqrt(information), np.log(growth)])
 
 
-def fit_variational(likelihood: Likelihood, belief: Belief, start: Estimate) -> Posterior:
+def fit_variational(problem: PosteriorProblem, belief: Belief, start: Estimate) -> Posterior:
     """The posterior under a given prior."""
-    return _ascend(likelihood, lambda *_: (belief, 0.0), start, likelihood.information(belief))
+    return _ascend(problem, lambda *_: (belief, 0.0), start, problem.information(belief))
 
 
-def learn_variational(likelihood: Likelihood, prior: Prior, laplace: Posterior) -> Learned:
+def learn_variational(problem: PosteriorProblem, prior: Prior, laplace: Posterior) -> Learned:
     """The posterior under a Gamma prior on the slopes' precision, and that precision's mean."""
     # The bound crawls along α, and has much the same peaks as the evidence: start at the highest.
-    peak = maximise_evidence(likelihood, prior, laplace, Hyperprior(HYPER_SHAPE, HYPER_RATE))
-    basis, start = likelihood.basis, peak.posterior.estimate
+    peak = maximise_evidence(problem, prior, laplace, Hyperprior(HYPER_SHAPE, HYPER_RATE))
+    basis, start = problem.basis, peak.posterior.estimate
     shape = HYPER_SHAPE + (basis.size - basis.intercept) / 2
 
     def mean_alpha(estimate: Estimate, covariance: Floats) -> float:
@@ -83,27 +81,27 @@ def learn_variational(likelihood: Likelihood, prior: Prior, laplace: Posterior) 
         extra = constant + HYPER_SHAPE * math.log(HYPER_RATE * alpha) - HYPER_RATE * alpha
         return prior.with_alpha(alpha).belief(basis), extra
 
-    information = likelihood.information(prior.with_alpha(peak.alpha).belief(basis))
-    posterior = _ascend(likelihood, best_prior, start, information)
+    information = problem.information(prior.with_alpha(peak.alpha).belief(basis))
+    posterior = _ascend(problem, best_prior, start, information)
     return Learned(posterior, mean_alpha(posterior.estimate, posterior.covariance))
 
 
 def _ascend(
-    likelihood: Likelihood, best_prior: BestPrior, start: Estimate, information: float
+    problem: PosteriorProblem, best_prior: BestPrior, start: Estimate, information: float
 ) -> Posterior:
-    current = _evaluate(likelihood, best_prior, start)
+    current = _evaluate(problem, best_prior, start)
     history: deque[tuple[Floats, Floats, Floats]] = deque(maxlen=_ROUNDS_REMEMBERED)
     n_iter = 0
     while True:
         residual = current.residual(information)
-        converged = bool(abs(residual).max() <= likelihood.tol)
-        if converged or n_iter == likelihood.max_iter:
+        converged = bool(abs(residual).max() <= problem.tol)
+        if converged or n_iter == problem.max_iter:
             return Posterior(current.estimate, current.bound, max(n_iter, 1), converged)
         n_iter += 1
         history.append((residual, current.estimate.coef + current.newton_step, current.precision))
         least = current.bound - 1e-13 * (abs(current.bound) + information)
         for candidate in _candidates(current, history):
-            if (found := _evaluate(likelihood, best_prior, candidate)).bound >= least:
+            if (found := _evaluate(problem, best_prior, candidate)).bound >= least:
                 break
         current = found
 
@@ -123,17 +121,17 @@ def _candidates(
         )
         upper, indefinite = lapack.dpotrf(precision.T, overwrite_a=True)
         if not indefinite:
-            yield replace(estimate, coef=mean, factor=Factor(upper, estimate.active))
-    factor = Factor.of(current.precision, estimate.active)
+            yield replace(estimate, coef=mean, factor=Cholesky(upper, estimate.active))
+    factor = Cholesky.of(current.precision, estimate.active)
     yield replace(estimate, coef=means[-1], factor=factor)
     yield replace(estimate, coef=estimate.coef + factor.solve(current.gradient), factor=factor)
 
 
-def _evaluate(likelihood: Likelihood, best_prior: BestPrior, estimate: Estimate) -> _Round:
-    engine, basis, coef = likelihood.engine, estimate.basis, estimate.coef
+def _evaluate(problem: PosteriorProblem, best_prior: BestPrior, estimate: Estimate) -> _Round:
+    engine, basis, coef = problem.engine, estimate.basis, estimate.coef
     covariance = estimate.factor.inverse()
     weigh = partial(_weigh, engine, basis, coef, covariance)
-    source, work = likelihood.data.source, 2 * row_work(basis)
+    source, work = problem.data.source, 2 * row_work(basis)
     (sums,) = gram(engine, source, basis, weigh, weights=2, targets=1, work=work)
     belief, extra = best_prior(estimate, covariance)
     penalty = belief.penalty.rotated(basis)
@@ -141,11 +139,11 @@ def _evaluate(likelihood: Likelihood, best_prior: BestPrior, estimate: Estimate)
     precision = np.zeros(covariance.shape)
     penalty.add_hessian(precision)
     spread = float(np.vdot(precision, covariance)) - basis.size
-    divergence = misfit + (spread + log_determinant(estimate) - belief.log_determinant) / 2
-    bound = likelihood.data.totals.log_constant - sums.loss - divergence + extra
+    divergence = misfit + (spread + estimate.log_determinant() - belief.log_determinant) / 2
+    bound = problem.data.totals.log_constant - sums.loss - divergence + extra
 
     gradient, (tangent, newton) = (sums.moments - pull)[0], sums.matrices()
-    step = Factor.of(newton + precision, estimate.active).solve(gradient)
+    step = Cholesky.of(newton + precision, estimate.active).solve(gradient)
     precision += tangent
     return _Round(estimate, bound, gradient, step, precision)
 
@@ -161,7 +159,7 @@ def _weigh(
     tangent = -np.expm1(-xi) / ((1 + odds) * 2 * xi)  # 2λ(ξ) = tanh(ξ/2) / 2ξ
     newton = (tangent * variance + odds * (mean / (1 + odds)) ** 2) / xi**2
 
-    trials, surplus = row_trials(block), success_shares(block) - 0.5
+    trials, surplus = block.row_trials(), success_shares(block) - 0.5
     bound = float((trials * (surplus * mean - xi / 2 - np.log1p(odds))).sum())
     slope = trials * (surplus - tangent * mean)
     return Weighting(trials * np.array([tangent, newton]), slope[None], -bound)

@@ -17,18 +17,17 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
+from fastreg._bayes.laplace import (
+    Posterior,
+    PosteriorProblem,
+    refit_laplace,
+    success_shares,
+)
+from fastreg._bayes.prior import Prior
 from fastreg._data import Block
 from fastreg._engine.passes import Weighting, gram, row_work
 from fastreg._families import LOGISTIC
 from fastreg._solvers.estimate import Estimate
-from fastreg._solvers.laplace import (
-    Likelihood,
-    Posterior,
-    refit_laplace,
-    row_trials,
-    success_shares,
-)
-from fastreg._solvers.prior import Prior
 from fastreg._typing import Floats, Mask
 
 # All in log α.
@@ -122,14 +121,14 @@ def _uphill(heights: Floats) -> int:
 
 
 def maximise_evidence(
-    likelihood: Likelihood, prior: Prior, posterior: Posterior, hyperprior: Hyperprior = _FLAT
+    problem: PosteriorProblem, prior: Prior, posterior: Posterior, hyperprior: Hyperprior = _FLAT
 ) -> Learned:
     """Search from `prior`, which has one precision for all the slopes, and its posterior."""
-    search = _Search(likelihood, prior, hyperprior)
+    search = _Search(problem, prior, hyperprior)
     best, profile = search.climb(Learned(posterior, float(prior.precision[-1])))
     if (move := profile.to_higher_peak()) is not None:
         best = max(best, search.climb(search.moved(best, move))[0], key=search.height)
-    few_rows = likelihood.curvature < _FEW_ROWS * likelihood.basis.size
+    few_rows = problem.curvature < _FEW_ROWS * problem.basis.size
     if few_rows and (start := search.beyond_a_valley(best)):
         best = max(best, search.climb(start)[0], key=search.height)
     return best
@@ -137,7 +136,7 @@ def maximise_evidence(
 
 @dataclass(frozen=True, eq=False)
 class _Search:
-    likelihood: Likelihood
+    problem: PosteriorProblem
     prior: Prior
     hyperprior: Hyperprior
 
@@ -146,8 +145,8 @@ class _Search:
 
     def moved(self, last: Learned, move: float) -> Learned:
         alpha, estimate = last.alpha * math.exp(move), last.posterior.estimate
-        belief = self.prior.with_alpha(alpha).belief(self.likelihood.basis)
-        found = refit_laplace(self.likelihood, belief, estimate.basis.unrotate(estimate.coef[0]))
+        belief = self.prior.with_alpha(alpha).belief(self.problem.basis)
+        found = refit_laplace(self.problem, belief, estimate.basis.unrotate(estimate.coef[0]))
         return Learned(replace(found, n_iter=last.posterior.n_iter + found.n_iter), alpha)
 
     def climb(self, at: Learned) -> tuple[Learned, _Profile]:
@@ -185,7 +184,7 @@ class _Search:
         estimate, covariance = at.posterior.estimate, at.posterior.covariance
         basis = estimate.basis
         slopes = slice(basis.intercept, None)
-        skew = basis.to_raw(covariance @ _volume_gradient(self.likelihood, estimate, covariance))
+        skew = basis.to_raw(covariance @ _volume_gradient(self.problem, estimate, covariance))
         vectors = np.array([estimate.raw()[0] - self.prior.mean, skew])[:, slopes]
         if basis.size <= _MOST_AXES:
             variances, axes = np.linalg.eigh(basis.covariance_to_raw(covariance)[slopes, slopes])
@@ -201,37 +200,37 @@ def _determined(at: Learned) -> Floats:
     return 1 - at.alpha * basis.variances_to_raw(at.posterior.covariance)[basis.intercept :]
 
 
-def overruled(likelihood: Likelihood, learned: Learned) -> Mask:
+def overruled(problem: PosteriorProblem, learned: Learned) -> Mask:
     """The terms in which the prior outweighs the rows, though they plainly pull away from it.
 
     That is a score test. Its variance, half the absolute residuals, is the mean of the expected
     and the observed one, so a lucky success on a rare level is no evidence.
     """
-    engine, basis, estimate = likelihood.engine, likelihood.basis, learned.posterior.estimate
+    engine, basis, estimate = problem.engine, problem.basis, learned.posterior.estimate
     if (_determined(learned) > 0.5).all():
         return np.zeros(basis.size, dtype=bool)
 
     def weigh(block: Block) -> Weighting:
         eta, _ = engine.kernels.project(block, estimate.basis, estimate.coef, None)
-        trials, share = row_trials(block), success_shares(block)
+        trials, share = block.row_trials(), success_shares(block)
         above, below = trials * share * expit(-eta), trials * (1 - share) * expit(eta)
         return Weighting((above + below) / 2, above - below)
 
-    (total,) = gram(engine, likelihood.data.source, basis, weigh, weights=1, targets=1)
+    (total,) = gram(engine, problem.data.source, basis, weigh, weights=1, targets=1)
     variances = total.lower[0].diagonal()
     is_plain = total.moments[0] ** 2 > 2 * math.log(basis.size / _FALSE_ALARMS) * variances
     is_plain[: basis.intercept] = False
     return np.asarray(is_plain & (variances < learned.alpha))
 
 
-def _volume_gradient(likelihood: Likelihood, estimate: Estimate, covariance: Floats) -> Floats:
+def _volume_gradient(problem: PosteriorProblem, estimate: Estimate, covariance: Floats) -> Floats:
     """The gradient of ½ log det H in the coefficients: ½ Σ p q (q − p) (xᵀ S x) x."""
-    engine, basis, coef = likelihood.engine, estimate.basis, estimate.coef
+    engine, basis, coef = problem.engine, estimate.basis, estimate.coef
 
     def weigh(block: Block) -> Weighting:
         eta, variance = engine.kernels.project(block, basis, coef, covariance)
         third = LOGISTIC.link.slope_change(eta, LOGISTIC.link.inverse(eta), variance)
-        return Weighting(eta[:0], row_trials(block) * third / 2)
+        return Weighting(eta[:0], block.row_trials() * third / 2)
 
-    (total,) = gram(engine, likelihood.data.source, basis, weigh, targets=1, work=row_work(basis))
+    (total,) = gram(engine, problem.data.source, basis, weigh, targets=1, work=row_work(basis))
     return np.asarray(total.moments[0])

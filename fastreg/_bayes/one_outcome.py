@@ -13,15 +13,15 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
+from fastreg._bayes.averages import quadrature
+from fastreg._bayes.laplace import Posterior, PosteriorProblem
+from fastreg._bayes.prior import Belief
 from fastreg._data.counted import counted_sample
 from fastreg._families import LOGISTIC
-from fastreg._inference.averages import quadrature
 from fastreg._kernels.terms import project
-from fastreg._solvers.factor import Factor
+from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.glm import outcome_weights
-from fastreg._solvers.laplace import Likelihood, Posterior, row_trials
 from fastreg._solvers.objective import Objective
-from fastreg._solvers.prior import Belief
 from fastreg._typing import Floats
 
 _VAGUE = 16.0  # the variance of the linear predictor at the column means
@@ -30,13 +30,13 @@ _SAMPLE_ROWS = 1023
 
 
 def with_half_an_outcome(
-    likelihood: Likelihood, belief: Belief, posterior: Posterior, anchor: Floats | None
+    problem: PosteriorProblem, belief: Belief, posterior: Posterior, anchor: Floats | None
 ) -> Posterior:
     """`posterior`, unless it is vague and expects an outcome that the rows never show.
 
     `anchor` holds the means of the unrotated terms, if there is an intercept.
     """
-    data, estimate, basis = likelihood.data, posterior.estimate, posterior.estimate.basis
+    data, estimate, basis = problem.data, posterior.estimate, posterior.estimate.basis
     failures, successes = outcome_weights(data.totals)
     if anchor is None or (failures > 0 and successes > 0):
         return posterior
@@ -45,7 +45,7 @@ def with_half_an_outcome(
         return posterior
 
     sample = counted_sample(data, _SAMPLE_ROWS)
-    trials = row_trials(sample)
+    trials = sample.row_trials()
     trials *= (failures + successes) / trials.sum()
     sign = -1.0 if successes > 0 else 1.0  # towards the unseen outcome
     (eta,), variance = project(sample, basis, estimate.coef, posterior.covariance)
@@ -64,9 +64,9 @@ def with_half_an_outcome(
 
     if surplus(0.0, variance) <= 0:
         return posterior
-    objective = Objective(likelihood.engine, data.source, basis, LOGISTIC, belief.penalty)
+    objective = Objective(problem.engine, data.source, basis, LOGISTIC, belief.penalty)
     precision = objective.at(calibrated(0 * variance)[0]).hessian
     assert precision is not None
-    factor = Factor.of(precision, estimate.active)
+    factor = Cholesky.of(precision, estimate.active)
     coef = calibrated(project(sample, basis, estimate.coef, factor.inverse())[1])
     return replace(posterior, estimate=replace(estimate, coef=coef, factor=factor))

@@ -16,11 +16,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastreg._descent.problem import Descent, Ending, Problem
+from fastreg._descent.scaling import Scaling, TermMoments, estimate_moments
+from fastreg._descent.secants import Secants
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import MOST_CURVATURE, TOTAL_CURVATURE, Schedule, Walk
-from fastreg._solvers.descent.problem import Descent, Ending, Problem
-from fastreg._solvers.descent.scaling import Moments, Scaling, estimate_moments
-from fastreg._solvers.descent.secants import Secants
 from fastreg._typing import Floats
 
 _FIRST_STEP = 0.5  # of the step that would fit an average row exactly
@@ -78,7 +78,7 @@ def descend_automatically(problem: Problem, *, warm: bool) -> Descent:
     return Descent(state, ending or Ending.UNFINISHED, path)
 
 
-def _standardise(problem: Problem) -> tuple[Moments, Scaling]:
+def _standardise(problem: Problem) -> tuple[TermMoments, Scaling]:
     moments = estimate_moments(problem.engine, problem.data, problem.basis)
     if problem.start.moments is not None:
         moments = problem.start.moments.merge(moments)

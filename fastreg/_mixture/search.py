@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastreg._solvers.mixture.climb import Runs, iterate
-from fastreg._solvers.mixture.sample import Sample
-from fastreg._solvers.mixture.starts import random_starts, rearrangements
+from fastreg._mixture.climb import Runs, iterate
+from fastreg._mixture.sample import SearchSample
+from fastreg._mixture.starts import random_starts, rearrangements
 from fastreg._typing import Floats
 
 SAME = 0.05  # log-likelihoods this close, in rows' weights, belong to one optimum
@@ -19,7 +19,7 @@ _FIRST_ROWS = 1024
 _FINALISTS = 6
 
 
-def leads(sample: Sample, runs: Runs) -> Floats:
+def leads(sample: SearchSample, runs: Runs) -> Floats:
     """How far the first run is from each, in rows' weights."""
     gaps = np.abs(runs.log_likelihood[0] - runs.log_likelihood)
     return np.asarray(gaps / sample.likelihood.row_weight)
@@ -40,7 +40,7 @@ class Search:
     max_iter: int
     rng: np.random.Generator
 
-    def run(self, sample: Sample) -> Finalists:
+    def run(self, sample: SearchSample) -> Finalists:
         """Most of the work is done on part of the sample; the whole shows the small components."""
         size = self.n_components * (sample.model.rank + 1)
         small = sample.thinned(max(_FIRST_ROWS, 40 * size))
@@ -66,10 +66,10 @@ class Search:
         gaps = np.abs(first.log_likelihood[:, None] - origins) / small.likelihood.row_weight
         return Finalists(runs, max(int((gaps <= 2 * SAME).any(axis=1).sum()), 1))
 
-    def _iterate(self, sample: Sample, runs: Runs, n_iter: int) -> Runs:
+    def _iterate(self, sample: SearchSample, runs: Runs, n_iter: int) -> Runs:
         return iterate(sample.likelihood, runs, min(n_iter * self.patience, self.max_iter))
 
-    def _race(self, sample: Sample, starts: Floats) -> Runs:
+    def _race(self, sample: SearchSample, starts: Floats) -> Runs:
         """All the starts, the best first. The worse ones stop early."""
         runs, stopped = Runs.at(starts), []
         for n_iter, thinning in _HEATS:
@@ -80,12 +80,12 @@ class Search:
         # A start that stopped early may yet end in a spike, so it cannot lead.
         return Runs.joined(runs, *stopped[::-1])
 
-    def _rank(self, sample: Sample, runs: Runs) -> Runs:
+    def _rank(self, sample: SearchSample, runs: Runs) -> Runs:
         flaws = sample.degenerate(runs.params, runs.counts).max(axis=1)
         merit = runs.log_likelihood - sample.handicap(runs.params, runs.counts)
         return runs[np.lexsort((-merit, flaws, np.isinf(merit)))]
 
-    def _distinct(self, sample: Sample, runs: Runs) -> Runs:
+    def _distinct(self, sample: SearchSample, runs: Runs) -> Runs:
         runs, kept = self._rank(sample, runs), [0]
         values, same = runs.log_likelihood, SAME * sample.likelihood.row_weight
         for index in range(1, len(runs)):
@@ -93,7 +93,7 @@ class Search:
                 kept.append(index)
         return runs[np.array(kept)]
 
-    def _rearrange(self, sample: Sample, runs: Runs, most_failures: int) -> Runs:
+    def _rearrange(self, sample: SearchSample, runs: Runs, most_failures: int) -> Runs:
         """The distinct best, once so many rounds in a row have failed to beat the leader."""
         runs, failures = self._distinct(sample, runs), 0
         n_moves = min(self.n_starts, 6 * self.n_components + 24 * (self.patience - 1))

@@ -17,9 +17,9 @@ from fastreg._data import Block
 from fastreg._engine import Engine
 from fastreg._families import LocationScale
 from fastreg._kernels.mixture import Moments, Uncertainty, add_outer, parts
-from fastreg._solvers.mixture.likelihood import GroupSums, Likelihood, row_posterior
-from fastreg._solvers.mixture.membership import LEAST_COUNT
-from fastreg._solvers.mixture.model import Mixture
+from fastreg._mixture.likelihood import GroupSums, Likelihood, row_posterior
+from fastreg._mixture.membership import LEAST_COUNT
+from fastreg._mixture.model import Mixture
 from fastreg._typing import Floats, Integers, Mask
 
 _FLAT = 1e-9  # a smaller share of the complete information cannot be told from rounding

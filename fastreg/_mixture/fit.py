@@ -10,16 +10,16 @@ from fastreg._data import Block, Dataset
 from fastreg._data.basis import Basis
 from fastreg._engine import Engine
 from fastreg._families import LocationScale
+from fastreg._mixture.climb import Optimum, Runs, converge, iterate
+from fastreg._mixture.coordinates import coordinates, membership_model, resolution
+from fastreg._mixture.information import observed_information
+from fastreg._mixture.likelihood import Likelihood, group_inputs
+from fastreg._mixture.membership import Constant
+from fastreg._mixture.model import Mixture
+from fastreg._mixture.options import Options, Start
+from fastreg._mixture.sample import SearchSample, draw_rows
+from fastreg._mixture.search import CLOSE, Finalists, Search, leads
 from fastreg._solvers.conditioning import EPSILON
-from fastreg._solvers.mixture.climb import Optimum, Runs, converge, iterate
-from fastreg._solvers.mixture.coordinates import coordinates, membership_model, resolution
-from fastreg._solvers.mixture.information import observed_information
-from fastreg._solvers.mixture.likelihood import Likelihood, group_inputs
-from fastreg._solvers.mixture.membership import Constant
-from fastreg._solvers.mixture.model import Mixture
-from fastreg._solvers.mixture.options import Options, Start
-from fastreg._solvers.mixture.sample import Sample, draw_rows
-from fastreg._solvers.mixture.search import CLOSE, Finalists, Search, leads
 from fastreg._typing import Floats, Integers
 
 _SAMPLE_ROWS = 4096, 32768
@@ -32,8 +32,8 @@ _FLOOR = 1e-12  # of y's spread
 class MixtureFit:
     model: Mixture
     optimum: Optimum
-    flaws: Integers  # what `Sample.degenerate` says of each component
-    merit: float  # the log-likelihood, less `Sample.handicap`
+    flaws: Integers  # what `SearchSample.degenerate` says of each component
+    merit: float  # the log-likelihood, less `SearchSample.handicap`
     n_agreeing: int
 
 
@@ -55,13 +55,13 @@ def _net_response(block: Block) -> Floats:
     return np.subtract(block.y, 0.0 if block.offset is None else block.offset, dtype=np.float64)
 
 
-def _resolution(sample: Sample) -> float:
+def _resolution(sample: SearchSample) -> float:
     return resolution(_net_response(sample.block)) if sample.model.has_scale else 0.0
 
 
 def _prepare(
     engine: Engine, data: Dataset, basis: Basis, order: Integers | None, options: Options
-) -> tuple[Likelihood, Sample, Floats]:
+) -> tuple[Likelihood, SearchSample, Floats]:
     """The likelihood of all the rows, a sample of them, and a flat line through its middle."""
     totals = data.totals
     basis, active, products = coordinates(engine, data, basis, order)
@@ -93,10 +93,10 @@ def _prepare(
     n_masked = data.source.n_rows - totals.n_rows
     whole = Likelihood(engine, data.source, model, totals.weight, inputs, n_masked)
     centre = np.concatenate([basis.rotate(line), [spread, 0.0]])[None, None]
-    return whole, Sample.of(whole, block, totals.n_rows), centre
+    return whole, SearchSample.of(whole, block, totals.n_rows), centre
 
 
-def _pooled(whole: Likelihood, sample: Sample, centre: Floats) -> Floats:
+def _pooled(whole: Likelihood, sample: SearchSample, centre: Floats) -> Floats:
     """The fit of one component, from which every start takes what its own rows do not say."""
     model, plain = sample.model, replace(sample.model, membership=Constant())
     stages = [(sample.likelihood, 100)]
@@ -109,7 +109,7 @@ def _pooled(whole: Likelihood, sample: Sample, centre: Floats) -> Floats:
     return model.join(coef, sigma, model.membership.neutral()[None, None])
 
 
-def _search(sample: Sample, pooled: Floats, options: Options) -> Finalists:
+def _search(sample: SearchSample, pooled: Floats, options: Options) -> Finalists:
     n_components = options.n_components
     if options.start is not None:
         return Finalists(Runs.at(_given(sample, pooled, options.start)), 1)
@@ -123,7 +123,7 @@ def _search(sample: Sample, pooled: Floats, options: Options) -> Finalists:
     )
 
 
-def _given(sample: Sample, pooled: Floats, start: Start) -> Floats:
+def _given(sample: SearchSample, pooled: Floats, start: Start) -> Floats:
     model = sample.model
     params = np.repeat(pooled, len(start.coef), axis=1)
     coef, sigma, gate = model.split(params[0])
@@ -142,7 +142,7 @@ def _given(sample: Sample, pooled: Floats, start: Start) -> Floats:
 
 
 def _finish(
-    whole: Likelihood, sample: Sample, finalists: Finalists, options: Options
+    whole: Likelihood, sample: SearchSample, finalists: Finalists, options: Options
 ) -> MixtureFit:
     """Climb from the leader; and from its rivals, if they are close or it ends in a spike."""
     runs, row_weight = finalists.runs, sample.likelihood.row_weight
@@ -170,7 +170,7 @@ def _finish(
     return replace(best, n_agreeing=finalists.n_agreeing) if gap < 0.01 * row_weight else best
 
 
-def _floors(model: Mixture, sample: Sample, params: Floats) -> Floats:
+def _floors(model: Mixture, sample: SearchSample, params: Floats) -> Floats:
     """Only a tight component that has its rows to itself may be tighter than y is rounded."""
     if model.equal_variance or not model.has_scale:
         return model.floor

@@ -10,9 +10,9 @@ import numpy as np
 from fastreg._data import Dataset
 from fastreg._data.basis import Basis
 from fastreg._data.counted import counted_sample
+from fastreg._descent.problem import State
+from fastreg._descent.scaling import MOST_MIXED, sample_rows
 from fastreg._families import Family
-from fastreg._solvers.descent.problem import State
-from fastreg._solvers.descent.scaling import MOST_MIXED, sample_rows
 from fastreg._solvers.glm import null_model
 from fastreg._typing import Floats
 

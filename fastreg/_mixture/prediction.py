@@ -10,9 +10,9 @@ import numpy as np
 from fastreg._data import Block, Dataset, NonFinite, Source
 from fastreg._engine import Engine, passes
 from fastreg._kernels.mixture import normalise
-from fastreg._solvers.mixture.likelihood import Likelihood, group_inputs, row_posterior
-from fastreg._solvers.mixture.membership import Local
-from fastreg._solvers.mixture.model import Mixture
+from fastreg._mixture.likelihood import Likelihood, group_inputs, row_posterior
+from fastreg._mixture.membership import Local
+from fastreg._mixture.model import Mixture
 from fastreg._typing import Array, Floats
 
 

@@ -15,9 +15,9 @@ from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._families import LINEAR
 from fastreg._kernels.mixture import Components, Moments
+from fastreg._mixture.membership import Constant, Local, Logit
+from fastreg._solvers.cholesky import cholesky
 from fastreg._solvers.conditioning import condition
-from fastreg._solvers.factor import cholesky
-from fastreg._solvers.mixture.membership import Constant, Local, Logit
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Integers, Mask
 

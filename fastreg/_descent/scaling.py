@@ -10,11 +10,11 @@ from scipy.linalg import lapack
 
 from fastreg._data import BlockSource, Dataset, Source
 from fastreg._data.basis import Basis
+from fastreg._descent.rows import windows
 from fastreg._engine import Engine, passes
 from fastreg._families import LINEAR, Family
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import NORM, OFFSET, WEIGHT, padded
-from fastreg._solvers.descent.rows import windows
 from fastreg._solvers.penalty import Penalty
 from fastreg._typing import Floats
 
@@ -28,7 +28,7 @@ _LARGEST_SHARE = 0.1  # of a column's sum of squares in one row
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class TermMoments:
     """Sums over rows, and maxima or bounds on them."""
 
     n_rows: int
@@ -47,8 +47,8 @@ class Moments:
         """Whether the first terms all vary, and no one row dominates any of them."""
         return bool((self.peaks[:n_terms] < _LARGEST_SHARE * self.squares[:n_terms]).all())
 
-    def merge(self, later: Moments) -> Moments:
-        return Moments(
+    def merge(self, later: TermMoments) -> TermMoments:
+        return TermMoments(
             self.n_rows + later.n_rows,
             self.weight + later.weight,
             self.squares + later.squares,
@@ -76,14 +76,16 @@ def _is_coupled(basis: Basis, alpha: float) -> bool:
 
 def measure(
     engine: Engine, data: Dataset, basis: Basis, family: Family = LINEAR, coef: Floats | None = None
-) -> Moments:
+) -> TermMoments:
     """One pass. Each weight is multiplied by the family's curvature at `coef`."""
     if basis.n_sparse or basis.n_dense > MOST_MIXED:
         return measure_rows(engine, data.source, basis, family, coef)
     at = np.zeros((1, basis.size)) if coef is None else coef[None]
     gram = passes.derivatives(engine, data.source, basis, family, at).hessian()
     squares = gram.diagonal().copy()
-    return Moments(data.source.n_rows, data.totals.weight, squares, squares, squares.sum(), gram)
+    return TermMoments(
+        data.source.n_rows, data.totals.weight, squares, squares, squares.sum(), gram
+    )
 
 
 def measure_rows(
@@ -92,7 +94,7 @@ def measure_rows(
     basis: Basis,
     family: Family = LINEAR,
     coef: Floats | None = None,
-) -> Moments:
+) -> TermMoments:
     """As `measure`, but sequential, with exact maxima, and without a matrix for many terms."""
     n_dense = basis.n_dense
     weight, largest_row, squares, peaks = 0.0, 0.0, np.zeros(basis.size), np.zeros(basis.size)
@@ -117,14 +119,14 @@ def measure_rows(
                 values = np.repeat(weights, np.diff(sparse.indptr)) * sparse.values**2
                 np.add.at(squares[n_dense:], sparse.indices, values)
                 np.maximum.at(peaks[n_dense:], sparse.indices, values)
-    return Moments(source.n_rows, float(weight), squares, peaks, float(largest_row), gram)
+    return TermMoments(source.n_rows, float(weight), squares, peaks, float(largest_row), gram)
 
 
 def sample_rows(n_dense: int) -> int:
     return min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // (n_dense + 1), TILE_ROWS))
 
 
-def estimate_moments(engine: Engine, data: Dataset, basis: Basis) -> Moments:
+def estimate_moments(engine: Engine, data: Dataset, basis: Basis) -> TermMoments:
     """The moments from a sample if it is plain enough to stand for all rows, else from a pass."""
     n_rows, weight = data.source.n_rows, data.totals.weight
     n_sampled = sample_rows(basis.n_dense)
@@ -137,7 +139,7 @@ def estimate_moments(engine: Engine, data: Dataset, basis: Basis) -> Moments:
             times = weight / found.weight
             gram = None if found.gram is None else times * found.gram
             squares = times * found.squares
-            return Moments(n_rows, weight, squares, found.peaks, found.largest_row, gram, True)
+            return TermMoments(n_rows, weight, squares, found.peaks, found.largest_row, gram, True)
     moments = measure(engine, data, basis)
     return moments if moments.is_finite else data.refuse_non_finite()
 
@@ -156,7 +158,7 @@ class Scaling:
     size: int  # the number of terms that can move
 
     @classmethod
-    def of(cls, moments: Moments, basis: Basis, curvature: float, alpha: float) -> Scaling:
+    def of(cls, moments: TermMoments, basis: Basis, curvature: float, alpha: float) -> Scaling:
         """`curvature` is what the loss typically has in the linear predictor."""
         n_dense, penalty = basis.n_dense, ridge(basis, alpha / moments.n_rows)
         diagonal = np.zeros(basis.size) if penalty is None else penalty.diagonal
@@ -181,7 +183,7 @@ class Scaling:
         size = max(int(np.count_nonzero(scale)), 1)
         return cls(n_dense, pad(scale, n_dense), mixing, pad(diagonal, n_dense), size)
 
-    def damped(self, moments: Moments) -> Scaling:
+    def damped(self, moments: TermMoments) -> Scaling:
         """Scale rare terms down, so that the few rows that have them do not dictate the step."""
         if self.mixing is not None and len(moments.peaks) == self.n_dense:
             return self

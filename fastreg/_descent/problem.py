@@ -12,11 +12,11 @@ import numpy as np
 
 from fastreg._data import Dataset
 from fastreg._data.basis import Basis
+from fastreg._descent.rows import windows
+from fastreg._descent.scaling import Scaling, TermMoments, measure, ridge
 from fastreg._engine import Engine
 from fastreg._families import Family
 from fastreg._kernels.sweeps import Window
-from fastreg._solvers.descent.rows import windows
-from fastreg._solvers.descent.scaling import Moments, Scaling, measure, ridge
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Integers
 
@@ -38,7 +38,7 @@ class State:
     n_rows: int = 0
     weight: float = 0.0
     positive_weight: float = 0.0  # of the second class
-    moments: Moments | None = None
+    moments: TermMoments | None = None
 
     def widened(self, n_sparse: int, positions: Integers) -> State:
         """With more levels, whose coefficients are zero. The earlier terms move to `positions`."""
@@ -144,7 +144,7 @@ class Problem:
     def epoch(self, scale: Floats, mixing: Floats | None = None) -> Generator[Window, None, None]:
         return windows(self.engine, self.data.source, self.basis, scale, mixing, self.random)
 
-    def curvature_at(self, point: Point) -> tuple[Moments, Scaling]:
+    def curvature_at(self, point: Point) -> tuple[TermMoments, Scaling]:
         """One pass, for the curvature that all rows have there, and the scaling that undoes it."""
         at = None if self.family.is_linear else point.coef
         moments = measure(self.engine, self.data, self.basis, self.family, at)

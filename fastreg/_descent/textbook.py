@@ -9,9 +9,9 @@ from typing import NoReturn
 
 import numpy as np
 
+from fastreg._descent.problem import Descent, Ending, Problem
+from fastreg._descent.scaling import Scaling, estimate_moments, measure_rows, pad, unpad
 from fastreg._kernels.sweeps import Batch, Rule
-from fastreg._solvers.descent.problem import Descent, Ending, Problem
-from fastreg._solvers.descent.scaling import Scaling, estimate_moments, measure_rows, pad, unpad
 from fastreg._solvers.objective import Point
 from fastreg._typing import Floats
 from fastreg.exceptions import DivergenceError

@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._bayes.prior import Prior
 from fastreg._data.basis import Basis
 from fastreg._data.layout import Layout
-from fastreg._solvers.prior import Prior
 from fastreg._typing import Floats, Integers
 
 DEFAULT_ALPHA = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Newcomers:
+class NewLevelPrior:
     """The prior of a level that has not been seen, for each categorical term."""
 
     precision: Floats
     mean: Floats
 
-    def with_alpha(self, alpha: float) -> Newcomers:
+    def with_alpha(self, alpha: float) -> NewLevelPrior:
         return replace(self, precision=np.full(len(self.precision), alpha))
 
     def widen(self, prior: Prior, layout: Layout, positions: Integers) -> Prior:
@@ -61,7 +61,7 @@ class StatedPrior:
 
     precision: Floats
     mean: Floats
-    newcomers: Newcomers
+    new_level_prior: NewLevelPrior
 
     def anchored(self, basis: Basis, anchor: Floats | None) -> Prior:
         """The prior, given the means of the terms."""
@@ -78,7 +78,7 @@ def read_prior(layout: Layout, alpha: Any, prior_mean: Any, intercept_alpha: flo
         if not math.isnan(precision[0]):
             raise ValueError("alpha does not cover the intercept: set intercept_alpha instead.")
         precision[0] = intercept_alpha
-    return StatedPrior(precision, mean, Newcomers(level_precision, level_mean))
+    return StatedPrior(precision, mean, NewLevelPrior(level_precision, level_mean))
 
 
 def _per_term(name: str, given: Any, default: float, layout: Layout) -> tuple[Floats, Floats]:

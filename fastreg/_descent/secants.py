@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from fastreg._solvers.descent.problem import Problem
-from fastreg._solvers.descent.scaling import Scaling
+from fastreg._descent.problem import Problem
+from fastreg._descent.scaling import Scaling
 from fastreg._solvers.objective import Point
 from fastreg._typing import Floats
 

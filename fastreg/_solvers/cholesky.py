@@ -32,14 +32,14 @@ def cholesky(matrix: Floats, kept: Mask | None = None, jitter: float = 0.0) -> F
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class Cholesky:
     """H = UᵀU over the `active` coefficients. The others are held at zero."""
 
     upper: Floats
     active: Mask
 
     @classmethod
-    def of(cls, hessian: Floats, active: Mask) -> Factor:
+    def of(cls, hessian: Floats, active: Mask) -> Cholesky:
         return cls(cholesky(hessian, active), active)
 
     def solve(self, vector: Floats) -> Floats:

@@ -8,17 +8,17 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
+from fastreg._bayes.prior import Belief
 from fastreg._data import Block, Dataset
 from fastreg._data.basis import Basis
 from fastreg._engine import Engine
 from fastreg._engine.passes import Weighting, gram
 from fastreg._families import LOGISTIC
+from fastreg._solvers.cholesky import Cholesky, cholesky
 from fastreg._solvers.estimate import Estimate
-from fastreg._solvers.factor import Factor, cholesky
 from fastreg._solvers.glm import fit_glm, null_model
 from fastreg._solvers.newton import minimise
 from fastreg._solvers.objective import Objective, Point
-from fastreg._solvers.prior import Belief
 from fastreg._typing import Floats, Mask
 
 _MOST_INFLATION = 1e5  # of a variance, and so of the rounding in the normal equations
@@ -59,7 +59,7 @@ class Posterior:
 
 
 @dataclass(frozen=True, eq=False)
-class Likelihood:
+class PosteriorProblem:
     """The rows of one fit or update, and how far to go in fitting them."""
 
     engine: Engine
@@ -78,15 +78,6 @@ class Likelihood:
         return self.curvature + _PRIOR_SHARE * belief.misfit_of_zero()
 
 
-def row_trials(block: Block) -> Floats:
-    """The number of trials that each row stands for, its weight included."""
-    trials = np.ones(block.n_rows)
-    for factor in (block.weights, block.trials):
-        if factor is not None:
-            trials *= factor
-    return trials
-
-
 def success_shares(block: Block) -> Floats:
     shares = np.array(block.y, dtype=np.float64)
     if block.trials is not None:
@@ -94,14 +85,14 @@ def success_shares(block: Block) -> Floats:
     return shares
 
 
-def term_means(likelihood: Likelihood) -> Floats | None:
+def term_means(problem: PosteriorProblem) -> Floats | None:
     """The mean of each unrotated term over the trials, if there is an intercept."""
-    engine, data, basis = likelihood.engine, likelihood.data, likelihood.basis
+    engine, data, basis = problem.engine, problem.data, problem.basis
     if not basis.intercept:
         return None
 
     def weigh(block: Block) -> Weighting:
-        trials = row_trials(block)[None]
+        trials = block.row_trials()[None]
         return Weighting(trials[:0], trials)
 
     (sums,) = gram(engine, data.source, basis, weigh, targets=1)[0].moments
@@ -110,64 +101,55 @@ def term_means(likelihood: Likelihood) -> Floats | None:
     return np.asarray(sums / sums[0])
 
 
-def fit_laplace(likelihood: Likelihood, belief: Belief) -> Posterior:
+def fit_laplace(problem: PosteriorProblem, belief: Belief) -> Posterior:
     """The posterior, with nothing known about where its mode lies."""
-    if belief.misfit_of_zero() > likelihood.curvature:  # the prior outweighs the rows
-        return refit_laplace(likelihood, belief, belief.penalty.centre)
+    if belief.misfit_of_zero() > problem.curvature:  # the prior outweighs the rows
+        return refit_laplace(problem, belief, belief.penalty.centre)
     fit = fit_glm(
-        likelihood.engine,
-        likelihood.data,
-        likelihood.basis,
+        problem.engine,
+        problem.data,
+        problem.basis,
         LOGISTIC,
         belief.penalty,
-        max_iter=likelihood.max_iter,
-        tol=likelihood.tol,
+        max_iter=problem.max_iter,
+        tol=problem.tol,
     )
     estimate = fit.estimate
-    if estimate.active.all() and (fit.converged or fit.n_iter >= likelihood.max_iter):
-        evidence = _log_evidence(likelihood, belief, estimate, fit.value)
+    if estimate.active.all() and (fit.converged or fit.n_iter >= problem.max_iter):
+        evidence = _log_evidence(problem, belief, estimate, fit.value)
         return Posterior(estimate, evidence, fit.n_iter, fit.converged)
     # A weak prior can pass for aliasing or separation, but a posterior has neither.
-    return refit_laplace(likelihood, belief, estimate.basis.unrotate(estimate.coef[0]))
+    return refit_laplace(problem, belief, estimate.basis.unrotate(estimate.coef[0]))
 
 
-def refit_laplace(likelihood: Likelihood, belief: Belief, start: Floats) -> Posterior:
+def refit_laplace(problem: PosteriorProblem, belief: Belief, start: Floats) -> Posterior:
     """The posterior, by Newton's method from some unrotated coefficients near its mode."""
-    data = likelihood.data
-    objective = Objective(
-        likelihood.engine, data.source, likelihood.basis, LOGISTIC, belief.penalty
-    )
+    data = problem.data
+    objective = Objective(problem.engine, data.source, problem.basis, LOGISTIC, belief.penalty)
     point = objective.at(start)
     if not point.is_finite:
         data.refuse_non_finite()
     objective, point = _whiten(objective, point)
     assert point.hessian is not None
-    factor = Factor.of(point.hessian, np.ones(len(start), dtype=bool))
+    factor = Cholesky.of(point.hessian, np.ones(len(start), dtype=bool))
     point = point.without_hessian()
     found = minimise(
         objective,
         point,
         factor,
         exact=True,
-        information=likelihood.information(belief),
-        max_iter=likelihood.max_iter,
-        tol=likelihood.tol,
+        information=problem.information(belief),
+        max_iter=problem.max_iter,
+        tol=problem.tol,
     )
     estimate = Estimate(objective.basis, found.point.coef[None], found.factor)
-    evidence = _log_evidence(likelihood, belief, estimate, found.point.value)
+    evidence = _log_evidence(problem, belief, estimate, found.point.value)
     return Posterior(estimate, evidence, found.n_iter, found.converged)
 
 
-def log_determinant(estimate: Estimate) -> float:
-    """Of the precision of the unrotated coefficients."""
-    rotation = estimate.basis.rotation
-    jacobian = 0.0 if rotation is None else float(np.log(abs(rotation.diagonal())).sum())
-    return estimate.factor.log_determinant() + 2 * jacobian
-
-
-def _log_evidence(likelihood: Likelihood, belief: Belief, mode: Estimate, value: float) -> float:
-    occam = (belief.log_determinant - log_determinant(mode)) / 2
-    return likelihood.data.totals.log_constant - value + occam
+def _log_evidence(problem: PosteriorProblem, belief: Belief, mode: Estimate, value: float) -> float:
+    occam = (belief.log_determinant - mode.log_determinant()) / 2
+    return problem.data.totals.log_constant - value + occam
 
 
 def _whiten(objective: Objective, point: Point) -> tuple[Objective, Point]:

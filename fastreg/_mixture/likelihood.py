@@ -13,7 +13,7 @@ from fastreg._data.counted import mask_empty_trials
 from fastreg._engine import Engine
 from fastreg._engine.engine import Total
 from fastreg._kernels.mixture import Moments, normalise, parts
-from fastreg._solvers.mixture.model import Mixture
+from fastreg._mixture.model import Mixture
 from fastreg._typing import Floats, Integers
 
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from fastreg._kernels.mixture import Moments
-from fastreg._solvers.mixture.membership import Local
-from fastreg._solvers.mixture.sample import Sample
+from fastreg._mixture.membership import Local
+from fastreg._mixture.sample import SearchSample
 from fastreg._typing import Floats, Integers
 
 _NARROWEST = 0.02  # of the parent's sigma
@@ -17,7 +17,7 @@ _BATCH_VALUES = 1 << 18
 
 
 def random_starts(
-    sample: Sample, pooled: Floats, n_starts: int, n_components: int, rng: np.random.Generator
+    sample: SearchSample, pooled: Floats, n_starts: int, n_components: int, rng: np.random.Generator
 ) -> Floats:
     """Equal weights, and components of all widths. `pooled` is the fit of one component."""
     parents = np.zeros(n_starts * n_components, dtype=np.intp)
@@ -32,7 +32,7 @@ def random_starts(
 
 
 def rearrangements(
-    sample: Sample, pooled: Floats, best: Floats, n_starts: int, rng: np.random.Generator
+    sample: SearchSample, pooled: Floats, best: Floats, n_starts: int, rng: np.random.Generator
 ) -> Floats:
     """Split and merge: one component gives up its rows to the others, and starts again elsewhere.
 
@@ -70,7 +70,7 @@ def rearrangements(
 
 
 def _offspring(
-    sample: Sample, parents: Floats, pools: Floats, chosen: Integers, rng: np.random.Generator
+    sample: SearchSample, parents: Floats, pools: Floats, chosen: Integers, rng: np.random.Generator
 ) -> Floats:
     """A new component for each chosen parent, through a few units that are drawn from its pool."""
     batch = max(_BATCH_VALUES // (sample.block.n_rows + sample.model.basis.size**2), 1)
@@ -83,7 +83,7 @@ def _offspring(
 
 
 def _fit_few(
-    sample: Sample,
+    sample: SearchSample,
     parents: Floats,
     pools: Floats,
     cumulative: Floats,
@@ -127,7 +127,9 @@ def _fit_few(
     return seeds
 
 
-def _patches(sample: Sample, inputs: Floats, centres: Integers, rng: np.random.Generator) -> Floats:
+def _patches(
+    sample: SearchSample, inputs: Floats, centres: Integers, rng: np.random.Generator
+) -> Floats:
     """For each centre, which rows are among its nearest in X and y together."""
     y = np.asarray(sample.block.y, dtype=np.float64)
     points = np.vstack([inputs, (y - y.mean()) / (y.std() or 1.0)])

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastreg._data.layout import INTERCEPT, Layout
-from fastreg._solvers.mixture.fit import MixtureFit
-from fastreg._solvers.mixture.membership import Constant, Local, Logit
+from fastreg._mixture.fit import MixtureFit
+from fastreg._mixture.membership import Constant, Local, Logit
 from fastreg._typing import Floats, Integers, Mask
 from fastreg.exceptions import DegenerateComponentWarning, SeparationWarning
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from fastreg._kernels.mixture import Moments
+from fastreg._mixture.information import Information, gradient_of, observed_information
+from fastreg._mixture.likelihood import Likelihood
 from fastreg._solvers.conditioning import EPSILON
-from fastreg._solvers.mixture.information import Information, gradient_of, observed_information
-from fastreg._solvers.mixture.likelihood import Likelihood
 from fastreg._typing import Floats, Integers
 
 SETTLED = 1e-3  # a gain, in rows' weights, that no longer decides a race

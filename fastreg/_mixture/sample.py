@@ -11,8 +11,8 @@ from fastreg._data import Block, BlockSource, Dataset
 from fastreg._data.encoding import concatenate
 from fastreg._data.memory import spread
 from fastreg._engine import Engine
-from fastreg._solvers.mixture.likelihood import Likelihood, row_posterior
-from fastreg._solvers.mixture.model import Mixture
+from fastreg._mixture.likelihood import Likelihood, row_posterior
+from fastreg._mixture.model import Mixture
 from fastreg._typing import Floats, Integers, Mask
 
 _FEWEST_GROUPS = 128  # in a sample; their rows are thinned if they are too many
@@ -22,7 +22,7 @@ _GOLDEN = 0.6180339887498949  # its multiples fall in with no period of the rows
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class SearchSample:
     """Rows of positive weight, in memory. Its units are its groups, if any, or else its rows."""
 
     block: Block
@@ -30,7 +30,7 @@ class Sample:
     share: float  # of all the rows
 
     @classmethod
-    def of(cls, whole: Likelihood, block: Block, n_rows: int) -> Sample:
+    def of(cls, whole: Likelihood, block: Block, n_rows: int) -> SearchSample:
         """`block` holds some of the `n_rows` rows of `whole`."""
         inputs = whole.group_inputs
         if inputs is not None:
@@ -58,14 +58,14 @@ class Sample:
     def _least_weight(self) -> float:
         return min(self.likelihood.row_weight, 1.0)
 
-    def with_model(self, model: Mixture) -> Sample:
+    def with_model(self, model: Mixture) -> SearchSample:
         return replace(self, likelihood=replace(self.likelihood, model=model))
 
-    def thinned(self, max_rows: int) -> Sample:
+    def thinned(self, max_rows: int) -> SearchSample:
         if (n_rows := self.block.n_rows) <= max_rows:
             return self
         block = _some_rows(max_rows / n_rows, self.n_units, self.likelihood.row_weight, self.block)
-        return Sample.of(self.likelihood, block, round(n_rows / self.share))
+        return SearchSample.of(self.likelihood, block, round(n_rows / self.share))
 
     def by_row(self, by_unit: Floats) -> Floats:
         return by_unit.take(self.block.keys[0], axis=-1) if self.block.keys else by_unit

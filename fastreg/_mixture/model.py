@@ -12,8 +12,8 @@ import numpy as np
 from fastreg._data.basis import Basis
 from fastreg._families import Family, LocationScale
 from fastreg._kernels.mixture import Components, Moments
+from fastreg._mixture.membership import LEAST_COUNT, Constant
 from fastreg._solvers.conditioning import EPSILON
-from fastreg._solvers.mixture.membership import LEAST_COUNT, Constant
 from fastreg._typing import Floats, Mask
 
 _LONGEST_STEP = 2.0  # in the linear predictor of counts, as a root mean square

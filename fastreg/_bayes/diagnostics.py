@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from fastreg._bayes.evidence import Learned, overruled
+from fastreg._bayes.laplace import Posterior, PosteriorProblem
 from fastreg._data import Dataset
 from fastreg._data.layout import Layout
-from fastreg._models.reporting import listing
-from fastreg._solvers.evidence import Learned, overruled
-from fastreg._solvers.laplace import Likelihood, Posterior
+from fastreg._inference.names import listing
 from fastreg._typing import Mask
 from fastreg.exceptions import ConvergenceWarning, RankWarning
 
 
-def doubts_of_posterior(posterior: Posterior, layout: Layout) -> list[Warning]:
+def warnings_of_posterior(posterior: Posterior, layout: Layout) -> list[Warning]:
     notes: list[Warning] = []
     if (lost := posterior.lost_in_rounding()).any():
         notes.append(
@@ -31,8 +31,8 @@ def doubts_of_posterior(posterior: Posterior, layout: Layout) -> list[Warning]:
     return notes
 
 
-def doubts_of_alpha(likelihood: Likelihood, learned: Learned, layout: Layout) -> list[Warning]:
-    if (held := overruled(likelihood, learned)).any():
+def warnings_of_alpha(problem: PosteriorProblem, learned: Learned, layout: Layout) -> list[Warning]:
+    if (held := overruled(problem, learned)).any():
         message = (
             f"The learned alpha, {learned.alpha:.3g}, holds these coefficients near their prior "
             f"mean, although the rows show an effect: {_names(held, layout)}. One alpha cannot "
@@ -50,7 +50,7 @@ def doubts_of_alpha(likelihood: Likelihood, learned: Learned, layout: Layout) ->
     return [ConvergenceWarning(message)]
 
 
-def doubts_of_bound(first: Dataset) -> list[Warning]:
+def warnings_of_bound(first: Dataset) -> list[Warning]:
     """With one outcome the bound puts the intercept far in its prior's tail, and is sure of it."""
     totals, is_counted = first.totals, first.schema.classes is None
     is_mixed = 0 < totals.response < totals.trials if is_counted else totals.class_weights.all()

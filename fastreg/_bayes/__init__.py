@@ -1,0 +1,1 @@
+"""Gaussian posteriors of logistic models: priors, solvers, evidence and prediction."""
