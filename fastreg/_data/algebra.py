@@ -97,13 +97,13 @@ class Expansion:
         base = self._operand(tokens)
         if not tokens or tokens[0] not in ("**", "^"):
             return base
-        operator = tokens.popleft()
-        exponent = tokens.popleft().strip("( )") if tokens else ""
-        if not re.fullmatch("[1-9][0-9]*", exponent):
-            raise FormulaSyntaxError(
-                f"{operator} crosses terms, and takes a positive whole number. For a power, write "
-                "I(x**0.5)."
-            )
+        operator, exponent = tokens[0], _exponent(tokens)
+        while tokens and tokens[0] in ("**", "^"):
+            if (further := _exponent(tokens)) != "1":
+                self.warnings.append(
+                    f"In a formula {exponent}{operator}{further} is just {exponent}. Write the "
+                    "exponent as one number."
+                )
         if len(base) == 1 and exponent != "1" and written != ".":
             power = f"{written}{operator}{exponent}"
             self.warnings.append(
@@ -168,6 +168,18 @@ class Expansion:
                 f"The formula removes {_spelt(term)}, which is not among the terms before it, so "
                 "nothing is removed. Check its spelling. To subtract numbers, write I(a - b)."
             )
+
+
+def _exponent(tokens: deque[str]) -> str:
+    """Take ** or ^ off the tokens, and the number after it."""
+    operator = tokens.popleft()
+    exponent = tokens.popleft().strip("( )") if tokens else ""
+    if not re.fullmatch("[1-9][0-9]*", exponent):
+        raise FormulaSyntaxError(
+            f"{operator} crosses terms, and takes a positive whole number. For a power, write "
+            "I(x**0.5)."
+        )
+    return exponent
 
 
 def _sum_of(terms: Iterable[Product]) -> Sum:

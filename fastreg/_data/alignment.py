@@ -8,7 +8,6 @@ own frame are read in one expression with it. The others are matched by position
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -18,6 +17,7 @@ import numpy as np
 
 from fastreg._data.columns import as_array
 from fastreg._data.graphs import Opaque, compute, is_dask
+from fastreg._warnings import warn
 
 # An array keeps only the graph of the frame that it was made from, so shuffles go by their keys.
 _SHUFFLE = re.compile(r"(disk|task|simple|p2p)shuffle-|hashjoinp2p-")
@@ -74,13 +74,11 @@ class Alignment:
         if ours != theirs and not (
             (not ours or _is_sorted(self.X)) and (not theirs or _is_sorted(values))
         ):
-            warnings.warn(
+            warn(
                 f"X and {title} are matched by position, but Dask shuffles their rows separately "
                 "(in a merge, a grouping or a sort), and may order them differently each time, so "
                 f"the result may be wrong. Keep {title} as a column of X's Dask frame, or call "
-                "persist() on the shuffled frame before taking arrays or values from it.",
-                UserWarning,
-                stacklevel=2,
+                "persist() on the shuffled frame before taking arrays or values from it."
             )
 
     @cached_property
@@ -144,6 +142,11 @@ class Alignment:
         if _is_array(self.X) and not np.isnan(self.X.shape[0]):
             return tuple(self.X.chunks[0])
         return _lengths(self._parts)
+
+
+def has_unknown_order(X: Any) -> bool:
+    """Whether another computation of X may order its rows differently."""
+    return bool(_shuffles(X)) and not _is_sorted(X)
 
 
 def unpack(first: Any, *others: Any) -> list[Any]:

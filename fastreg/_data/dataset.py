@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
@@ -16,6 +15,7 @@ from fastreg._data.source import Source
 from fastreg._data.survey import Survey, Totals
 from fastreg._data.table import Arguments, Predictors, Table, no_such_column
 from fastreg._typing import Array
+from fastreg._warnings import warn
 
 if TYPE_CHECKING:
     from fastreg._data.schema import Schema
@@ -32,6 +32,9 @@ class DataSource(Source, Protocol):
     def with_encoder(self, encoder: Encoder) -> DataSource: ...
 
     def search_non_finite(self) -> None: ...
+
+    def has_unknown_order(self) -> bool:
+        """Whether the rows are known to come in an order that may change."""
 
     def scatter(self, values: Array) -> Array: ...
 
@@ -53,6 +56,12 @@ class Dataset:
 
     def scatter(self, values: Array) -> Array:
         """Results for the source's rows as results for the user's, NaN where one was dropped."""
+        if self.source.has_unknown_order():
+            warn(
+                "Dask shuffles the rows of X (in a merge, a grouping or a sort), and may order "
+                "them differently each time, so these results may not line up with them. Call "
+                "persist() on X first."
+            )
         return self.source.scatter(values) if self.totals.n_dropped else values
 
     def in_order(self) -> DataSource:
@@ -138,7 +147,7 @@ class Opening:
             message = f"{title} does not have valid feature names, but {model} was fitted with"
         else:
             message = f"{title} has feature names, but {model} was fitted without"
-        warnings.warn(f"{message} feature names", UserWarning, stacklevel=2)
+        warn(f"{message} feature names")
         inputs = iter(design.inputs)
         return predictors.renamed(
             [f"={name}" if name in claimed else next(inputs) for name in names]

@@ -16,7 +16,7 @@ import numpy as np
 from fastreg._data.codes import Dictionary, factorize_array
 from fastreg._data.columns import Column, Rows
 from fastreg._data.spelling import STRING, abridged, refusing_invalid
-from fastreg._data.transforms import OPEN_SPLINES, TRANSFORMS, transform
+from fastreg._data.transforms import OPEN_SPLINES, ROW_OPTIONS, TRANSFORMS, transform
 from fastreg._typing import Array, Floats, Integers
 
 _NUMPY_NAMES = (
@@ -75,11 +75,13 @@ class Expression:
     def trained(self, read: Callable[[str], Array], counts: Floats | None = None) -> Expression:
         """A copy that has learned its state from the given rows, each taken `counts` times."""
         for call in self._transform_calls():
-            for option in [*call.args, *(keyword.value for keyword in call.keywords)][1:]:
+            per_row = ROW_OPTIONS.get(callee(call), ())
+            named = [keyword.value for keyword in call.keywords if keyword.arg not in per_row]
+            for option in [*call.args[:1], *call.args[1 + len(per_row) :], *named][1:]:
                 for name in _columns(option, self.code):
                     raise ValueError(
-                        f"In the formula's {self.code}, only the first argument of "
-                        f"{callee(call)} can use a column, but {name!r} is in another."
+                        f"In the formula's {self.code}, an option of {callee(call)} uses the "
+                        f"column {name!r}. Only its first argument, a centre or a scale can."
                     )
         state: dict[str, Any] = {}
         result = self._run(parse(self.code), read, state, counts)
@@ -97,9 +99,14 @@ class Expression:
             )
         return list(result.values()) if isinstance(result, dict) else [result]
 
-    def exceeded_range(self, read: Callable[[str], Array]) -> tuple[float, float] | None:
-        """The range of a spline that these rows go beyond, if there is one."""
-        for argument, lower, upper in self.spline_ranges:
+    def exceeded_range(
+        self, read: Callable[[str], Array], *, strict: bool = False
+    ) -> tuple[float, float] | None:
+        """The range of a spline that these rows go beyond, if there is one.
+
+        If `strict`, of the splines that were told to refuse such rows.
+        """
+        for argument, lower, upper in self._ranges("raise", "na") if strict else self.spline_ranges:
             values = self._run(argument, read, copy.deepcopy(self.state))
             if ((values < lower) | (values > upper)).any():
                 return lower, upper
@@ -108,11 +115,15 @@ class Expression:
     @cached_property
     def spline_ranges(self) -> list[tuple[ast.expr, float, float]]:
         """The argument and the bounds of each spline that was not told how to extrapolate."""
+        return self._ranges(None)
+
+    def _ranges(self, *extrapolations: str | None) -> list[tuple[ast.expr, float, float]]:
         ranges = []
         for call in self._transform_calls() if self.state else ():
-            told = any(keyword.arg == "extrapolation" for keyword in call.keywords)
+            options = {keyword.arg: keyword.value for keyword in call.keywords}
+            chosen = getattr(options.get("extrapolation"), "value", None) in extrapolations
             learned = self.state.get(ast.unparse(call), {})
-            if callee(call) in OPEN_SPLINES and call.args and not told and "knots" in learned:
+            if callee(call) in OPEN_SPLINES and call.args and chosen and "knots" in learned:
                 ranges.append((call.args[0], learned["lower_bound"], learned["upper_bound"]))
         return ranges
 

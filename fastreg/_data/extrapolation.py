@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from functools import partial
 
 from fastreg._data.columns import Rows
 from fastreg._data.memory import MemorySource
 from fastreg._data.survey import CHUNK_ROWS
 from fastreg._typing import Array
+from fastreg._warnings import warn
 
 
 def warn_of_extrapolation(source: MemorySource) -> None:
@@ -16,11 +16,10 @@ def warn_of_extrapolation(source: MemorySource) -> None:
         for start in range(0, source.n_rows, CHUNK_ROWS):
             rows = source.rows(start, min(start + CHUNK_ROWS, source.n_rows))
             if bounds := expression.exceeded_range(partial(_read, source, rows)):
-                warnings.warn(
+                warn(
                     f"Some rows lie outside the range of {name}, {bounds[0]:g} to {bounds[1]:g}, "
                     "so their predictions are extrapolated and may be far off. To accept that, "
-                    "give the spline extrapolation='extend'; 'clip' holds it level.",
-                    stacklevel=2,
+                    "give the spline extrapolation='extend'; 'clip' holds it level."
                 )
                 break
 

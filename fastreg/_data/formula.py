@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -22,6 +21,7 @@ from fastreg._data.spelling import (
     without_quoting,
 )
 from fastreg._typing import Array, Floats
+from fastreg._warnings import warn
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,12 @@ class Formula:
     terms: tuple[Term, ...]
     intercept: bool
     categorical: dict[str, Any]  # the columns inside C(), to their reference level or None
+
+    @property
+    def sums_two_columns(self) -> bool:
+        """Whether the response is `a + b`, as statsmodels writes successes and failures."""
+        tokens = split(self.response.code) if isinstance(self.response, Expression) else []
+        return tokens[1::2] == ["+"] and all(map(_is_name, tokens[::2]))
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -57,11 +63,29 @@ def learning_factors(terms: Sequence[Term]) -> list[Factor]:
 
 
 def train_terms(
-    terms: Sequence[Term], read: Callable[[str], Array], counts: Floats | None
+    terms: Sequence[Term],
+    read: Callable[[str], Array],
+    counts: Floats | None,
+    read_all: Callable[[str], Array],
 ) -> tuple[Term, ...]:
-    """Let the transforms learn from the rows that `read` gives, each taken `counts` times."""
+    """Let the transforms learn from the rows that `read` gives, each taken `counts` times.
+
+    `read_all` gives the rows of weight zero too, which the fit must be able to compute.
+    """
+
+    def train(untrained: Expression) -> Expression:
+        expression = untrained.trained(read, counts)
+        if not expression.exceeded_range(read_all, strict=True):
+            return expression
+        warn(
+            f"The formula's {expression.code} would refuse some rows that count for nothing, so "
+            "it learned its range and knots from every row, without weights. Remove those rows, "
+            "or give it extrapolation='clip'."
+        )
+        return untrained.trained(read_all)
+
     trained = {
-        factor.name: replace(factor, expression=factor.expression.trained(read, counts))
+        factor.name: replace(factor, expression=train(factor.expression))
         for factor in learning_factors(terms)
         if factor.expression
     }
@@ -96,7 +120,7 @@ def _read(text: str, names: Sequence[str], claimed: Collection[str]) -> Formula:
         symbols.categorical(products),
     )
     for message in dict.fromkeys(expansion.warnings[:10]):
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     return formula
 
 
@@ -109,14 +133,9 @@ def _tilde_position(text: str, left: Sequence[str]) -> int:
 
 def _response(text: str, symbols: _Symbols) -> Symbol:
     """Left of the tilde, operators are arithmetic."""
-    text, tokens = text.strip(), split(text)
+    text = text.strip()
     if text == "." or NUMBER.fullmatch(text):
         raise FormulaSyntaxError(f"the response must be a column. If it is one, write `{text}`.")
-    if set(tokens[1::2]) == {"+"} and all(map(_is_name, tokens[::2])):
-        raise FormulaSyntaxError(
-            f"it must have one response. R adds up {abridged(text)}, and statsmodels takes them "
-            "for several responses. Put a sum inside I(), and give successes their `trials`."
-        )
     symbol = symbols.read(text)
     expression = symbols.factors[symbol].expression
     if expression and expression.is_stateful:

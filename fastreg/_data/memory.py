@@ -104,6 +104,9 @@ class MemorySource:
             refuse_non_finite_inputs(self.table, inputs, rows)
             refuse_non_finite_terms(self.table, self.encoder, rows)
 
+    def has_unknown_order(self) -> bool:
+        return False
+
     def scatter(self, values: Array) -> Array:
         """Results for the kept rows as results for all rows, with NaN for the dropped ones."""
         if self._kept is None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data.alignment import Alignment, as_sliceable, cut, unpack
+from fastreg._data.alignment import Alignment, as_sliceable, cut, has_unknown_order, unpack
 from fastreg._data.block import Block
 from fastreg._data.dataset import DataSource, Opening
 from fastreg._data.encoding import Encoder, concatenate
@@ -136,6 +136,9 @@ class PartitionSource:
 
     def search_non_finite(self) -> None:
         compute(*self.map(MemorySource.search_non_finite))
+
+    def has_unknown_order(self) -> bool:
+        return has_unknown_order(self.feed.X)
 
     def scatter(self, values: Array) -> Array:
         scattered, start = [], 0

@@ -19,6 +19,7 @@ from fastreg._data.table import Predictors, no_such_column
 from fastreg._data.text import refuse_doubtful_text
 
 _MAX_DENSE_INPUTS = 256
+_COUNTED_AT_ONCE = 1 << 18
 _MAX_COMPUTED_COLUMNS = 1 << 16
 _MAX_PIECES = 1 << 10  # as many as ten categoricals have, in a term without its margins
 
@@ -198,10 +199,13 @@ def _join_two(pieces: list[dict[str, bool]]) -> list[dict[str, bool]] | None:
 
 def _mostly_non_zero(matrix: Any) -> tuple[int, ...]:
     """The columns to hold dense, because only dense columns are shifted to keep their digits."""
-    counts = np.zeros(matrix.shape[1], dtype=np.int64)
-    step = max(1 << 18, matrix.shape[1])
-    for start in range(0, matrix.nnz, step):
-        counts += np.bincount(matrix.indices[start : start + step], minlength=len(counts))
+    if matrix.shape[1] > max(8 * matrix.nnz, _COUNTED_AT_ONCE):  # perhaps too wide for any fit
+        columns, counts = np.unique(matrix.indices[: matrix.nnz], return_counts=True)
+    else:
+        columns, counts = None, np.zeros(matrix.shape[1], dtype=np.int64)
+        step = max(_COUNTED_AT_ONCE, matrix.shape[1])
+        for start in range(0, matrix.nnz, step):
+            counts += np.bincount(matrix.indices[start : start + step], minlength=len(counts))
     full = np.flatnonzero(2 * counts > matrix.shape[0])
     fullest = full[np.argsort(-counts[full], kind="stable")[:_MAX_DENSE_INPUTS]]
-    return tuple(sorted(fullest.tolist()))
+    return tuple(sorted((fullest if columns is None else columns[fullest]).tolist()))

@@ -110,6 +110,9 @@ class StreamSource:
             for part in parts:
                 part.search_non_finite()
 
+    def has_unknown_order(self) -> bool:
+        return False
+
     def scatter(self, values: Array) -> Array:
         scattered, start = [], 0
         for part in self.parts():

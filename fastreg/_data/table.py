@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -18,6 +17,7 @@ from sklearn.exceptions import DataConversionWarning
 from fastreg._data.columns import Column, Rows, as_array, as_column, to_native
 from fastreg._data.expression import ComputedColumn, Expression
 from fastreg._typing import Integers
+from fastreg._warnings import warn
 
 TITLES = {"y": "y", "weights": "sample_weight", "offset": "offset", "trials": "trials"}
 # Column indices have 32 bits, and a fit holds some 100 bytes for each column.
@@ -329,11 +329,10 @@ def _vector(given: Any, title: str, predictors: Predictors) -> Column:
             raise ValueError(f"{title} takes a column's name alone: {str(given[0])!r}, not a list.")
     if getattr(given, "shape", ())[1:] == (1,):
         if title == "y":
-            warnings.warn(
+            warn(
                 "A column-vector y was passed when a 1d array was expected. Please change the "
                 "shape of y to (n_samples,), for example using ravel().",
                 DataConversionWarning,
-                stacklevel=2,
             )
         frame = Predictors(given, title)
         given = frame.column(frame.names[0]).native

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
+
+from fastreg._warnings import warn
 
 MAX_TEXT_LEVELS = 1_000_000
 
@@ -88,11 +89,9 @@ def warn_of_variants(title: str, labels: Iterable[str], alternative: str = "") -
     pairs = [pair for *pair, length in found if length >= shortest]
     if pairs:
         more = f" (and {len(pairs) - 1:,} more such pairs)" if len(pairs) > 1 else ""
-        warnings.warn(
+        warn(
             f"{title} has the labels {pairs[0][0]!r} and {pairs[0][1]!r}{more}, which are kept "
-            f"apart but may be spellings of one. Spell them alike{alternative}.",
-            UserWarning,
-            stacklevel=2,
+            f"apart but may be spellings of one. Spell them alike{alternative}."
         )
 
 

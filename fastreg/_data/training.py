@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -22,6 +23,7 @@ from fastreg._data.schema import Schema, choose_response, refuse_no_rows
 from fastreg._data.survey import MOST_WEIGHT, Survey
 from fastreg._data.table import Arguments, Table, count_rows
 from fastreg._typing import Array, Floats
+from fastreg._warnings import warn
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,12 @@ def read_training(
     formula = None
     if reading.formula is not None and previous is None:
         formula = _read_formula(reading.formula, feed, arguments)
+        if formula.sums_two_columns and reading.response == "class":
+            warn(
+                f"In the formula {reading.formula!r} the classes are the sums of two columns. If "
+                "those are successes and failures, put the successes alone left of the tilde, and "
+                "pass the sums as `trials`. Otherwise put the sum inside I()."
+            )
     response = previous.formula_response if previous else formula.response if formula else None
     if response is not None:
         arguments = replace(arguments, y=choose_response(y, response))
@@ -208,20 +216,22 @@ def _train(plans: list[Plan], table: Table | None, reading: Reading) -> Plan:
             f"The formula's {learning[0].name} learns from all the rows at once, so it needs a "
             "frame in memory. Collect the frame, or compute the columns in the query."
         )
-    rows, counts = _counted_rows(table, [plan.inputs for plan in plans], reading)
+    inputs = [plan.inputs for plan in plans]
+    kept = kept_rows(table, inputs, slice(0, table.n_rows), reading.missing == "drop")
+    rows, counts = _counted_rows(table, kept, inputs, reading)
 
-    def read(name: str) -> Array:
+    def read(rows: Rows, name: str) -> Array:
         refuse_non_finite_inputs(Table(table.predictors), [Inputs([name], ())], rows)
         return table.predictors.column(name).numbers(rows)
 
-    return replace(plan, design=replace(plan.design, terms=train_terms(terms, read, counts)))
+    terms = train_terms(terms, partial(read, rows), counts, partial(read, kept))
+    return replace(plan, design=replace(plan.design, terms=terms))
 
 
 def _counted_rows(
-    table: Table, inputs: list[Inputs], reading: Reading
+    table: Table, rows: Rows, inputs: list[Inputs], reading: Reading
 ) -> tuple[Rows, Floats | None]:
     """The kept rows of positive weight and trials, and their frequencies if they have any."""
-    rows = kept_rows(table, inputs, slice(0, table.n_rows), reading.missing == "drop")
     sizes = [table.vectors[role] for role in ("weights", "trials") if role in table.vectors]
     is_valid = True
     for column in sizes:

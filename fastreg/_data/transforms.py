@@ -14,6 +14,8 @@ from fastreg._typing import Floats
 
 TRANSFORMS = ("bs", "cc", "center", "cr", "cs", "poly", "scale", "standardize")
 OPEN_SPLINES = ("bs", "cr", "cs")  # the cyclic one has no outside
+# The options that may be columns, in their order after the first argument.
+ROW_OPTIONS = {"scale": ("center", "scale"), "standardize": ("center", "rescale")}
 _LIMITS = {"degree": 100, "df": 5000}
 
 Options = dict[str, Any]
@@ -37,13 +39,22 @@ def transform(
     if name == "bs":  # as R does; otherwise no row could be predicted beyond the training range
         options.setdefault("extrapolation", "extend")
     _normalize(options)
+    # A centre or a scale for each row belongs to these rows, so the state does not keep it.
+    per_row = {
+        key: options[option]
+        for key, option in zip(("center", "scale"), ROW_OPTIONS.get(name, ()), strict=False)
+        if np.shape(options.get(option)) == x.shape and isinstance(options[option], np.ndarray)
+    }
+    working = state | per_row
     if counts is not None and not state:
         # Weights that average less than 1 could add up to fewer rows than a variance needs.
         counts = counts / min(counts.mean(), 1.0)
         defaults = {key: parameter.default for key, parameter in signature.parameters.items()}
-        function(x, **options, _state=state)
-        _RELEARN[name](x.astype(np.float64), counts, defaults | options, state)
-    return _unwrapped(function(x, **options, _state=state))
+        function(x, **options, _state=working)
+        _RELEARN[name](x.astype(np.float64), counts, defaults | options, working)
+    result = function(x, **options, _state=working)
+    state.update({key: value for key, value in working.items() if key not in per_row})
+    return _unwrapped(result)
 
 
 @cache

@@ -97,7 +97,7 @@ def test_what_is_not_finite_is_traced_to_its_cause():
     [
         ("pandas", "y ~ x +", "cannot be read"),
         ("pandas", "y ~ nothing", "no column 'nothing'"),
-        ("pandas", "y + x ~ a", "one response"),
+        ("pandas", "y ~ x ~ a", "one response"),
         ("pandas", "~ x", "requires y"),
         ("pandas", "y ~ log(a)", "needs numbers"),
         ("pandas", "y ~ C(a, contr.sum)", "Only treatment coding"),

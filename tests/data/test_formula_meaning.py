@@ -129,7 +129,7 @@ def test_a_term_without_effect_gets_a_warning(right, message, names):
         ("y ~ I([a, b])", "a number for each row"),
         ("y ~ I(a + [1, 2])", "a list"),
         ("y ~ I(a - a.mean())", r"cannot use a.mean\(\)"),
-        ("y ~ scale(a, center=b)", "only the first argument"),
+        ("y ~ scale(a, ddof=b)", "Only its first argument"),
         ("y ~ poly(a, 10**9)", "at most 100,"),
         ("y ~ bs(a, df=1000000000)", "at most 5000,"),
         ("y ~ bs(a, 50):bs(b, 50):bs(c, 50)", "computes 125,000 columns"),
