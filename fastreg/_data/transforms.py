@@ -43,7 +43,7 @@ def transform(
     per_row = {
         key: options[option]
         for key, option in zip(("center", "scale"), ROW_OPTIONS.get(name, ()), strict=False)
-        if np.shape(options.get(option)) == x.shape and isinstance(options[option], np.ndarray)
+        if isinstance(options.get(option), np.ndarray) and options[option].ndim == 1
     }
     working = state | per_row
     if counts is not None and not state:
