@@ -110,7 +110,7 @@ def _empty_rows(table: Table, inputs: Sequence[Inputs], rows: slice) -> Integers
     """The rows of a frame that have no value in any column, read or not, nor in any row vector."""
     if (first := _cheapest_column(table, inputs)) is None:
         return np.empty(0, dtype=np.int64)
-    empty = np.flatnonzero(first.missing(rows)) + rows.start
+    empty: Integers = np.flatnonzero(first.missing(rows)) + rows.start
     frames = filter(None, (table.predictors, table.concomitant))
     columns = (frame.column(name) for frame in frames for name in frame.names)
     for column in chain(table.vectors.values(), table.keys, columns):

@@ -20,6 +20,7 @@ from fastreg._data.source import Source
 from fastreg._data.survey import MOST_WEIGHT, Survey
 from fastreg._data.table import Arguments
 from fastreg._typing import Array, Integers
+from fastreg._warnings import warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,12 +140,21 @@ class Schema:
 
         With `new_classes`, a label that the fit did not see gets a code after those of its classes.
         """
-        feed = feed_of(X)
         y, trials = self.outcome(X, y, trials)
-        weights = self.recalled(X, weights, self.weights_name)
-        opening = self.opening(Arguments(y, weights, offset, trials, keys, concomitant, keys_name))
-        encoder = self.encoder()
-        kind = "successes" if trials is not None else self.response
+        arguments = Arguments(y, weights, offset, trials, keys, concomitant, keys_name)
+        recalled = self.recalled(X, weights, self.weights_name)
+        if recalled is weights:
+            return self._read(X, arguments, new_classes)
+        try:
+            return self._read(X, replace(arguments, weights=recalled), new_classes)
+        except ValueError as error:
+            data = self._read(X, arguments, new_classes)  # raises unless the weights were at fault
+            warn(f"The fit's weights, {recalled!r}, are unusable, so each row counts once. {error}")
+            return data
+
+    def _read(self, X: Any, arguments: Arguments, new_classes: bool) -> Dataset:
+        feed, opening, encoder = feed_of(X), self.opening(arguments), self.encoder()
+        kind = "successes" if arguments.trials is not None else self.response
         survey = feed.survey(opening, Survey(kind, inputs_of(encoder), encoder.drop, False))
         refuse_no_rows(survey, self.n_features_in)
         classes = encoder.classes if kind == "class" else None

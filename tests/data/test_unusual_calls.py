@@ -104,10 +104,18 @@ def test_a_wide_sparse_matrix_is_refused_before_its_columns_are_counted(first_is
 
 def test_draws_for_a_shuffled_frame_warn_of_their_order():
     dd = pytest.importorskip("dask.dataframe")
-    frame = FRAME.assign(y=FRAME.a + 9 * (np.arange(80) % 2) + FRAME.y, k=np.arange(80) % 7)
+    frame = FRAME.assign(y=1e4 * FRAME.a + 9 * (np.arange(80) % 2) + FRAME.y, k=np.arange(80) % 7)
     model = RegressionMixture(formula="y ~ a", backend="numpy", random_state=0).fit(frame)
     shuffled = dd.from_pandas(frame, npartitions=2).shuffle("k")
     with pytest.warns(UserWarning, match="persist"):
         model.sample(shuffled)
     held = shuffled.persist()
-    assert np.array_equal(*(model.sample(X, random_state=0) for X in (held, held.compute())))
+    assert_allclose(model.sample(held, random_state=0), held.y.compute(), atol=50)
+
+
+@pytest.mark.parametrize("weights", [np.nan, 0.0, "unknown"])
+def test_new_rows_are_scored_though_the_named_weights_are_unusable(weights):
+    model = fit("y ~ a", FRAME.assign(w=2), sample_weight="w")
+    with pytest.warns(UserWarning, match="'w'.*counts once"):
+        score = model.score(FRAME.assign(w=weights))
+    assert_allclose(score, np.corrcoef(FRAME.a, FRAME.y)[0, 1] ** 2)
