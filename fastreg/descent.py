@@ -15,6 +15,7 @@ from fastreg._engine.passes import row_work
 from fastreg._inference import Summary
 from fastreg._kernels.summaries import Family
 from fastreg._models.base import split_params
+from fastreg._models.memory import check_memory
 from fastreg._models.outcomes import Classifier, Regressor, check_classes
 from fastreg._models.parameters import (
     check_flag,
@@ -196,6 +197,7 @@ class _GradientDescent(Reporting):
         shift = np.zeros(len(schema.dense_names))
         basis = Basis(schema.intercept, shift, layout.degree, len(schema.sparse_names))
         check_polynomial_size(len(basis.shift), basis.degree, basis.n_dense)
+        check_memory(f"{basis.size:,} coefficients", 40.0 * basis.size, "Use fewer columns.")
         coef = None if coef_init is None else layout.from_public(_checked(coef_init, basis.size))
         return first_state(
             data, basis, self._family, self.alpha, coef, automatic=self._is_automatic

@@ -50,7 +50,9 @@ class Tile:
         if self.sparse is not None:
             below = lower[n_dense : n_dense + self.sparse.shape[1]]
             below[:, :n_dense] += self.sparse.T @ weighted
-            pairs = (self.sparse.T @ self.sparse.multiply(curvature[:, None])).tocoo()
+            scaled = self.sparse.multiply(curvature[:, None]).tocsr()
+            scaled.eliminate_zeros()  # a term stores a zero in each row at a reference level
+            pairs = (self.sparse.T @ scaled).tocoo()
             below[pairs.row, n_dense + pairs.col] += pairs.data
 
     def quadratic_form(self, matrix: Floats) -> Floats:
