@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg._data import Dataset, Totals
+from fastreg._data.counted import counted_sample
 from fastreg._data.layout import Layout
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
@@ -18,7 +19,7 @@ from fastreg._inference.distributions import joint_pvalue
 from fastreg._inference.null_space import NullSpace, null_space_of_least_squares
 from fastreg._kernels.summaries import Family
 from fastreg._models.base import split_params
-from fastreg._models.coordinates import continued_basis, counted_sample
+from fastreg._models.coordinates import SHIFT_SAMPLE_ROWS, continued_basis
 from fastreg._models.frequentist import Frequentist, information_criteria
 from fastreg._models.outcomes import Regressor
 from fastreg._models.parameters import check_choice, check_matrix_size
@@ -175,7 +176,7 @@ class LinearRegression(Regressor, Frequentist):
         basis = continued_basis(self._basis, data, positions, self._is_penalised())
         check_matrix_size(basis.size)
         earlier = Earlier(self._solution, self._totals.weight, self.alpha, positions)
-        sample = counted_sample(data)
+        sample = counted_sample(data, SHIFT_SAMPLE_ROWS)
         with self._running(data.source.n_rows * row_work(basis), basis.size) as engine:
             fit = add_rows(engine, data, basis, sample, earlier, layout.order)
             data = replace(data, totals=self._totals.merge(data.totals))

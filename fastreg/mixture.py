@@ -21,6 +21,7 @@ from fastreg._kernels.mixture import FAMILIES
 from fastreg._models.aliasing import check_stored, dependent_names, rank_warning
 from fastreg._models.assigning import MixturePredictor, concomitant_of
 from fastreg._models.base import split_params
+from fastreg._models.coordinates import with_rank_advice
 from fastreg._models.frequentist import information_criteria
 from fastreg._models.memory import check_memory
 from fastreg._models.outcomes import check_classes
@@ -391,4 +392,5 @@ def _add_null_spaces(attributes: dict[str, Any], data: Dataset, engine: Engine) 
         attributes["_membership_null_space"] = tuple(space)
         aliased += list(names[~active])
         dependent += list(names[space.moves(space.raw_probes(basis))])
-    return [rank_warning(aliased, dependent)] if aliased else []
+    notes: list[Warning] = [rank_warning(aliased, dependent)] if aliased else []
+    return with_rank_advice(notes, data, model.basis) if attributes["aliased_"] else notes

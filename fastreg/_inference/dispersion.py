@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import chdtrc, expit
 
 from fastreg._data import Block, Dataset, Totals
+from fastreg._data.counted import counted_sample
 from fastreg._kernels.reference.tile import tiles
 from fastreg._kernels.summaries import Family
 from fastreg._solvers.estimate import Estimate
@@ -40,9 +41,9 @@ def overdispersion(
     shrinkage = 1 - estimate.rank / n_obs  # of the residuals' squares, by the fit
     is_suspect = deviance > _LEAST_DISPERSION * (n_obs - estimate.rank)
     n_rows = _MOST_ROWS if is_suspect else _sample_size(data.totals, family)
-    found = _score_test(data.sample(n_rows), estimate, family, shrinkage, frequency)
+    found = _score_test(counted_sample(data, n_rows), estimate, family, shrinkage, frequency)
     if found and n_rows < _MOST_ROWS:  # confirm it, and estimate it better
-        return _score_test(data.sample(_MOST_ROWS), estimate, family, shrinkage, frequency)
+        return _score_test(counted_sample(data, _MOST_ROWS), estimate, family, shrinkage, frequency)
     return found
 
 

@@ -16,7 +16,7 @@ from scipy.sparse import csr_array
 from fastreg._data import Dataset, Schema, Totals
 from fastreg._kernels.summaries import Family
 from fastreg._solvers.estimate import Estimate
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Mask
 
 _VANISHED = 1e-9  # a score's variance, over that which the residuals' typical size would give
 _MOST_MISSED = 1 / 3  # of an estimate's classical variance
@@ -39,6 +39,8 @@ def missed_variance(
 ) -> Floats | None:
     """A matrix S with gᵀ S g > 0 where the sandwich misses much of the variance of gᵀθ, or None.
 
+    Where the robust variance is below gᵀ S g as well, nothing of it is left but rounding.
+
     `whitened` is the meat between two inverses of the Hessian's factor. Its null space is what is
     missed. But the meat of few clusters is singular anyway, and that of two cluster columns is
     indefinite: there, only `vanished_columns` are known to be missed.
@@ -47,7 +49,7 @@ def missed_variance(
     if not floor:
         return None
     if whitened.max() <= floor and whitened.min() >= -floor:
-        return _excess(estimate, np.empty((size, 0)), complement=True)
+        return _excess(estimate, floor, np.empty((size, 0)), complement=True)
     if len(n_keys) < 2:
         factor, order, rank, _ = lapack.dpstrf(whitened, tol=floor)
         if rank == size:
@@ -55,10 +57,15 @@ def missed_variance(
         if not n_keys or rank < n_keys[0] - 1:
             upper, back = np.triu(factor[:rank]), np.argsort(order)
             if rank < size / 2:
-                return _excess(estimate, upper.T[back], complement=True)
+                return _excess(estimate, floor, upper.T[back], complement=True)
             solved = solve_triangular(upper[:, :rank], upper[:, rank:], check_finite=False)
-            return _excess(estimate, np.vstack([-solved, np.eye(size - rank)])[back])
-    return _excess(estimate, columns) if columns.size else None
+            return _excess(estimate, floor, np.vstack([-solved, np.eye(size - rank)])[back])
+    return _excess(estimate, floor, columns) if columns.size else None
+
+
+def is_withheld(excess: Floats, variance: Floats, strict: Mask | bool) -> Mask:
+    """Which robust variances give no error: the vanished, and if `strict` the understated too."""
+    return np.asarray((excess > 0) & (strict | (variance <= excess)))
 
 
 def vanished_columns(meat: Floats, floor: float, estimate: Estimate, data: Dataset) -> Floats:
@@ -91,7 +98,9 @@ def sparse_terms(schema: Schema, size: int) -> list[list[int]]:
     return [[column + gap for column in columns] for columns in terms]
 
 
-def _excess(estimate: Estimate, directions: Floats, complement: bool = False) -> Floats:
+def _excess(
+    estimate: Estimate, floor: float, directions: Floats, complement: bool = False
+) -> Floats:
     """The classical covariance along whitened directions, or across them, less the allowance."""
     factor = estimate.factor
     along = np.zeros((len(factor.active), 0))
@@ -104,4 +113,5 @@ def _excess(estimate: Estimate, directions: Floats, complement: bool = False) ->
     excess = factor.inverse()
     excess *= complement - _MOST_MISSED
     excess += (-along if complement else along) @ along.T
+    excess *= floor
     return excess

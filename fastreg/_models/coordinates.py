@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from fastreg._data import Block, Dataset
-from fastreg._data.basis import Basis, counted
-from fastreg._data.encoding import concatenate
+from fastreg._data.basis import Basis
+from fastreg._data.counted import counted_sample
 from fastreg._data.origins import (
     can_need_origins,
     find_origins,
@@ -21,30 +21,13 @@ from fastreg._typing import Floats, Integers
 from fastreg.exceptions import RankWarning
 
 SHIFT_SAMPLE_ROWS = 255
-_LEAST_SAMPLE_ROWS = 8
-_SEARCH_ROWS = 1 << 14
 _SAMPLE_ROWS_PER_LEVEL, _MOST_SAMPLE_VALUES = 16, 1 << 21
 _MOST_INFLATION = 1e12  # past which a coefficient keeps fewer than four digits
 
 
-def counted_sample(data: Dataset, max_rows: int = SHIFT_SAMPLE_ROWS) -> Block:
-    """Some rows with weight and trials: the first ones, if an even sample holds too few."""
-    sample = counted(data.sample(max_rows))
-    wanted = min(_LEAST_SAMPLE_ROWS, data.totals.n_rows)
-    if sample.n_rows >= wanted:
-        return sample
-    found = []
-    for block in data.source.blocks(_SEARCH_ROWS):
-        if (rows := counted(block)).n_rows:
-            found.append(rows.slice(0, max_rows))
-            if sum(part.n_rows for part in found) >= wanted:
-                break
-    return concatenate(found) if found else sample
-
-
 def first_basis(data: Dataset, degree: int, penalised: bool) -> tuple[Basis, Block]:
     """The basis of a first fit, and the sample of rows that gave its shift."""
-    design, sample = data.schema.design, counted_sample(data)
+    design, sample = data.schema.design, counted_sample(data, SHIFT_SAMPLE_ROWS)
     basis = Basis.around(sample, intercept=data.schema.intercept, degree=degree)
     if can_need_origins(design, basis):
         basis = recoded(basis, design, _origins(data, basis, sample, penalised), penalised)
@@ -62,7 +45,7 @@ def continued_basis(earlier: Basis, data: Dataset, positions: Integers, penalise
     basis = replace(earlier, n_sparse=len(design.sparse_names), rotation=None)
     origins = np.zeros(basis.size)
     if basis.size > earlier.size and can_need_origins(design, basis):
-        origins = _origins(data, basis, counted_sample(data), penalised)
+        origins = _origins(data, basis, counted_sample(data, SHIFT_SAMPLE_ROWS), penalised)
     origins[positions] = 0.0 if earlier.recoding is None else earlier.recoding.origins
     return recoded(basis, design, origins, penalised)
 
@@ -71,28 +54,40 @@ def with_origin_advice(
     notes: list[Warning], data: Dataset, estimate: Estimate, penalised: bool
 ) -> list[Warning]:
     """The fit's warnings, saying where a large origin may have cost it its rank or its digits."""
-    design, basis = data.schema.design, estimate.basis
-    is_aliased = not estimate.active.all()
-    if not (is_aliased or penalised) or not can_need_origins(design, basis):
+    if not estimate.active.all():
+        return with_rank_advice(notes, data, estimate.basis)
+    if not penalised or not (advice := _advice(data, estimate.basis)):
         return notes
-    if not (names := terms_with_large_origins(design, basis, counted_sample(data))):
-        return notes
-    advice = (
-        f"The values of {names[0]!r} lie far from zero beside their spread: centre the column, by "
-        "subtracting a typical value, and fit again."
-    )
-    if is_aliased:
-        return [
-            RankWarning(f"{note} Rounding may be the cause. {advice}")
-            if isinstance(note, RankWarning)
-            else note
-            for note in notes
-        ]
     factor = estimate.factor
     inflation = np.square(factor.upper).sum(axis=0) * factor.inverse().diagonal()
     if inflation.max() < _MOST_INFLATION:
         return notes
     return [*notes, RankWarning(f"Rounding has spoiled some coefficients. {advice}")]
+
+
+def with_rank_advice(notes: list[Warning], data: Dataset, basis: Basis) -> list[Warning]:
+    """The same, for a fit that has aliased columns."""
+    if not (advice := _advice(data, basis)):
+        return notes
+    return [
+        RankWarning(f"{note} Rounding may be the cause. {advice}")
+        if isinstance(note, RankWarning)
+        else note
+        for note in notes
+    ]
+
+
+def _advice(data: Dataset, basis: Basis) -> str | None:
+    design = data.schema.design
+    if not can_need_origins(design, basis):
+        return None
+    names = terms_with_large_origins(design, basis, counted_sample(data, SHIFT_SAMPLE_ROWS))
+    if not names:
+        return None
+    return (
+        f"The values of {names[0]!r} lie far from zero beside their spread: centre the column, by "
+        "subtracting a typical value, and fit again."
+    )
 
 
 def _origins(data: Dataset, basis: Basis, sample: Block, penalised: bool) -> Floats:

@@ -15,7 +15,7 @@ from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._inference.distributions import standard_error
 from fastreg._inference.sandwich import COV_TYPES, Robust, Sandwich, check_sound, sandwich
-from fastreg._inference.vanishing import sparse_terms
+from fastreg._inference.vanishing import is_withheld, sparse_terms
 from fastreg._inference.wald import WaldTest, wald_test, working_restriction
 from fastreg._kernels.summaries import Family
 from fastreg._models.aliasing import Aliasing
@@ -31,7 +31,11 @@ _TWO_WAY_CAUSE = (
     "column has few clusters or is also a categorical predictor. To avoid it, cluster on one."
 )
 VANISHING_VARIANCE = "Robust errors would be far too small for these, so they have none"
-_CLUSTER_LEVELS = "The clusters' own levels have no errors: scores sum to zero within each cluster."
+UNDERSTATED_VARIANCE = "Robust errors leave out much of the variance of these, and may be too small"
+_CLUSTER_LEVELS = (
+    "The errors of the clusters' own levels are too small, or vanish: scores sum to zero within "
+    "each cluster."
+)
 _LEAST_FIXED_EFFECTS = 10  # from which the clusters' own levels are taken to be mere controls
 
 
@@ -105,7 +109,7 @@ class Covariance(Aliasing):
         attributes, notes = errors(
             self._layout, estimate, robust or self._classical(), self._separated, data.totals
         )
-        outdated = NEGATIVE_VARIANCE, VANISHING_VARIANCE
+        outdated = NEGATIVE_VARIANCE, VANISHING_VARIANCE, UNDERSTATED_VARIANCE
         kept = tuple(note for note in self._notes if not any(text in note for text in outdated))
         names = tuple(dict.fromkeys([*self._fitted_names, *attributes]))  # an old file has fewer
         model.__dict__.update(attributes, _notes=kept + raise_warnings(notes), _fitted_names=names)
@@ -202,18 +206,27 @@ class Covariance(Aliasing):
         """For the summary."""
         return [_CLUSTER_LEVELS] if vars(self).get("_has_cluster_levels") else []
 
-    def _misses_variance(self, involved: Integers, rows: Floats | None) -> bool:
-        """Whether the robust variance of one of these restrictions is too small by construction."""
-        if (missed := vars(self).get("_missed")) is None:
-            return False
-        raw = self._layout.public_covariance(self._basis, missed)[np.ix_(involved, involved)]
-        excess = raw.diagonal() if rows is None else ((rows @ raw) * rows).sum(axis=1)
-        return bool((excess > 0).any())
+    @property
+    def _withholds_understated(self) -> bool:
+        """Clusters leave a comparison that rests on one of them, as a treatment may, no error."""
+        return bool(self._n_clusters) and not vars(self).get("_has_cluster_levels")
+
+    def _variances(self, working: Floats, involved: Integers, rows: Floats | None) -> Floats:
+        """Of each restriction, under a covariance of the working coefficients."""
+        raw = self._layout.public_covariance(self._basis, working)[np.ix_(involved, involved)]
+        return np.asarray(raw.diagonal() if rows is None else ((rows @ raw) * rows).sum(axis=1))
 
     def _wald_test(self, involved: Integers, rows: Floats | None, value: Floats) -> WaldTest:
-        if not self._misses_variance(involved, rows):
+        missed = vars(self).get("_missed")
+        if missed is None or not ((excess := self._variances(missed, involved, rows)) > 0).any():
             return self._test(involved, rows, value)
         cause = vanishing_cause(self._n_clusters)
+        variance = self._variances(self._sandwich, involved, rows)
+        # Jointly, several of the clusters' levels have a combination that vanishes.
+        strict = self._withholds_understated or bool(self._n_clusters and len(value) > 1)
+        if not is_withheld(excess, variance, strict).any():
+            raise_warnings([UserWarning(f"Robust errors may make this p-value too small. {cause}")])
+            return self._test(involved, rows, value)
         raise_warnings([UserWarning(f"Robust errors cannot test this hypothesis. {cause}")])
         return WaldTest(math.nan, len(value), math.nan, self._degrees_of_freedom())
 
@@ -252,9 +265,19 @@ def vanishing_cause(n_clusters: tuple[int, ...]) -> str:
             "Each group that is compared needs several clusters."
         )
     return (
-        "The estimates rest on rows that are fitted exactly, such as the only row of a level, "
-        'whose residuals say nothing of their variance. Merge the level, or use "nonrobust".'
+        "The estimates rest on rows that are fitted exactly, such as the only row of a level or a "
+        "level whose y is constant. Their residuals say nothing of their variance. Merge the "
+        'level, or use "nonrobust".'
     )
+
+
+def _fixed_effects(layout: Layout, size: int) -> Mask:
+    """The columns of terms with many levels, and beside them the intercept."""
+    found = np.zeros(size, dtype=bool)
+    for columns in sparse_terms(layout.schema, size):
+        found[columns] = len(columns) + 1 >= _LEAST_FIXED_EFFECTS
+    found[: layout.schema.intercept] = found.any()
+    return found
 
 
 def _are_fixed_effects(layout: Layout, marked: Mask, n_clusters: tuple[int, ...]) -> bool:
@@ -283,13 +306,23 @@ def errors(
     notes: list[Warning] = []
     are_fixed_effects = False
     if missed is not None:
-        vanishing = (estimate.basis.variances_to_raw(missed).reshape(variance.shape) > 0) & ~blank
-        variance = np.where(layout.to_public(vanishing), np.nan, variance)
-        if (marked := np.asarray(vanishing.any(axis=0))).any():
-            are_fixed_effects = _are_fixed_effects(layout, marked, totals.n_keys)
-            names, cause = listing(names_by_term(layout, marked)), vanishing_cause(totals.n_keys)
-            if not are_fixed_effects:
-                notes.append(UserWarning(f"{VANISHING_VARIANCE}: {names}. {cause}"))
+        excess = estimate.basis.variances_to_raw(missed).reshape(variance.shape) * ~blank
+        strict = ~_fixed_effects(layout, estimate.basis.size) & bool(totals.n_keys)
+        withheld = is_withheld(excess, layout.from_public(variance), strict)
+        variance = np.where(layout.to_public(withheld), np.nan, variance)
+        marked = np.asarray((excess > 0).any(axis=0))
+        are_fixed_effects = bool(marked.any()) and _are_fixed_effects(layout, marked, totals.n_keys)
+        if marked.any() and not are_fixed_effects:
+            lost = np.asarray(withheld.any(axis=0))
+            findings = [
+                f"{text}: {listing(names_by_term(layout, mask))}."
+                for text, mask in (
+                    (VANISHING_VARIANCE, lost),
+                    (UNDERSTATED_VARIANCE, marked & ~lost),
+                )
+                if mask.any()
+            ]
+            notes.append(UserWarning(" ".join([*findings, vanishing_cause(totals.n_keys)])))
     if two_way and (negative := layout.names()[(variance < 0).any(axis=0)].tolist()):
         notes.append(UserWarning(f"{NEGATIVE_VARIANCE}: {listing(negative)}. {_TWO_WAY_CAUSE}"))
     stderr = standard_error(variance, two_way)

@@ -14,9 +14,11 @@ from fastreg._engine import Engine
 from fastreg._inference import coefficient_table
 from fastreg._inference.distributions import interval, standard_error
 from fastreg._inference.effects import MarginalEffects, average_effects, effect_names
+from fastreg._inference.vanishing import is_withheld
 from fastreg._models.aliasing import NOT_IDENTIFIED
 from fastreg._models.covariance import (
     NEGATIVE_VARIANCE,
+    UNDERSTATED_VARIANCE,
     VANISHING_VARIANCE,
     Covariance,
     vanishing_cause,
@@ -76,9 +78,10 @@ class Effects(Covariance):
         unknown = ~gradients[..., estimate.factor.active].any(axis=-1)
         if (space := self._space()) is not None:
             unknown |= space.moves_gradients(gradients)
-        vanishing = np.zeros_like(unknown)
+        excess = np.zeros(unknown.shape)
         if (missed := vars(self).get("_missed")) is not None:
-            vanishing = (((gradients @ missed) * gradients).sum(axis=-1) > 0) & ~unknown
+            excess = ((gradients @ missed) * gradients).sum(axis=-1) * ~unknown
+        vanishing = is_withheld(excess, variance, self._withholds_understated)
         stderr = np.where(unknown | vanishing, np.nan, standard_error(variance, self._is_two_way))
 
         names = np.array(effect_names(chosen), dtype=object)
@@ -87,6 +90,7 @@ class Effects(Covariance):
             f"{NOT_IDENTIFIED}, so they are arbitrary and have no error": unknown
             & bool(self.aliased_),
             VANISHING_VARIANCE: vanishing,
+            UNDERSTATED_VARIANCE: (excess > 0) & ~vanishing,
             NEGATIVE_VARIANCE: np.isnan(stderr) & ~unknown & ~vanishing,
         }
         notes = [
@@ -134,20 +138,28 @@ class Effects(Covariance):
         function = self._estimable(self._predictor(finish, self._working_covariance()), blank=True)
         # A new row's own error outweighs the variance that is missed.
         if not noise and (missed := vars(self).get("_missed")) is not None:
-            check = partial(_misses_variance, self._basis, missed)
-            warning = partial(_vanishing_warning, self._n_clusters)
-            function = self._checked(function, check, warning, blank=True)
+            for blank in (True, False):
+                check = partial(_misses_variance, self._basis, missed, self._sandwich, blank)
+                warning = partial(_vanishing_warning, self._n_clusters, blank)
+                function = self._checked(function, check, warning, blank)
         return self._layout.schema.apply(X, function, ["lower", "upper"], **vectors)
 
 
-def _misses_variance(basis: Basis, missed: Floats, engine: Engine, block: Block) -> Mask:
-    return engine.kernels.project(block, basis, np.empty((0, basis.size)), missed)[1] > 0
+def _misses_variance(
+    basis: Basis, missed: Floats, covariance: Floats, wholly: bool, engine: Engine, block: Block
+) -> Mask:
+    excess, variance = (
+        engine.kernels.project(block, basis, np.empty((0, basis.size)), matrix)[1]
+        for matrix in (missed, covariance)
+    )
+    return np.asarray((excess > 0) & (is_withheld(excess, variance, False) == wholly))
 
 
-def _vanishing_warning(n_clusters: tuple[int, ...], count: int) -> Warning:
+def _vanishing_warning(n_clusters: tuple[int, ...], wholly: bool, count: int) -> Warning:
+    result = "they have no interval" if wholly else "their intervals may be too narrow"
     return UserWarning(
-        f"Robust errors would be far too small for the means of {count:,} row(s), so they have no "
-        f"interval. {vanishing_cause(n_clusters)}"
+        f"Robust errors miss variance of the means of {count:,} row(s), so {result}. "
+        f"{vanishing_cause(n_clusters)}"
     )
 
 

@@ -3,15 +3,15 @@
 The gradient is that of the plain loss once each row gains h/2 successes in h more trials, h being
 its leverage. The Hessian of those augmented rows is nearly the true one; BFGS supplies the rest.
 
-The objective is not convex. Outliers in a column can give it two minima: one near the other rows'
-fit, and one with a slope so small that the outliers add to H. Both are then found and compared.
+The objective is not convex. Outliers in a column can give it several minima: one near the other
+rows' fit, and for each outlier one with a slope so small that it adds to H. These are compared.
 """
 
 from __future__ import annotations
 
 import math
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -41,6 +41,10 @@ _SMALL_ROWS = 10_000
 _FAR_VARIANCE = 16.0  # of an outlier's linear predictor
 _OUTLYING = 50.0  # a term's mean square over its median square, where outliers dominate it
 _WEAK_RIDGE = 0.1  # on terms of unit size
+_MOST_RIVALS = 3
+_RIVAL_ETA = 2.0  # about where an outlier's own loss balances its part in log det H
+
+_Rival = tuple[float, Floats]  # a start near an outlier's own minimum, after its possible gain
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,17 +53,17 @@ class _FirthPoint(Point):
 
     information: Factor  # of the plain Hessian
     pull: Floats  # the penalty's part of the gradient
-    has_rival: bool  # whether an outlier may give the objective a lower minimum elsewhere
+    rivals: list[_Rival]
 
 
 @dataclass(eq=False)
 class _AugmentedSums:
     derivatives: Derivatives
-    has_rival: bool = False
+    rivals: list[_Rival] = field(default_factory=list)
 
     def merge(self, other: _AugmentedSums) -> None:
         self.derivatives.merge(other.derivatives)
-        self.has_rival |= other.has_rival
+        self.rivals = _best(self.rivals + other.rivals)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,7 +86,8 @@ class _Jeffreys(Objective):
             with np.errstate(all="ignore"):  # an overlong step shows in the summary
                 leverage = curvature * variance
                 if len(far := np.flatnonzero(variance > _FAR_VARIANCE)):
-                    total.has_rival |= _has_rival(block.take(far), basis, matrix, variance[far])
+                    found = _rivals(block.take(far), basis, coef, inverse, variance[far])
+                    total.rivals = _best(total.rivals + found)
             weights = np.ones(1) if block.weights is None else block.weights.astype(np.float64)
             trials = weights * (1.0 if block.trials is None else block.trials) + leverage
             augmented = replace(
@@ -101,15 +106,26 @@ class _Jeffreys(Objective):
         value, gradient = plain.loss - information.log_determinant() / 2, total.gradient[0]
         pull = gradient - plain.gradient
         return _FirthPoint(
-            coef, plain.loss, value, gradient, total.hessian(), information, pull, sums.has_rival
+            coef, plain.loss, value, gradient, total.hessian(), information, pull, sums.rivals
         )
 
 
-def _has_rival(rows: Block, basis: Basis, coef: Floats, variance: Floats) -> bool:
-    """Whether moving some row's η to zero may gain more in log det H than it costs in loss."""
-    (eta,), _ = project(rows, basis, coef)
-    gain = np.log1p(row_trials(rows) * variance / 4)
-    return bool((eta**2 / variance < 2 * gain).any())
+def _rivals(
+    rows: Block, basis: Basis, coef: Floats, inverse: Floats, variance: Floats
+) -> list[_Rival]:
+    """For rows whose η, if moved to zero, may gain more in log det H than it costs in loss."""
+    (eta,), _ = project(rows, basis, coef[None])
+    gain = 2 * np.log1p(row_trials(rows) * variance / 4) - eta**2 / variance
+    best = np.argsort(-gain)[:_MOST_RIVALS]
+    if not len(best := best[gain[best] > 0]):
+        return []
+    directions = project(rows.take(best), basis, inverse)[0] / variance[best]
+    steps = directions * (eta.clip(-_RIVAL_ETA, _RIVAL_ETA) - eta)[best]
+    return list(zip(gain[best].tolist(), coef + steps.T, strict=True))
+
+
+def _best(rivals: list[_Rival]) -> list[_Rival]:
+    return sorted(rivals, key=lambda rival: -rival[0])[:_MOST_RIVALS]
 
 
 def fit_firth(
@@ -133,24 +149,25 @@ def fit_firth(
         if near.converged:
             found = near.estimate
             objective = _Jeffreys(engine, source, found.basis, family, active=found.active)
-            fit, has_rival = descend(objective, found.coef[0])
-            if not has_rival:
+            fit, rivals = descend(objective, found.coef[0])
+            if not rivals:
                 return fit
-            fits.append(fit)
+            fits = [fit, *(descend(objective, coef)[0] for _, coef in rivals)]
 
     plain = Objective(engine, source, basis, family)
     start = start_from_null(plain, data, null_start(plain, data, null), order)
     objective = _Jeffreys(engine, source, start.objective.basis, family, active=start.factor.active)
     if not fits and (coef := _fit_past_outliers(data, basis, start, scale)) is not None:
-        fits.append(descend(objective, coef)[0])
+        fit, rivals = descend(objective, coef)
+        fits = [fit, *(descend(objective, coef)[0] for _, coef in rivals)]
     fits.append(descend(objective, start.point.coef)[0])
     return min(fits, key=lambda fit: fit.value)
 
 
 def _descend(
     objective: _Jeffreys, coef: Floats, *, scale: float, max_iter: int, tol: float
-) -> tuple[GlmFit, bool]:
-    """The local minimum, and whether it has a rival."""
+) -> tuple[GlmFit, list[_Rival]]:
+    """The local minimum, and starts from which a lower one may be reached."""
     basis, source, point = objective.basis, objective.source, objective.at(coef)
     assert isinstance(point, _FirthPoint)
     if source.in_memory and source.n_rows <= _SMALL_ROWS:
@@ -178,7 +195,7 @@ def _descend(
     separated = np.zeros((1, basis.size), dtype=bool)
     value = point.loss - log_determinant(estimate) / 2  # the same in any rotation
     fit = GlmFit(estimate, loss, value, min(n_iter, max_iter), converged, separated)
-    return fit, point.has_rival
+    return fit, point.rivals
 
 
 def _fit_past_outliers(data: Dataset, basis: Basis, start: Start, scale: float) -> Floats | None:

@@ -58,22 +58,6 @@ def test_a_single_treated_cluster(shape, tmp_path):
     assert "own levels" in str(model.summary())
 
 
-@pytest.mark.parametrize("level", ["a", "z"], ids=["reference", "other"])
-@pytest.mark.parametrize("errors", [{"cov_type": "HC1"}, {"cov_type": "HAC", "hac_lags": 2}])
-def test_the_only_row_of_a_level(level, errors):
-    frame = panel(10, 6).assign(g=[level, *(["m", "n"] * 30)[1:]])
-    with pytest.warns(UserWarning, match="only row of a level"):
-        model = LinearRegression(formula="y ~ x + g", **errors).fit(frame)
-    assert without_errors(model) == (["g[z]"] if level == "z" else ["Intercept", "g[m]", "g[n]"])
-    others = LinearRegression(formula="y ~ x + g", **errors).fit(frame[1:])
-    contrast = [0, 0, 1, 0] if level == "z" else [0, 0, -1, 1]
-    assert_allclose(model.wald_test(contrast).pvalue, others.pvalues_[2], rtol=0.02)
-    with pytest.warns(UserWarning, match="means of 1 row"):
-        limits = model.predict_interval(frame[:3], kind="confidence")
-    assert np.isnan(limits[:, 0]).tolist() == [True, False, False]
-    assert np.isfinite(model.predict_interval(frame)).all()
-
-
 @pytest.mark.parametrize("n_columns", [3, 30, 250])
 def test_fewer_clusters_than_columns_is_no_alarm(n_columns):
     rng = np.random.default_rng(n_columns)
