@@ -161,7 +161,7 @@ def fit_firth(
         fit, rivals = descend(objective, coef)
         fits = [fit, *(descend(objective, coef)[0] for _, coef in rivals)]
     fits.append(descend(objective, start.point.coef)[0])
-    return min(fits, key=lambda fit: fit.value)
+    return min(fits, key=lambda fit: (not fit.converged, fit.value))
 
 
 def _descend(

@@ -41,3 +41,13 @@ def test_firth_beside_outliers_of_two_sizes(n_rows, smaller):
     intercept, slope = LogisticRegression(firth=True).fit(x[:, None], y).params_
     best = min(objective(intercept, other) for other in np.geomspace(1e-7, 1, 60))
     assert objective(intercept, slope) <= best + 1e-6
+
+
+@pytest.mark.slow
+def test_firth_prefers_a_start_that_converged():
+    rng = np.random.default_rng(84)  # a case where one start runs out of iterations
+    shape = rng.choice([8, 20, 60, 300]), rng.integers(1, 4)
+    X = rng.standard_cauchy(shape) ** rng.choice([1, 3])
+    y = 1 * (rng.logistic(X[:, 0]) > 0)
+    y[:2] = 0, 1
+    assert LogisticRegression(firth=True, backend="numpy").fit(X, y).converged_
