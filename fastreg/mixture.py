@@ -34,6 +34,7 @@ from fastreg._models.parameters import (
     check_number,
     generator_of,
 )
+from fastreg._solvers.coordinates import with_rank_advice
 from fastreg.exceptions import ConvergenceWarning
 
 MAX_COMPONENTS = 100
@@ -389,4 +390,5 @@ def _add_null_spaces(attributes: dict[str, Any], data: Dataset, engine: Engine) 
         attributes["_membership_null_space"] = tuple(space)
         aliased += list(names[~active])
         dependent += list(names[space.moves(space.raw_probes(basis))])
-    return [rank_warning(aliased, dependent)] if aliased else []
+    notes: list[Warning] = [rank_warning(aliased, dependent)] if aliased else []
+    return with_rank_advice(notes, data, model.basis) if attributes["aliased_"] else notes
