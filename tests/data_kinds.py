@@ -53,11 +53,11 @@ def vector_of(dataset, name):
 
 
 def keys_of(dataset):
-    return np.hstack([block.keys for block in dataset.source.blocks(1000, keys=True)])
+    return np.hstack([block.keys["cluster"] for block in dataset.source.blocks(1000, keys=True)])
 
 
 def columns_of(source):
-    """A function for `Schema.apply`: the columns [dense, sparse] themselves."""
+    """A function for `map_rows`: the columns [dense, sparse] themselves."""
     matrix = np.vstack([matrix_of(block) for block in source.blocks(1000)])
     if not np.isfinite(matrix).all():
         raise NonFinite
@@ -65,7 +65,7 @@ def columns_of(source):
 
 
 def computed(result, names):
-    """What `Schema.apply` returned, as an array."""
+    """What `map_rows` returned, as an array."""
     if hasattr(result, "collect"):
         return result.select(names).collect().to_numpy()
     return np.asarray(result.compute() if hasattr(result, "compute") else result)

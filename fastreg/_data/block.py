@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -111,8 +112,9 @@ class Block:
     weights: Array | None = None
     offset: Array | None = None
     trials: Array | None = None
-    keys: tuple[Integers, ...] = ()  # codes of clusters or groups, each from 0 to its count
-    concomitant: Block | None = None  # the predictors of a mixture's membership model
+    # By role. A key has a vector of codes, from 0 to its count, for each of its columns.
+    keys: Mapping[str, tuple[Integers, ...]] = field(default_factory=dict)
+    designs: Mapping[str, Block] = field(default_factory=dict)
     unseen: SparseRows | None = None  # entries of unknown levels: a column per categorical term
 
     @property
@@ -134,8 +136,8 @@ class Block:
             self.dense.slice(start, stop),
             self.sparse and self.sparse.slice(start, stop),
             *self._vectors(slice(start, stop)),
-            keys=tuple(codes[start:stop] for codes in self.keys),
-            concomitant=self.concomitant and self.concomitant.slice(start, stop),
+            keys={r: tuple(codes[start:stop] for codes in key) for r, key in self.keys.items()},
+            designs={role: part.slice(start, stop) for role, part in self.designs.items()},
             unseen=self.unseen and self.unseen.slice(start, stop),
         )
 
@@ -145,8 +147,8 @@ class Block:
             Columns.of(self.dense.to_array(rows)),
             self.sparse and SparseRows.of(self.sparse.to_scipy()[rows]),
             *self._vectors(rows),
-            keys=tuple(codes[rows] for codes in self.keys),
-            concomitant=self.concomitant and self.concomitant.take(rows),
+            keys={r: tuple(codes[rows] for codes in key) for r, key in self.keys.items()},
+            designs={role: part.take(rows) for role, part in self.designs.items()},
             unseen=self.unseen and SparseRows.of(self.unseen.to_scipy()[rows]),
         )
 

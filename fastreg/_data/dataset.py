@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
 from fastreg._data.block import Block
 from fastreg._data.checks import TOO_LARGE
 from fastreg._data.design import Design
 from fastreg._data.encoding import Encoder
+from fastreg._data.labels import Labels
 from fastreg._data.memory import MemorySource
+from fastreg._data.schema import Schema
 from fastreg._data.source import Source
 from fastreg._data.survey import Survey, Totals
 from fastreg._data.table import Arguments, Predictors, Table, no_such_column
 from fastreg._typing import Array
 from fastreg._warnings import warn
-
-if TYPE_CHECKING:
-    from fastreg._data.schema import Schema
 
 
 class DataSource(Source, Protocol):
@@ -44,6 +43,11 @@ class Dataset:
     schema: Schema
     source: DataSource
     totals: Totals
+
+    @property
+    def key_labels(self) -> dict[str, tuple[Labels, ...]]:
+        """The labels behind the codes of `Block.keys`."""
+        return self.source.encoder.keys
 
     def sample(self, max_rows: int, *, keys: bool = False) -> Block:
         """Up to `max_rows` rows, spread evenly over all of them. Always the same ones."""

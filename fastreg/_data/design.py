@@ -95,6 +95,12 @@ class Design:
             return Numbered(len(self.inputs), self.dense_inputs)
         return tuple(self._names(self.sparse_terms)) if self.terms else ()
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns' names in public order."""
+        names = (*self.dense_names, *self.sparse_names)
+        return names if self.order is None else tuple(names[position] for position in self.order)
+
     @cached_property
     def spans(self) -> list[range]:
         """Where each term's columns lie in [dense, sparse]."""

@@ -36,7 +36,7 @@ class Encoder:
     design: Design
     concomitant: Design | None = None
     classes: Labels | None = None
-    keys: tuple[Labels, ...] = ()
+    keys: dict[str, tuple[Labels, ...]] = field(default_factory=dict)
     drop: bool = False
     allow_unknown: bool = False
     change: Change | None = None
@@ -54,18 +54,21 @@ class Encoder:
             else column.numbers(rows)
             for role, column in table.vectors.items()
         }
-        concomitant = None
+        designs = {}
         if self.concomitant is not None and table.concomitant is not None:
             reader = _Reader(self.concomitant, table.concomitant, table, rows, self.allow_unknown)
-            concomitant = Block(reader.dummies())
-        return Block(dense, sparse_part, **vectors, concomitant=concomitant, unseen=unseen)
+            designs["concomitant"] = Block(reader.dummies())
+        return Block(dense, sparse_part, **vectors, designs=designs, unseen=unseen)
 
-    def key_codes(self, table: Table, rows: Rows) -> tuple[Integers, ...]:
+    def key_codes(self, table: Table, rows: Rows) -> dict[str, tuple[Integers, ...]]:
         # Only a row of weight zero can have a label that was not counted, and any code suits it.
-        return tuple(
-            labels.recode(*column.factorize(rows)).clip(min=0)
-            for labels, column in zip(self.keys, table.keys, strict=True)
-        )
+        return {
+            role: tuple(
+                labels.recode(*column.factorize(rows)).clip(min=0)
+                for labels, column in zip(key, table.keys, strict=True)
+            )
+            for role, key in self.keys.items()
+        }
 
     def in_place(self, table: Table) -> bool:
         """Whether a block of all rows would hold only views."""
@@ -113,13 +116,20 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         ]
         return SparseRows.of(sparse.vstack(matrices, format="csr"))
 
-    concomitants = [block.concomitant for block in blocks if block.concomitant]
     return Block(
         Columns.of(np.concatenate([block.dense.to_array() for block in blocks])),
         stacked("sparse"),
         **{name: vector(name) for name in ("y", "weights", "offset", "trials")},
-        keys=tuple(map(np.concatenate, zip(*(block.keys for block in blocks), strict=True))),
-        concomitant=concatenate(concomitants) if concomitants else None,
+        keys={
+            role: tuple(
+                map(np.concatenate, zip(*(block.keys[role] for block in blocks), strict=True))
+            )
+            for role in blocks[0].keys
+        },
+        designs={
+            role: concatenate([block.designs[role] for block in blocks])
+            for role in blocks[0].designs
+        },
         unseen=stacked("unseen"),
     )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from fastreg._data.feeds import feed_of
 from fastreg._data.plan import Plan
+from fastreg._data.reading import opening_of
 from fastreg._data.schema import Schema
 from fastreg._data.survey import Survey
 from fastreg._data.table import Arguments
@@ -16,8 +17,8 @@ def with_levels_of(schema: Schema, X: Any, offset: Any = None) -> Schema:
     if not known or schema.unknown_levels != "prior":
         return schema
     plan = Plan.continuing(schema.design, "X")
-    survey = Survey("real", [plan.inputs], schema.missing == "drop", True)
-    survey = feed_of(X).survey(schema.opening(Arguments(offset=offset)), survey)
+    survey = Survey([plan.inputs], schema.missing == "drop", True)
+    survey = feed_of(X).survey(opening_of(schema, Arguments(offset=offset)), survey)
     if not survey.n_kept:
         return schema
     found = {name: survey.levels[0, name].labels() for name in known}

@@ -250,5 +250,5 @@ def _strided(block: Block, step: int) -> Block:
     return Block(
         Columns(dense, 0, -(-block.n_rows // step)),
         **{name: vector[::step] for name, vector in vectors.items() if vector is not None},
-        concomitant=block.concomitant and _strided(block.concomitant, step),
+        designs={role: _strided(part, step) for role, part in block.designs.items()},
     )

@@ -156,7 +156,7 @@ class PartitionSource:
     def _partitions(self, keys: bool, all_rows: bool = False) -> list[tuple[Any, ...]]:
         """The arguments of `_open`, for each partition that has rows."""
         feed, surveyed = self.feed, self.feed.surveyed
-        shared = Opaque(feed.opening, self.encoder if keys else replace(self.encoder, keys=()))
+        shared = Opaque(feed.opening, self.encoder if keys else replace(self.encoder, keys={}))
         places = zip(feed.pieces, surveyed.fingerprints, surveyed.kept, strict=True)
         return [
             (shared, Opaque(index, fingerprint, kept), *piece)

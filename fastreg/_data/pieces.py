@@ -22,7 +22,7 @@ _ROUNDING = 16 * float(np.finfo(np.float64).eps)
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class InputRows:
     table: Table
     rows: Rows
     encoder: Encoder
@@ -82,14 +82,14 @@ def _entries(block: Block) -> Floats:
     return np.hstack([dense, block.sparse.values.reshape(block.n_rows, -1)])
 
 
-def pieces(source: Source, max_rows: int) -> Iterator[Piece]:
+def input_rows(source: Source, max_rows: int) -> Iterator[InputRows]:
     """One pass over rows in memory or a stream."""
     if isinstance(source, StreamSource):
         with closing(source.parts()) as parts:
             for part in parts:
-                yield from pieces(part, max_rows)
+                yield from input_rows(part, max_rows)
         return
     assert isinstance(source, MemorySource)
     for start in range(0, source.n_rows, max_rows):
         rows = source.rows(start, min(start + max_rows, source.n_rows))
-        yield Piece(source.table, rows, source.encoder)
+        yield InputRows(source.table, rows, source.encoder)

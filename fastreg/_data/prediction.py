@@ -75,7 +75,7 @@ class Prediction:
         )
         if concomitant is not None:
             width = len(concomitant.dense_names) + len(concomitant.sparse_names)
-            block = replace(block, concomitant=Block(Columns.of(np.zeros((1, width)))))
+            block = replace(block, designs={"concomitant": Block(Columns.of(np.zeros((1, width))))})
         with np.errstate(all="ignore"):
             return self.function(BlockSource(block))[:0]
 

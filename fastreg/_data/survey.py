@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln, xlogy
 
 from fastreg._data.checks import (
     Inputs,
@@ -29,14 +28,13 @@ from fastreg._data.text import (
     refuse_lookalikes,
     warn_of_variants,
 )
+from fastreg._families import LINEAR, Distribution, LocationScale
 from fastreg._typing import Array, Floats, Integers
 
 CHUNK_ROWS = 1 << 16
 MOST_WEIGHT = 1e100  # robust errors square the weights, beside the squares of the columns
 _MOST_LOG_OFFSET = 1e6  # beyond, a linear predictor is rounded more coarsely than fits converge
 _FEW_CLASSES = 8  # up to here, comparing with each class beats sorting or hashing
-_LOG_FACTORIALS = gammaln(np.arange(1.0, 1025.0))
-_X_LOG_X = xlogy(np.arange(1024.0), np.arange(1024.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +51,7 @@ class Totals:
     class_weights: Floats
     log_constant: float  # Σ w·log C(trials, y), or −Σ w·log y!
     saturated: float  # the saturated model's log-likelihood, without that constant
-    n_keys: tuple[int, ...]  # distinct labels among the rows of positive weight
+    n_keys: dict[str, tuple[int, ...]]  # distinct labels among the rows of positive weight
 
     def merge(self, other: Totals) -> Totals:
         """The totals of both, whose classes are the same and whose keys are distinct."""
@@ -68,7 +66,10 @@ class Totals:
             self.class_weights + other.class_weights,
             self.log_constant + other.log_constant,
             self.saturated + other.saturated,
-            tuple(map(sum, zip(self.n_keys, other.n_keys, strict=True))),
+            {
+                role: tuple(map(sum, zip(counts, other.n_keys[role], strict=True)))
+                for role, counts in self.n_keys.items()
+            },
         )
 
 
@@ -76,10 +77,11 @@ class Totals:
 class Survey:
     """Tables are added one by one, and surveys of different rows merge."""
 
-    response: str
     inputs: Sequence[Inputs]
     drop: bool
     find_levels: bool
+    distribution: Distribution = LINEAR.distribution
+    has_labels: bool = False
     n_kept: int = 0
     n_dropped: int = 0
     weighted: bool = False
@@ -103,7 +105,7 @@ class Survey:
             for name in used.names
             if name in used.categorical
         ]
-        reads_y = "y" in vectors and self.response != "real"
+        reads_y = "y" in vectors and not isinstance(self.distribution, LocationScale)
         skips = self.drop or has_empty_rows(table, self.inputs)
         reads = skips or reads_y or categorical or table.keys or vectors.keys() - {"y"}
         step = CHUNK_ROWS if reads else max(table.n_rows, 1)
@@ -146,13 +148,16 @@ class Survey:
         for mine, theirs in zip(self.keys, other.keys, strict=False):
             mine.merge(theirs)
 
+    def key_labels(self, role: str) -> dict[str, tuple[Labels, ...]]:
+        return {role: tuple(found.labels() for found in self.keys)} if self.keys else {}
+
     def classes(self) -> Labels:
         classes = Labels(distinct(self.class_parts))
         refuse_lookalikes("y", classes.names())
         warn_of_variants("y", classes.names())
         return classes
 
-    def totals(self, classes: Labels | None, keys: Sequence[Labels]) -> Totals:
+    def totals(self, classes: Labels | None, keys: dict[str, tuple[Labels, ...]]) -> Totals:
         class_weights = np.zeros(0)
         if classes is not None:
             labels = classes.values.tolist()
@@ -173,7 +178,7 @@ class Survey:
             class_weights,
             log_constant,
             saturated,
-            tuple(map(len, keys)),
+            {role: tuple(map(len, key)) for role, key in keys.items()},
         )
 
     def _add_sums(self, sums: Sequence[float]) -> None:
@@ -207,29 +212,25 @@ class Survey:
         if trials is not None and counted is not None:
             weight = total(counted)
         sums = [n_counted, weight, log_weight, weight if trials is None else total(trials), 0, 0, 0]
-        if "y" in vectors and self.response == "class":
+        if "y" in vectors and self.has_labels:
             self._count_classes(vectors["y"], weights, table, rows)
-        elif "y" in vectors and self.response != "real":
-            y = _non_negative(vectors["y"], table, rows)
-            assert y is not None
-            log_factorial, y_log_y = map(total, _count_terms(y))
-            if self.response == "count":
-                sums[4:] = total(y), -log_factorial, y_log_y - total(y)
-            else:
-                most = "trials (1 each, as none were given)" if trials is None else "trials"
-                trials = np.ones(n_rows) if trials is None else trials
-                _refuse(y > trials, y, f"{vectors['y'].title} must not exceed {most}", table, rows)
-                of_trials = [*map(total, _count_terms(trials))]
-                of_failures = [*map(total, _count_terms(np.subtract(trials, y, dtype=np.float64)))]
-                sums[4] = total(y)
-                sums[5] = of_trials[0] - of_failures[0] - log_factorial
-                sums[6] = y_log_y + of_failures[1] - of_trials[1]
+        elif "y" in vectors and not isinstance(self.distribution, LocationScale):
+            y = vectors["y"].numbers(rows)
+            if y.dtype.kind == "f" and not -np.inf < y.min() <= y.max() < np.inf:
+                refuse_non_finite_column(vectors["y"], table, rows)
+            for rule, wrong in self.distribution.outside(y, trials).items():
+                _refuse(wrong, y, f"{vectors['y'].title} must {rule}", table, rows)
+            sums[4:] = map(total, (y, *self.distribution.constants(y, trials)))
         self._add_sums(sums)
         return counted
 
     def _check_offset(self, offset: Column, table: Table, rows: Rows) -> None:
         values = offset.numbers(rows)
-        most = np.finfo(float).max if self.response == "real" else _MOST_LOG_OFFSET
+        most = (
+            np.finfo(float).max
+            if isinstance(self.distribution, LocationScale)
+            else _MOST_LOG_OFFSET
+        )
         if not -most <= float(values.min()) <= float(values.max()) <= most:
             refuse_non_finite_column(offset, table, rows)
             rule = f"{offset.title} is a logarithm, of odds or a mean, and must be within ±{most:g}"
@@ -312,13 +313,3 @@ def _refuse(wrong: Array, values: Array, rule: str, table: Table, rows: Rows) ->
         raise ValueError(
             f"{rule}, but is {values[position]} at {table.describe_row(rows, position)}."
         )
-
-
-def _count_terms(counts: Array) -> tuple[Floats, Floats]:
-    """The terms log x! and x·log x. Small whole numbers, the usual case, are looked up."""
-    if counts.max() < len(_LOG_FACTORIALS):
-        whole = counts.astype(np.intp)
-        if counts.dtype.kind != "f" or (whole == counts).all():
-            return _LOG_FACTORIALS.take(whole), _X_LOG_X.take(whole)
-    values = counts.astype(np.float64)
-    return gammaln(values + 1), xlogy(values, values)

@@ -121,6 +121,12 @@ class Arguments:
             if (given := getattr(self, role)) is not None:
                 object.__setattr__(self, role, to_native(given))
 
+    @classmethod
+    def of(cls, cluster: Any = None, group: Any = None, **roles: Any) -> Arguments:
+        if group is None:
+            return cls(keys=cluster, **roles)
+        return cls(keys=group, keys_name="group", **roles)
+
     def key_columns(self) -> list[Any]:
         keys = self.keys
         if keys is None:

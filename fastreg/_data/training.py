@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +19,11 @@ from fastreg._data.feeds import feed_of
 from fastreg._data.formula import Formula, learning_factors, read_formula, train_terms
 from fastreg._data.labels import Labels, distinct, plain
 from fastreg._data.plan import Plan, declared_categoricals, plan_columns
-from fastreg._data.schema import Schema, choose_response, refuse_no_rows
+from fastreg._data.reading import choose_response, encoder_of, opening_of, recall, refuse_no_rows
+from fastreg._data.schema import Schema
 from fastreg._data.survey import MOST_WEIGHT, Survey
 from fastreg._data.table import Arguments, Table, count_rows
+from fastreg._families import LINEAR, Distribution
 from fastreg._typing import Array, Floats
 from fastreg._warnings import warn
 
@@ -30,7 +32,8 @@ from fastreg._warnings import warn
 class Reading:
     """The parameters of an estimator that bear on its data."""
 
-    response: Literal["real", "class", "count", "successes"]
+    distribution: Distribution = LINEAR.distribution  # says what y must satisfy
+    classes: bool = False  # whether y holds labels
     formula: str | None = None
     categorical_features: Any = None
     missing: str = "raise"
@@ -38,7 +41,6 @@ class Reading:
     all_levels: bool = False  # under a penalty or prior every level gets a column
     fit_intercept: bool = True  # without one, the first categorical keeps all its levels
     estimator_name: str = ""
-    keys_name: str = "cluster"  # the argument that `keys` came as
     frequency_weights: bool = False  # whether a row of weight w stands for w rows
 
     def __post_init__(self) -> None:
@@ -56,13 +58,10 @@ def read_training(
     reading: Reading,
     *,
     weights: Any = None,
-    offset: Any = None,
-    trials: Any = None,
-    keys: Any = None,
-    concomitant: Any = None,
     classes: Any = None,
     previous: Schema | None = None,
     on_rows: Callable[[int], None] | None = None,
+    **roles: Any,
 ) -> Dataset:
     """Survey the rows and fix their schema, which continues `previous` if there is one.
 
@@ -71,9 +70,9 @@ def read_training(
     feed = feed_of(X, on_rows)
     weights_name = weights if isinstance(weights, str) and reading.frequency_weights else None
     if previous is not None:
-        weights_name = weights_name or previous.weights_name
-        weights = previous.recalled(X, weights, weights_name)
-    arguments = Arguments(y, weights, offset, trials, keys, concomitant, reading.keys_name)
+        weights_name = weights_name or previous.columns.get("weights")
+        weights = recall(previous, X, "weights", weights)
+    arguments = Arguments.of(y=y, weights=weights, **roles)
     formula = None
     if reading.formula is not None and previous is None:
         formula = _read_formula(reading.formula, feed, arguments)
@@ -87,7 +86,7 @@ def read_training(
     if response is not None:
         arguments = replace(arguments, y=choose_response(y, response))
     if previous is not None:
-        opening = previous.opening(arguments)
+        opening = opening_of(previous, arguments)
     else:
         opening = Opening(arguments, Design(formula.columns, labelled=True) if formula else None)
     table = feed.first(opening)
@@ -106,55 +105,59 @@ def read_training(
             )
     else:
         plans = [Plan.continuing(previous.design, "X")]
-        if previous.concomitant:
-            plans.append(Plan.continuing(previous.concomitant.design, "concomitant"))
+        plans += [Plan.continuing(design, role) for role, design in previous.designs.items()]
         intercept = previous.intercept
 
     name, arguments = reading.estimator_name, opening.arguments
     opening = Opening(arguments, plans[0].design, plans[1].design if plans[1:] else None, name)
     inputs = [plan.inputs for plan in plans]
-    survey = feed.survey(opening, Survey(reading.response, inputs, reading.missing == "drop", True))
+    survey = feed.survey(
+        opening,
+        Survey(inputs, reading.missing == "drop", True, reading.distribution, reading.classes),
+    )
     if survey.n_dropped and not (survey.drop or feed.in_memory):
         _require_empty_rows(feed_of(X), opening, survey)
     refuse_no_rows(survey, len(plans[0].design.inputs))
 
     n_observations = _count_observations(survey, reading.frequency_weights)
-    membership = None
+    designs = {}
+    columns: dict[str, Any] = {}
     if plans[1:]:
-        design = _complete(plans, 1, survey, n_observations, intercept=True, all_levels=False)
-        membership = Schema(design, named=arguments.concomitant_names() is not None, dummies=True)
+        designs["concomitant"] = _complete(
+            plans, 1, survey, n_observations, intercept=True, all_levels=False
+        )
+        if arguments.concomitant_names() is not None:
+            columns["concomitant"] = tuple(designs["concomitant"].inputs)
+    names = {"weights": weights_name, "trials": arguments.trials}
+    if arguments.keys_name == "group":
+        names["group"] = arguments.key_columns()[0]
+    columns |= {role: name for role, name in names.items() if isinstance(name, str)}
+    if arguments.offset is not None:
+        columns["offset"] = arguments.offset if isinstance(arguments.offset, str) else None
     labels = _classes(survey, classes, previous)
     schema = Schema(
         _complete(plans, 0, survey, n_observations, intercept, reading.all_levels),
-        reading.response,
+        reading.distribution,
+        reading.classes,
         intercept,
         reading.missing,
         reading.unknown_levels,
         name,
         None if labels is None else labels.values,
-        membership,
         response,
-        arguments.offset is not None,
-        arguments.offset if isinstance(arguments.offset, str) else None,
-        trials if isinstance(trials, str) else None,
-        weights_name=weights_name,
-        group_name=_group_name(arguments),
+        designs,
+        columns,
     )
-    key_labels = tuple(found.labels() for found in survey.keys)
-    totals = survey.totals(labels if reading.response == "class" else None, key_labels)
-    return Dataset(schema, feed.source(schema.encoder(key_labels)), totals)
-
-
-def _group_name(arguments: Arguments) -> str | None:
-    keys = arguments.key_columns() if arguments.keys_name == "group" else []
-    return keys[0] if keys and isinstance(keys[0], str) else None
+    key_labels = survey.key_labels(arguments.keys_name)
+    totals = survey.totals(labels if reading.classes else None, key_labels)
+    return Dataset(schema, feed.source(encoder_of(schema, key_labels)), totals)
 
 
 def _require_empty_rows(feed: Feed, opening: Opening, survey: Survey) -> None:
     """Lazy data is read without its unused columns. Skipped rows must be empty in those too."""
     names = feed.names() or ()
     if names and len(opening.columns(names)) < len(names):
-        whole = feed.survey(Opening(opening.arguments), Survey("real", survey.inputs, False, False))
+        whole = feed.survey(Opening(opening.arguments), Survey(survey.inputs, False, False))
         if n_incomplete := survey.n_dropped - whole.n_dropped:
             raise ValueError(
                 f"Input X contains NaN in every column that the model reads, in {n_incomplete:,} "
@@ -240,7 +243,9 @@ def _counted_rows(
         if not values.all():
             rows = np.flatnonzero(values) if isinstance(rows, slice) else rows[values != 0]
     if not is_valid or not count_rows(rows):  # the survey names the cause
-        survey = Survey(reading.response, inputs, reading.missing == "drop", False)
+        survey = Survey(
+            inputs, reading.missing == "drop", False, reading.distribution, reading.classes
+        )
         survey.add(table)
         refuse_no_rows(survey, len(inputs[0].names))
     if reading.frequency_weights and "weights" in table.vectors:
@@ -277,6 +282,6 @@ def _classes(survey: Survey, declared: Any, previous: Schema | None) -> Labels |
                 f"which was {previous.classes!r}."
             )
         return Labels(previous.classes)
-    if survey.response != "class":
+    if not survey.has_labels:
         return None
     return survey.classes() if labels is None else labels

@@ -2,38 +2,37 @@
 
 from __future__ import annotations
 
-from fastreg._data.design import Design, Factor, Term
-from fastreg._data.expression import Expression
-from fastreg._data.labels import Labels
-from fastreg._data.schema import Schema
-from fastreg._data.table import Numbered
+from fastreg._data import Design, Expression, Factor, Labels, Numbered, Schema, Term
+from fastreg._families import LINEAR, LOGISTIC, POISSON
 from fastreg._storage.fields import Fields, Plain
+
+# For each kind of response, a distribution that has its support.
+_KINDS = {
+    "real": LINEAR.distribution,
+    "count": POISSON.distribution,
+    "class": LOGISTIC.distribution,
+    "successes": LOGISTIC.distribution,
+}
+_VECTORS = {"offset": "offset", "trials": "trials", "weights": "frequency_weights"}
 
 
 def write_schema(schema: Schema) -> Plain:
     designs = {"main": _write_design(schema.design, schema.intercept)}
-    if other := schema.concomitant:
-        designs["concomitant"] = _write_design(other.design, other.intercept) | {
-            "by_name": other.named
-        }
-    vectors = {}
-    if schema.has_offset:
-        vectors["offset"] = schema.offset_name
-    if schema.response == "successes" or schema.trials_name is not None:
-        vectors["trials"] = schema.trials_name
-    if schema.weights_name is not None:
-        vectors["frequency_weights"] = schema.weights_name
+    for role, design in schema.designs.items():
+        designs[role] = _write_design(design, True) | {"by_name": role in schema.columns}
+    columns = {"trials": None, **schema.columns} if schema.has_trials else schema.columns
+    vectors = {field: columns[role] for role, field in _VECTORS.items() if role in columns}
     response = schema.formula_response
     return {
         "designs": designs,
         "response": {
-            "kind": schema.response,
+            "kind": _kind(schema),
             "classes": schema.classes,
             "column": None if isinstance(response, Expression) else response,
             "expression": _write_expression(response) if isinstance(response, Expression) else None,
         },
         "vectors": vectors,
-        "keys": {} if schema.group_name is None else {"group": schema.group_name},
+        "keys": {"group": schema.columns["group"]} if "group" in schema.columns else {},
         "missing": schema.missing,
         "unknown_levels": schema.unknown_levels,
     }
@@ -41,28 +40,39 @@ def write_schema(schema: Schema) -> Plain:
 
 def read_schema(fields: Fields, estimator_name: str) -> Schema:
     designs, response, vectors = map(fields.part, ("designs", "response", "vectors"))
-    main, concomitant = designs.part("main"), None
-    if other := designs.optional_part("concomitant"):
-        concomitant = Schema(
-            _read_design(other), intercept=other["intercept"], named=other["by_name"], dummies=True
-        )
+    main, kind = designs.part("main"), response.choice("kind", tuple(_KINDS))
+    names = {role: vectors.get(field) for role, field in _VECTORS.items()}
+    names["group"] = fields.part("keys").get("group")
+    columns = {role: name for role, name in names.items() if name is not None}
+    if "offset" in vectors:
+        columns["offset"] = names["offset"]
+    further = {}
+    for role in ("concomitant",):
+        if other := designs.optional_part(role):
+            other["intercept"]  # always true; a field that is not read counts as unknown
+            further[role] = _read_design(other)
+            if other["by_name"]:
+                columns[role] = tuple(further[role].inputs)
     column = response["column"]
     return Schema(
         _read_design(main),
-        response=response.choice("kind", ("real", "count", "class", "successes")),
+        distribution=_KINDS[kind],
+        has_labels=kind == "class",
         intercept=main["intercept"],
         missing=fields.choice("missing", ("raise", "drop")),
         unknown_levels=fields.choice("unknown_levels", ("raise", "prior")),
         estimator_name=estimator_name,
         classes=response["classes"],
-        concomitant=concomitant,
         formula_response=_read_expression(response) or column,
-        has_offset="offset" in vectors,
-        offset_name=vectors.get("offset"),
-        trials_name=vectors.get("trials"),
-        weights_name=vectors.get("frequency_weights"),
-        group_name=fields.part("keys").get("group"),
+        designs=further,
+        columns=columns,
     )
+
+
+def _kind(schema: Schema) -> str:
+    if schema.distribution.has_classes:
+        return "class" if schema.has_labels else "successes"
+    return "count" if schema.distribution == POISSON.distribution else "real"
 
 
 def _write_design(design: Design, intercept: bool) -> Plain:

@@ -9,10 +9,11 @@ from data_kinds import columns_of, design_of, keys_of, matrix_of, vector_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
-from fastreg._data import Reading, read_training
+from fastreg._data import Reading, map_rows, read_training
+from fastreg._families import LOGISTIC, POISSON
 from fastreg._storage.schema import write_schema
 
-REAL, CLASS = Reading("real"), Reading("class")
+REAL, CLASS = Reading(), Reading(LOGISTIC.distribution, classes=True)
 X = np.arange(60.0).reshape(20, 3) % 7
 Y = np.arange(20) % 2
 
@@ -64,7 +65,9 @@ def test_arrays_are_never_copied_whole(layout, tmp_path):
         large = large.astype(bool) if layout == "boolean" else LAYOUTS[layout](large)
     tracemalloc.start()
     try:
-        reading = Reading("class", missing="drop" if layout == "dropping" else "raise")
+        reading = Reading(
+            LOGISTIC.distribution, classes=True, missing="drop" if layout == "dropping" else "raise"
+        )
         dataset = read_training(large, y, reading)
         n_rows = sum(block.n_rows for block in dataset.source.blocks(1 << 20))
         peak = tracemalloc.get_traced_memory()[1]
@@ -105,7 +108,7 @@ def test_declared_classes_allow_a_batch_with_one():
 @pytest.mark.parametrize("scale", [1, 500])
 def test_totals_of_counts_and_successes(scale):
     y, weights = np.arange(20) % 5 * scale, np.arange(20) % 3 * 0.5
-    totals = read_training(X, y, Reading("count"), weights=weights).totals
+    totals = read_training(X, y, Reading(POISSON.distribution), weights=weights).totals
     assert totals.n_rows == 13
     assert_allclose([totals.weight, totals.response], [weights.sum(), weights @ y])
     assert_allclose(totals.log_weight, 7 * math.log(0.5))
@@ -113,7 +116,9 @@ def test_totals_of_counts_and_successes(scale):
     assert_allclose(totals.saturated + totals.log_constant, weights @ stats.poisson.logpmf(y, y))
 
     trials = y + np.arange(20) % 4
-    totals = read_training(X, y, Reading("successes"), weights=weights, trials=trials).totals
+    totals = read_training(
+        X, y, Reading(LOGISTIC.distribution), weights=weights, trials=trials
+    ).totals
     assert totals.n_rows == np.count_nonzero(weights * trials)
     assert_allclose(totals.trials, weights @ trials)
     best = stats.binom.logpmf(y, trials, y / np.maximum(trials, 1))
@@ -142,15 +147,15 @@ def with_value(array, index, value):
         (REAL, {"weights": 0 * Y}, "zero weight: sample_weight"),
         (REAL, {"weights": with_value(Y, -1, np.nan)}, "sample_weight contains NaN at row 19"),
         (REAL, {"offset": with_value(Y, 3, -np.inf)}, "offset contains infinity.* at row 3"),
-        (REAL, {"keys": X}, "one or two columns"),
-        (REAL, {"keys": with_value(Y, 4, np.nan)}, "cluster contains NaN or null at row 4"),
+        (REAL, {"cluster": X}, "one or two columns"),
+        (REAL, {"cluster": with_value(Y, 4, np.nan)}, "cluster contains NaN or null at row 4"),
         (CLASS, {"y": Y / 2}, "Unknown label type: continuous"),
         (CLASS, {"y": with_value(Y, 7, np.nan)}, "y contains NaN or null at row 7"),
         (CLASS, {"y": with_value(Y, 7, np.inf)}, "y contains infinity"),
         (CLASS, {"y": ["a", np.nan] * 10}, "y contains NaN or null at row 1"),
-        (Reading("count"), {"y": -Y}, "y must not be negative, but is -1 at row 1"),
-        (Reading("successes"), {"y": 3 * Y, "trials": 2}, "y must not exceed trials"),
-        (Reading("real", missing="drop"), {"X": X * np.nan}, "All 20 rows"),
+        (Reading(POISSON.distribution), {"y": -Y}, "y must not be negative, but is -1 at row 1"),
+        (Reading(LOGISTIC.distribution), {"y": 3 * Y, "trials": 2}, "y must not exceed trials"),
+        (Reading(missing="drop"), {"X": X * np.nan}, "All 20 rows"),
     ],
 )
 def test_bad_input_is_named(reading, arguments, message):
@@ -177,9 +182,9 @@ def test_one_mask_drops_rows_from_everything(convert):
     values[rng.random(values.shape) < 0.02] = np.nan
     values[65_536:131_072, 0] = np.nan
     kept = values[~np.isnan(values).any(axis=1)]
-    reading = Reading("real", missing="drop")
+    reading = Reading(missing="drop")
     y, weights, keys = values.T[2:]
-    dataset = read_training(convert(values[:, :2]), y, reading, weights=weights, keys=keys)
+    dataset = read_training(convert(values[:, :2]), y, reading, weights=weights, cluster=keys)
     assert dataset.totals.n_dropped == len(values) - len(kept)
     assert_array_equal(design_of(dataset), kept[:, :2])
     assert_array_equal(vector_of(dataset, "weights"), kept[:, 3])
@@ -195,16 +200,16 @@ def test_one_mask_drops_rows_from_everything(convert):
 )
 def test_two_key_columns(form):
     first, second = np.arange(20) // 5 * 10**12, np.arange(20) % 3 - 7
-    dataset = read_training(X, Y, REAL, keys=form([first, second]))
-    assert dataset.totals.n_keys == (4, 3)
+    dataset = read_training(X, Y, REAL, cluster=form([first, second]))
+    assert dataset.totals.n_keys == {"cluster": (4, 3)}
     assert_array_equal(keys_of(dataset), [first // 10**12, second + 7])
-    assert next(dataset.source.blocks(5)).keys == ()
+    assert next(dataset.source.blocks(5)).keys == {}
 
 
 def test_a_cluster_of_zero_weight_does_not_count():
     keys = np.arange(20) // 5
-    dataset = read_training(X, Y, REAL, keys=keys, weights=keys != 1)
-    assert dataset.totals.n_keys == (3,)
+    dataset = read_training(X, Y, REAL, cluster=keys, weights=keys != 1)
+    assert dataset.totals.n_keys == {"cluster": (3,)}
     assert_array_equal(keys_of(dataset)[0][keys != 1], np.repeat([0, 1, 2], 5))
 
 
@@ -228,7 +233,7 @@ def test_mostly_non_zero_columns_of_a_sparse_matrix_become_dense(form):
     assert list(schema.sparse_names) == ["x0", "x2", "x4"]
     assert [variable.position for variable in schema.variables] == [2, 0, 3, 1, 4]
     assert_array_equal(design_of(dataset, max_rows=3), values)
-    assert_array_equal(schema.apply(values, columns_of, [])[:, schema.order], values)
+    assert_array_equal(map_rows(schema, values, columns_of, [])[:, schema.order], values)
 
 
 def test_a_million_sparse_columns_need_no_names():
@@ -240,17 +245,17 @@ def test_a_million_sparse_columns_need_no_names():
 
 
 def test_array_columns_can_be_declared_categorical():
-    dataset = read_training(X[:4], Y[:4], Reading("real", categorical_features={1: 4}))
+    dataset = read_training(X[:4], Y[:4], Reading(categorical_features={1: 4}))
     assert dataset.schema.names == ("x0", "x1[0]", "x1[1]", "x1[3]", "x2")
     assert_array_equal(design_of(dataset)[:, 1:4], X[:4, 1:2] == [0, 1, 3])
 
 
 def test_prediction_checks_the_columns_and_the_offset():
-    schema = read_training(X, Y, Reading("real", estimator_name="Model"), offset=Y).schema
+    schema = read_training(X, Y, Reading(estimator_name="Model"), offset=Y).schema
     with pytest.raises(ValueError, match="X has 2 features, but Model is expecting 3 features"):
-        schema.apply(X[:, :2], columns_of, [], offset=Y)
+        map_rows(schema, X[:, :2], columns_of, [], offset=Y)
     with pytest.raises(ValueError, match="pass `offset`"):
-        schema.apply(X, columns_of, [])
+        map_rows(schema, X, columns_of, [])
     with pytest.raises(ValueError, match=r"\(column 1\) contains infinity \(inf\) at row 19"):
-        schema.apply(with_value(X, (19, 1), np.inf), columns_of, [], offset=Y)
-    assert_array_equal(schema.apply(sparse.csr_array(X), columns_of, [], offset=Y), X)
+        map_rows(schema, with_value(X, (19, 1), np.inf), columns_of, [], offset=Y)
+    assert_array_equal(map_rows(schema, sparse.csr_array(X), columns_of, [], offset=Y), X)

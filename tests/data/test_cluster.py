@@ -113,7 +113,7 @@ def test_only_summaries_pass_between_workers(client):
         return pd.DataFrame(np.random.default_rng(seed).random((50_000, 2)), columns=["x", "y"])
 
     rows = dd.from_map(partition, range(12), meta=partition(1)[:0])
-    data = read_training(rows, "y", Reading("real"))
+    data = read_training(rows, "y", Reading())
     before = moved()
     total = Engine("numpy", 1).collect(data.source, lambda block: _Hits(block.n_rows), row_work=1)
     assert total.weight == 600_000

@@ -10,8 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from fastreg import Batches, LinearRegression, PolynomialFeatures
-from fastreg._data import Columns, labels
-from fastreg._data.memory import spread
+from fastreg._data import Columns, labels, spread
 
 pa, pd, pl = map(pytest.importorskip, ["pyarrow", "pandas", "polars"])
 pc = pytest.importorskip("pyarrow.compute")

@@ -5,7 +5,7 @@ import pytest
 from data_kinds import EAGER, LAZY, columns_of, design_of, frame_of, reloaded, vector_of
 from numpy.testing import assert_allclose
 
-from fastreg._data import Reading, read_training
+from fastreg._data import Reading, map_rows, read_training
 
 formulaic = pytest.importorskip("formulaic")
 
@@ -38,7 +38,7 @@ STATEFUL = [
 
 
 def read(kind, formula, rows=ROWS, **options):
-    return read_training(frame_of(kind, rows), None, Reading("real", formula, **options))
+    return read_training(frame_of(kind, rows), None, Reading(formula=formula, **options))
 
 
 def without_intercept(matrix):
@@ -63,7 +63,7 @@ def test_saved_transforms_replay_on_new_rows(formula):
     frame = frame_of("pandas", ROWS)
     expected = without_intercept(formulaic.model_matrix(formula, frame).rhs)
     schema = reloaded(read("pandas", formula).schema)
-    result = schema.apply(frame[:5].drop(columns="y"), columns_of, [])
+    result = map_rows(schema, frame[:5].drop(columns="y"), columns_of, [])
     assert_allclose(result[:, slice(None) if schema.order is None else schema.order], expected[:5])
 
 
@@ -76,7 +76,7 @@ def test_names_terms_and_variables():
 
 def test_a_dot_stands_for_the_unclaimed_columns():
     frame = frame_of("polars", {name: ROWS[name] for name in ("y", "x", "month", "b")})
-    dataset = read_training(frame, None, Reading("real", "y ~ ."), weights="month")
+    dataset = read_training(frame, None, Reading(formula="y ~ ."), weights="month")
     assert dataset.schema.names == ("x", "b[t]")
 
 
@@ -118,5 +118,5 @@ def test_a_spline_goes_on_beyond_the_training_range():
     schema = read("pandas", "y ~ bs(x, df=3)", {"y": [1] * 4, "x": [0, 1, 2, 3]}).schema
     expected = interpolate.BSpline([0] * 4 + [3] * 4, np.eye(4), 3)([-1, 4])[:, 1:]
     with pytest.warns(UserWarning, match=r"outside the range of bs\(x, df=3\), 0 to 3"):
-        result = schema.apply(frame_of("polars", {"x": [-1, 4]}), columns_of, [])
+        result = map_rows(schema, frame_of("polars", {"x": [-1, 4]}), columns_of, [])
     assert_allclose(result, expected)

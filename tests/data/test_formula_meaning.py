@@ -20,7 +20,7 @@ AWKWARD = [
 
 
 def read(formula, frame=FRAME):
-    return read_training(frame, None, Reading("real", formula))
+    return read_training(frame, None, Reading(formula=formula))
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_counts_are_observations_to_the_identifier_rule():
     frame = pd.DataFrame({"shop": names, "sales": 3, "visits": 40})
     model = fastreg.LogisticRegression().fit(frame, "sales", trials="visits")
     assert_allclose(model.predict_proba(frame)[:, 1], 3 / 40)
-    counted = Reading("real", frequency_weights=True)
+    counted = Reading(frequency_weights=True)
     assert len(read_training(frame, "sales", counted, weights="visits").schema.names) == 35
     with pytest.raises(ValueError, match="identifier"):
-        read_training(frame, "sales", Reading("real"), weights="visits")
+        read_training(frame, "sales", Reading(), weights="visits")

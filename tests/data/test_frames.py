@@ -19,9 +19,10 @@ from data_kinds import (
 )
 from numpy.testing import assert_array_equal
 
-from fastreg._data import Reading, read_training
+from fastreg._data import Reading, map_rows, read_more, read_training
+from fastreg._families import LOGISTIC
 
-REAL = Reading("real")
+REAL = Reading()
 ROWS = {
     "country": ["FR", "DE", "FR", "DE", "FR", "AT"],  # the reference comes in the last batch
     "price": [1.5, 2.5, 3.5, 4.5, 5.5, 6.5],
@@ -45,7 +46,9 @@ def read(kind, columns, reading=REAL, **arguments):
 
 
 def test_named_vectors_are_not_predictors(kind):
-    dataset = read(kind, ROWS, Reading("class"), weights="w", keys="user")
+    dataset = read(
+        kind, ROWS, Reading(LOGISTIC.distribution, classes=True), weights="w", cluster="user"
+    )
     schema = dataset.schema
     assert schema.feature_names_in == ("country", "price", "member")
     assert schema.names == ("country[DE]", "country[FR]", "price", "member")
@@ -57,7 +60,7 @@ def test_named_vectors_are_not_predictors(kind):
     assert_array_equal(vector_of(dataset, "y"), [0, 1, 1, 0, 0, 1])
     assert_array_equal(dataset.totals.class_weights, [10, 11])
     assert_array_equal(keys_of(dataset), [[1, 0, 1, 2, 0, 2]])
-    assert_array_equal(dataset.sample(100, keys=True).keys, [[1, 0, 1, 2, 0, 2]])
+    assert_array_equal(dataset.sample(100, keys=True).keys["cluster"], [[1, 0, 1, 2, 0, 2]])
 
 
 @pytest.mark.parametrize(
@@ -71,7 +74,7 @@ def test_named_vectors_are_not_predictors(kind):
 )
 def test_which_levels_get_a_column(kind, options, names):
     columns = {"g": ["a", "b", "a"], "h": ["c", "c", "d"], "month": [12, 2, 2]}
-    assert read(kind, columns, Reading("real", **options)).schema.names == tuple(names.split())
+    assert read(kind, columns, Reading(**options)).schema.names == tuple(names.split())
 
 
 def test_the_reference_is_the_first_declared_level_that_occurs():
@@ -92,11 +95,11 @@ def test_intervals_and_dates_are_labels_too():
     pd = pytest.importorskip("pandas")
     frame = pd.DataFrame({"age": pd.cut([1, 50, 7, 50], [0, 5, 10, 100]), "y": 1.0})
     frame["day"] = pd.to_datetime(["2020-01-02", "2020-01-01"] * 2)
-    schema = read_training(frame, "y", Reading("real", categorical_features=["day"])).schema
+    schema = read_training(frame, "y", Reading(categorical_features=["day"])).schema
     assert schema.names[:2] == ("age[(5, 10]]", "age[(10, 100]]")
     loaded = reloaded(schema)
     expected = [[0, 0, 1], [0, 1, 0], [1, 0, 1], [0, 1, 0]]
-    assert_array_equal(loaded.apply(frame, columns_of, []), expected)
+    assert_array_equal(map_rows(loaded, frame, columns_of, []), expected)
 
 
 def test_nulls_are_missing_and_clusters_stay_aligned(kind):
@@ -109,13 +112,15 @@ def test_nulls_are_missing_and_clusters_stay_aligned(kind):
     }
     if kind == "dask":  # Dask turns objects into strings
         columns.update(money=[0.5, 1, None, 2, 3, 4, 5], flag=[1, 1, 1, 1, 0, 1, None])
-    dataset = read(kind, columns, Reading("real", missing="drop"), keys="day")
+    dataset = read(kind, columns, Reading(missing="drop"), cluster="day")
     assert dataset.totals.n_dropped == 5
     assert_array_equal(design_of(dataset), [[1, 0.5, 0, 1], [5, 3, 1, 0]])
     assert_array_equal(keys_of(dataset), [[1, 0]])
     assert_array_equal(dataset.scatter(np.array([8, 9])), [8, *[np.nan] * 3, 9, np.nan, np.nan])
     names = list("abcd")
-    predicted = computed(dataset.schema.apply(frame_of(kind, columns), columns_of, names), names)
+    predicted = computed(
+        map_rows(dataset.schema, frame_of(kind, columns), columns_of, names), names
+    )
     assert_array_equal(predicted[:, 0], [1, np.nan, np.nan, np.nan, 5, 6, np.nan])
 
 
@@ -139,7 +144,7 @@ def test_missing_values_are_named(kind):
 def test_doubtful_columns_are_refused_unless_declared(kind, values, message):
     with pytest.raises(ValueError, match=f"column 'odd'.*{message}.*categorical_features"):
         read(kind, {"odd": values})
-    declared = read(kind, {"odd": values}, Reading("real", categorical_features=["odd"]))
+    declared = read(kind, {"odd": values}, Reading(categorical_features=["odd"]))
     assert_array_equal(design_of(declared).sum(axis=0), np.ones(len(values) - 1))
 
 
@@ -172,14 +177,14 @@ def test_prediction_matches_columns_and_levels_by_label(kind):
     new = {"other": ["?"] * 3, "x": [7, 8, 9], "g": ["c", "c", "b"]}
     names = ["p", "q", "r"]
     for copy in (pickle.loads(pickle.dumps(schema)), reloaded(schema)):
-        result = copy.apply(frame_of(kind, new), columns_of, names)
+        result = map_rows(copy, frame_of(kind, new), columns_of, names)
         assert_array_equal(computed(result, names), [[7, 0, 1], [8, 0, 1], [9, 1, 0]])
     if kind == "lazy":
         assert result.collect_schema().names() == [*new, *names]
     with pytest.raises(ValueError, match=r"column 'g'\) has the level 'z' at row .*unknown_levels"):
-        computed(schema.apply(frame_of(kind, {**new, "g": [*"acz"]}), columns_of, names), names)
+        computed(map_rows(schema, frame_of(kind, {**new, "g": [*"acz"]}), columns_of, names), names)
     with pytest.raises(ValueError, match="no column 'g'"):
-        schema.apply(frame_of(kind, {"x": [1, 2, 3]}), columns_of, names)
+        map_rows(schema, frame_of(kind, {"x": [1, 2, 3]}), columns_of, names)
 
 
 def first_labels(source):
@@ -187,17 +192,17 @@ def first_labels(source):
 
 
 def test_predicted_labels_with_incomplete_rows(kind):
-    schema = read("pandas", {"x": [1.0]}, Reading("real", missing="drop")).schema
-    result = schema.apply(frame_of(kind, {"x": [1.0, None, 2.0]}), first_labels, ["label"])
+    schema = read("pandas", {"x": [1.0]}, Reading(missing="drop")).schema
+    result = map_rows(schema, frame_of(kind, {"x": [1.0, None, 2.0]}), first_labels, ["label"])
     low, missing, high = computed(result, ["label"]).ravel()
     assert (low, high) == ("low", "high")
     assert not isinstance(missing, str)
 
 
 def test_an_unknown_level_has_no_column_and_is_reported():
-    reading = Reading("real", "y ~ C(g) + x:C(g)", unknown_levels="prior", all_levels=True)
+    reading = Reading(formula="y ~ C(g) + x:C(g)", unknown_levels="prior", all_levels=True)
     schema = read("pandas", {"g": ["a", "b"], "x": [1.0, 2.0]}, reading).schema
-    dataset = schema.read(frame_of("polars", {"g": ["z", "b"], "x": [3.0, 4.0]}))
+    dataset = read_more(schema, frame_of("polars", {"g": ["z", "b"], "x": [3.0, 4.0]}))
     assert_array_equal(design_of(dataset), [[0, 0, 0, 0], [0, 1, 0, 4]])
     assert schema.unseen_terms == ("C(g)", "x:C(g)")
     assert_array_equal(dataset.sample(2).unseen.to_scipy().toarray(), [[1, 3], [0, 0]])
@@ -205,7 +210,7 @@ def test_an_unknown_level_has_no_column_and_is_reported():
 
 def test_an_offset_given_by_name_is_read_again(kind):
     schema = read(kind, {"x": [1, 2, 3], "time": [4, 5, 6]}, offset="time").schema
-    again = schema.read(frame_of(kind, {"time": [7, 8, 9], "x": [1, 2, 3]}))
+    again = read_more(schema, frame_of(kind, {"time": [7, 8, 9], "x": [1, 2, 3]}))
     assert_array_equal(vector_of(again, "offset"), [7, 8, 9])
 
 
@@ -220,9 +225,9 @@ def test_concomitant_columns_are_dense_dummies(kind):
     columns = {"x": [1, 2, 3], "g": ["b", "a", "c"], "z": [4, 5, 6]}
     dataset = read(kind, columns, concomitant=["g", "z"])
     assert dataset.schema.names == ("x",)
-    assert dataset.schema.concomitant.dense_names == ("g[b]", "g[c]", "z")
-    for rows in (dataset, dataset.schema.read(frame_of(kind, columns))):
-        parts = [block.concomitant.dense.to_array() for block in rows.source.blocks(2)]
+    assert dataset.schema.designs["concomitant"].names == ("g[b]", "g[c]", "z")
+    for rows in (dataset, read_more(dataset.schema, frame_of(kind, columns))):
+        parts = [block.designs["concomitant"].dense.to_array() for block in rows.source.blocks(2)]
         assert_array_equal(np.vstack(parts), [[1, 0, 4], [0, 0, 5], [0, 1, 6]])
 
 
@@ -235,8 +240,8 @@ def test_variables_know_their_levels_and_places(kind):
 def test_frames_and_arrays_mix_by_position_with_a_warning():
     frame = frame_of("pandas", {"a": [1.0], "b": [2.0]})
     with pytest.warns(UserWarning, match="fitted with feature names"):
-        result = read_training(frame, [1], REAL).schema.apply([[3, 4]], columns_of, [])
+        result = map_rows(read_training(frame, [1], REAL).schema, [[3, 4]], columns_of, [])
     assert_array_equal(result, [[3, 4]])
     with pytest.warns(UserWarning, match="fitted without feature names"):
-        result = read_training([[3, 4]], [1], REAL).schema.apply(frame, columns_of, [])
+        result = map_rows(read_training([[3, 4]], [1], REAL).schema, frame, columns_of, [])
     assert_array_equal(result, [[1, 2]])

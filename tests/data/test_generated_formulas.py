@@ -9,8 +9,7 @@ from data_kinds import design_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastreg._data import Reading, read_training
-from fastreg._data.expression import Expression
+from fastreg._data import Expression, Reading, read_training
 
 pd = pytest.importorskip("pandas")
 patsy = pytest.importorskip("patsy")
@@ -53,7 +52,7 @@ def test_the_terms_span_what_patsys_do(first, second, end, names, random):
     formula = ("{y} ~ " + right).format(**quoted)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "In a formula|The formula removes")
-        dataset = read_training(FRAME.set_axis(names, axis=1), None, Reading("real", formula))
+        dataset = read_training(FRAME.set_axis(names, axis=1), None, Reading(formula=formula))
     ours = np.c_[np.ones((200, int(dataset.schema.intercept))), design_of(dataset)]
     theirs = np.asarray(patsy.dmatrix(right.format(**{name: name for name in FRAME}), FRAME))
     assert rank(ours) == rank(theirs) == rank(ours, theirs)
@@ -116,5 +115,5 @@ def test_an_expression_gives_columns_or_a_clear_error():
 def test_any_text_is_read_or_refused(tokens):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "In a formula|The formula")
-        result = outcome(read_training, FRAME, None, Reading("real", "y ~ " + "".join(tokens)))
+        result = outcome(read_training, FRAME, None, Reading(formula="y ~ " + "".join(tokens)))
     assert not isinstance(result, str) or "formula" in result or "no column" in result

@@ -8,9 +8,10 @@ from data_kinds import columns_of, design_of, frame_of, keys_of, matrix_of, vect
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fastreg._data import Batches, Reading, partitions, read_training, stream
+from fastreg._data import Batches, Reading, map_rows, partitions, read_training, stream
+from fastreg._families import LOGISTIC
 
-REAL = Reading("real")
+REAL = Reading()
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(300, 2)), RNG.integers(0, 3, 300)
 G = RNG.choice(["a", "b", "c"], 300)
@@ -42,7 +43,7 @@ def test_other_rows_on_a_later_pass_are_an_error(change, convert):
     later_X, later_y = CHANGES[change]
     batches = changing([(convert(X), Y)], [(convert(later_X), later_y)])
     with pytest.raises(ValueError, match="other rows than on its first pass"):
-        design_of(read_training(batches, None, Reading("class")))
+        design_of(read_training(batches, None, Reading(LOGISTIC.distribution, classes=True)))
 
 
 @pytest.mark.parametrize("levels", [G[::-1], np.where(G == "c", "new", G)])
@@ -126,13 +127,13 @@ def test_dask_arrays_line_up_with_vectors_chunked_otherwise():
         da.from_array(Y, 60),
         REAL,
         weights=Y + 1,
-        keys=da.from_array(keys, (300, 1)),
+        cluster=da.from_array(keys, (300, 1)),
     )
     assert_array_equal(design_of(dataset), X)
     assert_array_equal(vector_of(dataset, "y"), Y)
     assert_array_equal(vector_of(dataset, "weights"), Y + 1)
     assert_array_equal(keys_of(dataset), keys.T)
-    lazy = dataset.schema.apply(da.from_array(X, 128), columns_of, ["a", "b"])
+    lazy = map_rows(dataset.schema, da.from_array(X, 128), columns_of, ["a", "b"])
     assert isinstance(lazy, da.Array)
     assert_array_equal(lazy.compute(), X)
 
@@ -140,10 +141,12 @@ def test_dask_arrays_line_up_with_vectors_chunked_otherwise():
 def test_dask_frames_take_series_and_arrays():
     frame = frame_of("dask", {"a": X[:, 0], "g": G, "y": Y})
     kept = frame[frame["y"] > 0]
-    dataset = read_training(kept[["a"]], kept["y"], REAL, offset=X[Y > 0, 1], keys=kept[["g", "y"]])
+    dataset = read_training(
+        kept[["a"]], kept["y"], REAL, offset=X[Y > 0, 1], cluster=kept[["g", "y"]]
+    )
     assert_array_equal(vector_of(dataset, "y"), Y[Y > 0])
     assert_array_equal(vector_of(dataset, "offset"), X[Y > 0, 1])
-    assert dataset.totals.n_keys == (3, 2)
+    assert dataset.totals.n_keys == {"cluster": (3, 2)}
 
 
 def test_partitions_that_change_are_an_error():

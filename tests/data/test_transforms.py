@@ -5,7 +5,8 @@ import pytest
 from data_kinds import columns_of, design_of, reloaded
 from numpy.testing import assert_allclose
 
-from fastreg._data import Reading, read_training
+from fastreg._data import Reading, map_rows, read_training
+from fastreg._families import LOGISTIC
 
 pd = pytest.importorskip("pandas")
 formulaic = pytest.importorskip("formulaic")
@@ -33,9 +34,9 @@ TERMS = [
 
 
 def learned(term, frame=FRAME, frequency=False, **vectors):
-    reading = Reading("successes", f"y ~ {term}", frequency_weights=frequency)
-    return reloaded(read_training(frame, None, reading, **vectors).schema).apply(
-        KEPT, columns_of, []
+    reading = Reading(LOGISTIC.distribution, formula=f"y ~ {term}", frequency_weights=frequency)
+    return map_rows(
+        reloaded(read_training(frame, None, reading, **vectors).schema), KEPT, columns_of, []
     )
 
 
@@ -68,5 +69,5 @@ def test_bad_weights_are_blamed_and_not_the_transform(weight, message):
 
 
 def test_knots_are_sorted():
-    dataset = read_training(KEPT, None, Reading("real", "y ~ bs(x, knots=[7, 3, 5])"))
+    dataset = read_training(KEPT, None, Reading(formula="y ~ bs(x, knots=[7, 3, 5])"))
     assert_allclose(design_of(dataset), expected("bs(x, knots=[3, 5, 7])", KEPT), atol=1e-14)

@@ -22,7 +22,7 @@ def mask_empty_trials(block: Block) -> Block:
     return replace(block, weights=block.row_weights() * (block.trials > 0))
 
 
-def counted_sample(data: Dataset, max_rows: int) -> Block:
+def counted_sample(data: Dataset, max_rows: int = 255) -> Block:
     """Up to `max_rows` rows that count, spread over all of them. Always the same ones."""
     n_counted, n_rows = data.totals.n_rows, data.source.n_rows
     if n_counted == n_rows:
