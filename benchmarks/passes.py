@@ -4,8 +4,7 @@ import numpy as np
 
 from benchmarks import answers
 from benchmarks.answers import Answer
-from fastreg._data import Block, BlockSource, Columns
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Block, BlockSource, Columns
 from fastreg._engine import Engine, passes
 from fastreg._engine.threads import usable_threads
 from fastreg._families import LINEAR, LOGISTIC

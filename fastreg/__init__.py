@@ -1,7 +1,7 @@
 """Fast, exact regression on many rows."""
 
 from fastreg import plot as plot
-from fastreg._data.batches import Batches
+from fastreg._data import Batches
 from fastreg._selection import select_mixture
 from fastreg._storage import load
 from fastreg.bayes import BayesianLogisticRegression

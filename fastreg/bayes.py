@@ -21,10 +21,9 @@ from fastreg._bayes.one_outcome import with_half_an_outcome
 from fastreg._bayes.prior import Prior, carry_forward
 from fastreg._bayes.stated_prior import DEFAULT_ALPHA, NewLevelPrior, read_prior
 from fastreg._bayes.variational import fit_variational, learn_variational
-from fastreg._data import Dataset
-from fastreg._data.basis import Basis
-from fastreg._data.layout import Layout
+from fastreg._data import Basis, Dataset, Layout, recall
 from fastreg._engine.passes import row_work
+from fastreg._families import LOGISTIC
 from fastreg._inference import Summary
 from fastreg._models.base import split_params
 from fastreg._models.outcomes import check_classes
@@ -180,7 +179,7 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
         if self.__sklearn_is_fitted__():
             self._check_unchanged("alpha", "prior_mean", "intercept_alpha")
             known = self._layout.schema
-            trials = known.recalled(X, trials, known.trials_name)
+            trials = recall(known, X, "trials", trials)
             return self._update(*read(trials=trials, classes=classes, previous=known), steps)
 
         data, layout = read(trials=trials, classes=classes)
@@ -234,9 +233,7 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
             raise ValueError(f"forgetting must be at most 1, not {self.forgetting!r}.")
         check_integer("max_iter", self.max_iter)
         check_number("tol", self.tol)
-        known = arguments.get("previous")
-        counted = arguments["trials"] is not None or (known and known.classes is None)
-        return self._read(X, y, "successes" if counted else "class", all_levels=True, **arguments)
+        return self._read(X, y, LOGISTIC.distribution, all_levels=True, **arguments)
 
     def _is_penalised(self) -> bool:
         return True
@@ -278,8 +275,9 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
 
     def _update(self, data: Dataset, layout: Layout, steps: float) -> Self:
         known = self._layout.schema
-        trials_name = layout.schema.trials_name or known.trials_name
-        schema = replace(layout.schema, response=known.response, trials_name=trials_name)
+        trials = {role: name for role, name in known.columns.items() if role == "trials"}
+        columns = {**trials, **layout.schema.columns}
+        schema = replace(layout.schema, has_labels=known.has_labels, columns=columns)
         layout = replace(layout, schema=schema)
         positions = layout.positions_of(self._layout)
         basis = continued_basis(self._basis, data, positions, penalised=True)

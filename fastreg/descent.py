@@ -7,9 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastreg._data import Dataset
-from fastreg._data.basis import Basis
-from fastreg._data.layout import Layout
+from fastreg._data import Basis, Dataset, Layout
 from fastreg._descent import (
     Descent,
     Ending,
@@ -189,8 +187,7 @@ class _GradientDescent(Reporting):
         check_integer("max_iter", self.max_iter)
         check_flag("shuffle", self.shuffle)
         check_flag("record_path", self.record_path)
-        response = "class" if self._family.distribution.has_classes else "real"
-        return self._read(X, y, response, all_levels=self.alpha > 0, **arguments)
+        return self._read(X, y, self._family.distribution, all_levels=self.alpha > 0, **arguments)
 
     def _first_state(self, data: Dataset, layout: Layout, coef_init: Any) -> State:
         schema = data.schema

@@ -9,9 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._data import Dataset, Totals
-from fastreg._data.counted import counted_sample
-from fastreg._data.layout import Layout
+from fastreg._data import Dataset, Layout, Totals, counted_sample
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._families import LINEAR
@@ -22,7 +20,7 @@ from fastreg._models.base import split_params
 from fastreg._models.frequentist import Frequentist, information_criteria
 from fastreg._models.outcomes import Regressor
 from fastreg._models.parameters import check_choice, check_matrix_size
-from fastreg._solvers.coordinates import SHIFT_SAMPLE_ROWS, continued_basis
+from fastreg._solvers.coordinates import continued_basis
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.least_squares import (
     Earlier,
@@ -138,7 +136,7 @@ class LinearRegression(Regressor, Frequentist):
         self
         """
         data, layout = self._read_checked(
-            X, y, "real", cluster, weights=sample_weight, offset=offset
+            X, y, LINEAR.distribution, cluster, weights=sample_weight, offset=offset
         )
         basis, sample = self._shifted_basis(data)
         check_matrix_size(basis.size)
@@ -170,13 +168,18 @@ class LinearRegression(Regressor, Frequentist):
             return self.fit(X, y, sample_weight, offset=offset)
         self._check_unchanged("alpha", "weight_kind")
         data, layout = self._read_checked(
-            X, y, "real", weights=sample_weight, offset=offset, previous=self._layout.schema
+            X,
+            y,
+            LINEAR.distribution,
+            weights=sample_weight,
+            offset=offset,
+            previous=self._layout.schema,
         )
         positions = layout.positions_of(self._layout)
         basis = continued_basis(self._basis, data, positions, self._is_penalised())
         check_matrix_size(basis.size)
         earlier = Earlier(self._solution, self._totals.weight, self.alpha, positions)
-        sample = counted_sample(data, SHIFT_SAMPLE_ROWS)
+        sample = counted_sample(data)
         with self._running(data.source.n_rows * row_work(basis), basis.size) as engine:
             fit = add_rows(engine, data, basis, sample, earlier, layout.order)
             data = replace(data, totals=self._totals.merge(data.totals))

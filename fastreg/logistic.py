@@ -8,9 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 
-from fastreg._data import Dataset
-from fastreg._data.basis import Basis
-from fastreg._data.layout import Layout
+from fastreg._data import Basis, Dataset, Layout
 from fastreg._engine import Engine
 from fastreg._families import LOGISTIC, MULTINOMIAL, Family
 from fastreg._inference import Summary
@@ -141,9 +139,14 @@ class LogisticRegression(Classifier, GeneralisedLinear):
         -------
         self
         """
-        response = "class" if trials is None else "successes"
         data, layout = self._read_checked(
-            X, y, response, cluster, weights=sample_weight, offset=offset, trials=trials
+            X,
+            y,
+            LOGISTIC.distribution,
+            cluster,
+            weights=sample_weight,
+            offset=offset,
+            trials=trials,
         )
         classes = check_classes(data, binary=False)
         check_class_count(len(classes), data.totals.n_rows)
@@ -190,7 +193,7 @@ class LogisticRegression(Classifier, GeneralisedLinear):
             title = "Logistic regression" + " with Firth's correction" * bool(
                 self._settings["firth"]
             )
-            if self._layout.schema.response == "class":
+            if self._layout.schema.has_labels:
                 notes = [f"The odds are those of {others[0]} against {baseline}."]
         return self._summary(
             title, self._fit_statistics(), tables, notes + self._covariance_notes()

@@ -9,8 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._data import Dataset
-from fastreg._data.layout import Layout
+from fastreg._data import Dataset, Layout
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._families import Family
@@ -42,7 +41,6 @@ MAX_PARAMETERS = 5000  # the search factors a matrix for each component of each 
 MAX_STARTS = 10_000_000
 MAX_DF = 1_000_000  # beyond which rounding outweighs the difference from a Gaussian
 _TYPICAL_PASSES = 10
-_RESPONSES = {"logistic": "class", "poisson": "count"}
 # The distribution and the link of each value of `family`.
 FAMILIES = {
     "gaussian": ("gaussian", "identity"),
@@ -193,13 +191,12 @@ class RegressionMixture(MixturePredictor):
         data, layout = self._read(
             X,
             y,
-            _RESPONSES.get(self.family, "real") if trials is None else "successes",
+            self._chosen_family().distribution,
             all_levels=False,
             weights=sample_weight,
             offset=offset,
             trials=trials,
-            keys=group,
-            keys_name="group",
+            group=group,
             concomitant=concomitant,
         )
         self._check_data(data)
@@ -311,7 +308,7 @@ class RegressionMixture(MixturePredictor):
     def _check_data(self, data: Dataset) -> None:
         totals = data.totals
         check_grouping(self.membership == "local", data)
-        n_units = totals.n_keys[0] if totals.n_keys else totals.n_rows
+        n_units = totals.n_keys["group"][0] if totals.n_keys else totals.n_rows
         if n_units < self.n_components:
             units = "group(s)" if totals.n_keys else "sample(s)"
             raise ValueError(f"n_components is {self.n_components}, but X has {n_units} {units}.")
@@ -333,7 +330,8 @@ class RegressionMixture(MixturePredictor):
         schema = data.schema
         if self.membership == "local":
             return math.comb(len(schema.dense_names) + 2, 2)
-        return 1 + (len(schema.concomitant.names) if schema.concomitant else 0)
+        concomitant = schema.designs.get("concomitant")
+        return 1 + (len(concomitant.names) if concomitant else 0)
 
     def _results(
         self, data: Dataset, layout: Layout, engine: Engine, fit: MixtureFit
@@ -350,7 +348,7 @@ class RegressionMixture(MixturePredictor):
         attributes |= {
             "_mixture": model,
             "_working": found.working,
-            "_n_groups": sum(totals.n_keys),
+            "_n_groups": sum(totals.n_keys.get("group", ())),
             "_degenerate": bool(found.flaws.any()),
             "params_": found.params,
             "cov_": found.covariance,

@@ -129,7 +129,7 @@ class PoissonRegression(Regressor, GeneralisedLinear):
         self
         """
         data, layout = self._read_checked(
-            X, y, "count", cluster, weights=sample_weight, offset=offset
+            X, y, POISSON.distribution, cluster, weights=sample_weight, offset=offset
         )
         if not data.totals.response:
             raise ValueError("Every count in y is zero, so no rate can be estimated.")

@@ -15,18 +15,19 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fastreg._data import Block, NonFinite, Schema, Source
-from fastreg._data.checks import TOO_LARGE, Inputs, refuse_non_finite_inputs
-from fastreg._data.columns import to_native
-from fastreg._data.dataset import Opening
-from fastreg._data.design import Design
-from fastreg._data.feeds import feed_of
-from fastreg._data.layout import monomial_name
-from fastreg._data.monomials import Monomials
-from fastreg._data.partitions import is_dask
-from fastreg._data.plan import plan_columns
-from fastreg._data.survey import CHUNK_ROWS
-from fastreg._data.table import Arguments, Table
+from fastreg._data import (
+    TOO_LARGE,
+    Block,
+    Monomials,
+    NonFinite,
+    Source,
+    is_dask,
+    map_rows,
+    monomial_name,
+    numeric_schema,
+    require_finite,
+    to_native,
+)
 from fastreg._engine.engine import block_rows
 from fastreg._engine.threads import map_in_order, usable_threads
 from fastreg._kernels import BACKENDS, choose_backend, load_kernels
@@ -104,7 +105,7 @@ class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):  # type: ig
         check_choice("backend", self.backend, BACKENDS)
         if self.n_threads is not None:
             check_integer("n_threads", self.n_threads)
-        schema = _numeric_schema(X, type(self).__name__)
+        schema = numeric_schema(X, type(self).__name__)
         terms = Monomials(
             schema.n_features_in,
             int(self.degree),
@@ -142,13 +143,13 @@ class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):  # type: ig
         check_is_fitted(self)
         schema, terms, X = self._schema, self._terms, to_native(X)
         if issparse(X):
-            _refuse_non_finite(schema.opening(Arguments()).table(X))
+            require_finite(schema, X)
             return _expand_sparse(terms, X)
         check_polynomial_size(terms.n_inputs, terms.degree, terms.size)
         names = () if isinstance(X, np.ndarray) else self.get_feature_names_out().tolist()
         if is_polars_lazyframe(X):
             _refuse_repeated(names)
-        result = schema.apply(X, partial(_expand, terms, self.backend, self.n_threads), names)
+        result = map_rows(schema, X, partial(_expand, terms, self.backend, self.n_threads), names)
         chosen = getattr(self, "_sklearn_output_config", {})
         container = chosen.get("transform", get_config()["transform_output"])
         return result if container == "default" else _for_container(result, names, container)
@@ -185,34 +186,6 @@ class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):  # type: ig
         check_is_fitted(self)
         count = partial(np.bincount, minlength=self.n_features_in_)
         return np.array([count(np.array(term, dtype=int)) for term in self._terms.factors()])
-
-
-def _numeric_schema(X: Any, estimator_name: str) -> Schema:
-    feed = feed_of(to_native(X))
-    table = feed.first(Opening(Arguments()))
-    predictors = table.predictors
-    shape = table.n_rows, len(predictors.names)
-    if not shape[1] or (feed.in_memory and not shape[0]):
-        raise ValueError(
-            f"Found array with 0 {'sample' if shape[1] else 'feature'}(s) (shape={shape}) while a "
-            "minimum of 1 is required."
-        )
-    for name in plan_columns(predictors, predictors.names, {}).categorical:
-        raise ValueError(
-            f"X (column {name!r}) has labels, which have no powers. Leave it out, or give the "
-            "model `degree`, which expands the numeric columns alone."
-        )
-    design = Design(predictors.names, predictors.labelled, headings=predictors.headings)
-    schema = Schema(design, estimator_name=estimator_name)
-    if feed.in_memory:
-        _refuse_non_finite(table)
-    return schema
-
-
-def _refuse_non_finite(table: Table) -> None:
-    inputs = [Inputs(table.predictors.names, ())]
-    for start in range(0, table.n_rows, CHUNK_ROWS):
-        refuse_non_finite_inputs(table, inputs, slice(start, min(start + CHUNK_ROWS, table.n_rows)))
 
 
 def _refuse_repeated(names: Sequence[str]) -> None:

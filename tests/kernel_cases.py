@@ -4,9 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 from scipy import sparse
 
-from fastreg._data import Block, Columns, SparseRows
-from fastreg._data.basis import Basis
-from fastreg._data.block import DTYPES
+from fastreg._data import DTYPES, Basis, Block, Columns, SparseRows
 from fastreg._families import LINEAR, LOGISTIC, MULTINOMIAL, POISSON, Family
 from fastreg._kernels.summaries import TILE_ROWS
 

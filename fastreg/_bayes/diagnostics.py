@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from fastreg._bayes.evidence import Learned, overruled
 from fastreg._bayes.laplace import Posterior, PosteriorProblem
-from fastreg._data import Dataset
-from fastreg._data.layout import Layout
+from fastreg._data import Dataset, Layout
 from fastreg._inference.names import listing
 from fastreg._typing import Mask
 from fastreg.exceptions import ConvergenceWarning, RankWarning

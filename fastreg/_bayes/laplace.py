@@ -9,8 +9,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from fastreg._bayes.prior import Belief
-from fastreg._data import Block, Dataset
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Block, Dataset
 from fastreg._engine import Engine
 from fastreg._engine.passes import Weighting, gram
 from fastreg._families import LOGISTIC

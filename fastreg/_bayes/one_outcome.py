@@ -16,7 +16,7 @@ from scipy.special import expit
 from fastreg._bayes.averages import quadrature
 from fastreg._bayes.laplace import Posterior, PosteriorProblem
 from fastreg._bayes.prior import Belief
-from fastreg._data.counted import counted_sample
+from fastreg._data import counted_sample
 from fastreg._families import LOGISTIC
 from fastreg._kernels.terms import project
 from fastreg._solvers.cholesky import Cholesky

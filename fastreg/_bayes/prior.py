@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from fastreg._data.basis import Basis
+from fastreg._data import Basis
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.penalty import Penalty, recoding_of
 from fastreg._typing import Floats, Integers

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._bayes.prior import Prior
-from fastreg._data.basis import Basis
-from fastreg._data.layout import Layout
+from fastreg._data import Basis, Layout
 from fastreg._typing import Floats, Integers
 
 DEFAULT_ALPHA = 0.1

@@ -26,8 +26,7 @@ from fastreg._bayes.laplace import (
     success_shares,
 )
 from fastreg._bayes.prior import Belief, Prior
-from fastreg._data import Block
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Block
 from fastreg._engine import Engine
 from fastreg._engine.passes import Weighting, gram, row_work
 from fastreg._solvers.cholesky import Cholesky

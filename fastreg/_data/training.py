@@ -76,7 +76,7 @@ def read_training(
     formula = None
     if reading.formula is not None and previous is None:
         formula = _read_formula(reading.formula, feed, arguments)
-        if formula.sums_two_columns and reading.response == "class":
+        if formula.sums_two_columns and reading.classes:
             warn(
                 f"In the formula {reading.formula!r} the classes are the sums of two columns. If "
                 "those are successes and failures, put the successes alone left of the tilde, and "

@@ -10,8 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastreg._data import Dataset
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Dataset
 from fastreg._descent.rows import windows
 from fastreg._descent.scaling import Scaling, TermMoments, measure, ridge
 from fastreg._engine import Engine

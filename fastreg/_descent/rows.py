@@ -10,9 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from fastreg._data import Block, MemorySource, Source, SparseRows
-from fastreg._data.basis import Basis
-from fastreg._data.encoding import concatenate
+from fastreg._data import Basis, Block, MemorySource, Source, SparseRows, concatenate
 from fastreg._engine import Engine
 from fastreg._engine.threads import map_in_order
 from fastreg._kernels.summaries import TILE_ROWS

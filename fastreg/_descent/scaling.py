@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
-from fastreg._data import BlockSource, Dataset, Source
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, BlockSource, Dataset, Source
 from fastreg._descent.rows import windows
 from fastreg._engine import Engine, passes
 from fastreg._families import LINEAR, Family

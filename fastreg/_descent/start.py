@@ -7,9 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastreg._data import Dataset
-from fastreg._data.basis import Basis
-from fastreg._data.counted import counted_sample
+from fastreg._data import Basis, Dataset, counted_sample
 from fastreg._descent.problem import State
 from fastreg._descent.scaling import MOST_MIXED, sample_rows
 from fastreg._families import Family

@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
-from fastreg._data import PartitionSource, Source
-from fastreg._data.graphs import compute, merge_in_tree
+from fastreg._data import PartitionSource, Source, compute, merge_in_tree
 
 Result = TypeVar("Result")
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._data import Block, BlockSource, NonFinite, Source
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Block, BlockSource, NonFinite, Source
 from fastreg._engine.engine import Engine
 from fastreg._families import Family
 from fastreg._kernels.summaries import Derivatives, Gram, Residuals
@@ -45,24 +44,25 @@ def gram(
     *,
     weights: int = 0,
     targets: int = 0,
-    by: int | None = None,
+    by: tuple[str, int] | None = None,
     work: float = 0.0,
     select: Callable[[Block], Block] | None = None,
 ) -> list[Gram]:
     """Xᵀ diag(w) X and Xᵀ t, for the numbers of `weights` and `targets` that `weigh` gives.
 
-    The result has one summary; or, `by` a key with that many labels, one for each. `work` is what
-    `weigh` costs a row, and the rows' own weights count only through it. `select` picks
-    another design of a block than its main one.
+    The result has one summary; or, `by` a key's role and its number of labels, one for each.
+    `work` is what `weigh` costs a row, and the rows' own weights count only through it.
+    `select` picks another design of a block than its main one.
     """
     most_rows = _VALUES_AT_ONCE // (weights + targets) + 1
+    n_labels = by[1] if by else 1
 
     def start() -> _Grams:
         shape = weights, targets, basis.size
-        return _Grams(Gram.zeros(*shape, engine.kernels.zeros) for _ in range(by or 1))
+        return _Grams(Gram.zeros(*shape, engine.kernels.zeros) for _ in range(n_labels))
 
     def add(totals: _Grams, block: Block) -> None:
-        for key, rows in _by_key(block) if by else [(0, block)]:
+        for key, rows in _by_key(block, by[0]) if by else [(0, block)]:
             for part in BlockSource(rows).blocks(most_rows):
                 weighting = weigh(part)
                 engine.kernels.add_products(
@@ -75,14 +75,14 @@ def gram(
         start,
         add,
         row_work=work + max(weights, 1) * row_work(basis, hessian=weights > 0),
-        summary_bytes=8 * (by or 1) * basis.size * (weights * basis.size + targets),
+        summary_bytes=8 * n_labels * basis.size * (weights * basis.size + targets),
         keys=by is not None,
     )
 
 
-def _by_key(block: Block) -> Iterator[tuple[int, Block]]:
-    order = np.argsort(block.keys[0], kind="stable")
-    keys, starts = np.unique(block.keys[0][order], return_index=True)
+def _by_key(block: Block, role: str) -> Iterator[tuple[int, Block]]:
+    order = np.argsort(block.keys[role][0], kind="stable")
+    keys, starts = np.unique(block.keys[role][0][order], return_index=True)
     return zip(keys.tolist(), map(block.take, np.split(order, starts[1:])), strict=True)
 
 

@@ -11,8 +11,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import chdtrc
 
-from fastreg._data import Block, Dataset, Totals
-from fastreg._data.counted import counted_sample
+from fastreg._data import Block, Dataset, Totals, counted_sample
 from fastreg._families import Family
 from fastreg._kernels.terms import tiles
 from fastreg._solvers.estimate import Estimate

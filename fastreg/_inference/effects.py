@@ -12,10 +12,17 @@ from functools import cached_property
 
 import numpy as np
 
-from fastreg._data import NonFinite, PartitionSource, Source, Variable
-from fastreg._data.basis import Basis, monomials
-from fastreg._data.encoding import Change
-from fastreg._data.pieces import Piece, pieces
+from fastreg._data import (
+    Basis,
+    Change,
+    InputRows,
+    NonFinite,
+    PartitionSource,
+    Source,
+    Variable,
+    input_rows,
+    monomials,
+)
 from fastreg._engine.dask import summarise_partitions
 from fastreg._families import Family
 from fastreg._inference.summary import Summary
@@ -101,7 +108,7 @@ class _Model:
         total = _Sums(0.0, np.zeros(shape), np.zeros((*shape, *self.coef.shape)))
         width = self.basis.n_dense + 4 + n_means * n_outputs
         with np.errstate(all="ignore"):
-            for piece in pieces(source, max(_VALUES_AT_ONCE // width, 256)):
+            for piece in input_rows(source, max(_VALUES_AT_ONCE // width, 256)):
                 self._add(total, piece)
         return total
 
@@ -137,7 +144,7 @@ class _Model:
             return self.basis.intercept + position
         return self.basis.n_dense + position - n_inputs
 
-    def _add(self, total: _Sums, piece: Piece) -> None:
+    def _add(self, total: _Sums, piece: InputRows) -> None:
         tile = load(piece.block(), self.basis)
         weights, eta = tile.weights * tile.trials, self._predictor(tile)
         total.weight += weights.sum()
@@ -175,7 +182,7 @@ class _Model:
             raise NonFinite
         return np.where(tile.weights > 0, eta, 0.0)
 
-    def _derivative(self, piece: Piece, tile: Tile, variable: Variable) -> Tile:
+    def _derivative(self, piece: InputRows, tile: Tile, variable: Variable) -> Tile:
         """The derivative of each term in a variable."""
         basis = self.basis
         if variable.position is None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastreg._data.layout import Layout
+from fastreg._data import Layout
 from fastreg._typing import Mask
 
 _NAMES_SHOWN = 12

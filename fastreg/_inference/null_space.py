@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastreg._data import Block, Source
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Block, Source
 from fastreg._engine import Engine
 from fastreg._engine.passes import Weighting, gram, row_work
 from fastreg._solvers.cholesky import Cholesky

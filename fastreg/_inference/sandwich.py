@@ -47,7 +47,7 @@ class Sandwich(NamedTuple):
 
 def check_sound(wanted: Robust, data: Dataset) -> None:
     """Refuse what the survey of the rows already rules out."""
-    if 1 in data.totals.n_keys:
+    if 1 in data.totals.n_keys.get("cluster", ()):
         raise ValueError(
             "cluster has a column with a single cluster. The scores of all the rows sum to zero, "
             "so clustered errors need at least two, and are reliable with some dozens."
@@ -87,7 +87,7 @@ def sandwich(
     columns = vanished_columns(meat, floor, estimate, data)
     meat = meat if active.all() else meat[np.ix_(active, active)]
     meat = _on_both_sides(upper, meat, "T")
-    missed = missed_variance(meat, floor, estimate, data.totals.n_keys, columns)
+    missed = missed_variance(meat, floor, estimate, data.totals.n_keys.get("cluster", ()), columns)
     meat = mirror_lower(_on_both_sides(upper, meat, "N"))
     if active.all():
         return Sandwich(np.ascontiguousarray(meat), missed, loss)
@@ -143,7 +143,7 @@ def _by_cluster(
 
     That difference need not be positive semi-definite. It is left as it is, as R's vcovCL does.
     """
-    n_keys, size = data.totals.n_keys, estimate.coef.size
+    n_keys, size = data.totals.n_keys.get("cluster", ()), estimate.coef.size
     small = math.prod(n_keys) * size <= max(_SMALL_TABLE, size**2)
     # Few of all the pairs occur, and few of all the clusters in one partition.
     full = len(n_keys) == 1 and not isinstance(data.source, PartitionSource)

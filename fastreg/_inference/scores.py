@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastreg._data import Block
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Block
 from fastreg._kernels import Kernels
 from fastreg._typing import Floats, Integers, Mask
 
@@ -122,7 +121,7 @@ class ScoredBlock:
 
     def cells(self, n_keys: Sequence[int]) -> Integers:
         """Each row's cluster, or pair of clusters, as one number."""
-        keys = self.block.keys
+        keys = self.block.keys["cluster"]
         return keys[0] if len(keys) == 1 else keys[0].astype(np.int64) * n_keys[1] + keys[1]
 
     def slice(self, start: int, stop: int) -> ScoredBlock:

@@ -70,7 +70,11 @@ def is_withheld(excess: Floats, variance: Floats, strict: Mask | bool) -> Mask:
 
 def vanished_columns(meat: Floats, floor: float, estimate: Estimate, data: Dataset) -> Floats:
     """Whitened, those without a score among: each raw column, and each reference level."""
-    basis, upper, n_keys = estimate.basis, estimate.factor.upper, data.totals.n_keys
+    basis, upper, n_keys = (
+        estimate.basis,
+        estimate.factor.upper,
+        data.totals.n_keys.get("cluster", ()),
+    )
     if not n_keys or (len(n_keys) == 1 and n_keys[0] > estimate.rank):
         return upper[:, :0]
     dense = [[column] for column in range(1, basis.n_dense)]  # each may be a dummy

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
-from fastreg._data.layout import Layout
+from fastreg._data import Layout
 from fastreg._inference.distributions import joint_pvalue
 from fastreg._solvers.estimate import Estimate
 from fastreg._typing import Floats, Integers, Mask

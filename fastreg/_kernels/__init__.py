@@ -10,8 +10,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, Protocol
 
-from fastreg._data.basis import Basis
-from fastreg._data.block import Block
+from fastreg._data import Basis, Block
 from fastreg._families import Family
 from fastreg._kernels.summaries import Derivatives, Gram, Residuals
 from fastreg._typing import Array, Floats, Integers

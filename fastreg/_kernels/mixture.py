@@ -12,9 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from fastreg._data.basis import Basis
-from fastreg._data.block import Block
-from fastreg._data.source import BlockSource
+from fastreg._data import Basis, Block, BlockSource
 from fastreg._families import Family
 from fastreg._kernels.summaries import Allocator
 from fastreg._typing import Floats

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from fastreg._data.basis import Basis
-from fastreg._data.block import Block, SparseRows
+from fastreg._data import Basis, Block, SparseRows
 from fastreg._families import Family
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Floats, Integers

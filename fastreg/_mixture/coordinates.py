@@ -8,9 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastreg._data import Block, Dataset
-from fastreg._data.basis import Basis
-from fastreg._data.counted import mask_empty_trials
+from fastreg._data import Basis, Block, Dataset, mask_empty_trials
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._families import LINEAR
@@ -31,8 +29,7 @@ def _numeric(block: Block) -> Block:
 
 
 def _concomitant(block: Block) -> Block:
-    assert block.concomitant is not None
-    return replace(block.concomitant, weights=block.weights)
+    return replace(block.designs["concomitant"], weights=block.weights)
 
 
 @dataclass(frozen=True, eq=False)

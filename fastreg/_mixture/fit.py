@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastreg._data import Block, Dataset
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Block, Dataset
 from fastreg._engine import Engine
 from fastreg._families import LocationScale
 from fastreg._mixture.climb import Optimum, Runs, converge, iterate
@@ -89,7 +88,9 @@ def _prepare(
         np.array([floor]),
         rounding,
     )
-    inputs = group_inputs(engine, data.source, model, *totals.n_keys) if totals.n_keys else None
+    inputs = (
+        group_inputs(engine, data.source, model, *totals.n_keys["group"]) if totals.n_keys else None
+    )
     n_masked = data.source.n_rows - totals.n_rows
     whole = Likelihood(engine, data.source, model, totals.weight, inputs, n_masked)
     centre = np.concatenate([basis.rotate(line), [spread, 0.0]])[None, None]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastreg._data.layout import INTERCEPT, Layout
+from fastreg._data import INTERCEPT, Layout
 from fastreg._mixture.fit import MixtureFit
 from fastreg._mixture.membership import Constant, Local, Logit
 from fastreg._typing import Floats, Integers, Mask
@@ -116,7 +116,8 @@ def membership_names(membership: Constant, layout: Layout) -> list[str]:
             f"var({names[i]})" if i == j else f"cov({names[i]}, {names[j]})" for i, j in pairs
         )
         return [*(f"mean({name})" for name in names), *spreads]
-    return [INTERCEPT, *(schema.concomitant.names if schema.concomitant else ())]
+    concomitant = schema.designs.get("concomitant")
+    return [INTERCEPT, *(concomitant.names if concomitant else ())]
 
 
 def diagnose(found: MixtureEstimates) -> list[Warning]:

@@ -246,8 +246,8 @@ def _group_scores(
         own = _row_scores(engine, model, params, part, np.empty((n_components, 0, 1)))
         return np.vstack([matrix.toarray() if issparse(matrix) else matrix for matrix in own])  # type: ignore[attr-defined]
 
-    codes = places[block.keys[0]]
-    block = replace(block, keys=(codes,)).take(np.flatnonzero(codes >= 0))
+    codes = places[block.keys["group"][0]]
+    block = replace(block, keys={"group": (codes,)}).take(np.flatnonzero(codes >= 0))
     return GroupSums.of(n_groups, n_components * (model.basis.size + 1), values, block)
 
 
@@ -266,7 +266,7 @@ def _of_precisions(
         if by_group is None:
             responsibilities = row_posterior(engine, model, params, part)[0][0]
         else:
-            responsibilities = by_group[0][:, part.keys[0]]
+            responsibilities = by_group[0][:, part.keys["group"][0]]
         shares = responsibilities * part.row_weights() * spread
         for k, own in enumerate(
             _row_scores(engine, model, params, part, np.ones((n_components, 1, 1)))

@@ -8,8 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from fastreg._data import Block, Source
-from fastreg._data.counted import mask_empty_trials
+from fastreg._data import Block, Source, mask_empty_trials
 from fastreg._engine import Engine
 from fastreg._engine.engine import Total
 from fastreg._kernels.mixture import Moments, normalise, parts
@@ -33,7 +32,7 @@ class GroupSums:
         is_table = n_groups <= block.n_rows
         total = cls(
             n_groups,
-            None if is_table else block.keys[0],
+            None if is_table else block.keys["group"][0],
             np.zeros((width, n_groups if is_table else block.n_rows)),
         )
         with np.errstate(all="ignore"):
@@ -42,7 +41,7 @@ class GroupSums:
                 if part.weights is not None:
                     columns = columns * part.weights
                 if is_table:
-                    total.merge(cls(n_groups, part.keys[0], columns))
+                    total.merge(cls(n_groups, part.keys["group"][0], columns))
                 else:
                     total.values[:, span] = columns
         return total
@@ -174,7 +173,7 @@ def _group_moments(
     components = model.components(params)
     total = Moments.zeros(components.coef.shape, engine.kernels.zeros)
     for _, part in parts(block, components.sigma.size):
-        given = responsibilities.take(part.keys[0], axis=2)
+        given = responsibilities.take(part.keys["group"][0], axis=2)
         engine.mixture_kernels.add_given_moments(total, part, model.basis, components, given)
     return total
 

@@ -12,8 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastreg._data import Block
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Block
 from fastreg._kernels.terms import load
 from fastreg._typing import Floats, Mask
 
@@ -104,8 +103,7 @@ class Logit(Constant):
         return self.n_scores
 
     def inputs(self, block: Block) -> Floats:
-        assert block.concomitant is not None
-        return load(block.concomitant, self.basis).dense.T[self.active]
+        return load(block.designs["concomitant"], self.basis).dense.T[self.active]
 
     def log_prior(self, gate: Floats, inputs: Floats) -> Floats:
         return log_softmax(gate @ inputs, axis=-2)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastreg._data.basis import Basis
+from fastreg._data import Basis
 from fastreg._families import Family, LocationScale
 from fastreg._kernels.mixture import Components, Moments
 from fastreg._mixture.membership import LEAST_COUNT, Constant

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data.layout import Layout
+from fastreg._data import Layout
 from fastreg._families import Family
 from fastreg._typing import Floats
 

@@ -17,7 +17,7 @@ from fastreg._typing import Array, Floats
 
 
 def check_grouping(is_local: bool, data: Dataset) -> None:
-    if len(data.totals.n_keys) > 1:
+    if len(data.totals.n_keys.get("group", ())) > 1:
         raise ValueError("group must be one column. Combine several into one label.")
     if is_local and data.totals.n_keys:
         raise ValueError('group cannot be used with membership="local", which models single rows.')
@@ -37,7 +37,9 @@ class Beliefs:
         """The responsibilities (n_components, n_rows), and each row's log density."""
         _check_counts(self.model, block)
         if self.by_group is not None and block.keys:
-            responsibilities, log_density = (table[..., block.keys[0]] for table in self.by_group)
+            responsibilities, log_density = (
+                table[..., block.keys["group"][0]] for table in self.by_group
+            )
         else:
             both = row_posterior(engine, self.model, self.params, block)
             responsibilities, log_density = both[0][0], both[1][0] + _constants(self.model, block)
@@ -101,7 +103,7 @@ class Beliefs:
         check_grouping(isinstance(model.membership, Local), data)
         if not data.totals.n_keys:
             return self
-        inputs = group_inputs(engine, data.source, model, *data.totals.n_keys)
+        inputs = group_inputs(engine, data.source, model, *data.totals.n_keys["group"])
         likelihood = Likelihood(engine, data.source, model, data.totals.weight, inputs)
         with np.errstate(all="ignore"):
             responsibilities, log_likelihood, _ = likelihood.group_posterior(self.params)

@@ -7,9 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from fastreg._data import Block, BlockSource, Dataset
-from fastreg._data.encoding import concatenate
-from fastreg._data.memory import spread
+from fastreg._data import Block, BlockSource, Dataset, concatenate, spread
 from fastreg._engine import Engine
 from fastreg._mixture.likelihood import Likelihood, row_posterior
 from fastreg._mixture.model import Mixture
@@ -34,8 +32,8 @@ class SearchSample:
         """`block` holds some of the `n_rows` rows of `whole`."""
         inputs = whole.group_inputs
         if inputs is not None:
-            groups, codes = np.unique(block.keys[0], return_inverse=True)
-            block, inputs = replace(block, keys=(codes,)), inputs[:, groups]
+            groups, codes = np.unique(block.keys["group"][0], return_inverse=True)
+            block, inputs = replace(block, keys={"group": (codes,)}), inputs[:, groups]
         engine, weight = replace(whole.engine, progress=None), float(block.row_weights().sum())
         likelihood = Likelihood(engine, BlockSource(block), whole.model, weight, inputs)
         return cls(block, likelihood, min(block.n_rows / n_rows, 1.0))
@@ -68,7 +66,7 @@ class SearchSample:
         return SearchSample.of(self.likelihood, block, round(n_rows / self.share))
 
     def by_row(self, by_unit: Floats) -> Floats:
-        return by_unit.take(self.block.keys[0], axis=-1) if self.block.keys else by_unit
+        return by_unit.take(self.block.keys["group"][0], axis=-1) if self.block.keys else by_unit
 
     def posterior(self, params: Floats) -> tuple[Floats, Floats]:
         """Each unit's responsibilities, and its log-likelihood for each of its rows."""
@@ -76,7 +74,7 @@ class SearchSample:
         if likelihood.group_inputs is None:
             return row_posterior(likelihood.engine, self.model, params, self.block)
         responsibilities, log_likelihood, _ = likelihood.group_posterior(params)
-        sizes = np.bincount(self.block.keys[0], self.block.row_weights())
+        sizes = np.bincount(self.block.keys["group"][0], self.block.row_weights())
         return responsibilities, log_likelihood / sizes
 
     def degenerate(self, params: Floats, counts: Floats, *, of_all: bool = False) -> Integers:
@@ -128,7 +126,7 @@ def draw_rows(engine: Engine, data: Dataset, max_rows: int) -> Block:
     if not totals.n_keys and not totals.weighted and totals.n_rows == data.source.n_rows:
         block = data.sample(max_rows)
         return block.take(np.arange(block.n_rows))
-    n_groups = totals.n_keys[0] if totals.n_keys else 0
+    n_groups = totals.n_keys["group"][0] if totals.n_keys else 0
     summarise = partial(_Rows.of, max_rows / totals.n_rows, n_groups, totals.weight / totals.n_rows)
     blocks = engine.collect(data.source, summarise, row_work=500, keys=bool(n_groups)).blocks
     return concatenate(blocks)
@@ -153,7 +151,7 @@ def _some_rows(share: float, n_groups: int, row_weight: float, block: Block) -> 
             kept &= vector > 0
     if block.keys:
         group_share = min(max(share, _FEWEST_GROUPS / n_groups), 1.0)
-        kept &= block.keys[0] * _GOLDEN % 1 < group_share
+        kept &= block.keys["group"][0] * _GOLDEN % 1 < group_share
         share /= group_share
     rows = np.flatnonzero(kept)
     if block.weights is None or block.keys or share >= 1 or not len(rows):

@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data import Block, BlockSource, Source
-from fastreg._data.basis import Basis
-from fastreg._data.layout import Layout
+from fastreg._data import Basis, Block, BlockSource, Layout, Source, map_rows
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._inference.names import listing, names_by_term
@@ -126,7 +124,7 @@ class Aliasing(Inference):
         **vectors: Any,
     ) -> Any:
         function = self._estimable(self._predictor(finish, covariance, coef))
-        return self._layout.schema.apply(X, function, names, **vectors)
+        return map_rows(self._layout.schema, X, function, names, **vectors)
 
     def _check_identified(
         self, names: Sequence[str], involved: Integers, rows: Floats | None

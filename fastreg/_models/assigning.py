@@ -6,16 +6,24 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
 from sklearn.base import RegressorMixin
 
-from fastreg._data import Batches, Block, Dataset, NonFinite, Schema, Source
-from fastreg._data.expression import Expression
-from fastreg._data.partitions import is_dask
+from fastreg._data import (
+    Batches,
+    Block,
+    Dataset,
+    Expression,
+    NonFinite,
+    Source,
+    is_dask,
+    map_rows,
+    read_more,
+    recall,
+)
 from fastreg._engine import Engine
 from fastreg._inference.names import listing
 from fastreg._mixture.membership import Local
@@ -29,7 +37,9 @@ Answer = Callable[[Beliefs, Engine, Block], Array]
 
 _DRAWN_ROWS = 1 << 14
 
-concomitant_of = attrgetter("concomitant")
+
+def concomitant_of(block: Block) -> Block:
+    return block.designs["concomitant"]
 
 
 class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
@@ -149,7 +159,7 @@ class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
         self._require_y(X, y)
         vectors = {"concomitant": concomitant, "offset": offset, "trials": trials}
         schema = self._layout.schema
-        weights = schema.recalled(X, sample_weight, schema.weights_name)
+        weights = recall(schema, X, "weights", sample_weight)
         data = self._read_more(X, y, self._group(X, group), weights=weights, **vectors)
         with self._running(self._work(data.source)) as engine, _blaming(data):
             beliefs = self._beliefs().with_groups(engine, data)
@@ -177,7 +187,7 @@ class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
         if responsibilities is None:
             function = self._of_source(Beliefs.mean, self._beliefs())
             vectors = {"concomitant": concomitant, "offset": offset}
-            return self._layout.schema.apply(X, function, ["prediction"], **vectors)
+            return map_rows(self._layout.schema, X, function, ["prediction"], **vectors)
         means = self.predict_components(X, offset=offset)
         if not isinstance(means, np.ndarray):
             raise TypeError(
@@ -204,8 +214,8 @@ class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
             A LazyFrame gains the columns `prediction_0`, ... instead.
         """
         function = self._of_source(Beliefs.means, self._beliefs())
-        schema = replace(self._layout.schema, concomitant=None)
-        return schema.apply(X, function, self._numbered("prediction"), offset=offset)
+        schema = replace(self._layout.schema, designs={})
+        return map_rows(schema, X, function, self._numbered("prediction"), offset=offset)
 
     def sample(
         self,
@@ -236,11 +246,11 @@ class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
         )
         beliefs, rng = self._beliefs(), generator_of(random_state)
         check_grouping(isinstance(beliefs.model.membership, Local), data)
-        luck = None if group is None else rng.random(data.totals.n_keys)
+        luck = None if group is None else rng.random(data.totals.n_keys["group"])
         draws = []
         with self._running(self._work(data.source)) as engine, _blaming(data):
             for block in engine.blocks(data.source, _DRAWN_ROWS, keys=luck is not None):
-                chance = rng.random(block.n_rows) if luck is None else luck[block.keys[0]]
+                chance = rng.random(block.n_rows) if luck is None else luck[block.keys["group"][0]]
                 draws.append(beliefs.draw(engine, block, chance, rng))
             self._warn_of_rows(engine, data.source)
         return data.scatter(np.concatenate(draws))
@@ -278,17 +288,18 @@ class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
         self._check_fitted()
         if vectors["trials"] is not None and not self._mixture.family.distribution.has_classes:
             raise ValueError('trials needs family="logistic".')
-        schema: Schema = replace(self._layout.schema, weights_name=None)
-        return schema.read(X, y, keys=group, keys_name="group", **vectors)
+        schema = self._layout.schema
+        columns = {role: name for role, name in schema.columns.items() if role != "weights"}
+        return read_more(replace(schema, columns=columns), X, y, group=group, **vectors)
 
     def _group(self, X: Any, group: Any) -> Any:
         self._check_fitted()
         schema = self._layout.schema
-        return schema.recalled(X, group, schema.group_name)
+        return recall(schema, X, "group", group)
 
     def _require_y(self, X: Any, y: Any) -> None:
         beliefs = self._beliefs()
-        has_y = self._layout.schema.outcome(X, y, None)[0] is not None
+        has_y = recall(self._layout.schema, X, "y", y) is not None
         beliefs.require_y(has_y or isinstance(X, Batches))  # batches may bring their own
 
     def _answer(
@@ -305,7 +316,7 @@ class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
         beliefs, schema = self._beliefs(), self._layout.schema
         vectors = {"concomitant": concomitant, "offset": offset}
         group, weights = self._group(X, group), None
-        name = schema.recalled(X, None, schema.weights_name)
+        name = recall(schema, X, "weights")
         if group is not None and name is not None and answer is not Beliefs.log_density:
             # Frequencies multiply a group's evidence. The floor keeps a group that has none.
             weights = Expression(f"maximum(Q({name!r}), 1e-30)")
@@ -314,10 +325,11 @@ class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
             data = self._read_more(X, y, group, weights=weights, trials=trials, **vectors)
             with self._running(self._work(data.source)) as engine:
                 beliefs = beliefs.with_groups(engine, data)
-            vectors |= {"keys": group, "key_labels": data.source.encoder.keys}
+            vectors |= {"group": group, "key_labels": data.key_labels}
         if is_lazy:
-            vectors["y"], vectors["trials"] = schema.outcome(X, y, trials)
-            return schema.apply(X, self._of_source(answer, beliefs), names, **vectors)
+            vectors["y"] = recall(schema, X, "y", y)
+            vectors["trials"] = recall(schema, X, "trials", trials)
+            return map_rows(schema, X, self._of_source(answer, beliefs), names, **vectors)
         with _blaming(data):
             return data.scatter(self._of_source(answer, beliefs)(data.source))
 

@@ -14,13 +14,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from fastreg._data import Block, Dataset, Reading, Source, read_training
-from fastreg._data.basis import Basis
-from fastreg._data.layout import Layout
+from fastreg._data import Basis, Block, Dataset, Layout, Reading, Source, map_rows, read_training
 from fastreg._engine import Engine, passes
 from fastreg._engine.blas import blas_limit
 from fastreg._engine.progress import Progress, progress_bar
 from fastreg._engine.threads import usable_threads
+from fastreg._families import Distribution
 from fastreg._kernels import BACKENDS, SMALL_WORK, choose_backend
 from fastreg._models.parameters import check_choice, check_flag, check_integer
 from fastreg._solvers.coordinates import first_basis
@@ -74,7 +73,7 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
                 )
 
     def _read(
-        self, X: Any, y: Any, response: Any, *, all_levels: bool, **arguments: Any
+        self, X: Any, y: Any, distribution: Distribution, *, all_levels: bool, **arguments: Any
     ) -> tuple[Dataset, Layout]:
         """Check the shared parameters and survey the data. `arguments` go to `read_training`."""
         check_flag("fit_intercept", self.fit_intercept)
@@ -82,8 +81,11 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
         check_choice("backend", self.backend, BACKENDS)
         if self.n_threads is not None:
             check_integer("n_threads", self.n_threads)
+        previous = arguments.get("previous")
+        has_trials = arguments.get("trials") is not None or (previous and previous.classes is None)
         reading = Reading(
-            response,
+            distribution,
+            distribution.has_classes and not has_trials,
             self.formula,
             self.categorical_features,
             self.missing,
@@ -91,7 +93,6 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
             all_levels,
             bool(self.fit_intercept),
             type(self).__name__,
-            arguments.pop("keys_name", "cluster"),
             frequency_weights=self._weights_are_frequencies(),
         )
         with progress_bar(self.verbose) as progress:
@@ -176,7 +177,7 @@ class Model(Saveable, BaseEstimator):  # type: ignore[misc]
         settings = Model(backend=self.backend, n_threads=self.n_threads)
         coef = self._coef if coef is None else coef
         function = partial(predict_rows, settings, self._basis, coef, covariance, finish)
-        return self._layout.schema.apply(X, function, names, **vectors)
+        return map_rows(self._layout.schema, X, function, names, **vectors)
 
 
 def predict_rows(

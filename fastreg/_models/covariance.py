@@ -9,8 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._data import Dataset, Totals
-from fastreg._data.layout import Layout
+from fastreg._data import Dataset, Layout, Totals, read_more
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._families import Family
@@ -88,7 +87,7 @@ class Covariance(Aliasing):
         self, X: Any, y: Any, cov_type: str, hac_lags: int | None, cluster: Any, **vectors: Any
     ) -> Self:
         self._require_inference("with_covariance")
-        if vectors.get("trials") is not None and self._layout.schema.response != "successes":
+        if vectors.get("trials") is not None and not self._layout.schema.has_trials:
             raise ValueError("trials was given, but the model was fitted without it.")
         model = copy.copy(self)
         settings = self._settings | {"cov_type": cov_type, "hac_lags": hac_lags}
@@ -96,7 +95,7 @@ class Covariance(Aliasing):
         model.__dict__.update(settings | running, _settings=settings)
         model._check_covariance(cluster)
 
-        data = self._layout.schema.read(X, y, keys=cluster, **vectors)
+        data = read_more(self._layout.schema, X, y, cluster=cluster, **vectors)
         if data.sample(1).y is None:
             raise ValueError("with_covariance needs y.")
         self._check_same_totals(data.totals)
@@ -179,7 +178,7 @@ class Covariance(Aliasing):
 
     def _check_same_totals(self, totals: Totals) -> None:
         # The trials are weighted, so without any they are the total weight.
-        size = "trials" if self._layout.schema.response == "successes" else "weight"
+        size = "trials" if self._layout.schema.has_trials else "weight"
         for name, label in (("n_rows", "rows"), ("trials", size)):
             before, now = getattr(self._totals, name), getattr(totals, name)
             if not math.isclose(before, now, rel_tol=1e-11):
@@ -296,16 +295,17 @@ def errors(
     if blank.any():
         places = layout.to_public(blank).ravel()
         public[places] = public[:, places] = np.nan
-    variance, two_way = public.diagonal().reshape(estimate.coef.shape), len(totals.n_keys) == 2
+    n_clusters = totals.n_keys.get("cluster", ())
+    variance, two_way = public.diagonal().reshape(estimate.coef.shape), len(n_clusters) == 2
     notes: list[Warning] = []
     are_fixed_effects = False
     if missed is not None:
         excess = estimate.basis.variances_to_raw(missed).reshape(variance.shape) * ~blank
-        strict = ~_fixed_effects(layout, estimate.basis.size) & bool(totals.n_keys)
+        strict = ~_fixed_effects(layout, estimate.basis.size) & bool(n_clusters)
         withheld = is_withheld(excess, layout.from_public(variance), strict)
         variance = np.where(layout.to_public(withheld), np.nan, variance)
         marked = np.asarray((excess > 0).any(axis=0))
-        are_fixed_effects = bool(marked.any()) and _are_fixed_effects(layout, marked, totals.n_keys)
+        are_fixed_effects = bool(marked.any()) and _are_fixed_effects(layout, marked, n_clusters)
         if marked.any() and not are_fixed_effects:
             lost = np.asarray(withheld.any(axis=0))
             findings = [
@@ -316,14 +316,14 @@ def errors(
                 )
                 if mask.any()
             ]
-            notes.append(UserWarning(" ".join([*findings, vanishing_cause(totals.n_keys)])))
+            notes.append(UserWarning(" ".join([*findings, vanishing_cause(n_clusters)])))
     if two_way and (negative := layout.names()[(variance < 0).any(axis=0)].tolist()):
         notes.append(UserWarning(f"{NEGATIVE_VARIANCE}: {listing(negative)}. {_TWO_WAY_CAUSE}"))
     stderr = standard_error(variance, two_way)
     return {
         "cov_": public,
         "stderr_": stderr[0] if len(stderr) == 1 else stderr,
-        "_n_clusters": totals.n_keys,
+        "_n_clusters": n_clusters,
         "_sandwich": covariance if is_robust else None,
         "_missed": missed,
         "_has_cluster_levels": are_fixed_effects,

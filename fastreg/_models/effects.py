@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data import Block, NonFinite, Variable
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Block, NonFinite, Variable, map_rows, read_more
 from fastreg._engine import Engine
 from fastreg._inference import coefficient_table
 from fastreg._inference.distributions import interval, standard_error
@@ -68,7 +67,7 @@ class Effects(Covariance):
         self._require_inference("marginal_effects", finite=True)
         check_level(level)
         chosen, estimate = self._variables(variables), self._estimate
-        data = self._layout.schema.read(X, **vectors)
+        data = read_more(self._layout.schema, X, **vectors)
         try:
             effects, gradients = average_effects(data.source, estimate, self._family, chosen)
         except NonFinite:
@@ -142,7 +141,7 @@ class Effects(Covariance):
                 check = partial(_misses_variance, self._basis, missed, self._sandwich, blank)
                 warning = partial(_vanishing_warning, self._n_clusters, blank)
                 function = self._checked(function, check, warning, blank)
-        return self._layout.schema.apply(X, function, ["lower", "upper"], **vectors)
+        return map_rows(self._layout.schema, X, function, ["lower", "upper"], **vectors)
 
 
 def _misses_variance(

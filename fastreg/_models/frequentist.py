@@ -10,11 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data import Dataset
-from fastreg._data.basis import Basis
-from fastreg._data.layout import Layout
+from fastreg._data import Basis, Dataset, Layout
 from fastreg._engine import Engine, passes
-from fastreg._families import Family
+from fastreg._families import Distribution, Family
 from fastreg._inference.dispersion import overdispersion
 from fastreg._inference.names import listing
 from fastreg._inference.null_space import NullSpace, null_space_of_rows
@@ -52,11 +50,11 @@ class Frequentist(Effects):
         return _PENALISED if self._settings["alpha"] else None
 
     def _read_checked(
-        self, X: Any, y: Any, response: str, cluster: Any = None, **arguments: Any
+        self, X: Any, y: Any, distribution: Distribution, cluster: Any = None, **arguments: Any
     ) -> tuple[Dataset, Layout]:
         self._check_covariance(cluster)
         data, layout = self._read(
-            X, y, response, all_levels=self.alpha > 0, keys=cluster, **arguments
+            X, y, distribution, all_levels=self.alpha > 0, cluster=cluster, **arguments
         )
         self._check_rows(data)
         return data, layout
@@ -209,7 +207,7 @@ class GeneralisedLinear(Frequentist):
             n_obs = attributes["n_obs_"]
             attributes["df_resid_"] = n_obs - estimate.rank
             attributes |= information_criteria(totals.log_constant - fit.loss, estimate.rank, n_obs)
-            if (fit.converged or separated) and data.schema.response != "class":
+            if (fit.converged or separated) and not data.schema.has_labels:
                 deviance, frequency = attributes["deviance_"], self.weight_kind == "frequency"
                 attributes["_overdispersion"] = overdispersion(
                     data, estimate, family, deviance, frequency

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from fastreg._data import Block, Dataset, NonFinite
+from fastreg._data import Block, Dataset, NonFinite, read_more
 from fastreg._engine import passes
 from fastreg._engine.engine import Total
 from fastreg._models.aliasing import Aliasing
@@ -117,7 +117,7 @@ class Regressor(RegressorMixin, Model):  # type: ignore[misc]
         float
         """
         self._check_fitted()
-        data = self._layout.schema.read(X, y, weights=sample_weight, offset=offset)
+        data = read_more(self._layout.schema, X, y, weights=sample_weight, offset=offset)
         mean = self._mean
         fit = _compare(self, data, lambda block, eta: _Fit.of(block, mean(block, eta, eta[:0])))
         return float(1 - fit.error / fit.spread) if fit.spread else float(fit.error == 0)
@@ -245,8 +245,14 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
         float
         """
         self._check_fitted()
-        data = self._layout.schema.read(
-            X, y, weights=sample_weight, offset=offset, trials=trials, new_classes=True
+        data = read_more(
+            self._layout.schema,
+            X,
+            y,
+            weights=sample_weight,
+            offset=offset,
+            trials=trials,
+            new_classes=True,
         )
         return float(_compare(self, data, _hits).weight / data.totals.trials)
 

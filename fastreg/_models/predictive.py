@@ -12,9 +12,7 @@ import numpy as np
 from scipy.special import expit
 
 from fastreg._bayes.averages import AVERAGES
-from fastreg._data import Block, NonFinite
-from fastreg._data.levels import with_levels_of
-from fastreg._data.origins import with_new_levels
+from fastreg._data import Block, NonFinite, map_rows, with_levels_of, with_new_levels
 from fastreg._inference.distributions import interval
 from fastreg._models.base import Finish, Model, predict_rows
 from fastreg._models.memory import check_memory
@@ -103,7 +101,7 @@ class PosteriorPredictor(Classifier):
         settings = Model(backend="numpy", n_threads=self.n_threads)
         function = partial(predict_rows, settings, basis, draws, None, _each_draw)
         names = [f"sample_{index}" for index in range(n_samples)]
-        result = schema.apply(X, function, names, offset=offset)
+        result = map_rows(schema, X, function, names, offset=offset)
         return result.T if hasattr(result, "dtype") else result  # frames keep a row for each row
 
     def _draw(self, n_samples: int, generator: np.random.Generator) -> Floats:

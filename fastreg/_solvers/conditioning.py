@@ -14,8 +14,7 @@ import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 from scipy.sparse import csr_array
 
-from fastreg._data.basis import Basis
-from fastreg._data.recoding import entries_of
+from fastreg._data import Basis, entries_of
 from fastreg._solvers.cholesky import Cholesky, cholesky
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Integers, Mask

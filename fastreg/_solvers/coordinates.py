@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastreg._data import Block, Dataset
-from fastreg._data.basis import Basis
-from fastreg._data.counted import counted_sample
-from fastreg._data.origins import (
+from fastreg._data import (
+    Basis,
+    Block,
+    Dataset,
     can_need_origins,
+    counted_sample,
     find_origins,
     recoded,
     terms_with_large_origins,
@@ -20,14 +21,13 @@ from fastreg._solvers.estimate import Estimate
 from fastreg._typing import Floats, Integers
 from fastreg.exceptions import RankWarning
 
-SHIFT_SAMPLE_ROWS = 255
 _SAMPLE_ROWS_PER_LEVEL, _MOST_SAMPLE_VALUES = 16, 1 << 21
 _MOST_INFLATION = 1e12  # past which a coefficient keeps fewer than four digits
 
 
 def first_basis(data: Dataset, degree: int, penalised: bool) -> tuple[Basis, Block]:
     """The basis of a first fit, and the sample of rows that gave its shift."""
-    design, sample = data.schema.design, counted_sample(data, SHIFT_SAMPLE_ROWS)
+    design, sample = data.schema.design, counted_sample(data)
     basis = Basis.around(sample, intercept=data.schema.intercept, degree=degree)
     if can_need_origins(design, basis):
         basis = recoded(basis, design, _origins(data, basis, sample, penalised), penalised)
@@ -45,7 +45,7 @@ def continued_basis(earlier: Basis, data: Dataset, positions: Integers, penalise
     basis = replace(earlier, n_sparse=len(design.sparse_names), rotation=None)
     origins = np.zeros(basis.size)
     if basis.size > earlier.size and can_need_origins(design, basis):
-        origins = _origins(data, basis, counted_sample(data, SHIFT_SAMPLE_ROWS), penalised)
+        origins = _origins(data, basis, counted_sample(data), penalised)
     origins[positions] = 0.0 if earlier.recoding is None else earlier.recoding.origins
     return recoded(basis, design, origins, penalised)
 
@@ -81,7 +81,7 @@ def _advice(data: Dataset, basis: Basis) -> str | None:
     design = data.schema.design
     if not can_need_origins(design, basis):
         return None
-    names = terms_with_large_origins(design, basis, counted_sample(data, SHIFT_SAMPLE_ROWS))
+    names = terms_with_large_origins(design, basis, counted_sample(data))
     if not names:
         return None
     return (

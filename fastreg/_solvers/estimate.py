@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastreg._data.basis import Basis
+from fastreg._data import Basis
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._typing import Floats, Mask
 

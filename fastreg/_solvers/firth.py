@@ -16,9 +16,7 @@ from functools import partial
 
 import numpy as np
 
-from fastreg._data import Block, Dataset
-from fastreg._data.basis import Basis
-from fastreg._data.counted import counted_sample
+from fastreg._data import Basis, Block, Dataset, counted_sample
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._families import LOGISTIC

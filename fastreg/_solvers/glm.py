@@ -7,9 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from fastreg._data import Dataset, Totals
-from fastreg._data.basis import Basis
-from fastreg._data.counted import counted_sample
+from fastreg._data import Basis, Dataset, Totals, counted_sample
 from fastreg._engine import Engine
 from fastreg._families import Family
 from fastreg._solvers.cholesky import Cholesky

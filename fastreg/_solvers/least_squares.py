@@ -13,8 +13,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from fastreg._compensated import dot, two_product, two_sum
-from fastreg._data import Block, Dataset
-from fastreg._data.basis import Basis, binomial_expansion, counted
+from fastreg._data import Basis, Block, Dataset, binomial_expansion, counted
 from fastreg._engine import Engine, passes
 from fastreg._families import LINEAR
 from fastreg._solvers.cholesky import Cholesky

@@ -8,8 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastreg._data import Source
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Source
 from fastreg._engine import Engine, passes
 from fastreg._families import Family
 from fastreg._solvers.penalty import Penalty

@@ -8,8 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from fastreg._data.basis import Basis
-from fastreg._data.recoding import entries_of
+from fastreg._data import Basis, entries_of
 from fastreg._typing import Floats
 
 

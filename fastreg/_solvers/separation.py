@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastreg._data.basis import Basis
+from fastreg._data import Basis
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.newton import Minimum, floored_factor, is_perfect
 from fastreg._solvers.objective import Objective

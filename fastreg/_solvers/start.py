@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._data import BlockSource, Dataset
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, BlockSource, Dataset
 from fastreg._engine.passes import row_work
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.conditioning import condition

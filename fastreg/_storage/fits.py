@@ -12,11 +12,7 @@ import numpy as np
 from fastreg._bayes.laplace import Posterior
 from fastreg._bayes.prior import Prior
 from fastreg._bayes.stated_prior import NewLevelPrior
-from fastreg._data import Schema, Totals
-from fastreg._data.basis import Basis
-from fastreg._data.layout import Layout
-from fastreg._data.monomials import Monomials
-from fastreg._data.recoding import Entries, Recoding
+from fastreg._data import Basis, Entries, Layout, Monomials, Recoding, Schema, Totals
 from fastreg._descent.problem import State
 from fastreg._descent.scaling import TermMoments
 from fastreg._families import LOGISTIC, Family
@@ -305,7 +301,7 @@ def _write_likelihood_fit(model: Any, separated: Any) -> Plain:
             "class_weights": totals.class_weights,
             "log_constant": totals.log_constant,
             "saturated": totals.saturated,
-            "n_clusters": list(totals.n_keys),
+            "n_clusters": list(totals.n_keys.get("cluster", ())),
         },
     }
 
@@ -327,7 +323,7 @@ def _read_likelihood_fit(
         class_weights=totals["class_weights"],
         log_constant=totals["log_constant"],
         saturated=totals["saturated"],
-        n_keys=tuple(totals["n_clusters"]),
+        n_keys={"cluster": tuple(totals["n_clusters"])} if totals["n_clusters"] else {},
     )
     if covariance := fit.optional_part("covariance"):
         size, separated = estimate.coef.size, covariance["separated"]
@@ -411,6 +407,7 @@ def _read_membership(fields: Fields, schema: Schema) -> Constant:
     model = fields.choice("model", ("constant", "logit", "local"))
     if model == "constant":
         return Constant()
-    columns = (schema.concomitant or schema).dense_names
+    concomitant = schema.designs.get("concomitant")
+    columns = concomitant.names if concomitant else schema.dense_names
     basis = _read_basis(fields.part("basis"), True, len(columns))
     return (Logit if model == "logit" else Local)(basis, fields.mask("active", basis.size))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg._data.layout import INTERCEPT
+from fastreg._data import INTERCEPT
 from fastreg._inference.wald import named_positions
 from fastreg._models.parameters import check_flag, check_level
 from fastreg._selection import MixtureSelection

@@ -13,17 +13,26 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 
-from fastreg._data import Block, Columns, Dataset, Schema, Variable
-from fastreg._data.design import Factor, Term
-from fastreg._data.memory import spread
-from fastreg._data.table import Predictors
+from fastreg._data import (
+    Block,
+    Columns,
+    Dataset,
+    Factor,
+    Predictors,
+    Schema,
+    Term,
+    Variable,
+    read_more,
+    recall,
+    spread,
+)
 from fastreg._inference.names import listing
 from fastreg._models.base import Model
 from fastreg._typing import Array, Floats
 
 MOST_POINTS = 10_000
-_VECTORS = {"sample_weight": "weights", "group": "keys"} | {
-    name: name for name in ("offset", "trials", "concomitant")
+_VECTORS = {"sample_weight": "weights"} | {
+    name: name for name in ("group", "offset", "trials", "concomitant")
 }
 
 
@@ -57,8 +66,8 @@ def read(
         X = model[:-1].transform(X)
     schema = schema or final._layout.schema
     given = {_VECTORS[name]: values for name, values in vectors.items()}
-    given["keys"] = schema.recalled(X, given.get("keys"), schema.group_name)
-    data = schema.read(X, y, keys_name="group", **given)
+    given["group"] = recall(schema, X, "group", given.get("group"))
+    data = read_more(schema, X, y, **given)
     if data.sample(MOST_POINTS).y is None:
         raise ValueError("This picture needs y: pass its values, or its column's name.")
     return data

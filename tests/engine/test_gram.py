@@ -3,8 +3,7 @@ import pytest
 from data_kinds import frame_of
 from numpy.testing import assert_allclose
 
-from fastreg._data import Reading, read_training
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Reading, read_training
 from fastreg._engine import Engine
 from fastreg._engine.passes import Weighting, gram
 
@@ -19,9 +18,9 @@ def test_a_gram_pass_for_all_rows_and_for_each_key(backend, kind, by):
     rng = np.random.default_rng(0)
     (x, y), key = rng.normal(size=(2, 500)), rng.integers(3, size=500)
     frame = frame_of(kind, {"x": x, "y": y, "key": key})
-    source = read_training(frame, "y", Reading("real"), keys="key").source
+    source = read_training(frame, "y", Reading(), cluster="key").source
     engine, basis = Engine(backend, 2), Basis(True, np.zeros(1))
-    totals = gram(engine, source, basis, weigh, weights=2, targets=1, by=by)
+    totals = gram(engine, source, basis, weigh, weights=2, targets=1, by=by and ("cluster", by))
     assert len(totals) == (by or 1)
     for label, total in enumerate(totals):
         rows = key == label if by else key >= 0

@@ -6,8 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from fastreg._data import Block, Columns
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Block, Columns
 from fastreg._families import LOGISTIC
 from fastreg._kernels.summaries import Derivatives
 

@@ -8,10 +8,7 @@ from kernel_cases import LAYOUTS, assert_close, design_matrix, problems, random_
 from scipy.special import expit
 from sklearn.preprocessing import PolynomialFeatures
 
-from fastreg._data import Block, Columns
-from fastreg._data.basis import Basis
-from fastreg._data.block import DTYPES
-from fastreg._data.monomials import Monomials
+from fastreg._data import DTYPES, Basis, Block, Columns, Monomials
 from fastreg._families import LINEAR, LOGISTIC
 from fastreg._kernels import load_kernels, load_part
 from fastreg._kernels.summaries import TILE_ROWS

@@ -6,8 +6,7 @@ from kernel_cases import assert_close, name_of
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from fastreg._data import Block, Columns
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Block, Columns
 from fastreg._families import LINEAR, LOGISTIC, POISSON, Family, Link
 from fastreg._kernels import load_kernels
 from fastreg._kernels.reference.families import composed

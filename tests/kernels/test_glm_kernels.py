@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel_cases import COMPOSED, FAMILIES, assert_close, design_matrix, name_of, problems
 
-from fastreg._data import Block, Columns
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Block, Columns
 from fastreg._families import LINEAR, LOGISTIC, MULTINOMIAL
 from fastreg._kernels import load_kernels
 from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Gram, Residuals

@@ -7,10 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import ndtr, ndtri
 
-from fastreg._data import Reading, read_training
-from fastreg._data.basis import Basis
+from fastreg._data import Basis, Reading, read_training
 from fastreg._engine import Engine
-from fastreg._families import Distribution, Family, Link, Mean
+from fastreg._families import POISSON, Distribution, Family, Link, Mean
 from fastreg._inference.sandwich import Robust, sandwich
 from fastreg._solvers.glm import fit_glm, null_loss
 
@@ -76,7 +75,7 @@ def test_it_fits_through_the_same_solver_and_errors(backend, names, monkeypatch)
     model = sm.GLM(y, sm.add_constant(X), oracle)
     expected = model.fit(tol=1e-15, scale=1.0, tol_criterion="params", maxiter=50)
 
-    engine, data = Engine(backend, 1), read_training(X, y, Reading("count"))
+    engine, data = Engine(backend, 1), read_training(X, y, Reading(POISSON.distribution))
     fit = fit_glm(engine, data, Basis(True, np.zeros(2)), family, max_iter=100, tol=1e-10)
     bread, scores = fit.estimate.factor.inverse(), model.score_obs(expected.params, scale=1.0)
     assert_allclose(fit.estimate.raw()[0], expected.params, rtol=1e-7)

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._data.basis import Basis
-from fastreg._data.block import Block
+from fastreg._data import Basis, Block
 from fastreg._families import Family
 from fastreg._kernels.compiled import links
 from fastreg._kernels.compiled import tile as tiles

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._data.basis import Basis
-from fastreg._data.block import Block
+from fastreg._data import Basis, Block
 from fastreg._families import Family, LocationScale
 from fastreg._kernels.compiled import distributions
 from fastreg._kernels.compiled.elementary import exp, log

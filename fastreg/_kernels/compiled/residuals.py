@@ -1,8 +1,7 @@
 """Least-squares residuals in twice the working precision, for iterative refinement."""
 
 from fastreg import _compensated
-from fastreg._data.basis import Basis
-from fastreg._data.block import Block
+from fastreg._data import Basis, Block
 from fastreg._kernels.compiled.jit import exact, kernel
 from fastreg._kernels.compiled.tile import (
     OFFSET,

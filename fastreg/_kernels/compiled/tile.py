@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._data.basis import Basis
-from fastreg._data.block import DTYPES, Block, SparseRows, locate
+from fastreg._data import DTYPES, Basis, Block, SparseRows, locate
 from fastreg._kernels.compiled.jit import inner
 from fastreg._kernels.compiled.micro import (
     CACHE_LINE,

@@ -5,8 +5,7 @@ from functools import lru_cache, partial
 import numpy as np
 from scipy.linalg.blas import dtrsv
 
-from fastreg._data.basis import Basis
-from fastreg._data.block import Block
+from fastreg._data import Basis, Block
 from fastreg._families import Family
 from fastreg._kernels.reference.families import row_function
 from fastreg._kernels.summaries import TILE_ROWS

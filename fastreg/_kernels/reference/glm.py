@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fastreg._data.basis import Basis
-from fastreg._data.block import Block
+from fastreg._data import Basis, Block
 from fastreg._families import Family
 from fastreg._kernels.reference.families import row_function
 from fastreg._kernels.summaries import Derivatives, Gram

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastreg._data.basis import Basis
-from fastreg._data.block import Block
+from fastreg._data import Basis, Block
 from fastreg._families import LocationScale
 from fastreg._kernels.mixture import (
     LARGEST_TERM,

@@ -3,8 +3,7 @@
 import numpy as np
 
 from fastreg._compensated import dot, two_product, two_sum
-from fastreg._data.basis import Basis
-from fastreg._data.block import Block
+from fastreg._data import Basis, Block
 from fastreg._kernels.summaries import Residuals
 from fastreg._kernels.terms import tiles
 from fastreg._typing import Floats

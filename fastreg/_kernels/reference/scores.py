@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from fastreg._data.basis import Basis
-from fastreg._data.block import Block
+from fastreg._data import Basis, Block
 from fastreg._families import Family
 from fastreg._kernels.reference.glm import differentiate
 from fastreg._kernels.terms import tiles
