@@ -38,8 +38,8 @@ Answer = Callable[[Beliefs, Engine, Block], Array]
 _DRAWN_ROWS = 1 << 14
 
 
-def concomitant_of(block: Block) -> Block:
-    return block.designs["concomitant"]
+def concomitant_of(block: Block) -> Any:
+    return block.designs.get("concomitant")  # the components' own means are predicted without it
 
 
 class MixturePredictor(RegressorMixin, Aliasing):  # type: ignore[misc]
