@@ -20,19 +20,19 @@ from fastreg._descent.problem import Descent, Ending, Problem
 from fastreg._descent.scaling import Scaling, TermMoments, estimate_moments
 from fastreg._descent.secants import Secants
 from fastreg._kernels.summaries import TILE_ROWS
-from fastreg._kernels.sweeps import MOST_CURVATURE, TOTAL_CURVATURE, Schedule, Walk
+from fastreg._kernels.sweeps import MOST_CURVATURE, TOTAL_CURVATURE, AveragedState, Schedule
 from fastreg._typing import Floats
 
 _FIRST_STEP = 0.5  # of the step that would fit an average row exactly
 _STEADY_ROWS = 30  # for each term, before the step begins to decay
 _EPOCHS_PER_SCALING = 8
-_NO_ANCHOR = np.empty(0)
+_NO_SNAPSHOT = np.empty(0)
 
 
 def update_automatically(problem: Problem) -> Descent:
     """One epoch of averaged stochastic descent, from wherever the last one ended."""
     moments, scaling = _standardise(problem)
-    rows = _Rows(problem, scaling.damped(moments))
+    rows = _StochasticEpochs(problem, scaling.damped(moments))
     coef, iterate = rows.average()
     path = [(coef, problem.mean_loss(problem.at(coef)))] if problem.is_watched else []
     state = replace(problem.state_after(1, coef, iterate), moments=moments)
@@ -45,7 +45,7 @@ def descend_automatically(problem: Problem, *, warm: bool) -> Descent:
     if plain_first and problem.max_epochs == 1 and problem.tol is None:
         return update_automatically(problem)
     moments, scaling = _standardise(problem)
-    rows, secants = _Rows(problem, scaling.damped(moments)), Secants(problem)
+    rows, secants = _StochasticEpochs(problem, scaling.damped(moments)), Secants(problem)
     point = problem.at(rows.average()[0] if plain_first else problem.start.coef)
     if not point.is_finite:
         problem.data.refuse_non_finite()
@@ -70,7 +70,7 @@ def descend_automatically(problem: Problem, *, warm: bool) -> Descent:
         is_slow = not ending and may_mislead and (epoch + 1) % _EPOCHS_PER_SCALING == 0
         if is_slow or (ending == Ending.CONVERGED and hides_gradient):
             exact, scaling = problem.curvature_at(point)
-            rows, may_mislead = _Rows(problem, scaling.damped(exact)), is_curved
+            rows, may_mislead = _StochasticEpochs(problem, scaling.damped(exact)), is_curved
             ending = problem.ending_at(point, scaling)
         if ending:
             break
@@ -85,7 +85,7 @@ def _standardise(problem: Problem) -> tuple[TermMoments, Scaling]:
     return moments, Scaling.of(moments, problem.basis, problem.curvature, problem.alpha)
 
 
-class _Rows:
+class _StochasticEpochs:
     """Epochs that visit the rows. Each learns their curvature, for the next one's step."""
 
     def __init__(self, problem: Problem, scaling: Scaling) -> None:
@@ -93,29 +93,35 @@ class _Rows:
         self._curvature = scaling.size / _FIRST_STEP
 
     def average(self) -> tuple[Floats, Floats]:
-        """A plain epoch: the average of the walk, and its last point."""
+        """A plain epoch: the average of the iterates, and the last one."""
         problem, scaling, start = self._problem, self._scaling, self._problem.start
-        tally = np.array([start.n_visits, start.n_visits, 0.0, 0.0, 0.0])
-        walk = Walk(scaling.from_coef(start.iterate), scaling.from_coef(start.coef), tally)
+        counters = np.array([start.n_visits, start.n_visits, 0.0, 0.0, 0.0])
+        state = AveragedState(
+            scaling.from_coef(start.iterate), scaling.from_coef(start.coef), counters
+        )
         decay = 1 / (_STEADY_ROWS * scaling.size * problem.batch_size)
-        self._sweep(walk, decay, start.n_visits + problem.n_rows, _NO_ANCHOR, _NO_ANCHOR)
-        if not np.isfinite(walk.average).all():
+        self._sweep(state, decay, start.n_visits + problem.n_rows, _NO_SNAPSHOT, _NO_SNAPSHOT)
+        if not np.isfinite(state.average).all():
             problem.data.refuse_non_finite()
-        return scaling.to_coef(walk.average), scaling.to_coef(walk.coef)
+        return scaling.to_coef(state.average), scaling.to_coef(state.coef)
 
-    def solver(self, anchor: Floats) -> Callable[[Floats], Floats]:
+    def solver(self, snapshot: Floats) -> Callable[[Floats], Floats]:
         """A variance-reduced epoch, which takes a gradient g to about H⁻¹g."""
         scaling, n_rows = self._scaling, self._problem.n_rows
 
         def solve(gradient: Floats) -> Floats:
-            drift = scaling.from_gradient(gradient) / n_rows
-            walk = Walk(np.zeros(len(drift)), np.zeros(len(drift)), np.zeros(5))
-            self._sweep(walk, 0.0, n_rows, scaling.from_coef(anchor), drift)
-            return -scaling.to_coef(walk.average)
+            full_gradient = scaling.from_gradient(gradient) / n_rows
+            state = AveragedState(
+                np.zeros(len(full_gradient)), np.zeros(len(full_gradient)), np.zeros(5)
+            )
+            self._sweep(state, 0.0, n_rows, scaling.from_coef(snapshot), full_gradient)
+            return -scaling.to_coef(state.average)
 
         return solve
 
-    def _sweep(self, walk: Walk, decay: float, last: int, anchor: Floats, drift: Floats) -> None:
+    def _sweep(
+        self, state: AveragedState, decay: float, last: int, snapshot: Floats, full_gradient: Floats
+    ) -> None:
         problem, scaling = self._problem, self._scaling
         period = min(max(TILE_ROWS, problem.basis.n_sparse // 8), problem.n_rows)
         # The penalty is applied once a period, and must not come too late.
@@ -124,8 +130,15 @@ class _Rows:
             for window in windows:
                 size = min(problem.batch_size, len(window.order))
                 schedule = Schedule(
-                    1 / curvature, decay, size, period, last, scaling.penalty, anchor, drift
+                    1 / curvature,
+                    decay,
+                    size,
+                    period,
+                    last,
+                    scaling.penalty,
+                    snapshot,
+                    full_gradient,
                 )
-                problem.engine.descent_kernels.sweep_runs(walk, window, problem.family, schedule)
-        mean = walk.tally[TOTAL_CURVATURE] / problem.n_rows
-        self._curvature = float(max(mean / _FIRST_STEP, walk.tally[MOST_CURVATURE]))
+                problem.engine.descent_kernels.sweep_runs(state, window, problem.family, schedule)
+        mean = state.counters[TOTAL_CURVATURE] / problem.n_rows
+        self._curvature = float(max(mean / _FIRST_STEP, state.counters[MOST_CURVATURE]))

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastreg._descent.problem import Descent, Ending, Problem
 from fastreg._descent.scaling import Scaling, estimate_moments, measure_rows, pad, unpad
-from fastreg._kernels.sweeps import Batch, Rule
+from fastreg._kernels.sweeps import BatchState, ConstantStep
 from fastreg._solvers.objective import Point
 from fastreg._typing import Floats
 from fastreg.exceptions import DivergenceError
@@ -74,7 +74,7 @@ def descend_by_the_book(problem: Problem, rate: float) -> Descent:
 def _sweep(problem: Problem, coef: Floats, rate: float) -> Floats:
     basis, weight = problem.basis, problem.total_weight
     rate *= problem.multiple
-    rule = Rule(
+    rule = ConstantStep(
         rate * (problem.start.n_rows + problem.n_rows) / weight,  # weights count against their mean
         1 - rate * problem.alpha / weight,
         int(basis.intercept),
@@ -82,7 +82,7 @@ def _sweep(problem: Problem, coef: Floats, rate: float) -> Floats:
         problem.n_rows,
     )
     coef = pad(coef, basis.n_dense)
-    batch = Batch(coef, np.zeros(len(coef)), np.array([0.0, 0.0, 1.0]))
+    batch = BatchState(coef, np.zeros(len(coef)), np.array([0.0, 0.0, 1.0]))
     with closing(problem.epoch(np.ones(len(coef)))) as windows:
         for window in windows:
             problem.engine.descent_kernels.sweep_batches(batch, window, problem.family, rule)

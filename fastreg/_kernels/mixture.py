@@ -14,7 +14,7 @@ from scipy import sparse
 
 from fastreg._data import Basis, Block, BlockSource
 from fastreg._families import Family
-from fastreg._kernels.summaries import Allocator
+from fastreg._kernels.summaries import Additive, Allocator
 from fastreg._typing import Floats
 
 NEGLIGIBLE = -230.0  # lower log odds count as none, which keeps products from going subnormal
@@ -33,7 +33,7 @@ class Components:
 
 
 @dataclass(eq=False)
-class Moments:
+class Moments(Additive):
     """The sums of an E-step. Each row counts by its weight times its responsibility, wη.
 
     The family gives each row a residual r and a curvature c: 1 for a Gaussian, the expected
@@ -53,14 +53,6 @@ class Moments:
         scalars = map(np.zeros, (shape[:1], shape[:2], shape[:2]))
         return cls(*scalars, zeros(shape, 1), zeros((*shape, shape[2]), 2), np.zeros(()))  # type: ignore[call-arg]
 
-    def merge(self, other: Moments) -> None:
-        self.log_likelihood += other.log_likelihood
-        self.counts += other.counts
-        self.squares += other.squares
-        self.gradient += other.gradient
-        self.lower += other.lower
-        self.membership = self.membership + other.membership
-
     def gram(self) -> Floats:
         """Σ wη·c·x xᵀ, as a new symmetric array."""
         lower = self.lower
@@ -69,8 +61,8 @@ class Moments:
 
 
 @dataclass(eq=False)
-class Uncertainty:
-    """What is lost by not knowing each row's component.
+class Uncertainty(Additive):
+    """The entropy and the information that are due to each row's component being unobserved.
 
     A component's scores are the derivatives of its log density and log prior in its own parameters.
     `lower` sums their covariance under the responsibilities: Louis's missing information.
@@ -91,10 +83,6 @@ class Uncertainty:
             for b in range(a + 1):
                 covariance = share * ((a == b) - responsibilities[b])
                 add_outer(self.lower[a, b], own[a], covariance, own[b])
-
-    def merge(self, other: Uncertainty) -> None:
-        self.entropy += other.entropy
-        self.lower += other.lower
 
     def matrix(self) -> Floats:
         """The symmetric whole, shape (n_components, n_scores, n_components, n_scores)."""

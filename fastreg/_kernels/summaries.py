@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -18,8 +19,20 @@ _LOWER = np.tri(_MIRRORED_ROWS, dtype=bool)
 Allocator = Callable[[tuple[int, ...], int], Floats]
 
 
+class Additive:
+    """A summary whose fields each add up over the rows, or are summaries themselves."""
+
+    def merge(self, other: Self) -> None:
+        fields = vars(self)
+        for name, value in vars(other).items():
+            if isinstance(value, Additive):
+                fields[name].merge(value)
+            else:
+                fields[name] += value
+
+
 @dataclass(eq=False)
-class Derivatives:
+class Derivatives(Additive):
     """A weighted sum of losses, with its gradient and, if asked for, its Hessian."""
 
     loss: float
@@ -32,11 +45,6 @@ class Derivatives:
         size = n_outputs * n_terms if hessian else 0
         return cls(0.0, np.zeros((n_outputs, n_terms)), zeros((size, size), 2))
 
-    def merge(self, other: Derivatives) -> None:
-        self.loss += other.loss
-        self.gradient += other.gradient
-        self.lower += other.lower
-
     def hessian(self) -> Floats:
         """The symmetric Hessian over `gradient.ravel()`, completed in place."""
         size, n_terms = self.gradient.size, self.gradient.shape[1]
@@ -48,7 +56,7 @@ class Derivatives:
 
 
 @dataclass(eq=False)
-class Gram:
+class Gram(Additive):
     """Xᵀ diag(w) X for each of some weights w, and Xᵀ t for each of some targets t."""
 
     lower: Floats  # (n_weights, n_terms, n_terms), valid in the lower triangles
@@ -58,11 +66,6 @@ class Gram:
     @classmethod
     def zeros(cls, n_weights: int, n_targets: int, n_terms: int, zeros: Allocator) -> Gram:
         return cls(zeros((n_weights, n_terms, n_terms), 2), zeros((n_targets, n_terms), 1))
-
-    def merge(self, other: Gram) -> None:
-        self.lower += other.lower
-        self.moments += other.moments
-        self.loss += other.loss
 
     def matrices(self) -> list[Floats]:
         """The symmetric matrices, completed in place."""

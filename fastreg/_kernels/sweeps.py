@@ -34,17 +34,17 @@ class Window:
     order: Integers
 
 
-class Walk(NamedTuple):
-    """The state of `sweep_runs`, which it changes in place."""
+class AveragedState(NamedTuple):
+    """The state of averaged stochastic descent, which `sweep_runs` changes in place."""
 
     coef: Floats
     average: Floats
-    # Rows visited; rows and the sum of their steps at, and since, the last settling; the sum and
-    # the largest of the rows' curvatures h‖x‖².
-    tally: Floats
+    # Rows visited; that count when the deferred updates were last applied, and the sum of the
+    # steps since; the sum and the largest of the rows' curvatures h‖x‖².
+    counters: Floats
 
 
-VISITED, SETTLED, ELAPSED, TOTAL_CURVATURE, MOST_CURVATURE = range(5)
+VISITED, APPLIED_AT, PENDING_STEP, TOTAL_CURVATURE, MOST_CURVATURE = range(5)
 
 
 class Schedule(NamedTuple):
@@ -54,13 +54,13 @@ class Schedule(NamedTuple):
     the run's first coefficients, which for least squares changes nothing. Each batch then moves
     the coefficients by −Σ sᵢ rᵢ xᵢ, where sᵢ = min(step, 1 / (batch_size · hᵢ‖xᵢ‖²)) cannot
     overshoot. In plain steps hᵢ is the most curvature that the row can have: one that depended
-    on its outcome would bias the walk.
+    on its outcome would bias the gradient.
 
-    With an `anchor`, the expansion is there, `coef` is the distance from it, and `drift` stands
-    in for every row's gradient at the anchor: the stochastic variance-reduced gradient.
+    With a `snapshot`, this is SVRG: the expansion is there, `coef` is the distance from it, and
+    `full_gradient` replaces every row's gradient at the snapshot.
 
-    Whatever touches all coefficients (the drift, the penalty and the average) is settled only
-    once in `period` rows, so that the cost follows the non-zeros.
+    Updates that touch all coefficients (the full gradient, the penalty and the average) are
+    deferred, and applied once in `period` rows, so that the cost follows the non-zeros.
     """
 
     step: float  # after t rows it is step / √(1 + decay · t)
@@ -69,8 +69,8 @@ class Schedule(NamedTuple):
     period: int
     last: int  # the count of visited rows at which the epoch ends
     penalty: Floats  # one row's share of the penalty's diagonal Hessian
-    anchor: Floats  # both empty for plain steps
-    drift: Floats
+    snapshot: Floats  # both empty for plain steps
+    full_gradient: Floats
 
 
 def run_rows(batch_size: int) -> int:
@@ -78,19 +78,19 @@ def run_rows(batch_size: int) -> int:
     return batch_size * max(TILE_ROWS // batch_size, 1)
 
 
-class Batch(NamedTuple):
+class BatchState(NamedTuple):
     """The state of `sweep_batches`, in which a batch may go on into the next window."""
 
     coef: Floats
     gradient: Floats
-    # Rows visited; rows in the open batch; the factor that the sparse coefficients still lack.
-    tally: Floats
+    # Rows visited; rows in the unfinished batch; the sparse coefficients' deferred shrinkage.
+    counters: Floats
 
 
-OPEN, FACTOR = 1, 2
+IN_BATCH, FACTOR = 1, 2
 
 
-class Rule(NamedTuple):
+class ConstantStep(NamedTuple):
     """The textbook update: coef ← shrink · coef − rate · the mean of wᵢ rᵢ xᵢ over a batch."""
 
     rate: float
@@ -107,8 +107,12 @@ class DescentKernels(Protocol):
         The caller keeps the block alive meanwhile.
         """
 
-    def sweep_runs(self, walk: Walk, window: Window, family: Family, schedule: Schedule) -> None:
+    def sweep_runs(
+        self, state: AveragedState, window: Window, family: Family, schedule: Schedule
+    ) -> None:
         """Descend through a window with steps that cannot overshoot, and average the path."""
 
-    def sweep_batches(self, batch: Batch, window: Window, family: Family, rule: Rule) -> None:
+    def sweep_batches(
+        self, state: BatchState, window: Window, family: Family, rule: ConstantStep
+    ) -> None:
         """Descend through a window by the textbook update."""

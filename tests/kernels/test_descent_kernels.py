@@ -12,7 +12,14 @@ from fastreg._data import DTYPES, Basis, Block, Columns, Monomials
 from fastreg._families import LINEAR, LOGISTIC
 from fastreg._kernels import load_kernels, load_part
 from fastreg._kernels.summaries import TILE_ROWS
-from fastreg._kernels.sweeps import Batch, Rule, Schedule, Walk, Window, padded
+from fastreg._kernels.sweeps import (
+    AveragedState,
+    BatchState,
+    ConstantStep,
+    Schedule,
+    Window,
+    padded,
+)
 
 FAMILIES = st.sampled_from([LINEAR, LOGISTIC])
 BATCH_SIZES = st.sampled_from([1, 1, 3, 64, 200])
@@ -55,14 +62,14 @@ def test_sweep_batches_is_the_textbook_loop(backend, problem, family, size, shri
     window, X = window_of(block, basis)
     y, weights, offset, _ = window.rows[:, -4:].T
     expected, rate = np.linspace(-1, 1, X.shape[1]), 0.02
-    batch = Batch(expected.copy(), np.zeros(len(expected)), np.array([0.0, 0.0, 1.0]))
+    batch = BatchState(expected.copy(), np.zeros(len(expected)), np.array([0.0, 0.0, 1.0]))
     for rows in np.split(window.order, range(size, len(X), size)):
         eta = X[rows] @ expected + offset[rows]
         errors = weights[rows] * ((eta if family == LINEAR else expit(eta)) - y[rows])
         expected[basis.intercept :] *= shrink
         expected -= rate * errors @ X[rows] / len(rows)
 
-    rule = Rule(rate, float(shrink), int(basis.intercept), size, len(X))
+    rule = ConstantStep(rate, float(shrink), int(basis.intercept), size, len(X))
     for order in np.array_split(window.order, min(2, len(X))):  # a batch may span the two
         load_part(backend, "descent").sweep_batches(
             batch, replace(window, order=order), family, rule
@@ -92,7 +99,7 @@ def test_long_rows_are_gathered_like_any_others(n_inputs, intercept, dtype):
 
 
 def walk_through(backend, window, family, schedule, start):
-    walk = Walk(start.copy(), start.copy(), np.zeros(5))
+    walk = AveragedState(start.copy(), start.copy(), np.zeros(5))
     load_part(backend, "descent").sweep_runs(walk, window, family, schedule)
     return walk
 

@@ -20,33 +20,25 @@ from fastreg._kernels.compiled.rows import (
     read_four,
     store_four_rows,
 )
-from fastreg._kernels.compiled.tile import (
-    Loader,
-    Sparse,
-    Tile,
-    load,
-    open_sparse,
-    read_ahead,
-    read_only,
-)
+from fastreg._kernels.compiled.tile import Loader, Sparse, Tile
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import (
-    ELAPSED,
+    APPLIED_AT,
     FACTOR,
     FACTOR_RANGE,
+    IN_BATCH,
     MOST_CURVATURE,
     NORM,
     OFFSET,
-    OPEN,
-    SETTLED,
+    PENDING_STEP,
     TOTAL_CURVATURE,
     VISITED,
     WEIGHT,
-    Batch,
+    AveragedState,
+    BatchState,
+    ConstantStep,
     Gather,
-    Rule,
     Schedule,
-    Walk,
     Window,
     Y,
     run_rows,
@@ -59,8 +51,8 @@ _LONG_ROW = 16
 
 def gatherer(block: Block, basis: Basis, scale: Floats) -> Gather:
     tile, loader, _ = tiles.prepare(block, basis)
-    inputs, n_dense, scale = loader.columns[:0], basis.n_dense, read_only(scale)
-    # Long rows that lie ready are copied, rather than transposed twice.
+    inputs, n_dense, scale = loader.columns[:0], basis.n_dense, tiles.read_only(scale)
+    # Long, contiguous rows are copied, rather than transposed twice.
     is_plain = basis.degree == 1 and basis.rotation is None
     if loader.row_major and is_plain and len(basis.shift) >= _LONG_ROW:
         inputs, n_dense = loader.columns[4:], 0
@@ -68,7 +60,7 @@ def gatherer(block: Block, basis: Basis, scale: Floats) -> Gather:
 
     def gather(out: Floats, starts: Integers) -> int:
         own = tiles.new_tile(n_dense, tile.ahead)
-        return int(_gather(own, loader, inputs, scale, read_only(starts), out))
+        return int(_gather(own, loader, inputs, scale, tiles.read_only(starts), out))
 
     return gather
 
@@ -83,9 +75,9 @@ def _gather(
     filled = 0
     for k in range(len(starts)):
         start, following = starts[k], starts[min(k + 1, len(starts) - 1)]
-        n_rows = load(tile, loader, start, following)
+        n_rows = tiles.load(tile, loader, start, following)
         for i in range(0, 0 if len(inputs) else n_rows, 4):
-            read_ahead(tile, fetched)
+            tiles.read_ahead(tile, fetched)
             store_four_rows(out[filled + i :], tile.terms, tile.vectors, i, scale, width)
         for i in range(n_rows if len(inputs) else 0):
             row, later = out[filled + i], i + _ROWS_AHEAD
@@ -110,8 +102,8 @@ def _gather(
     return filled
 
 
-def _opened(window: Window) -> tuple[Floats, Sparse, Integers]:
-    return window.rows, open_sparse(window.sparse), read_only(window.order)
+def _unpacked(window: Window) -> tuple[Floats, Sparse, Integers]:
+    return window.rows, tiles.open_sparse(window.sparse), tiles.read_only(window.order)
 
 
 @inner
@@ -130,8 +122,8 @@ def _sparse_move(sparse: Sparse, row: int, coef: Floats, width: int, distance: f
             coef[width + sparse.indices[entry]] -= distance * sparse.values[entry]
 
 
-class _Run(NamedTuple):
-    """Scratch. The first two fields are what a family's row function reads of a tile."""
+class _RunScratch(NamedTuple):
+    """The first two fields are what a family's row function reads of a tile."""
 
     vectors: Floats
     work: Floats
@@ -144,104 +136,102 @@ class _Run(NamedTuple):
     result: Floats
 
 
-_NORM, _KNOWN, _COUPLING = 3, 4, 5  # rows of `_Run.read`
+_NORM, _DOT, _COUPLING = 3, 4, 5  # rows of `_RunScratch.read`
 
 
-def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -> None:
+def sweep_runs(state: AveragedState, window: Window, family: Family, schedule: Schedule) -> None:
     space, length = tiles.scratch(18), run_rows(schedule.batch_size)
     space[tiles.TRIALS] = 1.0
     parts = space[:4], space[4:8], space[8:9], space[9:10], space[10:17]
     indices = np.zeros(4 + 2 * length + 8, dtype=np.int64)
-    run = _Run(*parts, indices, np.zeros(length), np.zeros(length), space[17])
+    run = _RunScratch(*parts, indices, np.zeros(length), np.zeros(length), space[17])
     bound = 0.0 if family.is_linear else family.distribution.largest_variance
-    _RUNS[family](walk, *_opened(window), schedule, bound, run)
+    _RUNS[family](state, *_unpacked(window), schedule, bound, run)
 
 
 of_family: Any = linear  # bound for each family: its tile function, or its inverse link
 
 
 def _sweep_runs(
-    walk: Walk,
+    state: AveragedState,
     rows: Floats,
     sparse: Sparse,
     order: Integers,
     schedule: Schedule,
     largest_curvature: float,
-    run: _Run,
+    run: _RunScratch,
 ) -> None:
-    coef, tally, width = walk.coef, walk.tally, rows.shape[1] - 4
-    anchored, batch_size, length = len(schedule.anchor) > 0, schedule.batch_size, len(run.bases)
+    coef, counters, width = state.coef, state.counters, rows.shape[1] - 4
+    is_svrg, batch_size, length = len(schedule.snapshot) > 0, schedule.batch_size, len(run.bases)
     indices, read = run.indices[4:], run.read
     for start in range(0, len(order), length):
         upcoming, count = order[start:], min(length, len(order) - start)
         for i in range(min(2 * length, len(upcoming))):
             indices[i] = upcoming[i]
-        step = schedule.step / math.sqrt(1 + schedule.decay * tally[VISITED])
+        step = schedule.step / math.sqrt(1 + schedule.decay * counters[VISITED])
         for first in range(0, count, TILE_ROWS):
             n_rows = min(TILE_ROWS, count - first)
-            for turn in range(1 + anchored):
-                along = schedule.drift if turn else schedule.anchor if anchored else coef
+            for turn in range(1 + is_svrg):
+                along = schedule.full_gradient if turn else schedule.snapshot if is_svrg else coef
                 for i in range(0, n_rows, 4):
                     read_four(read, i, rows, indices[first + i :], along, width)
                 for i in range(n_rows if len(sparse.indptr) else 0):
-                    read[_KNOWN, i] += _sparse_dot(sparse, indices[first + i], along, width)
+                    read[_DOT, i] += _sparse_dot(sparse, indices[first + i], along, width)
                 for i in range(0 if turn else TILE_ROWS):
-                    run.eta[0, i] = read[_KNOWN, i] + read[tiles.OFFSET, i]
-            for i in range(n_rows if anchored else 0):
-                read[_KNOWN, i] *= tally[ELAPSED] + step * (first + i - (first + i) % batch_size)
+                    run.eta[0, i] = read[_DOT, i] + read[tiles.OFFSET, i]
+            for i in range(n_rows if is_svrg else 0):
+                batch_start = first + i - (first + i) % batch_size
+                read[_DOT, i] *= counters[PENDING_STEP] + step * batch_start
             copy(run.vectors[tiles.Y], read[tiles.Y])
             copy(run.vectors[tiles.WEIGHTS], read[tiles.WEIGHTS])
             of_family(run, run.eta, run.curvature, True, 0.0)
-            _expand(run, tally, first, n_rows, step, batch_size, anchored, largest_curvature)
+            _expand(run, counters, first, n_rows, step, batch_size, is_svrg, largest_curvature)
 
         if batch_size == 1 and count == TILE_ROWS and not len(sparse.indptr):
             _move_by_fours(coef, rows, run)
         else:
             _move_by_batches(coef, rows, sparse, run, count, batch_size)
-        tally[VISITED] += count
-        tally[ELAPSED] += step * count
-        if tally[VISITED] - tally[SETTLED] >= schedule.period or tally[VISITED] == schedule.last:
-            _settle(walk, schedule)
+        counters[VISITED] += count
+        counters[PENDING_STEP] += step * count
+        visited = counters[VISITED]
+        if visited - counters[APPLIED_AT] >= schedule.period or visited == schedule.last:
+            _apply_deferred(state, schedule)
 
 
 @inner
 def _expand(
-    run: _Run,
-    tally: Floats,
+    run: _RunScratch,
+    counters: Floats,
     first: int,
     n_rows: int,
     step: float,
     batch_size: int,
-    anchored: bool,
+    is_svrg: bool,
     largest_curvature: float,
 ) -> None:
     """Turn a tile's slopes and curvatures into its rows' bases and gains."""
-    bases, gains, known, norms = (
-        run.bases[first:],
-        run.gains[first:],
-        run.read[_KNOWN],
-        run.read[_NORM],
-    )
-    # A confidently wrong row has no curvature, and its expansion would never level off.
-    least = 0.0 if anchored else largest_curvature
-    total, most = 0.0, tally[MOST_CURVATURE]
+    bases, gains = run.bases[first:], run.gains[first:]
+    dots, norms = run.read[_DOT], run.read[_NORM]
+    # A confidently misclassified row has no curvature, so its expansion needs a lower bound.
+    least = 0.0 if is_svrg else largest_curvature
+    total, most = 0.0, counters[MOST_CURVATURE]
     for i in range(n_rows):
-        slope = 0.0 if anchored else run.eta[0, i]
+        slope = 0.0 if is_svrg else run.eta[0, i]
         curvature = max(run.curvature[0, i], least * abs(slope))
         bound = least * run.vectors[tiles.WEIGHTS, i] if least else curvature
         own_step = step / max(step * batch_size * bound * norms[i], 1.0)
         norms[i] *= curvature
         total += norms[i]
-        bases[i], gains[i] = own_step * (slope - curvature * known[i]), own_step * curvature
+        bases[i], gains[i] = own_step * (slope - curvature * dots[i]), own_step * curvature
     for i in range(n_rows):
         if norms[i] > most:
             most = norms[i]
-    tally[TOTAL_CURVATURE] += total
-    tally[MOST_CURVATURE] = most
+    counters[TOTAL_CURVATURE] += total
+    counters[MOST_CURVATURE] = most
 
 
 @inner
-def _move_by_fours(coef: Floats, rows: Floats, run: _Run) -> None:
+def _move_by_fours(coef: Floats, rows: Floats, run: _RunScratch) -> None:
     """Per-sample moves. Within four rows, inner products say how each changes the later ones."""
     width, moves, bases, gains = rows.shape[1] - 4, run.result, run.bases, run.gains
     near, far = run.read[_COUPLING], run.read[_COUPLING + 1]
@@ -258,7 +248,7 @@ def _move_by_fours(coef: Floats, rows: Floats, run: _Run) -> None:
 
 @inner
 def _move_by_batches(
-    coef: Floats, rows: Floats, sparse: Sparse, run: _Run, count: int, batch_size: int
+    coef: Floats, rows: Floats, sparse: Sparse, run: _RunScratch, count: int, batch_size: int
 ) -> None:
     width, indices = rows.shape[1] - 4, run.indices[4:]
     for start in range(0, count, batch_size):
@@ -273,68 +263,73 @@ def _move_by_batches(
 
 
 @inner
-def _settle(walk: Walk, schedule: Schedule) -> None:
-    coef, average, tally = walk
-    elapsed, ratio = tally[ELAPSED], tally[SETTLED] / tally[VISITED]
-    for j in range(len(schedule.drift)):
-        coef[j] -= elapsed * schedule.drift[j]
+def _apply_deferred(state: AveragedState, schedule: Schedule) -> None:
+    coef, average, counters = state
+    pending_step, ratio = counters[PENDING_STEP], counters[APPLIED_AT] / counters[VISITED]
+    for j in range(len(schedule.full_gradient)):
+        coef[j] -= pending_step * schedule.full_gradient[j]
     for j in range(len(coef)):
-        coef[j] /= 1 + elapsed * schedule.penalty[j]
+        coef[j] /= 1 + pending_step * schedule.penalty[j]
         average[j] += (1 - ratio * ratio * ratio) * (coef[j] - average[j])
-    tally[SETTLED], tally[ELAPSED] = tally[VISITED], 0.0
+    counters[APPLIED_AT], counters[PENDING_STEP] = counters[VISITED], 0.0
 
 
 _RUNS = ByFamily(_sweep_runs)
 
 
-def sweep_batches(batch: Batch, window: Window, family: Family, rule: Rule) -> None:
-    _BATCHES[family](batch, *_opened(window), rule, np.zeros(1))
+def sweep_batches(state: BatchState, window: Window, family: Family, rule: ConstantStep) -> None:
+    _BATCHES[family](state, *_unpacked(window), rule, np.zeros(1))
 
 
 def _sweep_batches(
-    batch: Batch,
+    state: BatchState,
     rows: Floats,
     sparse: Sparse,
     order: Integers,
-    rule: Rule,
+    rule: ConstantStep,
     result: Floats,
 ) -> None:
-    coef, gradient, tally = batch
+    coef, gradient, counters = state
     width = rows.shape[1] - 4
     for i in range(len(order)):
         row = rows[order[i]]
         dot(result, row, coef, width, rows[order[min(i + _ROWS_AHEAD, len(order) - 1)]])
-        eta = result[0] + row[OFFSET] + tally[FACTOR] * _sparse_dot(sparse, order[i], coef, width)
+        sparse_part = counters[FACTOR] * _sparse_dot(sparse, order[i], coef, width)
+        eta = result[0] + row[OFFSET] + sparse_part
         slope = row[WEIGHT] * (of_family(eta)[0] - row[Y])
         move(gradient, -slope, row, width)
         _sparse_move(sparse, order[i], gradient, width, -slope)
-        tally[VISITED] += 1
-        tally[OPEN] += 1
-        if tally[OPEN] == rule.batch_size or tally[VISITED] == rule.last:
-            rate = rule.rate / tally[OPEN]
+        counters[VISITED] += 1
+        counters[IN_BATCH] += 1
+        if counters[IN_BATCH] == rule.batch_size or counters[VISITED] == rule.last:
+            rate = rule.rate / counters[IN_BATCH]
             constant = coef[0] - rate * gradient[0]
             for j in range(width):
                 coef[j], gradient[j] = rule.shrink * coef[j] - rate * gradient[j], 0.0
             if rule.intercept:
                 coef[0] = constant
             if len(sparse.indptr):
-                _close_sparse(batch, sparse, order[: i + 1], rule, width)
-            tally[OPEN] = 0
+                _step_sparse(state, sparse, order[: i + 1], rule, width)
+            counters[IN_BATCH] = 0
 
 
 _BATCHES = ByFamily(_sweep_batches, lambda family: getattr(links, family.link.name))
 
 
 @inner
-def _close_sparse(batch: Batch, sparse: Sparse, visited: Integers, rule: Rule, width: int) -> None:
+def _step_sparse(
+    state: BatchState, sparse: Sparse, visited: Integers, rule: ConstantStep, width: int
+) -> None:
     """Apply a batch to the sparse coefficients, which shrink lazily through one factor."""
-    coef, gradient, tally = batch
-    tally[FACTOR] *= rule.shrink
-    if tally[VISITED] == rule.last or not 1 / FACTOR_RANGE < abs(tally[FACTOR]) < FACTOR_RANGE:
+    coef, gradient, counters = state
+    counters[FACTOR] *= rule.shrink
+    is_last = counters[VISITED] == rule.last
+    if is_last or not 1 / FACTOR_RANGE < abs(counters[FACTOR]) < FACTOR_RANGE:
         for j in range(width, len(coef)):
-            coef[j] *= tally[FACTOR]
-        tally[FACTOR] = 1.0
-    rate, first = rule.rate / tally[OPEN] / tally[FACTOR], len(visited) - int(tally[OPEN])
+            coef[j] *= counters[FACTOR]
+        counters[FACTOR] = 1.0
+    rate = rule.rate / counters[IN_BATCH] / counters[FACTOR]
+    first = len(visited) - int(counters[IN_BATCH])
     for j in range(width, len(coef) if first < 0 else width):  # it began in an earlier window
         coef[j], gradient[j] = coef[j] - rate * gradient[j], 0.0
     for i in range(max(first, 0), len(visited)):

@@ -48,7 +48,7 @@ def _row_by_row(tile: Tile, eta: Floats, curvature: Floats, unit: bool, paramete
 
 @exact
 def difference(a: float, b: float) -> float:
-    """A − b, kept from being merged with the sums around it."""
+    """The difference a − b, which fast-math may not reassociate with the sums around it."""
     return a - b
 
 

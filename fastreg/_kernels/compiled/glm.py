@@ -4,28 +4,11 @@ import numpy as np
 
 from fastreg._data import Basis, Block
 from fastreg._families import Family
+from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.families import ByFamily, linear
 from fastreg._kernels.compiled.jit import kernel
 from fastreg._kernels.compiled.micro import fill
-from fastreg._kernels.compiled.tile import (
-    OVERHANG,
-    TRIALS,
-    WEIGHTS,
-    Loader,
-    Sparse,
-    Tile,
-    add_gram,
-    add_sparse_gram,
-    add_transposed,
-    load,
-    prepare,
-    quadratic_form,
-    read_ahead,
-    read_only,
-    scratch,
-    times,
-    with_overhang,
-)
+from fastreg._kernels.compiled.tile import OVERHANG, TRIALS, WEIGHTS, Loader, Sparse, Tile
 from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Gram
 from fastreg._typing import Floats
 
@@ -34,13 +17,12 @@ def add_derivatives(
     total: Derivatives, block: Block, basis: Basis, family: Family, coef: Floats, every: int = 1
 ) -> None:
     n_outputs = len(coef)
-    space = scratch(n_outputs + n_outputs * (n_outputs + 1) // 2)
+    space = tiles.scratch(n_outputs + n_outputs * (n_outputs + 1) // 2)
     gradient = np.zeros((n_outputs, basis.size + OVERHANG))
-    total.loss += _FOLDS[
-        family
-    ](
-        *prepare(block, basis),
-        read_only(coef),
+    fold = _FOLDS[family]
+    total.loss += fold(
+        *tiles.prepare(block, basis),
+        tiles.read_only(coef),
         basis.n_dense if coef[:, 1:].any() else min(basis.n_dense, 1),  # fits start at zero slopes
         every * TILE_ROWS,
         family.is_linear,
@@ -48,7 +30,7 @@ def add_derivatives(
         space[:n_outputs],
         space[n_outputs:],
         gradient,
-        with_overhang(total.lower),
+        tiles.with_overhang(total.lower),
     )
     total.gradient += gradient[:, : basis.size]
 
@@ -63,7 +45,7 @@ def _fold(
     coef: Floats,
     n_used: int,
     step: int,
-    flat: bool,
+    is_linear: bool,
     parameter: float,
     eta: Floats,
     curvature: Floats,
@@ -75,20 +57,20 @@ def _fold(
     fetch = 0 if len(lower) else 4
     loss = 0.0
     for start in range(0, loader.n_rows, step):
-        n_rows = load(tile, loader, start, start + step)
+        n_rows = tiles.load(tile, loader, start, start + step)
         unit = unweighted and n_rows == TILE_ROWS
-        read_ahead(tile, 3)
+        tiles.read_ahead(tile, 3)
         for a in range(n_outputs):
-            times(tile, sparse, start, n_rows, coef[a], n_used, eta[a])
-        read_ahead(tile, 3)
+            tiles.times(tile, sparse, start, n_rows, coef[a], n_used, eta[a])
+        tiles.read_ahead(tile, 3)
         loss += of_family(tile, eta, curvature, unit, parameter)
         for a in range(n_outputs):
-            add_transposed(tile, sparse, start, n_rows, eta[a], gradient[a], fetch)
+            tiles.add_transposed(tile, sparse, start, n_rows, eta[a], gradient[a], fetch)
             for b in range(a + 1 if len(lower) else 0):
                 row, top, left = curvature[a * (a + 1) // 2 + b], a * n_terms, b * n_terms
-                add_gram(tile, row, unit and flat, lower, top, left)
+                tiles.add_gram(tile, row, unit and is_linear, lower, top, left)
                 if len(sparse.indptr):
-                    add_sparse_gram(tile, sparse, start, n_rows, row, lower, top, left)
+                    tiles.add_sparse_gram(tile, sparse, start, n_rows, row, lower, top, left)
     return loss
 
 
@@ -96,8 +78,9 @@ _FOLDS = ByFamily(_fold)
 
 
 def add_products(total: Gram, block: Block, basis: Basis, weights: Floats, targets: Floats) -> None:
-    sums = with_overhang(total.lower), with_overhang(total.moments)
-    _products(*prepare(block, basis), read_only(weights), read_only(targets), scratch(1)[0], *sums)
+    sums = tiles.with_overhang(total.lower), tiles.with_overhang(total.moments)
+    given = tiles.read_only(weights), tiles.read_only(targets)
+    _products(*tiles.prepare(block, basis), *given, tiles.scratch(1)[0], *sums)
 
 
 @kernel
@@ -112,19 +95,19 @@ def _products(
     moments: Floats,
 ) -> None:
     for start in range(0, loader.n_rows, TILE_ROWS):
-        n_rows = load(tile, loader, start, start + TILE_ROWS)
+        n_rows = tiles.load(tile, loader, start, start + TILE_ROWS)
         for k in range(len(weights) + len(targets)):
             given = weights[k, start:] if k < len(weights) else targets[k - len(weights), start:]
-            read_ahead(tile, 4)
+            tiles.read_ahead(tile, 4)
             fill(row, 0.0)
             for i in range(n_rows):
                 row[i] = given[i]
             if k >= len(weights):
-                add_transposed(tile, sparse, start, n_rows, row, moments[k - len(weights)], 2)
+                tiles.add_transposed(tile, sparse, start, n_rows, row, moments[k - len(weights)], 2)
                 continue
-            add_gram(tile, row, False, lower[k], 0, 0)
+            tiles.add_gram(tile, row, False, lower[k], 0, 0)
             if len(sparse.indptr):
-                add_sparse_gram(tile, sparse, start, n_rows, row, lower[k], 0, 0)
+                tiles.add_sparse_gram(tile, sparse, start, n_rows, row, lower[k], 0, 0)
 
 
 _NO_COVARIANCE = np.empty((0, 0))
@@ -135,8 +118,9 @@ def project(
 ) -> tuple[Floats, Floats]:
     eta = np.empty((len(coef), block.n_rows))
     variance = np.empty(0 if covariance is None else block.n_rows)
-    matrix = read_only(_NO_COVARIANCE if covariance is None else covariance)
-    _project(*prepare(block, basis), read_only(coef), matrix, scratch(1)[0], eta, variance)
+    matrix = tiles.read_only(_NO_COVARIANCE if covariance is None else covariance)
+    arguments = tiles.read_only(coef), matrix, tiles.scratch(1)[0], eta, variance
+    _project(*tiles.prepare(block, basis), *arguments)
     return eta, variance
 
 
@@ -152,13 +136,13 @@ def _project(
     variance: Floats,
 ) -> None:
     for start in range(0, loader.n_rows, TILE_ROWS):
-        n_rows = load(tile, loader, start, start + TILE_ROWS)
+        n_rows = tiles.load(tile, loader, start, start + TILE_ROWS)
         for a in range(len(coef) + (len(variance) > 0)):
-            read_ahead(tile, 4)
+            tiles.read_ahead(tile, 4)
             if a < len(coef):
-                times(tile, sparse, start, n_rows, coef[a], tile.n_dense, values)
+                tiles.times(tile, sparse, start, n_rows, coef[a], tile.n_dense, values)
             else:
-                quadratic_form(tile, sparse, start, n_rows, covariance, values)
+                tiles.quadratic_form(tile, sparse, start, n_rows, covariance, values)
             out = eta[a, start:] if a < len(coef) else variance[start:]
             for i in range(n_rows):
                 out[i] = values[i]

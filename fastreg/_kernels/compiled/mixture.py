@@ -9,28 +9,12 @@ import numpy as np
 from fastreg._data import Basis, Block
 from fastreg._families import Family, LocationScale
 from fastreg._kernels.compiled import distributions
+from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.elementary import exp, log
 from fastreg._kernels.compiled.families import ByFamily, logistic_row, row_function
 from fastreg._kernels.compiled.jit import bind, inner
 from fastreg._kernels.compiled.micro import add_rectangle, copy, fill, multiply
-from fastreg._kernels.compiled.tile import (
-    OVERHANG,
-    TRIALS,
-    WEIGHTS,
-    Loader,
-    Sparse,
-    Tile,
-    Y,
-    add_gram,
-    add_sparse_gram,
-    add_transposed,
-    load,
-    prepare,
-    scratch,
-    times,
-    with_overhang,
-    zeros,
-)
+from fastreg._kernels.compiled.tile import OVERHANG, TRIALS, WEIGHTS, Loader, Sparse, Tile, Y
 from fastreg._kernels.mixture import LARGEST_TERM, NEGLIGIBLE, Components, Moments, Uncertainty
 from fastreg._kernels.reference import mixture as reference
 from fastreg._kernels.summaries import TILE_ROWS
@@ -39,13 +23,13 @@ from fastreg._typing import Floats
 _DENSITIES, _MOMENTS, _GIVEN_MOMENTS, _UNCERTAINTY = range(4)
 _MOST_FACTORS = 200  # a product of `TILE_ROWS` numbers up to this size does not overflow
 _NO_ROWS, _NO_BLOCKS = np.empty((0, 0, 0)), np.empty((0, 0, 0, 0))
-_NO_MOMENTS = Moments.zeros((0, 0, 0), zeros)
+_NO_MOMENTS = Moments.zeros((0, 0, 0), tiles.zeros)
 
 row_scores = reference.row_scores  # only the final information needs them
 
 
-class _Rows(NamedTuple):
-    """Scratch arrays with a row for each component, in the terms of `Moments`."""
+class _ComponentScratch(NamedTuple):
+    """Arrays with a row for each component, in the terms of `Moments`."""
 
     joint: Floats  # the log density, then the log odds, then the responsibility
     residual: Floats  # at first, the linear predictor
@@ -79,7 +63,7 @@ def add_uncertainty(
     if basis.n_sparse:  # a tile of scores is dense
         reference.add_uncertainty(total, block, basis, components, log_prior)
     else:
-        missing = with_overhang(total.lower)
+        missing = tiles.with_overhang(total.lower)
         total.entropy += _run(
             _UNCERTAINTY, block, basis, components, log_prior, _NO_ROWS, missing=missing
         )
@@ -96,26 +80,26 @@ def _run(
     missing: Floats = _NO_BLOCKS,
 ) -> float:
     sigma, distribution = components.sigma, components.family.distribution
-    level, n_components = log_prior - np.log(sigma), sigma.shape[1]
+    log_factor, n_components = log_prior - np.log(sigma), sigma.shape[1]
     if isinstance(distribution, LocationScale):
-        level += distribution.log_peak
+        log_factor += distribution.log_peak
     n_scores = n_components * (basis.size + 2) + OVERHANG if task == _UNCERTAINTY else 0
-    space = scratch(4 * n_components + n_scores)
+    space = tiles.scratch(4 * n_components + n_scores)
     entropy: float = _FOLDS[components.family](
-        *prepare(block, basis),
+        *tiles.prepare(block, basis),
         task,
         np.array(components.coef, order="C"),
         np.ascontiguousarray(1 / sigma),
-        np.ascontiguousarray(level),
+        np.ascontiguousarray(log_factor),
         distribution.parameter,
         by_row,
-        _Rows(*space[: 4 * n_components].reshape(4, n_components, -1)),
+        _ComponentScratch(*space[: 4 * n_components].reshape(4, n_components, -1)),
         space[4 * n_components :],
         total.log_likelihood,
         total.counts,
         total.squares,
-        with_overhang(total.gradient),
-        with_overhang(total.lower),
+        tiles.with_overhang(total.gradient),
+        tiles.with_overhang(total.lower),
         missing,
     )
     return entropy
@@ -125,22 +109,32 @@ standard, of_row = distributions.standard_gaussian, logistic_row  # bound for ea
 
 
 def _with_scale(
-    tile: Tile, rows: _Rows, k: int, inverse_sigma: float, level: float, parameter: float
+    tile: Tile,
+    rows: _ComponentScratch,
+    k: int,
+    inverse_sigma: float,
+    log_factor: float,
+    parameter: float,
 ) -> None:
     for i in range(TILE_ROWS):
         residual = tile.vectors[Y, i] - rows.residual[k, i]
         loss, rows.curvature[k, i] = standard(residual * inverse_sigma, parameter)
-        rows.residual[k, i], rows.joint[k, i] = residual, level - loss
+        rows.residual[k, i], rows.joint[k, i] = residual, log_factor - loss
     multiply(rows.slope[k], rows.residual[k], rows.curvature[k])
 
 
 def _without_scale(
-    tile: Tile, rows: _Rows, k: int, inverse_sigma: float, level: float, parameter: float
+    tile: Tile,
+    rows: _ComponentScratch,
+    k: int,
+    inverse_sigma: float,
+    log_factor: float,
+    parameter: float,
 ) -> None:
     for i in range(TILE_ROWS):
         y, trials = tile.vectors[Y, i], tile.vectors[TRIALS, i]
         loss, slope, curvature = of_row(rows.residual[k, i], y, trials, parameter)
-        rows.joint[k, i] = level - _capped(loss)
+        rows.joint[k, i] = log_factor - _capped(loss)
         rows.residual[k, i], rows.curvature[k, i] = -_capped(slope), _capped(curvature)
     copy(rows.slope[k], rows.residual[k])
 
@@ -186,7 +180,7 @@ def _normalise(tile: Tile, joint: Floats, unit: bool) -> float:
 
 @inner
 def _add_uncertainty(
-    tile: Tile, rows: _Rows, inverse_sigma: Floats, scores: Floats, missing: Floats
+    tile: Tile, rows: _ComponentScratch, inverse_sigma: Floats, scores: Floats, missing: Floats
 ) -> float:
     """Add the covariance of the scores, and return the entropy."""
     weights, n_scores, entropy = tile.vectors[WEIGHTS], tile.n_dense + 2, 0.0
@@ -223,10 +217,10 @@ def _fold_mixtures(
     task: int,
     coef: Floats,
     inverse_sigma: Floats,
-    level: Floats,
+    log_factor: Floats,
     parameter: float,
     by_row: Floats,
-    rows: _Rows,
+    rows: _ComponentScratch,
     scores: Floats,
     log_likelihood: Floats,
     counts: Floats,
@@ -235,29 +229,29 @@ def _fold_mixtures(
     lower: Floats,
     missing: Floats,
 ) -> float:
-    n_starts, n_components = level.shape
-    plain = loader.columns[WEIGHTS, 0] == 0 and n_components <= _MOST_FACTORS
+    n_starts, n_components = log_factor.shape
+    unweighted = loader.columns[WEIGHTS, 0] == 0 and n_components <= _MOST_FACTORS
     entropy = 0.0
     for start in range(0, loader.n_rows, TILE_ROWS):
-        n_rows = load(tile, loader, start, start + TILE_ROWS)
-        n_exchanged = n_rows if len(by_row) else 0
+        n_rows = tiles.load(tile, loader, start, start + TILE_ROWS)
+        n_by_row = n_rows if len(by_row) else 0
         for s in range(n_starts):
             for k in range(n_components):
-                times(tile, sparse, start, n_rows, coef[s, k], tile.n_dense, rows.residual[k])
-                of_family(tile, rows, k, inverse_sigma[s, k], level[s, k], parameter)
+                tiles.times(tile, sparse, start, n_rows, coef[s, k], tile.n_dense, rows.residual[k])
+                of_family(tile, rows, k, inverse_sigma[s, k], log_factor[s, k], parameter)
                 if task == _GIVEN_MOMENTS:
                     fill(rows.joint[k], 0.0)
-                for i in range(0 if task == _DENSITIES else n_exchanged):
+                for i in range(0 if task == _DENSITIES else n_by_row):
                     rows.joint[k, i] += by_row[s, k, np.uint64(start + i)]
             if task in (_MOMENTS, _UNCERTAINTY):
-                part = _normalise(tile, rows.joint, plain and n_rows == TILE_ROWS)
+                part = _normalise(tile, rows.joint, unweighted and n_rows == TILE_ROWS)
                 if task == _UNCERTAINTY:
                     entropy += _add_uncertainty(tile, rows, inverse_sigma[s], scores, missing)
                     continue
                 log_likelihood[s] += part
             for k in range(n_components):
                 share, slope, curvature = rows.joint[k], rows.slope[k], rows.curvature[k]
-                for i in range(0 if task == _GIVEN_MOMENTS else n_exchanged):
+                for i in range(0 if task == _GIVEN_MOMENTS else n_by_row):
                     by_row[s, k, np.uint64(start + i)] = share[i]
                 if task == _DENSITIES:
                     continue
@@ -270,10 +264,10 @@ def _fold_mixtures(
                     square += slope[i] * rows.residual[k, i]
                 counts[s, k] += count
                 squares[s, k] += square
-                add_transposed(tile, sparse, start, n_rows, slope, gradient[s, k], 1)
-                add_gram(tile, curvature, False, lower[s, k], 0, 0)
+                tiles.add_transposed(tile, sparse, start, n_rows, slope, gradient[s, k], 1)
+                tiles.add_gram(tile, curvature, False, lower[s, k], 0, 0)
                 if len(sparse.indptr):
-                    add_sparse_gram(tile, sparse, start, n_rows, curvature, lower[s, k], 0, 0)
+                    tiles.add_sparse_gram(tile, sparse, start, n_rows, curvature, lower[s, k], 0, 0)
     return entropy
 
 

@@ -2,20 +2,9 @@
 
 from fastreg import _compensated
 from fastreg._data import Basis, Block
+from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.jit import exact, kernel
-from fastreg._kernels.compiled.tile import (
-    OFFSET,
-    WEIGHTS,
-    Loader,
-    Sparse,
-    Tile,
-    Y,
-    load,
-    prepare,
-    read_ahead,
-    read_only,
-    scratch,
-)
+from fastreg._kernels.compiled.tile import OFFSET, WEIGHTS, Loader, Sparse, Tile, Y
 from fastreg._kernels.summaries import TILE_ROWS, Residuals
 from fastreg._typing import Floats
 
@@ -24,11 +13,10 @@ two_sum, two_product = exact(_compensated.two_sum), exact(_compensated.two_produ
 
 def add_residuals(total: Residuals, block: Block, basis: Basis, high: Floats, low: Floats) -> None:
     # Each position in the tile has its own running sums, so that compensation vectorises.
-    sums, errors = scratch(basis.n_dense), scratch(basis.n_dense)
+    sums, errors = tiles.scratch(basis.n_dense), tiles.scratch(basis.n_dense)
     part = Residuals.zeros(basis.size)
-    part.sum_of_squares = _fold_residuals(
-        *prepare(block, basis), read_only(high), read_only(low), sums, errors, part.high
-    )
+    arguments = tiles.read_only(high), tiles.read_only(low), sums, errors, part.high
+    part.sum_of_squares = _fold_residuals(*tiles.prepare(block, basis), *arguments)
     dense = slice(basis.n_dense)
     part.high[dense], part.low[dense] = _compensated.sum_rows(sums.T, errors.T)
     total.merge(part)
@@ -58,7 +46,7 @@ def _fold_residuals(
     residual, residual_low = tile.work[0], tile.work[1]
     sum_of_squares = 0.0
     for start in range(0, loader.n_rows, TILE_ROWS):
-        n_rows = load(tile, loader, start, start + TILE_ROWS)
+        n_rows = tiles.load(tile, loader, start, start + TILE_ROWS)
         n_sparse_rows = n_rows if len(sparse.indptr) else 0
         for i in range(TILE_ROWS):
             residual[i] = vectors[OFFSET, i]
@@ -69,7 +57,7 @@ def _fold_residuals(
         for i in range(TILE_ROWS):
             residual[i], residual_low[i] = two_sum(vectors[Y, i], -residual[i])
         for j in range(n_dense):
-            read_ahead(tile, 1)
+            tiles.read_ahead(tile, 1)
             coef, coef_low = -high[j], -low[j]
             for i in range(TILE_ROWS):
                 residual[i], residual_low[i] = _add_product(

@@ -144,13 +144,7 @@ def read_four(
 
 
 def _emit_move_and_dot(
-    e: Emitter,
-    moves: Value,
-    coef: Value,
-    rows: Value,
-    indices: Value,
-    width: Value,
-    ahead: Value,
+    e: Emitter, moves: Value, coef: Value, rows: Value, indices: Value, width: Value, ahead: Value
 ) -> None:
     b = e.builder
     earlier, later = (_four_rows(e, rows, e.at(indices, (k, 8)), width) for k in (0, 4))

@@ -4,22 +4,11 @@ import numpy as np
 
 from fastreg._data import Basis, Block
 from fastreg._families import Family
+from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.families import ByFamily, linear
 from fastreg._kernels.compiled.jit import kernel
 from fastreg._kernels.compiled.micro import CACHE_LINE
-from fastreg._kernels.compiled.tile import (
-    TRIALS,
-    WEIGHTS,
-    Loader,
-    Sparse,
-    Tile,
-    load,
-    prepare,
-    read_ahead,
-    read_only,
-    scratch,
-    times,
-)
+from fastreg._kernels.compiled.tile import TRIALS, WEIGHTS, Loader, Sparse, Tile
 from fastreg._kernels.compiled.vector_ir import Emitter, Value, emitted_by
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Floats, Integers
@@ -33,8 +22,8 @@ def row_derivatives(
 ) -> tuple[float, Floats, Floats]:
     n_outputs = len(coef)
     out = np.empty((n_outputs + n_outputs * (n_outputs + 1) // 2, block.n_rows))
-    arguments = read_only(coef), family.distribution.parameter, scratch(len(out)), out
-    loss = _DIFFERENTIATE[family](*prepare(block, basis), *arguments)
+    arguments = tiles.read_only(coef), family.distribution.parameter, tiles.scratch(len(out)), out
+    loss = _DIFFERENTIATE[family](*tiles.prepare(block, basis), *arguments)
     return loss, out[:n_outputs], out[n_outputs:]
 
 
@@ -53,14 +42,14 @@ def _differentiate(
     unweighted = loader.columns[WEIGHTS, 0] == 0 and loader.columns[TRIALS, 0] == 0
     loss = 0.0
     for start in range(0, loader.n_rows, TILE_ROWS):
-        n_rows = load(tile, loader, start, start + TILE_ROWS)
+        n_rows = tiles.load(tile, loader, start, start + TILE_ROWS)
         for a in range(len(coef)):
-            read_ahead(tile, 4)
-            times(tile, sparse, start, n_rows, coef[a], tile.n_dense, space[a])
+            tiles.read_ahead(tile, 4)
+            tiles.times(tile, sparse, start, n_rows, coef[a], tile.n_dense, space[a])
         unit = unweighted and n_rows == TILE_ROWS
         loss += of_family(tile, space[: len(coef)], space[len(coef) :], unit, parameter)
         for k in range(len(out)):
-            read_ahead(tile, 2)
+            tiles.read_ahead(tile, 2)
             target = out[k, start:]
             for i in range(n_rows):
                 target[i] = space[k, i]
@@ -80,8 +69,8 @@ def fetch_line(address: int) -> None:
 
 
 def add_scores(table: Floats, places: Integers, block: Block, basis: Basis, slope: Floats) -> None:
-    places = read_only(places.astype(np.int64, copy=False))
-    _scatter(*prepare(block, basis), read_only(slope), places, table, table.ctypes.data)
+    places = tiles.read_only(places.astype(np.int64, copy=False))
+    _scatter(*tiles.prepare(block, basis), tiles.read_only(slope), places, table, table.ctypes.data)
 
 
 @kernel
@@ -98,7 +87,7 @@ def _scatter(
     with_sparse = len(sparse.indptr) > 0 and table.shape[2] > n_dense
     row_bytes = table.strides[0]
     for start in range(0, loader.n_rows, TILE_ROWS):
-        n_rows = load(tile, loader, start, start + TILE_ROWS)
+        n_rows = tiles.load(tile, loader, start, start + TILE_ROWS)
         for i in range(n_rows):
             row = start + i
             if row + _ROWS_AHEAD < loader.n_rows:

@@ -104,7 +104,7 @@ _NO_SPARSE = Sparse(*(read_only(np.empty(0, dtype)) for dtype in (np.int64, np.i
 
 
 def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
-    """What a kernel needs to walk over `block`, which the caller keeps alive meanwhile."""
+    """What a kernel needs to read `block`, which the caller keeps alive meanwhile."""
     given, block = block.dense, basis.recode(block)
     vectors, n_inputs = (block.y, block.weights, block.offset, block.trials), len(basis.shift)
     columns = np.zeros((4 + n_inputs, 3), dtype=np.int64)

@@ -14,11 +14,11 @@ from fastreg._kernels.sweeps import (
     NORM,
     OFFSET,
     WEIGHT,
-    Batch,
+    AveragedState,
+    BatchState,
+    ConstantStep,
     Gather,
-    Rule,
     Schedule,
-    Walk,
     Window,
     Y,
     run_rows,
@@ -54,14 +54,14 @@ def _in_order(window: Window) -> tuple[Tile, Floats]:
     return tile, rows[:, NORM]
 
 
-def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -> None:
-    coef, average, tally = walk
-    visited, settled, elapsed, total, most = tally.tolist()
+def sweep_runs(state: AveragedState, window: Window, family: Family, schedule: Schedule) -> None:
+    coef, average, counters = state
+    visited, applied_at, pending_step, total, most = counters.tolist()
     batch_size, length = schedule.batch_size, run_rows(schedule.batch_size)
-    anchored, penalised = len(schedule.anchor) > 0, schedule.penalty.any()
+    is_svrg, penalised = len(schedule.snapshot) > 0, schedule.penalty.any()
     tile, norms = _in_order(window)
     derivatives, largest = row_function(family), family.distribution.largest_variance
-    is_quadratic = anchored or family.is_linear
+    is_quadratic = is_svrg or family.is_linear
     n_rows, width = tile.dense.shape
     dense_coef, positions = coef[:width], np.arange(n_rows)
     steps = schedule.step / np.sqrt(1 + schedule.decay * (visited + positions // length * length))
@@ -70,11 +70,10 @@ def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -
     with np.errstate(all="ignore"):
         # Row i moves the coefficients by (bases[i] + gains[i] · xᵢᵀcoef) · xᵢ.
         curvatures, slopes = tile.weights.copy(), tile.weights * (tile.offset - tile.y)
-        if anchored:
-            eta, along = tile.times(np.array([schedule.anchor, schedule.drift]))
-            curvatures = derivatives(eta[None] + tile.offset, tile.y, tile.weights, _ONE_TRIAL)[2][
-                0
-            ]
+        if is_svrg:
+            eta, along = tile.times(np.array([schedule.snapshot, schedule.full_gradient]))
+            eta = eta[None] + tile.offset
+            curvatures = derivatives(eta, tile.y, tile.weights, _ONE_TRIAL)[2][0]
             slopes = -curvatures * along
         bounds = curvatures if is_quadratic else largest * tile.weights
         own = 1 / np.maximum(batch_size * bounds * norms, 1 / steps)
@@ -84,8 +83,8 @@ def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -
             X, base, gain = tile.dense[run], bases[run], gains[run]
             sparse = None if tile.sparse is None else tile.sparse[run]
             eta = X.dot(dense_coef) if sparse is None else X @ dense_coef + sparse @ coef[width:]
-            if anchored:
-                base *= elapsed + step * (positions[: len(X)] // batch_size * batch_size)
+            if is_svrg:
+                base *= pending_step + step * (positions[: len(X)] // batch_size * batch_size)
             if is_quadratic:
                 moves = base + gain * eta
             else:
@@ -107,16 +106,17 @@ def sweep_runs(walk: Walk, window: Window, family: Family, schedule: Schedule) -
                 repeated = np.repeat(moves, np.diff(sparse.indptr))
                 np.subtract.at(coef[width:], sparse.indices, repeated * sparse.data)
 
-            visited, elapsed = visited + len(X), elapsed + step * len(X)
-            if visited - settled >= schedule.period or visited == schedule.last:
-                if anchored:
-                    coef -= elapsed * schedule.drift
+            visited, pending_step = visited + len(X), pending_step + step * len(X)
+            if visited - applied_at >= schedule.period or visited == schedule.last:
+                if is_svrg:
+                    coef -= pending_step * schedule.full_gradient
                 if penalised:
-                    coef /= 1 + elapsed * schedule.penalty
-                average += (1 - (settled / visited) ** 3) * (coef - average)
-                settled, elapsed = visited, 0.0
+                    coef /= 1 + pending_step * schedule.penalty
+                average += (1 - (applied_at / visited) ** 3) * (coef - average)
+                applied_at, pending_step = visited, 0.0
         curvatures = curvatures * norms
-        tally[:] = visited, settled, elapsed, total + curvatures.sum(), max(most, curvatures.max())
+        total, most = total + curvatures.sum(), max(most, curvatures.max())
+        counters[:] = visited, applied_at, pending_step, total, most
 
 
 @lru_cache(maxsize=4)
@@ -125,9 +125,9 @@ def _in_later_batch(n_rows: int, batch_size: int) -> Mask:
     return np.asarray(batches[:, None] > batches)
 
 
-def sweep_batches(batch: Batch, window: Window, family: Family, rule: Rule) -> None:
-    coef, gradient, tally = batch
-    visited, n_open, factor = int(tally[0]), int(tally[1]), float(tally[2])
+def sweep_batches(state: BatchState, window: Window, family: Family, rule: ConstantStep) -> None:
+    coef, gradient, counters = state
+    visited, in_batch, factor = int(counters[0]), int(counters[1]), float(counters[2])
     tile, _ = _in_order(window)
     (n_rows, width), sparse = tile.dense.shape, tile.sparse
     dense_coef, dense_gradient = coef[:width], gradient[:width]
@@ -135,7 +135,7 @@ def sweep_batches(batch: Batch, window: Window, family: Family, rule: Rule) -> N
     start = 0
     with np.errstate(all="ignore"):
         while start < n_rows:
-            stop = min(start + rule.batch_size - n_open, n_rows)
+            stop = min(start + rule.batch_size - in_batch, n_rows)
             X = tile.dense[start:stop]
             eta = X @ dense_coef + tile.offset[start:stop]
             if sparse is not None:
@@ -148,18 +148,18 @@ def sweep_batches(batch: Batch, window: Window, family: Family, rule: Rule) -> N
             if sparse is not None:
                 np.add.at(gradient, terms, slope[rows] * values)
 
-            start, visited, n_open = stop, visited + len(X), n_open + len(X)
-            if n_open < rule.batch_size and visited < rule.last:
+            start, visited, in_batch = stop, visited + len(X), in_batch + len(X)
+            if in_batch < rule.batch_size and visited < rule.last:
                 break
-            dense_coef[:] = shrink * dense_coef - rule.rate / n_open * dense_gradient
+            dense_coef[:] = shrink * dense_coef - rule.rate / in_batch * dense_gradient
             dense_gradient[:] = 0.0
             if sparse is not None:
                 factor *= rule.shrink
                 if visited == rule.last or not 1 / FACTOR_RANGE < abs(factor) < FACTOR_RANGE:
                     coef[width:] *= factor
                     factor = 1.0
-                touched = terms if n_open == len(X) else np.arange(width, len(coef))
-                coef[touched] -= rule.rate / n_open / factor * gradient[touched]
+                touched = terms if in_batch == len(X) else np.arange(width, len(coef))
+                coef[touched] -= rule.rate / in_batch / factor * gradient[touched]
                 gradient[touched] = 0.0
-            n_open = 0
-    tally[:] = visited, n_open, factor
+            in_batch = 0
+    counters[:] = visited, in_batch, factor

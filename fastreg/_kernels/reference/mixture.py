@@ -24,8 +24,8 @@ _MOST_DUMMIES = 64  # up to here, dense products of one tile's scores beat spars
 _ONE = np.ones(1)
 
 
-class Rows(NamedTuple):
-    """Each component's view of each row, in the terms of `Moments`."""
+class RowTerms(NamedTuple):
+    """What each row gives under each component, as `Moments` defines it."""
 
     log_density: Floats  # for counts, without the term that depends on y alone
     residual: Floats
@@ -33,23 +33,23 @@ class Rows(NamedTuple):
     curvature: Floats | float
 
 
-def evaluate(tile: Tile, components: Components) -> Rows:
+def evaluate(tile: Tile, components: Components) -> RowTerms:
     coef, sigma = components.coef, components.sigma
     eta = tile.times(coef.reshape(sigma.size, -1)).reshape(*sigma.shape, -1) + tile.offset
     if isinstance(distribution := components.family.distribution, LocationScale):
         residual, sigma = tile.y - eta, sigma[..., None]
         loss, precision = distribution.standard(residual / sigma)
         log_density = distribution.log_peak - np.log(sigma) - loss
-        return Rows(log_density, residual, precision * residual, precision)
+        return RowTerms(log_density, residual, precision * residual, precision)
     derivatives = row_function(components.family)(eta, tile.y, _ONE, tile.trials)
     loss, slope, curvature = (np.minimum(part, LARGEST_TERM, out=part) for part in derivatives)
     np.negative(slope, out=slope)
-    return Rows(-loss, slope, slope, curvature)
+    return RowTerms(-loss, slope, slope, curvature)
 
 
 def _tiles(
     block: Block, basis: Basis, components: Components
-) -> Iterator[tuple[slice, Tile, Rows]]:
+) -> Iterator[tuple[slice, Tile, RowTerms]]:
     for span, part in parts(block, components.sigma.size + basis.n_dense):
         tile = load(part, basis)
         yield span, tile, evaluate(tile, components)
@@ -84,7 +84,7 @@ def add_given_moments(
             _add_sums(total, tile, rows, responsibilities[..., span])
 
 
-def _add_sums(total: Moments, tile: Tile, rows: Rows, responsibilities: Floats) -> None:
+def _add_sums(total: Moments, tile: Tile, rows: RowTerms, responsibilities: Floats) -> None:
     share = responsibilities * tile.weights
     slope, curvature = share * rows.slope, share * rows.curvature
     total.counts += share.sum(axis=2)
@@ -118,7 +118,7 @@ def row_scores(block: Block, basis: Basis, components: Components, membership: F
     return _scores(tile, evaluate(tile, components), components, membership)
 
 
-def _scores(tile: Tile, rows: Rows, components: Components, membership: Floats) -> list[Any]:
+def _scores(tile: Tile, rows: RowTerms, components: Components, membership: Floats) -> list[Any]:
     slopes = rows.slope[0] / components.sigma[0, :, None] ** 2
     terms, levels = tile.dense.T, None if tile.sparse is None else tile.sparse.T.tocsr()
     if levels is not None and levels.shape[0] <= _MOST_DUMMIES:
