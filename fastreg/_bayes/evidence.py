@@ -17,12 +17,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
-from fastreg._bayes.laplace import (
-    Posterior,
-    PosteriorProblem,
-    refit_laplace,
-    success_shares,
-)
+from fastreg._bayes.laplace import Posterior, PosteriorProblem, refit_laplace, success_shares
 from fastreg._bayes.prior import Prior
 from fastreg._data import Block
 from fastreg._engine.passes import Weighting, gram, row_work
@@ -33,8 +28,8 @@ from fastreg._typing import Floats, Mask
 # All in log α.
 _MOVES = np.linspace(-40.0, 40.0, 321)
 _LONGEST_MOVE = 8.0  # of one round
-_RUNG = 3.0
-_SETTLED = 1e-4
+_GRID_STEP = 3.0
+_TOLERANCE = 1e-4
 
 _GROWTH = 3.0  # of a step, over the last one
 _MOST_ROUNDS = 40
@@ -88,19 +83,21 @@ class _Profile:
     def gain(self, moves: float | Floats) -> Floats:
         """The rise in the log evidence when log α moves."""
         density = self.hyperprior.log_density
-        preference = density(self.alpha * np.exp(moves)) - density(self.alpha)
+        prior_gain = density(self.alpha * np.exp(moves)) - density(self.alpha)
         moves = np.asarray(moves)[..., None]
-        stiffening = self.determined + self.alpha * np.exp(moves) * self.variances
-        misfit = self.alpha * np.expm1(moves) * self.distances * (self.distances - 2 * self.skew)
-        gains = (moves - np.log(stiffening) - misfit / stiffening) / 2
-        return np.asarray(gains.sum(axis=-1) + preference)
+        precision_ratio = self.determined + self.alpha * np.exp(moves) * self.variances
+        penalty_change = (
+            self.alpha * np.expm1(moves) * self.distances * (self.distances - 2 * self.skew)
+        )
+        gains = (moves - np.log(precision_ratio) - penalty_change / precision_ratio) / 2
+        return np.asarray(gains.sum(axis=-1) + prior_gain)
 
     def to_nearest_peak(self) -> float:
         moves = _MOVES[abs(_MOVES) <= _LONGEST_MOVE]
         top = _uphill(self.gain(moves))
         around = moves[max(top - 1, 0)], moves[min(top + 1, len(moves) - 1)]
         found = minimize_scalar(
-            lambda move: -self.gain(move), bounds=around, options={"xatol": _SETTLED / 100}
+            lambda move: -self.gain(move), bounds=around, options={"xatol": _TOLERANCE / 100}
         )
         return float(found.x)
 
@@ -111,11 +108,11 @@ class _Profile:
         return float(_MOVES[gains.argmax()]) if is_higher or is_flat else None
 
 
-def _uphill(heights: Floats) -> int:
-    """Where a climb from the middle ends."""
-    at = len(heights) // 2
-    step = 1 if heights[at + 1] > heights[at - 1] else -1
-    while 0 <= at + step < len(heights) and heights[at + step] > heights[at]:
+def _uphill(values: Floats) -> int:
+    """The local maximum that is uphill from the middle."""
+    at = len(values) // 2
+    step = 1 if values[at + 1] > values[at - 1] else -1
+    while 0 <= at + step < len(values) and values[at + step] > values[at]:
         at += step
     return at
 
@@ -124,23 +121,23 @@ def maximise_evidence(
     problem: PosteriorProblem, prior: Prior, posterior: Posterior, hyperprior: Hyperprior = _FLAT
 ) -> Learned:
     """Search from `prior`, which has one precision for all the slopes, and its posterior."""
-    search = _Search(problem, prior, hyperprior)
+    search = _AlphaSearch(problem, prior, hyperprior)
     best, profile = search.climb(Learned(posterior, float(prior.precision[-1])))
     if (move := profile.to_higher_peak()) is not None:
-        best = max(best, search.climb(search.moved(best, move))[0], key=search.height)
+        best = max(best, search.climb(search.moved(best, move))[0], key=search.log_posterior)
     few_rows = problem.curvature < _FEW_ROWS * problem.basis.size
-    if few_rows and (start := search.beyond_a_valley(best)):
-        best = max(best, search.climb(start)[0], key=search.height)
+    if few_rows and (start := search.other_peak(best)):
+        best = max(best, search.climb(start)[0], key=search.log_posterior)
     return best
 
 
 @dataclass(frozen=True, eq=False)
-class _Search:
+class _AlphaSearch:
     problem: PosteriorProblem
     prior: Prior
     hyperprior: Hyperprior
 
-    def height(self, at: Learned) -> float:
+    def log_posterior(self, at: Learned) -> float:
         return at.posterior.log_evidence + float(self.hyperprior.log_density(at.alpha))
 
     def moved(self, last: Learned, move: float) -> Learned:
@@ -158,33 +155,35 @@ class _Search:
             proposal = profile.to_nearest_peak()
             if profile.determined.sum() < _NO_EFFECT and profile.gain(proposal) < _NO_EFFECT:
                 return at._replace(unbounded=True), profile
-            if min(abs(proposal), high - low) < _SETTLED:
+            if min(abs(proposal), high - low) < _TOLERANCE:
                 return at, profile
 
             low, high = (0.0, high) if proposal > 0 else (low, 0.0)
             move = proposal
-            if step:  # The secant. Near separation, proposals are timid and do not shrink.
+            if step:  # The secant. Near separation, proposals are too short and do not shrink.
                 shrinkage = max((last_proposal - proposal) / step, 1e-9)
-                reach = min(max(abs(proposal), _GROWTH * abs(step)), _LONGEST_MOVE)
-                move = float(np.clip(proposal / shrinkage, -reach, reach))
+                longest = min(max(abs(proposal), _GROWTH * abs(step)), _LONGEST_MOVE)
+                move = float(np.clip(proposal / shrinkage, -longest, longest))
             step, last_proposal = move if low < move < high else (low + high) / 2, proposal
             at, low, high = self.moved(at, step), low - step, high - step
         return at._replace(posterior=replace(at.posterior, converged=False)), profile
 
-    def beyond_a_valley(self, at: Learned) -> Learned | None:
-        """The best of a ladder of stronger priors, among those that beat the one below."""
+    def other_peak(self, at: Learned) -> Learned | None:
+        """The best point of a grid of larger α, among those where the evidence is rising."""
         best = None
         while _determined(at).sum() > _NO_EFFECT and at.alpha < _LARGEST_ALPHA:
-            below, at = self.height(at), self.moved(at, _RUNG)
-            if self.height(at) > below:
-                best = max(best or at, at, key=self.height)
+            below, at = self.log_posterior(at), self.moved(at, _GRID_STEP)
+            if self.log_posterior(at) > below:
+                best = max(best or at, at, key=self.log_posterior)
         return best
 
     def profile(self, at: Learned) -> _Profile:
         estimate, covariance = at.posterior.estimate, at.posterior.covariance
         basis = estimate.basis
         slopes = slice(basis.intercept, None)
-        skew = basis.to_raw(covariance @ _volume_gradient(self.problem, estimate, covariance))
+        skew = basis.to_raw(
+            covariance @ _log_determinant_gradient(self.problem, estimate, covariance)
+        )
         vectors = np.array([estimate.raw()[0] - self.prior.mean, skew])[:, slopes]
         if basis.size <= _MOST_AXES:
             variances, axes = np.linalg.eigh(basis.covariance_to_raw(covariance)[slopes, slopes])
@@ -201,10 +200,10 @@ def _determined(at: Learned) -> Floats:
 
 
 def overruled(problem: PosteriorProblem, learned: Learned) -> Mask:
-    """The terms in which the prior outweighs the rows, though they plainly pull away from it.
+    """The terms in which the prior outweighs the rows, though the rows clearly contradict it.
 
     That is a score test. Its variance, half the absolute residuals, is the mean of the expected
-    and the observed one, so a lucky success on a rare level is no evidence.
+    and the observed one, so one success on a rare level is not significant.
     """
     engine, basis, estimate = problem.engine, problem.basis, learned.posterior.estimate
     if (_determined(learned) > 0.5).all():
@@ -218,12 +217,14 @@ def overruled(problem: PosteriorProblem, learned: Learned) -> Mask:
 
     (total,) = gram(engine, problem.data.source, basis, weigh, weights=1, targets=1)
     variances = total.lower[0].diagonal()
-    is_plain = total.moments[0] ** 2 > 2 * math.log(basis.size / _FALSE_ALARMS) * variances
-    is_plain[: basis.intercept] = False
-    return np.asarray(is_plain & (variances < learned.alpha))
+    is_significant = total.moments[0] ** 2 > 2 * math.log(basis.size / _FALSE_ALARMS) * variances
+    is_significant[: basis.intercept] = False
+    return np.asarray(is_significant & (variances < learned.alpha))
 
 
-def _volume_gradient(problem: PosteriorProblem, estimate: Estimate, covariance: Floats) -> Floats:
+def _log_determinant_gradient(
+    problem: PosteriorProblem, estimate: Estimate, covariance: Floats
+) -> Floats:
     """The gradient of ½ log det H in the coefficients: ½ Σ p q (q − p) (xᵀ S x) x."""
     engine, basis, coef = problem.engine, estimate.basis, estimate.coef
 

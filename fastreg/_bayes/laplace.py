@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import solve_triangular
 
 from fastreg._bayes.prior import Belief
 from fastreg._data import Basis, Block, Dataset
 from fastreg._engine import Engine
 from fastreg._engine.passes import Weighting, gram
 from fastreg._families import LOGISTIC
-from fastreg._solvers.cholesky import Cholesky, cholesky
+from fastreg._solvers.conditioning import whiten
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.glm import fit_glm, null_model
-from fastreg._solvers.newton import minimise
-from fastreg._solvers.objective import Objective, Point
+from fastreg._solvers.newton import Start, minimise
+from fastreg._solvers.objective import Objective
 from fastreg._typing import Floats, Mask
 
-_MOST_INFLATION = 1e5  # of a variance, and so of the rounding in the normal equations
-_MOST_ROTATIONS = 6
-_JITTER = 1e-13
 _LARGEST_MEAN = 1e154  # whose square is finite
 _PRIOR_SHARE = 1e-6  # keeps the tolerance above the rounding of a very confident prior
-_RESOLVED = 1e13  # the inflation past which less than three digits of a variance are left
+_LOST_INFLATION = 1e13  # the inflation past which less than three digits of a variance are left
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +43,14 @@ class Posterior:
         return np.asarray(self.estimate.coef + errors.T)
 
     def lost_in_rounding(self) -> Mask:
-        """The collinear terms that are so large that rounding rivals the prior between them."""
+        """The collinear terms that are so large that rounding swamps their prior precision."""
         basis, upper, covariance = self.estimate.basis, self.estimate.factor.upper, self.covariance
-        lost = np.einsum("ij,ij->j", upper, upper) * covariance.diagonal() > _RESOLVED
+        lost = self.estimate.factor.diagonal() * covariance.diagonal() > _LOST_INFLATION
         if basis.rotation is not None:  # which works on the terms, not on their squares
             dense = slice(basis.n_dense)
             norms = np.square(upper[dense, dense] @ basis.rotation).sum(axis=0)
             variances = basis.unrotate(basis.unrotate(covariance[dense, dense]).T).diagonal()
-            lost[dense] |= norms * variances > _RESOLVED**2
+            lost[dense] |= norms * variances > _LOST_INFLATION**2
         return np.asarray(lost)
 
 
@@ -73,8 +70,8 @@ class PosteriorProblem:
         return null_model(LOGISTIC, self.data.totals)[1]
 
     def information(self, belief: Belief) -> float:
-        """The scale of a step's gain: the rows' curvature, and what the prior mean rounds by."""
-        return self.curvature + _PRIOR_SHARE * belief.misfit_of_zero()
+        """The scale of a step's gain: the rows' curvature, and the rounding of the prior's term."""
+        return self.curvature + _PRIOR_SHARE * belief.penalty_at_zero()
 
 
 def success_shares(block: Block) -> Floats:
@@ -102,7 +99,7 @@ def term_means(problem: PosteriorProblem) -> Floats | None:
 
 def fit_laplace(problem: PosteriorProblem, belief: Belief) -> Posterior:
     """The posterior, with nothing known about where its mode lies."""
-    if belief.misfit_of_zero() > problem.curvature:  # the prior outweighs the rows
+    if belief.penalty_at_zero() > problem.curvature:  # the prior outweighs the rows
         return refit_laplace(problem, belief, belief.penalty.centre)
     fit = fit_glm(
         problem.engine,
@@ -128,41 +125,16 @@ def refit_laplace(problem: PosteriorProblem, belief: Belief, start: Floats) -> P
     point = objective.at(start)
     if not point.is_finite:
         data.refuse_non_finite()
-    objective, point = _whiten(objective, point)
-    assert point.hessian is not None
-    factor = Cholesky.of(point.hessian, np.ones(len(start), dtype=bool))
-    point = point.without_hessian()
-    found = minimise(
-        objective,
-        point,
-        factor,
-        exact=True,
-        information=problem.information(belief),
-        max_iter=problem.max_iter,
-        tol=problem.tol,
-    )
-    estimate = Estimate(objective.basis, found.point.coef[None], found.factor)
+    n_dense = problem.basis.n_dense
+    # With no allowance for rounding, no term is left out.
+    first = Start.at(*whiten(objective, point, np.ones(n_dense, dtype=bool), np.zeros(n_dense)))
+    del point
+    found = minimise(first, problem.information(belief), max_iter=problem.max_iter, tol=problem.tol)
+    estimate = Estimate(first.objective.basis, found.point.coef[None], found.factor)
     evidence = _log_evidence(problem, belief, estimate, found.point.value)
     return Posterior(estimate, evidence, found.n_iter, found.converged)
 
 
 def _log_evidence(problem: PosteriorProblem, belief: Belief, mode: Estimate, value: float) -> float:
-    occam = (belief.log_determinant - mode.log_determinant()) / 2
-    return problem.data.totals.log_constant - value + occam
-
-
-def _whiten(objective: Objective, point: Point) -> tuple[Objective, Point]:
-    """Rotate the dense terms until they are well conditioned, leaving none out."""
-    size, start = objective.basis.n_dense, point.coef
-    rotation = np.eye(size)
-    for _ in range(_MOST_ROTATIONS if size else 0):
-        assert point.hessian is not None
-        gram = point.hessian[:size, :size]
-        upper = cholesky(gram, jitter=_JITTER)
-        variances = np.square(lapack.dtrtri(upper)[0]).sum(axis=1)
-        if (gram.diagonal() * variances).max() < _MOST_INFLATION:
-            break
-        rotation = upper @ rotation
-        objective = replace(objective, basis=replace(objective.basis, rotation=rotation))
-        point = objective.at(objective.rotate(start))
-    return objective, point
+    log_volume_ratio = (belief.log_determinant - mode.log_determinant()) / 2
+    return problem.data.totals.log_constant - value + log_volume_ratio

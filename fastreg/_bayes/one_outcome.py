@@ -57,9 +57,9 @@ def with_half_an_outcome(
 
     def calibrated(variance: Floats) -> Floats:
         """The coefficients, with the intercept at which there is no surplus."""
-        reach = abs(eta).max() + 800 + 40 * np.sqrt(variance.max().clip(min=0))
+        bound = abs(eta).max() + 800 + 40 * np.sqrt(variance.max().clip(min=0))
         step = np.zeros(basis.size)
-        step[0] = sign * brentq(surplus, -reach, reach, args=(variance,))
+        step[0] = sign * brentq(surplus, -bound, bound, args=(variance,))
         return np.asarray(estimate.coef + basis.rotate(step))
 
     if surplus(0.0, variance) <= 0:

@@ -23,7 +23,7 @@ class Belief:
     penalty: Penalty
     log_determinant: float  # of its precision
 
-    def misfit_of_zero(self) -> float:
+    def penalty_at_zero(self) -> float:
         return self.penalty.at(np.zeros((1, len(self.penalty.centre))))[0]
 
 
@@ -32,7 +32,7 @@ class Prior:
     """Independent Gaussians on the raw coefficients, in the basis's order.
 
     In the intercept's place stands the linear predictor at `anchor`, the means of the unrotated
-    terms, so that a column's origin cannot bend its slope.
+    terms, so that a column's origin cannot affect its slope.
     """
 
     precision: Floats

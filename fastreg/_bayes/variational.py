@@ -4,8 +4,8 @@ With each row's ξ at its best, ξ² = μ² + xᵀSx, the bound is
 
     Σ w [(y − n/2) μ − n log 2cosh(ξ/2)] − KL(N(m, S) ‖ prior).
 
-The textbook update never lowers it, but crawls where outcomes are rare. So each round first tries
-Newton's step in m, extrapolated from the last few rounds, and keeps that only if the bound rises.
+The textbook update never lowers it, but converges slowly where outcomes are rare. So each round
+first tries Newton's step in m, with Anderson acceleration, and keeps it only if the bound rises.
 """
 
 from __future__ import annotations
@@ -20,11 +20,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fastreg._bayes.evidence import Hyperprior, Learned, maximise_evidence
-from fastreg._bayes.laplace import (
-    Posterior,
-    PosteriorProblem,
-    success_shares,
-)
+from fastreg._bayes.laplace import Posterior, PosteriorProblem, success_shares
 from fastreg._bayes.prior import Belief, Prior
 from fastreg._data import Basis, Block
 from fastreg._engine import Engine
@@ -42,7 +38,7 @@ BestPrior = Callable[[Estimate, Floats], tuple[Belief, float]]
 
 @dataclass(frozen=True, eq=False)
 class _Round:
-    """The bound at one Gaussian, and the ways on from it."""
+    """The bound at one Gaussian, and the possible updates from it."""
 
     estimate: Estimate
     bound: float
@@ -52,9 +48,9 @@ class _Round:
 
     def residual(self, information: float) -> Floats:
         """What the next round would change, free of units."""
-        upper = self.estimate.factor.upper
-        growth = self.precision.diagonal() / np.einsum("ij,ij->j", upper, upper)
-        return np.concatenate([upper @ self.newton_step / math.sqrt(information), np.log(growth)])
+        factor = self.estimate.factor
+        growth = self.precision.diagonal() / factor.diagonal()
+        return np.append(factor.upper @ self.newton_step / math.sqrt(information), np.log(growth))
 
 
 def fit_variational(problem: PosteriorProblem, belief: Belief, start: Estimate) -> Posterior:
@@ -64,7 +60,7 @@ def fit_variational(problem: PosteriorProblem, belief: Belief, start: Estimate) 
 
 def learn_variational(problem: PosteriorProblem, prior: Prior, laplace: Posterior) -> Learned:
     """The posterior under a Gamma prior on the slopes' precision, and that precision's mean."""
-    # The bound crawls along α, and has much the same peaks as the evidence: start at the highest.
+    # α converges slowly, and the bound has much the same peaks as the evidence: start at the best.
     peak = maximise_evidence(problem, prior, laplace, Hyperprior(HYPER_SHAPE, HYPER_RATE))
     basis, start = problem.basis, peak.posterior.estimate
     shape = HYPER_SHAPE + (basis.size - basis.intercept) / 2
@@ -108,7 +104,7 @@ def _ascend(
 def _candidates(
     current: _Round, history: deque[tuple[Floats, Floats, Floats]]
 ) -> Iterator[Estimate]:
-    """From the boldest to the textbook's, which cannot lower the bound."""
+    """The accelerated update, Newton's, then the textbook's, which cannot lower the bound."""
     estimate = current.estimate
     residuals, means, precisions = zip(*history, strict=True)
     if len(history) > 1:  # Anderson's mixture of the last updates, whose residual is least
@@ -134,14 +130,14 @@ def _evaluate(problem: PosteriorProblem, best_prior: BestPrior, estimate: Estima
     (sums,) = gram(engine, source, basis, weigh, weights=2, targets=1, work=work)
     belief, extra = best_prior(estimate, covariance)
     penalty = belief.penalty.rotated(basis)
-    misfit, pull = penalty.at(coef)
+    value, slope = penalty.at(coef)
     precision = np.zeros(covariance.shape)
     penalty.add_hessian(precision)
-    spread = float(np.vdot(precision, covariance)) - basis.size
-    divergence = misfit + (spread + estimate.log_determinant() - belief.log_determinant) / 2
+    trace = float(np.vdot(precision, covariance)) - basis.size
+    divergence = value + (trace + estimate.log_determinant() - belief.log_determinant) / 2
     bound = problem.data.totals.log_constant - sums.loss - divergence + extra
 
-    gradient, (tangent, newton) = (sums.moments - pull)[0], sums.matrices()
+    gradient, (tangent, newton) = (sums.moments - slope)[0], sums.matrices()
     step = Cholesky.of(newton + precision, estimate.active).solve(gradient)
     precision += tangent
     return _Round(estimate, bound, gradient, step, precision)

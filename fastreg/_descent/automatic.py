@@ -10,17 +10,17 @@ search makes the loss fall. A full batch is the same without the rows' part.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 
 from fastreg._descent.problem import Descent, Ending, Problem
+from fastreg._descent.quasi_newton import QuasiNewton
 from fastreg._descent.scaling import Scaling, TermMoments, estimate_moments
-from fastreg._descent.secants import Secants
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import MOST_CURVATURE, TOTAL_CURVATURE, AveragedState, Schedule
+from fastreg._solvers.lbfgs import Solver
 from fastreg._typing import Floats
 
 _FIRST_STEP = 0.5  # of the step that would fit an average row exactly
@@ -34,43 +34,43 @@ def update_automatically(problem: Problem) -> Descent:
     moments, scaling = _standardise(problem)
     rows = _StochasticEpochs(problem, scaling.damped(moments))
     coef, iterate = rows.average()
-    path = [(coef, problem.mean_loss(problem.at(coef)))] if problem.is_watched else []
+    path = [(coef, problem.mean_loss(problem.at(coef)))] if problem.needs_loss else []
     state = replace(problem.state_after(1, coef, iterate), moments=moments)
     return Descent(state, Ending.UNFINISHED, path)
 
 
 def descend_automatically(problem: Problem, *, warm: bool) -> Descent:
-    """Descend to the optimum. A `warm` start is too good to be shaken by a plain epoch."""
+    """Descend to the optimum. A `warm` start skips the plain epoch, whose noise would spoil it."""
     plain_first = not (warm or problem.is_full_batch)
     if plain_first and problem.max_epochs == 1 and problem.tol is None:
         return update_automatically(problem)
     moments, scaling = _standardise(problem)
-    rows, secants = _StochasticEpochs(problem, scaling.damped(moments)), Secants(problem)
+    rows, lbfgs = _StochasticEpochs(problem, scaling.damped(moments)), QuasiNewton(problem)
     point = problem.at(rows.average()[0] if plain_first else problem.start.coef)
     if not point.is_finite:
         problem.data.refuse_non_finite()
 
     is_curved = not problem.family.is_linear
     # A sample can miss an outlier; and one that is classified well has lost its curvature.
-    may_mislead = is_curved or moments.sampled
-    hides_gradient = is_curved and not moments.is_even(problem.basis.n_dense)
+    may_be_stale = is_curved or moments.sampled
+    has_outliers = is_curved and not moments.has_no_outlier(problem.basis.n_dense)
     path = []
     for epoch in range(problem.max_epochs):
         ending = None
         if epoch or not plain_first:
             # Among decorrelated terms, the full gradient alone points nearly at the optimum.
             if problem.is_full_batch or scaling.mixing is not None:
-                point = secants.advance(point, scaling)
+                point = lbfgs.advance(point, scaling)
                 ending = problem.ending_at(point, scaling)
             if not (problem.is_full_batch or ending):
-                point = secants.advance(point, scaling, rows.solver(point.coef))
+                point = lbfgs.advance(point, scaling, rows.solver(point.coef))
         if problem.record:
             path.append((point.coef, problem.mean_loss(point)))
         ending = ending or problem.ending_at(point, scaling)
-        is_slow = not ending and may_mislead and (epoch + 1) % _EPOCHS_PER_SCALING == 0
-        if is_slow or (ending == Ending.CONVERGED and hides_gradient):
+        is_slow = not ending and may_be_stale and (epoch + 1) % _EPOCHS_PER_SCALING == 0
+        if is_slow or (ending == Ending.CONVERGED and has_outliers):
             exact, scaling = problem.curvature_at(point)
-            rows, may_mislead = _StochasticEpochs(problem, scaling.damped(exact)), is_curved
+            rows, may_be_stale = _StochasticEpochs(problem, scaling.damped(exact)), is_curved
             ending = problem.ending_at(point, scaling)
         if ending:
             break
@@ -86,7 +86,7 @@ def _standardise(problem: Problem) -> tuple[TermMoments, Scaling]:
 
 
 class _StochasticEpochs:
-    """Epochs that visit the rows. Each learns their curvature, for the next one's step."""
+    """Stochastic epochs. Each measures the rows' curvature, which sets the next one's step."""
 
     def __init__(self, problem: Problem, scaling: Scaling) -> None:
         self._problem, self._scaling = problem, scaling
@@ -105,7 +105,7 @@ class _StochasticEpochs:
             problem.data.refuse_non_finite()
         return scaling.to_coef(state.average), scaling.to_coef(state.coef)
 
-    def solver(self, snapshot: Floats) -> Callable[[Floats], Floats]:
+    def solver(self, snapshot: Floats) -> Solver:
         """A variance-reduced epoch, which takes a gradient g to about H⁻¹g."""
         scaling, n_rows = self._scaling, self._problem.n_rows
 

@@ -12,11 +12,12 @@ import numpy as np
 
 from fastreg._data import Basis, Dataset
 from fastreg._descent.rows import windows
-from fastreg._descent.scaling import Scaling, TermMoments, measure, ridge
+from fastreg._descent.scaling import Scaling, TermMoments, measure
 from fastreg._engine import Engine
 from fastreg._families import Family
 from fastreg._kernels.sweeps import Window
 from fastreg._solvers.objective import Objective, Point
+from fastreg._solvers.penalty import Penalty
 from fastreg._typing import Floats, Integers
 
 _ROUNDING = 4 * np.finfo(np.float64).eps
@@ -30,7 +31,7 @@ class State:
 
     basis: Basis
     coef: Floats
-    iterate: Floats  # the latest point of the walk whose average is `coef`
+    iterate: Floats  # the latest of the iterates whose average is `coef`
     null_loss: float  # the mean loss without any column: the scale of "small" and of "diverged"
     n_epochs: int = 0
     n_visits: int = 0
@@ -96,7 +97,7 @@ class Problem:
         return self.batch_size == self.n_rows
 
     @property
-    def is_watched(self) -> bool:
+    def needs_loss(self) -> bool:
         """Whether anything asks for the loss after each epoch, which costs a pass."""
         return self.tol is not None or self.record or self.engine.progress is not None
 
@@ -127,7 +128,8 @@ class Problem:
 
     @cached_property
     def _objective(self) -> Objective:
-        penalty = ridge(self.basis, self.alpha * self.data.totals.weight / self.total_weight)
+        alpha = self.alpha * self.data.totals.weight / self.total_weight
+        penalty = Penalty.ridge(self.basis, alpha) if alpha else None
         return Objective(self.engine, self.data.source, self.basis, self.family, penalty)
 
     def at(self, coef: Floats) -> Point:
@@ -163,7 +165,7 @@ class Problem:
         can_separate = self.family.distribution.has_classes and not self.alpha
         if can_separate and loss * self.data.totals.n_rows < _SEPARATED_LOSS:
             return Ending.SEPARATED
-        # Where the fit is exact, the loss is no yardstick: it vanishes with the gradient.
+        # Where the fit is exact, the loss vanishes with the gradient, and cannot set the scale.
         allowed = self.tol * math.sqrt(loss + self.tol**2 * self.start.null_loss)
         allowed += _ROUNDING * abs(point.coef[0]) * self.basis.intercept
         remaining = self.remaining_losses(point, scaling).sum()

@@ -19,7 +19,7 @@ from fastreg._typing import Floats, Integers
 
 _WINDOW_BYTES = 3 << 20
 _BUFFERS = 3
-_STRETCHES = 16  # of a table that is not read in place, joined into one block
+_SLICES = 16  # of a table that is not read in place, joined into one block
 _STREAM_ROWS = 1 << 18
 
 # Where a window comes from, its tiles' first rows, and the order in which to visit its rows.
@@ -36,8 +36,8 @@ def windows(
 ) -> Generator[Window, None, None]:
     """One pass, shuffled if there is `random`. A window is overwritten after its turn.
 
-    Terms are multiplied by `scale`, and the dense ones then by `mixing`. A shuffled window takes
-    a tile of rows from each of many stretches of the data, so sorted rows are mixed too.
+    Terms are multiplied by `scale`, and the dense ones then by `mixing`. A shuffled window is
+    a stratified sample of tiles, so sorted rows are mixed too.
     """
     width = padded(basis.n_dense)
     n_tiles = max(_WINDOW_BYTES // (8 * TILE_ROWS * (width + 4)), 1)
@@ -55,7 +55,7 @@ def windows(
             for block in blocks:
                 dense = replace(block, sparse=None) if block.sparse else block
                 gather = engine.descent_kernels.gatherer(dense, dense_basis, scale[:width])
-                for starts in _deal(-(-block.n_rows // TILE_ROWS), n_tiles, random):
+                for starts in _stratified(-(-block.n_rows // TILE_ROWS), n_tiles, random):
                     starts = starts * TILE_ROWS
                     short = max(int(starts[-1]) + TILE_ROWS - block.n_rows, 0)
                     yield block, gather, starts, order(len(starts) * TILE_ROWS - short)
@@ -106,19 +106,19 @@ def _gather_sparse(part: SparseRows, scale: Floats, starts: Integers, rows: Floa
     return SparseRows.of(matrix)
 
 
-def _deal(n_items: int, hand: int, random: np.random.Generator | None) -> Iterator[Integers]:
-    """All items in ascending hands. A random hand has one item of each stretch of them."""
-    n_hands = -(-n_items // hand)
-    if random is None or n_hands == 1:
-        for first in range(0, n_items, hand):
-            yield np.arange(first, min(first + hand, n_items), dtype=np.int64)
+def _stratified(n_items: int, size: int, random: np.random.Generator | None) -> Iterator[Integers]:
+    """All items, in ascending groups of up to `size`. With `random`, stratified samples."""
+    n_groups = -(-n_items // size)
+    if random is None or n_groups == 1:
+        for first in range(0, n_items, size):
+            yield np.arange(first, min(first + size, n_items), dtype=np.int64)
         return
-    n_stretches = -(-n_items // n_hands)
-    # One permutation, turned by another amount in each stretch: no table of all the items.
-    places, turns = random.permutation(n_hands), random.integers(n_hands, size=n_stretches)
-    firsts = np.arange(n_stretches, dtype=np.int64) * n_hands
+    n_strata = -(-n_items // n_groups)
+    # One permutation, with another cyclic shift in each stratum, needs no table of all the items.
+    places, shifts = random.permutation(n_groups), random.integers(n_groups, size=n_strata)
+    firsts = np.arange(n_strata, dtype=np.int64) * n_groups
     for place in places:
-        items = firsts + places.take(place + turns, mode="wrap")
+        items = firsts + places.take(place + shifts, mode="wrap")
         yield items if items[-1] < n_items else items[:-1]
 
 
@@ -134,7 +134,7 @@ def _blocks(
     elif random is None or not isinstance(source, MemorySource):
         yield from source.blocks(_STREAM_ROWS)
     else:
-        length = max(min(2 * first.n_rows, window_rows) // _STRETCHES, TILE_ROWS)
-        for hand in _deal(-(-source.n_rows // length), _STRETCHES, random):
-            starts = (hand * length).tolist()
+        length = max(min(2 * first.n_rows, window_rows) // _SLICES, TILE_ROWS)
+        for slices in _stratified(-(-source.n_rows // length), _SLICES, random):
+            starts = (slices * length).tolist()
             yield concatenate([source.slice(start, start + length) for start in starts])

@@ -14,14 +14,14 @@ from fastreg._engine import Engine, passes
 from fastreg._families import LINEAR, Family
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import NORM, OFFSET, WEIGHT, padded
+from fastreg._solvers.cholesky import JITTER, cholesky, inverse_factor
 from fastreg._solvers.penalty import Penalty
 from fastreg._typing import Floats
 
 # Up to this many dense terms can be decorrelated, so their matrix never passes 130 kB.
 MOST_MIXED = 128
-_MOST_INFLATION = 10.0  # of a coefficient's variance by correlation, before it is undone
-_FLATTEST = 60.0  # log odds
-_JITTER = 1e-13
+_MILD_INFLATION = 10.0  # up to this variance inflation, terms need no decorrelating
+_MOST_LOG_ODDS = 60.0
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2048, 1 << 19
 _LARGEST_SHARE = 0.1  # of a column's sum of squares in one row
 
@@ -42,7 +42,7 @@ class TermMoments:
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.squares).all())
 
-    def is_even(self, n_terms: int) -> bool:
+    def has_no_outlier(self, n_terms: int) -> bool:
         """Whether the first terms all vary, and no one row dominates any of them."""
         return bool((self.peaks[:n_terms] < _LARGEST_SHARE * self.squares[:n_terms]).all())
 
@@ -55,22 +55,6 @@ class TermMoments:
             max(self.largest_row, later.largest_row),
             None if self.gram is None or later.gram is None else self.gram + later.gram,
         )
-
-
-def ridge(basis: Basis, alpha: float) -> Penalty | None:
-    """As `Penalty.ridge`, but without a matrix where the shift leaves the slopes as they are."""
-    if not alpha:
-        return None
-    if _is_coupled(basis, alpha):
-        return Penalty.ridge(basis, alpha)
-    diagonal = np.full(basis.size, float(alpha))
-    diagonal[: basis.intercept] = 0.0
-    return Penalty(np.empty((0, basis.n_dense)), diagonal, np.zeros(basis.size))
-
-
-def _is_coupled(basis: Basis, alpha: float) -> bool:
-    """Whether the penalty on the raw coefficients ties the working ones together."""
-    return bool(alpha and basis.degree > 1 and basis.shift.any())
 
 
 def measure(
@@ -106,7 +90,9 @@ def measure_rows(
             if coef is not None:
                 eta = coef[:n_dense] @ terms + window.rows[:, OFFSET]
                 eta += window.sparse.to_scipy() @ coef[n_dense:] if window.sparse else 0.0
-                weights = weights * family.link.inverse(eta.clip(-_FLATTEST, _FLATTEST)).slope
+                weights = (
+                    weights * family.link.inverse(eta.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)).slope
+                )
             weighted = np.multiply(terms, weights, order="C")
             largest_row = max(largest_row, (weights * window.rows[:, NORM]).max())
             if gram is not None:
@@ -126,15 +112,15 @@ def sample_rows(n_dense: int) -> int:
 
 
 def estimate_moments(engine: Engine, data: Dataset, basis: Basis) -> TermMoments:
-    """The moments from a sample if it is plain enough to stand for all rows, else from a pass."""
+    """The moments from a sample if it has no outlier or strong correlation, else from a pass."""
     n_rows, weight = data.source.n_rows, data.totals.weight
     n_sampled = sample_rows(basis.n_dense)
     if n_rows > 4 * n_sampled and not basis.n_sparse:
         found = measure_rows(
             replace(engine, progress=None), BlockSource(data.sample(n_sampled)), basis
         )
-        is_plain = found.is_finite and found.is_even(basis.size)
-        if is_plain and (found.gram is None or _inflation(found.gram) <= _MOST_INFLATION):
+        is_typical = found.is_finite and found.has_no_outlier(basis.size)
+        if is_typical and (found.gram is None or _inflation(found.gram) <= _MILD_INFLATION):
             times = weight / found.weight
             gram = None if found.gram is None else times * found.gram
             squares = times * found.squares
@@ -154,21 +140,24 @@ class Scaling:
     scale: Floats
     mixing: Floats | None
     penalty: Floats  # one row's share of the penalty's Hessian, which is diagonal in u
-    size: int  # the number of terms that can move
+    size: int  # the number of terms that are not always zero
 
     @classmethod
     def of(cls, moments: TermMoments, basis: Basis, curvature: float, alpha: float) -> Scaling:
         """`curvature` is what the loss typically has in the linear predictor."""
-        n_dense, penalty = basis.n_dense, ridge(basis, alpha / moments.n_rows)
+        n_dense, penalty = (
+            basis.n_dense,
+            Penalty.ridge(basis, alpha / moments.n_rows) if alpha else None,
+        )
         diagonal = np.zeros(basis.size) if penalty is None else penalty.diagonal
         total = curvature / moments.n_rows * moments.squares + diagonal
-        coupled = _is_coupled(basis, alpha)
+        coupled = penalty is not None and len(penalty.rows) > 0
         if penalty is not None and coupled:
             total[:n_dense] += np.square(penalty.rows).sum(axis=0)
         scale = _inverse_root(total)
         diagonal, mixing = diagonal * scale**2, None
-        is_known = not moments.sampled and moments.n_rows > n_dense
-        if n_dense and moments.gram is not None and (coupled or is_known):
+        is_estimable = not moments.sampled and moments.n_rows > n_dense
+        if n_dense and moments.gram is not None and (coupled or is_estimable):
             dense_scale = scale[:n_dense]
             hessian = curvature / moments.n_rows * moments.gram * dense_scale * dense_scale[:, None]
             if penalty is not None:
@@ -199,7 +188,7 @@ class Scaling:
         return unpad(standard * self.scale, self.n_dense)
 
     def from_coef(self, coef: Floats) -> Floats:
-        """The inverse of `to_coef`, for the terms that can move."""
+        """The inverse of `to_coef`, for the terms that are not always zero."""
         standard = pad(coef, self.n_dense) / np.where(self.scale > 0, self.scale, np.inf)
         if self.mixing is not None:
             standard[: self.n_dense] = lapack.dgesv(self.mixing, standard[: self.n_dense])[2]
@@ -231,10 +220,6 @@ def _inflation(gram: Floats) -> float:
 def _whitening(gram: Floats) -> Floats:
     """R⁻¹, where RᵀR is the matrix of correlations."""
     scale = _inverse_root(gram.diagonal())
-    correlations, jitter = gram * scale * scale[:, None], _JITTER
-    while True:
-        np.fill_diagonal(correlations, 1 + jitter)
-        upper, failed = lapack.dpotrf(correlations)
-        if not failed:
-            return np.asarray(lapack.dtrtri(upper)[0])
-        jitter *= 100
+    correlations = gram * scale * scale[:, None]
+    np.fill_diagonal(correlations, 1.0)
+    return inverse_factor(cholesky(correlations, jitter=JITTER))

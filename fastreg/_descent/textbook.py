@@ -16,11 +16,11 @@ from fastreg._solvers.objective import Point
 from fastreg._typing import Floats
 from fastreg.exceptions import DivergenceError
 
-# Epochs without a new lowest loss: noisy steps have settled, and then they will get no closer.
-_SETTLED, _STALLED = 5, 10
+# Epochs without a new lowest loss: after these, the iterates count as stationary, or stalled.
+_STATIONARY, _STALLED = 5, 10
 _MOST_ERRORS = 2  # standard errors in one term, which could otherwise hide among many
 _MOST_EXCESS = 0.1  # of the loss: separable classes, or too few rows, have no sampling error
-# Multiples of the loss at the start or at zero. Noisy steps may stray, if they come back.
+# Multiples of the loss at the start or at zero. Stochastic steps may raise it for a while.
 _MOST_LOSS_ON_THE_WAY, _MOST_LOSS_AT_THE_END = 1e6, 10.0
 _LOSS_ROUNDING = 1e-9
 
@@ -48,7 +48,7 @@ def descend_by_the_book(problem: Problem, rate: float) -> Descent:
         else:
             coef = _sweep(problem, coef, rate)
         is_last = epoch == problem.max_epochs or not np.isfinite(coef).all()
-        if not (is_last or problem.is_full_batch or problem.is_watched):
+        if not (is_last or problem.is_full_batch or problem.needs_loss):
             continue
         point = problem.at(coef)
         loss = problem.mean_loss(point)
@@ -90,7 +90,7 @@ def _sweep(problem: Problem, coef: Floats, rate: float) -> Floats:
 
 
 def _ending(problem: Problem, point: Point, scaling: Scaling, idle_epochs: int) -> Ending | None:
-    if (ending := problem.ending_at(point, scaling)) or idle_epochs < _SETTLED:
+    if (ending := problem.ending_at(point, scaling)) or idle_epochs < _STATIONARY:
         return ending
     if not problem.is_full_batch and _is_within_sampling_error(problem, point):
         return Ending.CONVERGED
@@ -118,7 +118,7 @@ def _refuse_step(problem: Problem, rate: float, epoch: int) -> NoReturn:
         largest += np.linalg.eigvalsh(moments.gram)[-1]
     if not problem.is_full_batch:
         largest += max(moments.largest_row * moments.n_rows - largest, 0) / problem.batch_size
-        # Noisy steps must also be short enough to hover within sampling error.
+        # Noisy steps must also be short enough to stay within sampling error.
         typical = moments.squares.sum() / max(np.count_nonzero(moments.squares), 1)
         largest = max(largest, typical * problem.n_rows / problem.batch_size)
     largest *= problem.family.distribution.largest_variance

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._families.distributions import Binomial, Distribution, Gaussian, Multinomial, Poisson
-from fastreg._families.links import Identity, Link, Log, Logit, Softmax
+from fastreg._families.links import IdentityLink, Link, LogitLink, LogLink, SoftmaxLink
 from fastreg._typing import Floats
 
 
@@ -65,7 +65,7 @@ def _kinds(base: Any) -> dict[str, Any]:
     return kinds
 
 
-LINEAR = Family(Gaussian(), Identity())
-LOGISTIC = Family(Binomial(), Logit())
-MULTINOMIAL = Family(Multinomial(), Softmax())
-POISSON = Family(Poisson(), Log())
+LINEAR = Family(Gaussian(), IdentityLink())
+LOGISTIC = Family(Binomial(), LogitLink())
+MULTINOMIAL = Family(Multinomial(), SoftmaxLink())
+POISSON = Family(Poisson(), LogLink())

@@ -37,7 +37,7 @@ class Link(ABC):
         """μ″ times a step in η. `mean` is the inverse at η."""
 
 
-class Identity(Link):
+class IdentityLink(Link):
     name = "identity"
 
     def __call__(self, mean: Floats) -> Floats:
@@ -53,7 +53,7 @@ class Identity(Link):
         return np.zeros(eta.shape)
 
 
-class Log(Link):
+class LogLink(Link):
     name, ratio = "log", "rate ratio"
 
     def __call__(self, mean: Floats) -> Floats:
@@ -70,7 +70,7 @@ class Log(Link):
         return mean.slope * step
 
 
-class Logit(Link):
+class LogitLink(Link):
     name, ratio = "logit", "odds ratio"
 
     def __call__(self, mean: Floats) -> Floats:
@@ -87,7 +87,7 @@ class Logit(Link):
         return mean.slope * (mean.complement - mean.value) * step
 
 
-class Softmax(Link):
+class SoftmaxLink(Link):
     """The log odds of each later class against the first.
 
     η has a row for each later class, μ one for each class, and the slope an axis for both.

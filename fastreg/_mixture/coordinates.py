@@ -15,7 +15,7 @@ from fastreg._families import LINEAR
 from fastreg._kernels.mixture import Components, Moments
 from fastreg._mixture.membership import Constant, Local, Logit
 from fastreg._solvers.cholesky import cholesky
-from fastreg._solvers.conditioning import condition
+from fastreg._solvers.conditioning import condition, whitened
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Integers, Mask
 
@@ -76,11 +76,7 @@ def membership_model(kind: str, engine: Engine, data: Dataset, sample: Block) ->
     select = _concomitant if kind == "logit" else _numeric
     basis = Basis.around(select(sample), intercept=True)
     basis, active, products = coordinates(engine, data, basis, select=select)
-    rotation = np.eye(basis.size)
-    rotation[np.ix_(active, active)] = cholesky(products / products[0, 0], active)
-    if basis.rotation is not None:
-        rotation = rotation @ basis.rotation
-    basis = replace(basis, rotation=rotation)
+    basis = whitened(basis, cholesky(products / products[0, 0], active), active)
     if kind == "logit":
         return Logit(basis, active)
     active[0] = False

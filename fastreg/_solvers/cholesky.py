@@ -10,6 +10,8 @@ from scipy.linalg import lapack
 from fastreg._kernels.summaries import mirror_lower
 from fastreg._typing import Floats, Mask
 
+JITTER = 1e-13  # lets a singular Gram matrix be factored
+
 
 def cholesky(matrix: Floats, kept: Mask | None = None, jitter: float = 0.0) -> Floats:
     """The upper factor of the kept rows and columns, their diagonal raised by a share, `jitter`.
@@ -29,6 +31,15 @@ def cholesky(matrix: Floats, kept: Mask | None = None, jitter: float = 0.0) -> F
             raise np.linalg.LinAlgError("The Hessian is not positive semidefinite.")
         del work, upper
         jitter = max(10 * jitter, 1e-14)
+
+
+def inverse_factor(upper: Floats) -> Floats:
+    return np.asarray(lapack.dtrtri(upper)[0]) if upper.size else upper
+
+
+def variance_inflation(upper: Floats) -> Floats:
+    """Each term's variance inflation factor, diag(H) · diag(H⁻¹), where H = UᵀU."""
+    return np.asarray(np.square(upper).sum(axis=0) * np.square(inverse_factor(upper)).sum(axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +64,10 @@ class Cholesky:
         """vᵀ H v."""
         image = self.upper @ vector[self.active]
         return float(image @ image)
+
+    def diagonal(self) -> Floats:
+        """Of H, for the active coefficients."""
+        return np.asarray(np.einsum("ij,ij->j", self.upper, self.upper))
 
     def inverse(self) -> Floats:
         """H⁻¹, with zeros for the other coefficients."""

@@ -15,7 +15,7 @@ from scipy.linalg import lapack, qr, solve_triangular
 from scipy.sparse import csr_array
 
 from fastreg._data import Basis, entries_of
-from fastreg._solvers.cholesky import Cholesky, cholesky
+from fastreg._solvers.cholesky import JITTER, Cholesky, cholesky, inverse_factor, variance_inflation
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Integers, Mask
 
@@ -23,7 +23,6 @@ EPSILON = float(np.finfo(np.float64).eps)
 # A variance inflation factor is also the factor by which the normal equations magnify rounding.
 _MOST_INFLATION = 1e5
 _MOST_ROUNDS = 6
-_JITTER = 1e-13
 LEAST_SQUARE = 1e-280
 # A dense term is aliased if errors of this size, relative to the terms, could account for it.
 _DENSE_TOLERANCE = 1e-12
@@ -45,8 +44,12 @@ def condition(
     noise = _recoding_noise(basis, squares)
     active = (squares > 0) if noise is None else (squares > noise**2)
     check_underflow(squares[active])
+    dense = slice(basis.n_dense)
+    rounding = _DENSE_TOLERANCE * np.sqrt(squares[dense]) + (0.0 if noise is None else noise[dense])
+    if basis.intercept:  # values were rounded at their own size, before they were shifted
+        rounding[1 : 1 + len(basis.shift)] += 8 * EPSILON * squares[0] ** 0.5 * np.abs(basis.shift)
     while True:
-        rotated, moved = _condition_dense(objective, point, active[: basis.n_dense], noise)
+        rotated, moved = whiten(objective, point, active[dense], rounding)
         penalty = objective.penalty
         if not basis.n_sparse or (penalty is not None and penalty.diagonal[basis.n_dense :].all()):
             return rotated, moved, active
@@ -73,14 +76,18 @@ def recondition(objective: Objective, factor: Cholesky) -> Objective | None:
     basis = objective.basis
     active = factor.active[: basis.n_dense]
     upper = factor.upper[: active.sum(), : active.sum()]
-    inflation = np.square(upper).sum(axis=0) * np.square(_inverse(upper)).sum(axis=1)
-    if inflation.max(initial=0) < 10 * _MOST_INFLATION:
+    if variance_inflation(upper).max(initial=0) < 10 * _MOST_INFLATION:
         return None
+    return replace(objective, basis=whitened(basis, upper, active))
+
+
+def whitened(basis: Basis, upper: Floats, active: Mask) -> Basis:
+    """The basis in which the `active` dense terms, whose Gram matrix is UᵀU, are orthonormal."""
     rotation = np.eye(basis.n_dense)
     rotation[np.ix_(active, active)] = upper
-    return objective.with_rotation(
-        rotation if basis.rotation is None else rotation @ basis.rotation
-    )
+    if basis.rotation is not None:
+        rotation = rotation @ basis.rotation
+    return replace(basis, rotation=rotation)
 
 
 def _gram(point: Point, basis: Basis) -> Floats:
@@ -89,7 +96,7 @@ def _gram(point: Point, basis: Basis) -> Floats:
 
 
 def _recoding_noise(basis: Basis, squares: Floats) -> Floats | None:
-    """The norm of each term's rounding errors, which it took on before it lost its origin."""
+    """The norm of each term's rounding errors, made before its origin was subtracted."""
     if basis.recoding is None or basis.recoding.penalised:
         return None
     rows, columns, values = basis.recoding.combinations
@@ -120,50 +127,41 @@ def _without_aliased(
     return replace(objective, basis=replace(basis, recoding=recoding))
 
 
-def _condition_dense(
-    objective: Objective, point: Point, active: Mask, recoding_noise: Floats | None
+def whiten(
+    objective: Objective, point: Point, active: Mask, noise: Floats
 ) -> tuple[Objective, Point]:
-    """Rotate the dense terms if they need it, and clear `active` for the aliased ones."""
+    """Rotate the dense terms if they need it, and clear `active` for the aliased ones.
+
+    A term is aliased if rounding errors, of the norms in `noise`, could explain its residual.
+    """
     basis, size = objective.basis, len(active)
     gram = _gram(point, basis)[:size, :size]
-    norms = np.sqrt(gram.diagonal())
-    noise = _DENSE_TOLERANCE * norms
-    if basis.intercept:  # values were rounded at their own size, before they were shifted
-        noise[1 : 1 + len(basis.shift)] += 8 * EPSILON * norms[0] * np.abs(basis.shift)
-    if recoding_noise is not None:
-        noise += recoding_noise[:size]
 
-    def is_sound(upper: Floats) -> bool:
-        inverse = _inverse(upper)
-        inflation = norms[active] ** 2 * np.einsum("ij,ij->i", inverse, inverse)
-        return bool(
-            inflation.max(initial=0) < _MOST_INFLATION and _are_resolved(inverse, noise[active])
-        )
+    def is_well_conditioned(upper: Floats) -> bool:
+        inverse = inverse_factor(upper)
+        inflation = gram.diagonal()[active] * np.einsum("ij,ij->i", inverse, inverse)
+        return inflation.max(initial=0) < _MOST_INFLATION and _are_resolved(inverse, noise[active])
 
-    upper = cholesky(gram, active, _JITTER)
-    if is_sound(upper):
+    upper = cholesky(gram, active, JITTER)
+    if is_well_conditioned(upper):
         return objective, point
     for _ in range(_MOST_ROUNDS):
         independent = _independent(upper, noise[active])
         if not independent.all():
             active[active] = independent
-            if is_sound(cholesky(gram, active, _JITTER)):
+            if is_well_conditioned(cholesky(gram, active, JITTER)):
                 return objective, point
             upper = qr(upper[:, independent], mode="r", check_finite=False)[0][: active.sum()]
-        rotation = np.eye(size)
-        rotation[np.ix_(active, active)] = upper
-        rotated = objective.with_rotation(rotation)
+        rotated = replace(objective, basis=whitened(basis, upper, active))
         moved = rotated.at(rotated.rotate(point.coef))
-        correction = cholesky(_gram(moved, basis)[:size, :size], active, _JITTER)
+        correction = cholesky(_gram(moved, basis)[:size, :size], active, JITTER)
         upper = correction @ upper
-        settled = np.square(_inverse(correction)).sum(axis=1).max(initial=0) < _MOST_INFLATION
-        if settled and _are_resolved(_inverse(upper), noise[active]):
+        is_white = (
+            np.square(inverse_factor(correction)).sum(axis=1).max(initial=0) < _MOST_INFLATION
+        )
+        if is_white and _are_resolved(inverse_factor(upper), noise[active]):
             break
     return rotated, moved
-
-
-def _inverse(upper: Floats) -> Floats:
-    return np.asarray(lapack.dtrtri(upper)[0]) if upper.size else upper
 
 
 def _are_resolved(inverse: Floats, noise: Floats) -> bool:
@@ -173,9 +171,9 @@ def _are_resolved(inverse: Floats, noise: Floats) -> bool:
 
 
 def _independent(upper: Floats, noise: Floats) -> Mask:
-    """Which columns of R stand clear of the noise in the independent ones before them."""
+    """Which columns of R lie further than their noise from the earlier independent ones."""
     independent = np.ones(len(upper), dtype=bool)
-    if _are_resolved(_inverse(upper), noise):
+    if _are_resolved(inverse_factor(upper), noise):
         return independent
     directions, factor = np.zeros(upper.shape), np.zeros(upper.shape)
     kept: list[int] = []

@@ -17,12 +17,13 @@ from fastreg._data import (
     terms_with_large_origins,
     with_new_levels,
 )
+from fastreg._solvers.cholesky import variance_inflation
 from fastreg._solvers.estimate import Estimate
 from fastreg._typing import Floats, Integers
 from fastreg.exceptions import RankWarning
 
 _SAMPLE_ROWS_PER_LEVEL, _MOST_SAMPLE_VALUES = 16, 1 << 21
-_MOST_INFLATION = 1e12  # past which a coefficient keeps fewer than four digits
+_INFLATION_TO_WARN = 1e12  # past which a coefficient keeps fewer than four digits
 
 
 def first_basis(data: Dataset, degree: int, penalised: bool) -> tuple[Basis, Block]:
@@ -58,9 +59,7 @@ def with_origin_advice(
         return with_rank_advice(notes, data, estimate.basis)
     if not penalised or not (advice := _advice(data, estimate.basis)):
         return notes
-    factor = estimate.factor
-    inflation = np.square(factor.upper).sum(axis=0) * factor.inverse().diagonal()
-    if inflation.max() < _MOST_INFLATION:
+    if variance_inflation(estimate.factor.upper).max() < _INFLATION_TO_WARN:
         return notes
     return [*notes, RankWarning(f"Rounding has spoiled some coefficients. {advice}")]
 

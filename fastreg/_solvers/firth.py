@@ -20,15 +20,16 @@ from fastreg._data import Basis, Block, Dataset, counted_sample
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._families import LOGISTIC
-from fastreg._kernels.summaries import Derivatives
+from fastreg._kernels.summaries import Additive, Derivatives
 from fastreg._kernels.terms import load, project
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.glm import GlmFit, fit_glm, null_model, null_start
-from fastreg._solvers.newton import Curvature, minimise, search
+from fastreg._solvers.lbfgs import Secants
+from fastreg._solvers.newton import Start, minimise, search
 from fastreg._solvers.objective import Objective, Point
 from fastreg._solvers.penalty import Penalty
-from fastreg._solvers.start import Start, start_from_null, term_squares
+from fastreg._solvers.start import start_from_null, term_squares
 from fastreg._typing import Floats, Integers, Mask
 
 _MEMORY = 8  # steps that BFGS remembers
@@ -38,10 +39,10 @@ _SMALL_ROWS = 10_000
 _FAR_VARIANCE = 16.0  # of an outlier's linear predictor
 _OUTLYING = 50.0  # a term's mean square over its median square, where outliers dominate it
 _WEAK_RIDGE = 0.1  # on terms of unit size
-_MOST_RIVALS = 3
-_RIVAL_ETA = 2.0  # about where an outlier's own loss balances its part in log det H
+_MOST_RESTARTS = 3
+_RESTART_ETA = 2.0  # about where an outlier's own loss balances its part in log det H
 
-_Rival = tuple[float, Floats]  # a start near an outlier's own minimum, after its possible gain
+_Restart = tuple[float, Floats]  # the possible gain, and a start near an outlier's own minimum
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,18 +50,14 @@ class _FirthPoint(Point):
     """`hessian` is that of the augmented rows."""
 
     information: Cholesky  # of the plain Hessian
-    pull: Floats  # the penalty's part of the gradient
-    rivals: list[_Rival]
+    penalty_gradient: Floats
+    restarts: list[_Restart]
 
 
 @dataclass(eq=False)
-class _AugmentedSums:
+class _AugmentedSums(Additive):
     derivatives: Derivatives
-    rivals: list[_Rival] = field(default_factory=list)
-
-    def merge(self, other: _AugmentedSums) -> None:
-        self.derivatives.merge(other.derivatives)
-        self.rivals = _best(self.rivals + other.rivals)
+    restarts: list[_Restart] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -72,11 +69,8 @@ class _Jeffreys(Objective):
         plain = super().at(coef)
         if plain.hessian is None or not plain.is_finite:
             return plain
-        engine, basis, information = (
-            self.engine,
-            self.basis,
-            Cholesky.of(plain.hessian, self.active),
-        )
+        engine, basis = self.engine, self.basis
+        information = Cholesky.of(plain.hessian, self.active)
         plain, inverse, matrix = plain.without_hessian(), information.inverse(), coef[None]
 
         def add(total: _AugmentedSums, block: Block) -> None:
@@ -87,8 +81,8 @@ class _Jeffreys(Objective):
             with np.errstate(all="ignore"):  # an overlong step shows in the summary
                 leverage = curvature * variance
                 if len(far := np.flatnonzero(variance > _FAR_VARIANCE)):
-                    found = _rivals(block.take(far), basis, coef, inverse, variance[far])
-                    total.rivals = _best(total.rivals + found)
+                    found = _restarts(block.take(far), basis, coef, inverse, variance[far])
+                    total.restarts = _best(total.restarts + found)
             weights = np.ones(1) if block.weights is None else block.weights.astype(np.float64)
             trials = weights * (1.0 if block.trials is None else block.trials) + leverage
             augmented = replace(
@@ -105,28 +99,26 @@ class _Jeffreys(Objective):
         )
         total = sums.derivatives
         value, gradient = plain.loss - information.log_determinant() / 2, total.gradient[0]
-        pull = gradient - plain.gradient
-        return _FirthPoint(
-            coef, plain.loss, value, gradient, total.hessian(), information, pull, sums.rivals
-        )
+        slope, hessian, best = gradient - plain.gradient, total.hessian(), _best(sums.restarts)
+        return _FirthPoint(coef, plain.loss, value, gradient, hessian, information, slope, best)
 
 
-def _rivals(
+def _restarts(
     rows: Block, basis: Basis, coef: Floats, inverse: Floats, variance: Floats
-) -> list[_Rival]:
+) -> list[_Restart]:
     """For rows whose η, if moved to zero, may gain more in log det H than it costs in loss."""
     (eta,), _ = project(rows, basis, coef[None])
     gain = 2 * np.log1p(rows.row_trials() * variance / 4) - eta**2 / variance
-    best = np.argsort(-gain)[:_MOST_RIVALS]
+    best = np.argsort(-gain)[:_MOST_RESTARTS]
     if not len(best := best[gain[best] > 0]):
         return []
     directions = project(rows.take(best), basis, inverse)[0] / variance[best]
-    steps = directions * (eta.clip(-_RIVAL_ETA, _RIVAL_ETA) - eta)[best]
+    steps = directions * (eta.clip(-_RESTART_ETA, _RESTART_ETA) - eta)[best]
     return list(zip(gain[best].tolist(), coef + steps.T, strict=True))
 
 
-def _best(rivals: list[_Rival]) -> list[_Rival]:
-    return sorted(rivals, key=lambda rival: -rival[0])[:_MOST_RIVALS]
+def _best(restarts: list[_Restart]) -> list[_Restart]:
+    return sorted(restarts, key=lambda restart: -restart[0])[:_MOST_RESTARTS]
 
 
 def fit_firth(
@@ -150,24 +142,24 @@ def fit_firth(
         if near.converged:
             found = near.estimate
             objective = _Jeffreys(engine, source, found.basis, family, active=found.active)
-            fit, rivals = descend(objective, found.coef[0])
-            if not rivals:
+            fit, restarts = descend(objective, found.coef[0])
+            if not restarts:
                 return fit
-            fits = [fit, *(descend(objective, coef)[0] for _, coef in rivals)]
+            fits = [fit, *(descend(objective, coef)[0] for _, coef in restarts)]
 
     plain = Objective(engine, source, basis, family)
     start = start_from_null(plain, data, null_start(plain, data, null), order)
     objective = _Jeffreys(engine, source, start.objective.basis, family, active=start.factor.active)
-    if not fits and (coef := _fit_past_outliers(data, basis, start, scale)) is not None:
-        fit, rivals = descend(objective, coef)
-        fits = [fit, *(descend(objective, coef)[0] for _, coef in rivals)]
+    if not fits and (coef := _ridge_start(data, basis, start, scale)) is not None:
+        fit, restarts = descend(objective, coef)
+        fits = [fit, *(descend(objective, coef)[0] for _, coef in restarts)]
     fits.append(descend(objective, start.point.coef)[0])
     return min(fits, key=lambda fit: (not fit.converged, fit.value))
 
 
 def _descend(
     objective: _Jeffreys, coef: Floats, *, scale: float, max_iter: int, tol: float
-) -> tuple[GlmFit, list[_Rival]]:
+) -> tuple[GlmFit, list[_Restart]]:
     """The local minimum, and starts from which a lower one may be reached."""
     basis, source, point = objective.basis, objective.source, objective.at(coef)
     assert isinstance(point, _FirthPoint)
@@ -179,27 +171,27 @@ def _descend(
         n_iter += 1
         step = _step(point, steps)
         size = math.sqrt(max(-float(point.gradient @ step), 0.0) / scale)
-        # As in `minimise`: rows that have no curvature left still count, until progress stalls.
-        reach = math.sqrt(first.squared_norm(step) / scale)
-        converged = max(size, reach) <= tol or last_size <= size <= max(tol, 1e-13)
+        # As in `minimise`, the step is also measured by the first Hessian, until progress stalls.
+        first_size = math.sqrt(first.squared_norm(step) / scale)
+        converged = max(size, first_size) <= tol or last_size <= size <= max(tol, 1e-13)
         if converged or n_iter > max_iter:
             break
         found = search(objective, point, step, scale, hessian=True)
         if not isinstance(found, _FirthPoint):
             break
-        steps.append((found.coef - point.coef, found.pull - point.pull))
+        steps.append((found.coef - point.coef, found.penalty_gradient - point.penalty_gradient))
         point, last_size = found, size
     # The penalty's slope balances the loss's, so the last step changes the loss at first order.
     step *= converged
-    loss = point.loss + float((point.gradient - point.pull) @ step)
+    loss = point.loss + float((point.gradient - point.penalty_gradient) @ step)
     estimate = Estimate(basis, (point.coef + step)[None], point.information)
     separated = np.zeros((1, basis.size), dtype=bool)
     value = point.loss - estimate.log_determinant() / 2  # the same in any rotation
     fit = GlmFit(estimate, loss, value, min(n_iter, max_iter), converged, separated)
-    return fit, point.rivals
+    return fit, point.restarts
 
 
-def _fit_past_outliers(data: Dataset, basis: Basis, start: Start, scale: float) -> Floats | None:
+def _ridge_start(data: Dataset, basis: Basis, start: Start, scale: float) -> Floats | None:
     """If outliers dominate a dense term, the plain fit, kept finite by a weak ridge."""
     sample = counted_sample(data, 255)
     squares = np.sort(np.square(load(sample, replace(basis, n_sparse=0)).dense), axis=0)
@@ -215,21 +207,17 @@ def _fit_past_outliers(data: Dataset, basis: Basis, start: Start, scale: float) 
         np.repeat([0.0, _WEAK_RIDGE], [basis.n_dense, basis.n_sparse]),
         objective.unrotate(point.coef),
     )
-    objective = replace(objective, penalty=ridge)
-    found = minimise(
-        objective, point, factor, exact=False, information=scale, max_iter=100, tol=1e-4
-    )
-    return found.point.coef
+    start = Start(replace(objective, penalty=ridge), point, factor, False)
+    return minimise(start, scale, max_iter=100, tol=1e-4).point.coef
 
 
 def _step(point: _FirthPoint, steps: deque[tuple[Floats, Floats]]) -> Floats:
     """The loss's curvature is known here, so only the penalty's is taken from earlier steps."""
     assert point.hessian is not None
     upper, active = point.information.upper, point.information.active
-    curvature = Curvature(Cholesky.of(point.hessian, active))
-    for step, pull in steps:
+    factor, secants = Cholesky.of(point.hessian, active), Secants()
+    for step, penalty_change in steps:
         change = np.zeros(len(step))
-        change[active] = upper.T @ (upper @ step[active]) + pull[active]
-        if (along := float(step @ change)) > 0.01 * curvature.factor.squared_norm(step):
-            curvature.updates.append((step, change, along))
-    return curvature.step(point.gradient)
+        change[active] = upper.T @ (upper @ step[active]) + penalty_change[active]
+        secants.add(step, change, 0.01 * factor.squared_norm(step))
+    return secants.step(point.gradient, factor.solve)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from fastreg._data import Basis, Dataset, Totals, counted_sample
 from fastreg._engine import Engine
 from fastreg._families import Family
-from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.conditioning import recondition
 from fastreg._solvers.estimate import Estimate
-from fastreg._solvers.newton import minimise
+from fastreg._solvers.newton import Start, minimise
 from fastreg._solvers.objective import Objective
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.separation import diagnose, with_hidden_recession
@@ -47,22 +45,20 @@ def fit_glm(
     objective = Objective(engine, data.source, basis, family, penalty)
     null, information = null_model(family, data.totals)
     if start is None:
-        begun = choose_start(objective, data, null_start(objective, data, null), information, order)
+        first = choose_start(objective, data, null_start(objective, data, null), information, order)
     else:
-        begun = start_at(objective, data, objective.at(start.ravel()), order)
-    objective, point, factor, exact = begun
-    del begun
-    solve = partial(minimise, information=information, max_iter=max_iter, tol=tol)
-    found = solve(objective, point, factor, exact=exact)
-    found = with_hidden_recession(objective, found, factor, information)
-    if found.recession is None and (better := recondition(objective, found.factor)):
-        point = better.at(better.rotate(objective.unrotate(found.point.coef)))
-        assert point.hessian is not None
-        objective, factor = better, Cholesky.of(point.hessian, factor.active)
-        again = solve(objective, point.without_hessian(), factor, exact=True)
+        first = start_at(objective, data, objective.at(start.ravel()), order)
+    found = minimise(first, information, max_iter=max_iter, tol=tol)
+    found = with_hidden_recession(first, found, information)
+    if found.recession is None and (better := recondition(first.objective, found.factor)):
+        coef = better.rotate(first.objective.unrotate(found.point.coef))
+        first = Start.at(better, better.at(coef), first.factor.active)
+        again = minimise(first, information, max_iter=max_iter, tol=tol)
         found = replace(again, n_iter=min(found.n_iter + again.n_iter, max_iter))
-    found, separated = diagnose(objective, found, factor, information)
-    estimate = Estimate(objective.basis, found.point.coef.reshape(-1, basis.size), found.factor)
+    found, separated = diagnose(first, found, information)
+    estimate = Estimate(
+        first.objective.basis, found.point.coef.reshape(-1, basis.size), found.factor
+    )
     point, separated = found.point, separated.reshape(-1, basis.size)
     return GlmFit(estimate, point.loss, point.value, found.n_iter, found.converged, separated)
 
@@ -81,13 +77,9 @@ def null_loss(engine: Engine, data: Dataset, family: Family) -> float:
     objective = Objective(engine, data.source, Basis(True, np.empty(0)), family)
     if not intercept:
         return objective.at(np.zeros(len(null)), hessian=False).loss
-    point = objective.at(null_start(objective, data, null))
-    assert point.hessian is not None
-    factor = Cholesky.of(point.hessian, np.ones(len(null), dtype=bool))
+    start = Start.at(objective, objective.at(null_start(objective, data, null)))
     # The loss is exact to the cube of the last step.
-    return minimise(
-        objective, point, factor, exact=True, information=information, max_iter=200, tol=1e-5
-    ).point.loss
+    return minimise(start, information, max_iter=200, tol=1e-5).point.loss
 
 
 def outcome_weights(totals: Totals) -> Floats:

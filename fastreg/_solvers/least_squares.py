@@ -107,7 +107,7 @@ def fit_least_squares(
     if (
         objective.basis.rotation is not None
         or EPSILON * size > _RSS_TOLERANCE * rss
-        or _digits_in_doubt(basis, params, inverse, norms, size, rss, data.totals.n_rows)
+        or _needs_refinement(basis, params, inverse, norms, size, rss, data.totals.n_rows)
     ):
         high, low, rss = _refine(objective, factor, coef)
         coef, params = objective.rotate(high), _to_raw(basis, high, low)[0]
@@ -149,14 +149,14 @@ def add_rows(
 
 
 def effective_rank(estimate: Estimate, inverse: Floats, alpha: float) -> float:
-    """The trace of the hat matrix: the rank, less what a ridge penalty holds back."""
+    """The trace of the hat matrix: the rank, less a ridge penalty's shrinkage."""
     if not alpha:
         return estimate.rank
     variances = estimate.basis.variances_to_raw(inverse)
     return estimate.rank - alpha * float(variances[estimate.basis.intercept :].sum())
 
 
-def _digits_in_doubt(
+def _needs_refinement(
     basis: Basis,
     params: Floats,
     inverse: Floats,
@@ -207,18 +207,18 @@ def _refine(objective: Objective, factor: Cholesky, coef: Floats) -> tuple[Float
     high, low, last = basis.unrotate(coef), np.zeros(basis.size), np.inf
     signal = factor.squared_norm(coef)
     for _ in range(_MOST_REFINEMENTS):
-        data_pull, rss = _residuals(objective, high, low)
-        pull = data_pull = basis.rotate_rows(data_pull)
+        moments, rss = _residuals(objective, high, low)
+        downhill = moments = basis.rotate_rows(moments)
         if penalty is not None:
-            pull = pull - penalty.at((basis.rotate(high) + basis.rotate(low))[None])[1][0]
-        step = factor.solve(pull)
+            downhill = downhill - penalty.at((basis.rotate(high) + basis.rotate(low))[None])[1][0]
+        step = factor.solve(downhill)
         high, low = two_sum(high, low + basis.unrotate(step))
-        gain = float(pull @ step)
+        gain = float(downhill @ step)
         # A step this small leaves an error smaller still, and changes `rss` by less than rounding.
         if gain <= max(1e-18 * rss, 1e-50 * signal) or gain > last / 4:
             break
         last = gain
-    return high, low, max(rss - float(data_pull @ step), 0.0)
+    return high, low, max(rss - float(moments @ step), 0.0)
 
 
 def _residuals(objective: Objective, high: Floats, low: Floats) -> tuple[Floats, float]:

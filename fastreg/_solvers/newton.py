@@ -7,29 +7,31 @@ last Hessian stand in for it. The last pass always has the exact Hessian, on all
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fastreg._engine.passes import row_work
 from fastreg._solvers.cholesky import Cholesky, cholesky
+from fastreg._solvers.lbfgs import Secants
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Mask
 
 # Separation is suspected once the curvature along the step has fallen to this share of what it
 # was at the start, and the step gains this little per row.
 _FLAT = 1e-4
-_EXHAUSTED = 1e-11
-_FAR = 1e-3  # the rise per row that curvature predicts where a separated objective is still level
-_CERTAIN = 1e-9  # the loss per row below which no outcome is in doubt
-_AT_REST = 1e-6  # the longest last step that shows no coefficient to be running away
+_LEAST_GAIN = 1e-11
+_FAR = 1e-3  # separation is tested where the quadratic model predicts this rise per row
+_CERTAIN = 1e-9  # the loss per row below which separation is complete
+_AT_REST = 1e-6  # a shorter last step rules out a diverging coefficient
 _LEAST_CURVATURE = 1e-285
 _MOST_TRIALS = 60
 _USUAL_ITERATIONS = 10
-_RESERVE = 12  # Hessians that the iterations left must have room for
+_SPARE_HESSIANS = 12  # new Hessians that must still fit within max_iter
 _LEAST_RADIUS = 10  # a step may change the linear predictor by this, and by its own size
-_WILD = 3  # radii, past which a step is damped
-_BENDING = 1e-5, 0.3  # the sizes of step whose second-order error is worth a sample's estimate
+_MOST_RADII = 3  # past which a step is damped
+_CORRECTED_SIZES = 1e-5, 0.3  # of the steps that get Chebyshev's correction
 _CHEAP_PASS = 2e7  # multiply-adds below which a pass costs less than the Python around it
 
 
@@ -39,49 +41,32 @@ class Minimum:
     factor: Cholesky  # of the exact Hessian
     n_iter: int
     converged: bool
-    recession: Floats | None = None  # a step along which the objective falls for ever
-    at_rest: bool = False  # whether the last step was tiny, and not only its gain
+    recession: Floats | None = None  # a direction in which the objective falls without end
+    at_rest: bool = False  # whether the last step was tiny under the first Hessian too
 
 
-@dataclass
-class Curvature:
-    """The inverse of a Hessian, with a BFGS update for each step since it was computed."""
-
+class Start(NamedTuple):
+    objective: Objective  # in well-conditioned coordinates
+    point: Point
     factor: Cholesky
-    updates: list[tuple[Floats, Floats, float]] = field(default_factory=list)
+    exact: bool  # whether `factor` is that of the Hessian at `point`, or an estimate of it
 
-    def update(self, before: Point, after: Point) -> None:
-        step, change = after.coef - before.coef, after.gradient - before.gradient
-        if (curvature := float(step @ change)) > 0:
-            self.updates.append((step, change, curvature))
-
-    def step(self, gradient: Floats) -> Floats:
-        vector, shares = -gradient, []
-        for step, change, curvature in reversed(self.updates):
-            shares.append(float(step @ vector) / curvature)
-            vector = vector - shares[-1] * change
-        vector = self.factor.solve(vector)
-        for step, change, curvature in self.updates:
-            vector += (shares.pop() - float(change @ vector) / curvature) * step
-        return vector
+    @classmethod
+    def at(cls, objective: Objective, point: Point, active: Mask | None = None) -> Start:
+        """Factor the point's Hessian, over the `active` coefficients or all."""
+        assert point.hessian is not None
+        active = np.ones(len(point.coef), dtype=bool) if active is None else active
+        return cls(objective, point.without_hessian(), Cholesky.of(point.hessian, active), True)
 
 
-def minimise(
-    objective: Objective,
-    point: Point,
-    factor: Cholesky,
-    *,
-    exact: bool,
-    information: float,
-    max_iter: int,
-    tol: float,
-) -> Minimum:
-    """Go on from `point`, whose Hessian `factor` gives, exactly or not.
+def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> Minimum:
+    """The minimum, or where the search for it ended.
 
     It stops when the next step would change the linear predictor by less than `tol`, in root mean
     square; that step is then taken. `information`, the rows' summed curvature, makes it a mean.
     """
-    first, curvature = factor, Curvature(factor)
+    objective, point, first, exact = start
+    factor, secants = first, Secants()
     cost = _hessian_cost(objective, len(point.coef) // objective.basis.size)
     if objective.every == 1:
         # The last Hessian is off by about the last step, so standard errors need a digit more.
@@ -90,56 +75,55 @@ def minimise(
     last_size, n_iter = math.inf, 0
     while True:
         n_iter += 1
-        step = curvature.step(point.gradient)
+        step = secants.step(point.gradient, factor.solve)
         gain = max(-float(point.gradient @ step), 0.0)
         size = math.sqrt(gain / information)
         if exact:
             if is_perfect(objective, point, information):
-                return Minimum(point, curvature.factor, min(n_iter, max_iter), False, point.coef)
-            # Rows that are fitted almost perfectly have no curvature left, but they still count.
-            reach = math.sqrt(first.squared_norm(step) / information)
+                return Minimum(point, factor, min(n_iter, max_iter), False, point.coef)
+            # Rows that are fitted almost perfectly have no curvature left, so the step is also
+            # measured by the first Hessian.
+            first_size = math.sqrt(first.squared_norm(step) / information)
             stalled = size >= 0.9 * last_size and size <= max(tol, 1e-13)
-            if max(size, reach) <= tol or stalled:
+            if max(size, first_size) <= tol or stalled:
                 end = _advance(objective, point, step)
-                return Minimum(end, curvature.factor, n_iter, True, at_rest=reach < _AT_REST)
-            flatness = (size / reach) ** 2
-            suspect = flatness < _FLAT and 0 < size**2 < _EXHAUSTED
-            if suspect and _recedes(objective, point, step, information):
-                return Minimum(point, curvature.factor, n_iter, False, step)
+                return Minimum(end, factor, n_iter, True, at_rest=first_size < _AT_REST)
+            flatness = (size / first_size) ** 2
+            may_separate = flatness < _FLAT and 0 < size**2 < _LEAST_GAIN
+            if may_separate and _recedes(objective, point, step, information):
+                return Minimum(point, factor, n_iter, False, step)
             if n_iter > max_iter:
-                return Minimum(point, curvature.factor, max_iter, False)
+                return Minimum(point, factor, max_iter, False)
 
         radius = _LEAST_RADIUS * math.sqrt(information) + math.sqrt(first.squared_norm(point.coef))
-        is_wild = not objective.penalty and math.sqrt(first.squared_norm(step)) > _WILD * radius
-        if is_wild:
-            step = _damped_step(point.gradient, curvature.factor, first, radius)
-        elif objective.sample is not None and _BENDING[0] < size < _BENDING[1]:
-            # Chebyshev's correction gains about two digits a pass, for no reading.
-            correction = curvature.step(objective.bend(point.coef, step))
-            if (
-                np.isfinite(correction).all()
-                and curvature.factor.squared_norm(correction) < gain / 16
-            ):
+        length = 0.0 if objective.penalty else math.sqrt(first.squared_norm(step))
+        if is_too_long := length > _MOST_RADII * radius:
+            step = _damped_step(point.gradient, factor, first, radius)
+        elif objective.sample is not None and _CORRECTED_SIZES[0] < size < _CORRECTED_SIZES[1]:
+            # Chebyshev's correction gains about two digits a pass, without reading the rows.
+            correction = secants.step(objective.second_order_change(point.coef, step), factor.solve)
+            if np.isfinite(correction).all() and factor.squared_norm(correction) < gain / 16:
                 step = step + correction
 
         # A fresh Hessian is about as wrong as the step is long.
         rate = min(size, 1.0) / 2 if exact or n_iter == 1 else size / max(last_size, 1e-300)
         # Newton's method gains over a digit a pass. If BFGS is slower for the cost, recompute the
         # Hessian once the passes since the last one have cost as much, or sooner to meet max_iter.
-        wait = cost if n_iter <= _USUAL_ITERATIONS else min(cost, (max_iter - n_iter) / _RESERVE)
-        slow = wait <= 1 or (rate >= 0.05 ** (1 / wait) and len(curvature.updates) + 1 >= wait)
-        # The rate wavers, and a last Hessian that comes too early is paid for twice.
+        spare = math.inf if n_iter <= _USUAL_ITERATIONS else (max_iter - n_iter) / _SPARE_HESSIANS
+        wait = min(cost, spare)
+        slow = wait <= 1 or (rate >= 0.05 ** (1 / wait) and len(secants) + 1 >= wait)
+        # The rate is noisy, so leave a margin: a last Hessian taken too early must be repeated.
         is_last = size * rate * math.sqrt(cost) <= tol
-        hessian = is_last or slow or is_wild or n_iter >= max_iter
+        hessian = is_last or slow or is_too_long or n_iter >= max_iter
         if (found := search(objective, point, step, information, hessian=hessian)) is None:
             if exact:
-                return Minimum(point, curvature.factor, n_iter, False)
+                return Minimum(point, factor, n_iter, False)
             found = objective.at(point.coef)
         if found.hessian is None:
-            curvature.update(point, found)
+            secants.add(found.coef - point.coef, found.gradient - point.gradient)
         else:
-            del curvature  # large factors are held one at a time
-            curvature = Curvature(floored_factor(found.hessian, first.active))
+            del factor  # large factors are held one at a time
+            factor, secants = floored_factor(found.hessian, first.active), Secants()
         last_size = size if exact or found.hessian is None else math.inf
         point, exact = found.without_hessian(), found.hessian is not None
         del found

@@ -42,7 +42,7 @@ class Objective:
     family: Family
     penalty: Penalty | None = None  # of the unrotated coefficients
     every: int = 1  # count one tile of rows in this many
-    sample: Source | None = None  # some of the rows, in memory, where a pass over all is dear
+    sample: Source | None = None  # some of the rows, in memory, where a pass over all is slow
     offset: bool = True  # whether the rows' offsets count
 
     def at(self, coef: Floats, *, hessian: bool = True) -> Point:
@@ -68,20 +68,19 @@ class Objective:
             self.engine.show_loss(value)
         return Point(coef, total.loss, value, gradient.ravel(), second)
 
-    def bend(self, coef: Floats, step: Floats) -> Floats:
+    def second_order_change(self, coef: Floats, step: Floats) -> Floats:
         """The sample's estimate of the gradient's second-order change along `step`."""
         assert self.sample is not None
-        few = Objective(self.engine.unwatched(), self.sample, self.basis, self.family)
-        back, here, ahead = (few.at(coef + k * step, hessian=False).gradient for k in (-1, 0, 1))
+        sampled = Objective(self.engine.unwatched(), self.sample, self.basis, self.family)
+        back, here, ahead = (
+            sampled.at(coef + k * step, hessian=False).gradient for k in (-1, 0, 1)
+        )
         with np.errstate(invalid="ignore", over="ignore"):
             return ((back + ahead) / 2 - here) * (self.source.n_rows / self.sample.n_rows)
 
     @cached_property
     def working_penalty(self) -> Penalty | None:
         return self.penalty and self.penalty.rotated(self.basis)
-
-    def with_rotation(self, rotation: Floats | None) -> Objective:
-        return replace(self, basis=replace(self.basis, rotation=rotation))
 
     def rotate(self, coef: Floats) -> Floats:
         """Working coefficients from unrotated ones, for every output."""

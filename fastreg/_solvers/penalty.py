@@ -21,7 +21,7 @@ class Penalty:
     """
 
     rows: Floats  # A, over the leading terms: at least the dense ones
-    diagonal: Floats  # d, zero for the dense terms
+    diagonal: Floats  # d
     centre: Floats
     target: Floats | float = 0.0
     recoding: sparse.csr_array | None = None
@@ -29,17 +29,24 @@ class Penalty:
     @classmethod
     def ridge(cls, basis: Basis, alpha: float) -> Penalty:
         """α/2 ‖coef‖² on the raw coefficients, the intercept aside. `basis` is not rotated."""
-        raw = basis.dense_to_raw()[basis.intercept :]
-        diagonal = np.repeat([0.0, alpha], [basis.n_dense, basis.n_sparse])
-        return cls(
-            np.sqrt(alpha) * raw, diagonal, np.zeros(basis.size), recoding=recoding_of(basis)
-        )
+        diagonal, rows = np.full(basis.size, float(alpha)), np.empty((0, basis.n_dense))
+        diagonal[: basis.intercept] = 0.0
+        # Shifting linear terms leaves their slopes as they are, so those need no matrix.
+        if basis.recoding is not None or (basis.degree > 1 and basis.shift.any()):
+            rows = np.sqrt(alpha) * basis.dense_to_raw()[basis.intercept :]
+            diagonal[: basis.n_dense] = 0.0
+        return cls(rows, diagonal, np.zeros(basis.size), recoding=recoding_of(basis))
 
     def rotated(self, basis: Basis) -> Penalty:
         """The same function, of the working coefficients of a rotated basis."""
         if basis.rotation is None:
             return self
-        return replace(self, rows=basis.rotate_rows(self.rows), centre=basis.rotate(self.centre))
+        rows, diagonal, n_dense = self.rows, self.diagonal.copy(), basis.n_dense
+        if diagonal[:n_dense].any():  # it does not stay diagonal, so it becomes rows
+            roots = np.sqrt(diagonal[:n_dense, None]) * np.eye(n_dense, rows.shape[1])
+            rows, diagonal[:n_dense] = np.vstack([rows, roots]), 0.0
+        rows, centre = basis.rotate_rows(rows), basis.rotate(self.centre)
+        return replace(self, rows=rows, diagonal=diagonal, centre=centre)
 
     def scaled(self, share: float) -> Penalty:
         root = np.sqrt(share)

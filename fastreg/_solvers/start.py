@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from fastreg._data import Basis, BlockSource, Dataset
 from fastreg._engine.passes import row_work
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.conditioning import condition
-from fastreg._solvers.newton import minimise
+from fastreg._solvers.newton import Start, minimise
 from fastreg._solvers.objective import Objective, Point
 from fastreg._solvers.penalty import Penalty
 from fastreg._typing import Floats, Integers
@@ -23,16 +22,9 @@ from fastreg._typing import Floats, Integers
 _LEAST_WORK_TO_SAMPLE = 5e7
 _INFORMATION_PER_COEF = 12  # that a sample needs for its fit to be a good start
 _MOST_THINNING = 32
-_HESSIAN_THINNING = 4  # of the sample whose Hessian guides the passes over all rows
+_HESSIAN_THINNING = 4  # of the sample whose Hessian starts the passes over all rows
 _MOST_SAMPLE_ITERATIONS = 15
 _LEAST_CURVATURE = 1e-4  # of a row, or as a share of that at the constant
-
-
-class Start(NamedTuple):
-    objective: Objective  # in good coordinates
-    point: Point
-    factor: Cholesky
-    exact: bool  # whether `factor` is that of the Hessian at `point`, or a sample's guess at it
 
 
 def start_at(objective: Objective, data: Dataset, point: Point, order: Integers | None) -> Start:
@@ -40,20 +32,21 @@ def start_at(objective: Objective, data: Dataset, point: Point, order: Integers 
     if not point.is_finite:
         data.refuse_non_finite()
     objective, point, terms = condition(objective, point, order)
-    assert point.hessian is not None
     active = np.tile(terms, len(point.coef) // len(terms))
-    factor = Cholesky.of(point.hessian, active)
-    if point.coef[~active].any():  # the same linear predictor, from the active terms alone
-        point = replace(point, coef=factor.solve(point.hessian @ point.coef))
-    return Start(objective, point.without_hessian(), factor, True)
+    start = Start.at(objective, point, active)
+    if not point.coef[~active].any():
+        return start
+    assert point.hessian is not None
+    coef = start.factor.solve(point.hessian @ point.coef)  # the same η, without the aliased terms
+    return start._replace(point=replace(start.point, coef=coef))
 
 
 def choose_start(
     objective: Objective, data: Dataset, coef: Floats, information: float, order: Integers | None
 ) -> Start:
-    """A sample's start if there is one, unless it hides rows from the diagnoses. Else `coef`.
+    """A sample's start if there is one, unless some term has lost its curvature there. Else `coef`.
 
-    Aliasing and separation are judged against the curvature at the start, and a rare level
+    Aliasing and separation are judged against the curvature at the start, and a rare no_offset
     has none left if the sample's fit already predicts its rows perfectly.
     """
     start = _start_from_sample(objective, data, coef, information, order)
@@ -87,13 +80,13 @@ def term_squares(basis: Basis, factor: Cholesky) -> Floats:
 def start_from_null(
     objective: Objective, data: Dataset, coef: Floats, order: Integers | None
 ) -> Start:
-    """Start at `coef`, a constant. A failure or a lost rank may be the offset's doing."""
+    """Start at `coef`, a constant. Overflow or a lower rank may be due to the offset."""
     point = objective.at(coef)
     start = start_at(objective, data, point, order) if point.is_finite else None
     if start and (start.factor.active.all() or not data.schema.has_offset):
         return start
-    level = replace(objective, offset=False)
-    rank = len(start_at(level, data, level.at(0 * coef), order).factor.upper)
+    no_offset = replace(objective, offset=False)
+    rank = len(start_at(no_offset, data, no_offset.at(0 * coef), order).factor.upper)
     if start and len(start.factor.upper) >= rank:
         return start
     if not data.schema.has_offset:
@@ -108,7 +101,7 @@ def start_from_null(
 def _start_from_sample(
     objective: Objective, data: Dataset, coef: Floats, information: float, order: Integers | None
 ) -> Start | None:
-    """A start better than `coef`, if a sample is worth taking and proves a good guide."""
+    """A start better than `coef`, if a sample is worth taking and its fit suits all the rows."""
     basis, source, totals = objective.basis, objective.source, data.totals
     if source.n_rows * row_work(basis, len(coef) // basis.size) < _LEAST_WORK_TO_SAMPLE:
         return None
@@ -119,52 +112,45 @@ def _start_from_sample(
         rows = BlockSource(data.sample(source.n_rows))
         share = rows.n_rows / source.n_rows
         sample = replace(objective, source=rows, engine=objective.engine.unwatched())
-        objective, sample = replace(objective, sample=rows), _sample(sample, share, unit_weight)
+        objective, sample = replace(objective, sample=rows), _subsampled(sample, share, unit_weight)
     elif every >= 2 * _HESSIAN_THINNING:
         share = 1 / every
-        sample = _sample(replace(objective, every=every), share, unit_weight)
+        sample = _subsampled(replace(objective, every=every), share, unit_weight)
     elif source.n_rows >= _HESSIAN_THINNING * _INFORMATION_PER_COEF * len(coef):
-        return _guided(objective, data, coef, information, order, fitted=every >= 2)
+        return _sampled_hessian(objective, data, coef, information, order, fitted=every >= 2)
     else:
         return None
 
     if not (point := sample.at(coef)).is_finite:
         return None
-    sample, point, factor, _ = start_at(sample, data, point, order)
     # A last step of length s leaves an error near s², which should match the sampling error.
     sampling_error = math.sqrt(len(coef) * unit_weight / (share * information))
-    rough = minimise(
-        sample,
-        point,
-        factor,
-        exact=True,
-        information=share * information,
-        max_iter=_MOST_SAMPLE_ITERATIONS,
-        tol=min(math.sqrt(sampling_error) / 2, 0.3),
-    )
+    tol = min(math.sqrt(sampling_error) / 2, 0.3)
+    first = start_at(sample, data, point, order)
+    rough = minimise(first, share * information, max_iter=_MOST_SAMPLE_ITERATIONS, tol=tol)
     if not rough.converged:
         return None
-    coef = sample.unrotate(rough.point.coef)
-    del rough, factor
-    start = _guided(objective, data, coef, information, order, fitted=True)
+    coef = first.objective.unrotate(rough.point.coef)
+    del rough, first, point
+    start = _sampled_hessian(objective, data, coef, information, order, fitted=True)
     if start is None and (point := objective.at(coef)).is_finite:
         start = start_at(objective, data, point, order)
     # Rows outside the sample, such as outliers, may be fitted far worse than by a constant.
-    return start if start and _length(start.point, start.factor, information) < 1 else None
+    return start if start and _step_size(start.point, start.factor, information) < 1 else None
 
 
-def _sample(objective: Objective, share: float, unit_weight: float) -> Objective:
+def _subsampled(objective: Objective, share: float, unit_weight: float) -> Objective:
     """The objective with the penalty that is due to a share of the rows."""
     basis = objective.basis
     penalty = objective.penalty and objective.penalty.scaled(share)
-    if basis.n_sparse:  # a weak ridge holds the levels that the sample hardly sees
+    if basis.n_sparse:  # a weak ridge keeps levels that are rare in the sample finite
         penalty = penalty or Penalty.ridge(basis, 0.0)
         least = np.repeat([0.0, unit_weight / 4], [basis.n_dense, basis.n_sparse])
         penalty = replace(penalty, diagonal=np.maximum(penalty.diagonal, least))
     return replace(objective, penalty=penalty)
 
 
-def _guided(
+def _sampled_hessian(
     objective: Objective,
     data: Dataset,
     coef: Floats,
@@ -180,7 +166,7 @@ def _guided(
     if not objective.source.in_memory:
         return None
     share = 1 / _HESSIAN_THINNING
-    sample = _sample(replace(objective, every=_HESSIAN_THINNING), share, 0.0)
+    sample = _subsampled(replace(objective, every=_HESSIAN_THINNING), share, 0.0)
     if not (point := sample.at(coef)).is_finite:
         return None
     assert point.hessian is not None
@@ -191,14 +177,14 @@ def _guided(
     if not factor.active.all():  # only full rank in a sample says anything about all the rows
         return None
     coef = point.coef
-    if fitted and _length(point, factor, share * information) < 1:
+    if fitted and _step_size(point, factor, share * information) < 1:
         coef = coef - factor.solve(point.gradient)
-    objective = objective.with_rotation(sample.basis.rotation)
+    objective = replace(objective, basis=replace(objective.basis, rotation=sample.basis.rotation))
     point = objective.at(coef, hessian=False)
     guess = Cholesky(factor.upper / math.sqrt(share), factor.active)
     return Start(objective, point, guess, False) if point.is_finite else None
 
 
-def _length(point: Point, factor: Cholesky, information: float) -> float:
+def _step_size(point: Point, factor: Cholesky, information: float) -> float:
     """The mean square change in the linear predictor that Newton's step would make."""
     return float(point.gradient @ factor.solve(point.gradient)) / information

@@ -18,8 +18,8 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
 from fastreg import BayesianLogisticRegression as Bayes
+from fastreg._bayes import evidence, variational
 from fastreg._engine import Engine
-from fastreg._solvers import evidence, variational
 from fastreg.exceptions import ConvergenceWarning
 
 X, Y = simulate()

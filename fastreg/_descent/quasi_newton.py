@@ -1,16 +1,15 @@
-"""Turn an epoch's move into a sure fall of the loss: L-BFGS's correction, and a line search."""
+"""Make an epoch's move lower the loss: an L-BFGS correction, then a line search."""
 
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from fastreg._descent.problem import Problem
 from fastreg._descent.scaling import Scaling
+from fastreg._solvers.lbfgs import Secants, Solver
 from fastreg._solvers.objective import Point
 from fastreg._typing import Floats
 
@@ -19,49 +18,32 @@ _MOST_TRIALS = 30
 _FLAT_ENOUGH = 0.9  # of the first slope: the strong Wolfe condition
 _LOSS_ROUNDING = 1e-13
 
-Solver = Callable[[Floats], Floats]
 
-
-class Secants:
-    """The latest moves, each with the change of the gradient that it made, and their product."""
-
+class QuasiNewton:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=_REMEMBERED_MOVES)
+        self._secants = Secants(maxlen=_REMEMBERED_MOVES)
 
     def advance(self, point: Point, scaling: Scaling, solve: Solver | None = None) -> Point:
         """A point whose loss is no higher, from `solve`'s guess at H⁻¹g or a full-batch step."""
         full_batch = partial(self._scaled_gradient, scaling)
         with np.errstate(all="ignore"):
-            move = self._corrected(point.gradient, solve or full_batch)
+            move = self._secants.step(point.gradient, solve or full_batch)
             if not move @ point.gradient < 0:
-                self._pairs.clear()
+                self._secants.clear()
                 move = -full_batch(point.gradient)
             found = _search(self._problem, point, move)
-            move, change = found.coef - point.coef, found.gradient - point.gradient
-            if (product := float(move @ change)) > 0:
-                self._pairs.append((move, change, product))
-            else:
-                self._pairs.clear()
+            if not self._secants.add(found.coef - point.coef, found.gradient - point.gradient):
+                self._secants.clear()
         return found
 
     def _scaled_gradient(self, scaling: Scaling, gradient: Floats) -> Floats:
-        """As long as the last move's curvature suggests."""
+        """A gradient step, with Barzilai and Borwein's length."""
         length = 1 / self._problem.n_rows
-        if self._pairs:
-            _, change, product = self._pairs[-1]
-            length = product / np.square(scaling.from_gradient(change)).sum()
+        if self._secants:
+            _, change, curvature = self._secants[-1]
+            length = curvature / np.square(scaling.from_gradient(change)).sum()
         return length * scaling.to_coef(scaling.from_gradient(gradient))
-
-    def _corrected(self, gradient: Floats, solve: Solver) -> Floats:
-        shares = []
-        for move, change, product in reversed(self._pairs):
-            shares.append(move @ gradient / product)
-            gradient = gradient - shares[-1] * change
-        result = solve(gradient)
-        for (move, change, product), share in zip(self._pairs, reversed(shares), strict=True):
-            result += (share - change @ result / product) * move
-        return -result
 
 
 def _search(problem: Problem, start: Point, move: Floats) -> Point:
