@@ -1,7 +1,7 @@
 """Run one pass over a source.
 
-Rows are cut into blocks, and blocks dealt to lanes, by the data's shape alone. Each lane is summed
-in order, and so are the lanes: results are bit-identical at every thread count.
+Rows are cut into blocks, and blocks assigned to lanes (partial sums), by the data's shape alone.
+Each lane is summed in order, and so are the lanes: results are bit-identical at every thread count.
 """
 
 from __future__ import annotations
@@ -84,16 +84,9 @@ class Engine:
         `every` says that `add` reads only one tile in that many.
         """
         if isinstance(source, PartitionSource):
-            options: dict[str, Any] = {
-                "row_work": row_work,
-                "summary_bytes": summary_bytes,
-                "every": every,
-                "keys": keys,
-            }
-            return self._on_partitions(
-                source, partial(self._worker.fold, start=start, add=add, **options), keys
-            )
-        # A lane must earn the cost of being zeroed and merged.
+            run = partial(self._worker.fold, start=start, add=add, row_work=row_work, every=every)
+            return self._on_partitions(source, partial(run, summary_bytes=summary_bytes), keys)
+        # Each lane's summary must be zeroed and merged, so large summaries get few lanes.
         affordable = min(_LANE_BUDGET, source.n_rows * row_work / every / 128) / (summary_bytes + 1)
         n_lanes = int(min(max(affordable, 2), _MOST_LANES))
         lanes: dict[int, Total] = {}
@@ -104,9 +97,7 @@ class Engine:
                 lanes[lane] = start()
             add(lanes[lane], block)
 
-        for _ in self._run(
-            source, add_to_lane, row_work, keys=keys, every=every, most_pending=n_lanes
-        ):
+        for _ in self._run(source, add_to_lane, row_work, keys, every, most_pending=n_lanes):
             pass
         total = lanes.pop(0) if lanes else start()
         for lane in sorted(lanes):
@@ -121,11 +112,9 @@ class Engine:
         row_work: float,
         keys: bool = False,
     ) -> Total:
-        """The blocks' summaries, merged in row order. For keyed tables, which are held once."""
+        """The blocks' summaries, merged in row order."""
         if isinstance(source, PartitionSource):
-            collect = partial(
-                self._worker.collect, summarise=summarise, row_work=row_work, keys=keys
-            )
+            collect = partial(self._worker.collect, summarise=summarise, row_work=row_work)
             return self._on_partitions(source, collect, keys)
         with closing(self.map(source, summarise, row_work=row_work, keys=keys)) as summaries:
             total = next(summaries)
@@ -144,9 +133,7 @@ class Engine:
     ) -> Running:
         """Threads prepare the blocks, which are added in order to a total that is held once."""
         if isinstance(source, PartitionSource):
-            run = partial(
-                self._worker.accumulate, prepare=prepare, start=start, row_work=row_work, keys=keys
-            )
+            run = partial(self._worker.accumulate, prepare=prepare, start=start, row_work=row_work)
             return self._on_partitions(source, run, keys)
         total = start()
         with closing(self.map(source, prepare, row_work=row_work, keys=keys)) as parts:
@@ -207,11 +194,11 @@ class Engine:
         return replace(self, n_threads=1, progress=None)
 
     def _on_partitions(
-        self, source: PartitionSource, summarise: Callable[[Source], Total], keys: bool = False
+        self, source: PartitionSource, summarise: Callable[..., Total], keys: bool
     ) -> Total:
         if self.progress:
             self.progress.begin(source.n_rows)
-        total = summarise_partitions(source, summarise, keys=keys)
+        total = summarise_partitions(source, partial(summarise, keys=keys), keys=keys)
         if self.progress:
             self.progress.advance(source.n_rows)
         return total
@@ -221,8 +208,7 @@ class Engine:
         source: Source,
         task: Callable[[int, Block], Result],
         row_work: float,
-        *,
-        keys: bool = False,
+        keys: bool,
         every: int = 1,
         most_pending: int = _MOST_LANES,
     ) -> Generator[Result, None, None]:

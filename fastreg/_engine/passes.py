@@ -1,18 +1,23 @@
-"""The kernels of models with a linear predictor, as passes over a whole source."""
+"""Passes over a whole source: Gram matrices, keyed sums, derivatives and predictions."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from fastreg._data import Basis, Block, BlockSource, NonFinite, Source
+from fastreg._data import Basis, Block, NonFinite, PartitionSource, Source, mask_empty_trials
 from fastreg._engine.engine import Engine
+from fastreg._engine.keyed import EveryCell, KeyedSums, OccupiedCells
+from fastreg._engine.row_values import ArrayValues, RowValues, Shape
 from fastreg._families import Family
+from fastreg._kernels.mixture import parts
 from fastreg._kernels.summaries import Derivatives, Gram, Residuals
 from fastreg._typing import Array, Floats
 
-_VALUES_AT_ONCE = 1 << 16
+_SMALL_TABLE = 1 << 21  # values
 
 
 def row_work(basis: Basis, n_outputs: int = 1, *, hessian: bool = True) -> float:
@@ -54,16 +59,15 @@ def gram(
     `work` is what `weigh` costs a row, and the rows' own weights count only through it.
     `select` picks another design of a block than its main one.
     """
-    most_rows = _VALUES_AT_ONCE // (weights + targets) + 1
-    n_labels = by[1] if by else 1
+    role, n_labels = by or (None, 1)
 
     def start() -> _Grams:
         shape = weights, targets, basis.size
         return _Grams(Gram.zeros(*shape, engine.kernels.zeros) for _ in range(n_labels))
 
     def add(totals: _Grams, block: Block) -> None:
-        for key, rows in _by_key(block, by[0]) if by else [(0, block)]:
-            for part in BlockSource(rows).blocks(most_rows):
+        for key, rows in _by_key(block, role) if role else [(0, block)]:
+            for _, part in parts(rows, weights + targets):
                 weighting = weigh(part)
                 engine.kernels.add_products(
                     totals[key], select(part) if select else part, basis, *weighting[:2]
@@ -84,6 +88,72 @@ def _by_key(block: Block, role: str) -> Iterator[tuple[int, Block]]:
     order = np.argsort(block.keys[role][0], kind="stable")
     keys, starts = np.unique(block.keys[role][0][order], return_index=True)
     return zip(keys.tolist(), map(block.take, np.split(order, starts[1:])), strict=True)
+
+
+def _table(source: Source, shape: Shape, n_keys: Sequence[int]) -> type[KeyedSums]:
+    # Few of all the pairs of labels occur, and few of all the labels in one partition.
+    all_occur = len(n_keys) == 1 and not isinstance(source, PartitionSource)
+    is_small = math.prod(n_keys) * shape.n_outputs * shape.size <= _SMALL_TABLE
+    return EveryCell if all_occur or is_small else OccupiedCells
+
+
+def keyed_sums(
+    engine: Engine,
+    source: Source,
+    values: Callable[[Block], RowValues | EveryCell],
+    shape: Shape,
+    n_keys: Sequence[int],
+    *,
+    work: float,
+) -> KeyedSums:
+    """The sums of the rows' `values` in each cell of keys that have `n_keys` labels.
+
+    Threads find the values, which are added in row order to a table that is held once.
+    """
+    start = partial(_table(source, shape, n_keys), shape, n_keys)
+    return cast("KeyedSums", engine.accumulate(source, values, start, row_work=work, keys=True))
+
+
+def keyed_array(
+    engine: Engine,
+    source: Source,
+    values: Callable[[Block], Floats],
+    width: int,
+    *,
+    by: tuple[str, int],
+    work: float,
+    select: Callable[[Block], Block] | None = None,
+) -> Floats:
+    """The weighted sums of `width` values a row, `by` a key as in `gram`: (width, n_labels).
+
+    Rows without trials have no weight. `select` picks rows of a block, and may recode their key.
+    """
+    (role, n_labels), shape = by, Shape(1, width, width, "F")
+    is_full = _table(source, shape, [n_labels]) is EveryCell
+
+    def weighted(part: Block) -> Floats:
+        columns = values(part).reshape(width, -1)
+        return columns if part.weights is None else columns * part.weights
+
+    def of_block(block: Block) -> ArrayValues | EveryCell:
+        block = mask_empty_trials(select(block) if select else block)
+        with np.errstate(all="ignore"):
+            if is_full and n_labels <= block.n_rows:  # a table for each block lets the threads add
+                table = EveryCell(shape, [n_labels])
+                for _, part in parts(block, width):
+                    table.add(ArrayValues(part.keys[role], weighted(part)))
+                return table
+            columns = np.empty((width, block.n_rows))
+            for span, part in parts(block, width):
+                columns[:, span] = weighted(part)
+            return ArrayValues(block.keys[role], columns)
+
+    labels, sums = keyed_sums(engine, source, of_block, shape, [n_labels], work=work).result()
+    if len(labels) == n_labels:
+        return sums.dense.T
+    result = np.zeros((width, n_labels))
+    result[:, labels] = sums.dense.T
+    return result
 
 
 def derivatives(

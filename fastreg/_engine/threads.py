@@ -45,15 +45,15 @@ def map_in_order(
     A `helping` caller works on items too while it waits, which saves waking a thread for each.
     """
     pending: deque[Future[Result]] = deque()
-    on_offer: dict[Future[Result], Item] = {}
+    stealable: dict[Future[Result], Item] = {}
     in_worker = blas_limit.passed_to(function)
 
     def oldest() -> Result:
-        on_offer.pop(pending[0], None)
-        for future in list(on_offer):
+        stealable.pop(pending[0], None)
+        for future in list(stealable):
             if pending[0].done():
                 break
-            item = on_offer.pop(future)
+            item = stealable.pop(future)
             if future.cancel():
                 pending[pending.index(future)] = _run_here(function, item)
         return pending[0].result()
@@ -71,7 +71,7 @@ def map_in_order(
                 # Python closes every pool when the main thread ends, though others may go on.
                 pending.append(_run_here(function, item))
             if helping:
-                on_offer[pending[-1]] = item
+                stealable[pending[-1]] = item
         while pending:
             yield oldest()
             pending.popleft()

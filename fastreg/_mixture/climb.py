@@ -16,9 +16,9 @@ from fastreg._mixture.likelihood import Likelihood
 from fastreg._solvers.conditioning import EPSILON
 from fastreg._typing import Floats, Integers
 
-SETTLED = 1e-3  # a gain, in rows' weights, that no longer decides a race
+_LEAST_GAIN = 1e-3  # a gain, in rows' weights, below which a start counts as converged
 _BATCH_VALUES = 1 << 19  # of the Gram matrices and groups' tables of one batch
-_FAST = 0.1  # while gains shrink by this factor, another cheap pass beats a new information
+_FAST = 0.1  # while gains shrink by this factor, the information is not recomputed
 # Within this gain a row, the information is that of the optimum to about six digits.
 _NEARBY = 1e-12
 _SHORT = 1e-4  # over so short a step, the likelihood is quadratic
@@ -54,13 +54,13 @@ class Runs:
 
 
 def iterate(likelihood: Likelihood, runs: Runs, n_iter: int) -> Runs:
-    """Up to `n_iter` EM iterations for each start. Those that have settled rest."""
+    """Up to `n_iter` EM iterations for each start. Those that have converged are skipped."""
     model, groups = likelihood.model, likelihood.group_inputs
     each = runs.counts.shape[1] * (model.basis.size**2 + (0 if groups is None else groups.shape[1]))
     batch = max(_BATCH_VALUES // each, 1)
     params, reached, counts, proposal, gain = (values.copy() for values in vars(runs).values())
     for _ in range(n_iter):
-        moving = np.flatnonzero(np.abs(gain) > SETTLED * likelihood.row_weight)
+        moving = np.flatnonzero(np.abs(gain) > _LEAST_GAIN * likelihood.row_weight)
         if not len(moving):
             break
         for first in range(0, len(moving), batch):
@@ -78,7 +78,7 @@ def iterate(likelihood: Likelihood, runs: Runs, n_iter: int) -> Runs:
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class Iterate:
     params: Floats  # of one mixture
     moments: Moments
 
@@ -89,7 +89,7 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
-    point: Point
+    point: Iterate
     information: Information
     last_step: Floats  # Newton's, if it is too short to need checking by another pass; or zeros
     log_likelihood: float  # after that step
@@ -98,15 +98,20 @@ class Optimum:
 
 
 def converge(
-    likelihood: Likelihood, params: Floats, guide: Information | None, *, max_iter: int, tol: float
+    likelihood: Likelihood,
+    params: Floats,
+    estimated: Information | None,
+    *,
+    max_iter: int,
+    tol: float,
 ) -> Optimum:
-    """Climb until the remaining gain, as the Newton decrement estimates it, is below `tol`.
+    """Iterate until the remaining gain, as the Newton decrement estimates it, is below `tol`.
 
-    A `guide`, the information as a sample estimates it, saves taking the true one more than once.
+    The information as `estimated` from a sample saves computing the true one more than once.
     """
     model, nearby = likelihood.model, _NEARBY * likelihood.weight
-    point = Point(params, likelihood.moments(params))
-    point, n_iter = _approach(likelihood, point, guide, max_iter)
+    point = Iterate(params, likelihood.moments(params))
+    point, n_iter = _approach(likelihood, point, estimated, max_iter)
     information = observed_information(likelihood, point.params, point.moments)
     moved = 0.0  # the gain since the information was taken
     damping, last, stalls = 0.0, math.inf, 0
@@ -115,9 +120,11 @@ def converge(
         step, remaining = information.step(gradient)
         # The last step needs no pass to check it, and all but squares what remains of a small gain.
         is_last = information.is_curved and model.length(point.params, step) < _SHORT
-        # Coefficients have only so many digits, which bounds how near a tight component can get.
-        coarse = float((point.moments.counts * model.blur(point.params) ** 2).sum())
-        converged = remaining <= max(tol * likelihood.row_weight, is_last * nearby) + coarse
+        # The coefficients' rounding bounds how near its optimum a narrow component can get.
+        unreachable = float(
+            (point.moments.counts * model.relative_rounding(point.params) ** 2).sum()
+        )
+        converged = remaining <= max(tol * likelihood.row_weight, is_last * nearby) + unreachable
         ended = converged or stalls == _MOST_STALLS or n_iter >= max_iter
         noise = _noise(likelihood, point)
         if moved > nearby and (ended or remaining > _FAST * last):
@@ -137,20 +144,20 @@ def converge(
             likelihood.engine.show_loss(-point.log_likelihood)
 
 
-def _noise(likelihood: Likelihood, point: Point) -> float:
+def _noise(likelihood: Likelihood, point: Iterate) -> float:
     """How far rounding alone can move the log-likelihood."""
-    blur, counts = likelihood.model.blur(point.params)[0], point.moments.counts[0]
-    in_residuals = float(blur @ np.sqrt(counts * likelihood.row_weight))
+    rounding, counts = likelihood.model.relative_rounding(point.params)[0], point.moments.counts[0]
+    in_residuals = float(rounding @ np.sqrt(counts * likelihood.row_weight))
     return 16 * EPSILON * (abs(point.log_likelihood) + likelihood.weight) + 4 * in_residuals
 
 
-def _unless_lower(likelihood: Likelihood, point: Point, params: Floats) -> Point | None:
-    tried = Point(params, likelihood.moments(params))
+def _unless_lower(likelihood: Likelihood, point: Iterate, params: Floats) -> Iterate | None:
+    tried = Iterate(params, likelihood.moments(params))
     rose = tried.log_likelihood >= point.log_likelihood - _noise(likelihood, point)
     return tried if rose and np.isfinite(tried.moments.gram()).all() else None
 
 
-def _em_step(likelihood: Likelihood, point: Point) -> Point | None:
+def _em_step(likelihood: Likelihood, point: Iterate) -> Iterate | None:
     params = likelihood.model.maximise(point.params, point.moments)
     for _ in range(_MOST_HALVINGS):
         if following := _unless_lower(likelihood, point, params):
@@ -160,28 +167,34 @@ def _em_step(likelihood: Likelihood, point: Point) -> Point | None:
 
 
 def _approach(
-    likelihood: Likelihood, point: Point, guide: Information | None, max_iter: int
-) -> tuple[Point, int]:
-    """EM steps, lengthened as the `guide` says, while they converge fast; and their number."""
+    likelihood: Likelihood, point: Iterate, estimated: Information | None, max_iter: int
+) -> tuple[Iterate, int]:
+    """EM steps, accelerated by the `estimated` information while that is fast; and their number."""
     model, last = likelihood.model, math.inf
-    for n_iter in range(max_iter if guide else 0):
-        assert guide is not None
+    for n_iter in range(max_iter if estimated else 0):
+        assert estimated is not None
         gradient = gradient_of(model, point.params, point.moments)
-        remaining = guide.step(gradient)[1]
+        remaining = estimated.step(gradient)[1]
         if n_iter and not _NEARBY * likelihood.weight / 2 < remaining < _FAST * last:
             return point, n_iter
-        params = model.moved(model.maximise(point.params, point.moments), guide.past_em(gradient))
+        params = model.moved(
+            model.maximise(point.params, point.moments), estimated.beyond_em(gradient)
+        )
         following = _unless_lower(likelihood, point, params)
         if following is None:
             return _em_step(likelihood, point) or point, n_iter + 1
         point, last = following, remaining
         likelihood.engine.show_loss(-point.log_likelihood)
-    return (point, max_iter) if guide else (_em_step(likelihood, point) or point, 1)
+    return (point, max_iter) if estimated else (_em_step(likelihood, point) or point, 1)
 
 
 def _newton_step(
-    likelihood: Likelihood, point: Point, information: Information, gradient: Floats, damping: float
-) -> tuple[Point | None, float]:
+    likelihood: Likelihood,
+    point: Iterate,
+    information: Information,
+    gradient: Floats,
+    damping: float,
+) -> tuple[Iterate | None, float]:
     """Levenberg and Marquardt's step, and the next damping. At 1, it is about as short as EM's."""
     while damping < 1:
         step, _ = information.step(gradient, damping)

@@ -1,4 +1,4 @@
-"""Fit a mixture: coordinates, a search on a sample, and the climb on all the rows."""
+"""Fit a mixture: coordinates, a search on a sample, and the maximum on all the rows."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from fastreg._mixture.information import observed_information
 from fastreg._mixture.likelihood import Likelihood, group_inputs
 from fastreg._mixture.membership import Constant
 from fastreg._mixture.model import Mixture
-from fastreg._mixture.options import Options, Start
+from fastreg._mixture.options import InitialValues, Options
 from fastreg._mixture.sample import SearchSample, draw_rows
-from fastreg._mixture.search import CLOSE, Finalists, Search, leads
+from fastreg._mixture.search import CLOSE, Finalists, MultiStart, gaps_to_best
 from fastreg._solvers.conditioning import EPSILON
 from fastreg._typing import Floats, Integers
 
@@ -32,19 +32,19 @@ class MixtureFit:
     model: Mixture
     optimum: Optimum
     flaws: Integers  # what `SearchSample.degenerate` says of each component
-    merit: float  # the log-likelihood, less `SearchSample.handicap`
+    merit: float  # the log-likelihood, less `SearchSample.narrowness_penalty`
     n_agreeing: int
 
 
 def fit_mixture(
     engine: Engine, data: Dataset, basis: Basis, order: Integers | None, options: Options
 ) -> MixtureFit:
-    # Wild starts overflow, and lose the race for it.
+    # Poor starts may overflow, and then rank last.
     with np.errstate(all="ignore"):
         whole, sample, centre = _prepare(engine, data, basis, order, options)
         # The search must not take ties in a rounded y for a tight component.
-        coarse = replace(whole.model, floor=np.maximum(whole.model.floor, _resolution(sample)))
-        sample = sample.with_model(coarse)
+        floored = replace(whole.model, floor=np.maximum(whole.model.floor, _resolution(sample)))
+        sample = sample.with_model(floored)
         finalists = _search(sample, _pooled(whole, sample, centre), options)
         return _finish(whole, sample, finalists, options)
 
@@ -72,7 +72,7 @@ def _prepare(
     if isinstance(options.family.distribution, LocationScale):
         y = _net_response(block)
         line[:1] = middle = np.median(y) * basis.intercept
-        # Medians, so that one wild y does not raise the floor.
+        # Medians, so that one outlying y does not raise the floor.
         size = float(np.median(np.abs(y)) or np.abs(y).mean())
         typical = float(np.median(np.abs(y - middle)) or np.abs(y - middle).mean()) or size or 1.0
         rounding = EPSILON * (size + 4 * typical)
@@ -88,9 +88,8 @@ def _prepare(
         np.array([floor]),
         rounding,
     )
-    inputs = (
-        group_inputs(engine, data.source, model, *totals.n_keys["group"]) if totals.n_keys else None
-    )
+    n_groups = totals.n_keys.get("group")
+    inputs = group_inputs(engine, data.source, model, *n_groups) if n_groups else None
     n_masked = data.source.n_rows - totals.n_rows
     whole = Likelihood(engine, data.source, model, totals.weight, inputs, n_masked)
     centre = np.concatenate([basis.rotate(line), [spread, 0.0]])[None, None]
@@ -98,7 +97,7 @@ def _prepare(
 
 
 def _pooled(whole: Likelihood, sample: SearchSample, centre: Floats) -> Floats:
-    """The fit of one component, from which every start takes what its own rows do not say."""
+    """The fit of one component, which gives each start what its few rows leave undetermined."""
     model, plain = sample.model, replace(sample.model, membership=Constant())
     stages = [(sample.likelihood, 100)]
     if model.basis.n_sparse and sample.share < 1:  # the sample may have missed a level
@@ -116,15 +115,15 @@ def _search(sample: SearchSample, pooled: Floats, options: Options) -> Finalists
         return Finalists(Runs.at(_given(sample, pooled, options.start)), 1)
     if n_components == 1:
         return Finalists(Runs.at(pooled), 1)
-    # Where the sample is all there is, its verdict is final, and iterations are cheap.
-    patience = 2 if sample.share == 1 and sample.block.n_rows <= 1024 else 1
-    n_starts = options.n_starts or _STARTS_PER_COMPONENT * (n_components + 2 * (patience - 1))
-    return Search(pooled, n_components, n_starts, patience, options.max_iter, options.rng).run(
+    # Where the sample is all there is, nothing corrects its choice, and iterations are cheap.
+    effort = 2 if sample.share == 1 and sample.block.n_rows <= 1024 else 1
+    n_starts = options.n_starts or _STARTS_PER_COMPONENT * (n_components + 2 * (effort - 1))
+    return MultiStart(pooled, n_components, n_starts, effort, options.max_iter, options.rng).run(
         sample
     )
 
 
-def _given(sample: SearchSample, pooled: Floats, start: Start) -> Floats:
+def _given(sample: SearchSample, pooled: Floats, start: InitialValues) -> Floats:
     model = sample.model
     params = np.repeat(pooled, len(start.coef), axis=1)
     coef, sigma, gate = model.split(params[0])
@@ -145,26 +144,30 @@ def _given(sample: SearchSample, pooled: Floats, start: Start) -> Floats:
 def _finish(
     whole: Likelihood, sample: SearchSample, finalists: Finalists, options: Options
 ) -> MixtureFit:
-    """Climb from the leader; and from its rivals, if they are close or it ends in a spike."""
+    """Converge from the best start; and from others, if they are close or it ends in a spike."""
     runs, row_weight = finalists.runs, sample.likelihood.row_weight
     flaws = sample.degenerate(runs.params, runs.counts).max(axis=1)
     fits: list[MixtureFit] = []
     for index, params in enumerate(runs.params[:, None]):
         least = min((fit.flaws.max() for fit in fits), default=3)
-        lead = leads(sample, runs)[index]
-        if flaws[index] >= least and (flaws[index] > least or index >= 3 or lead > CLOSE):
+        gap_to_best = gaps_to_best(sample, runs)[index]
+        if flaws[index] >= least and (flaws[index] > least or index >= 3 or gap_to_best > CLOSE):
             continue
         model = replace(whole.model, floor=_floors(whole.model, sample, params))
-        guide = None
+        estimated = None
         if sample.share < 1:
             part = sample.with_model(model).likelihood
-            guide = observed_information(part, params, part.moments(params))
-            guide = guide.times(whole.weight / part.weight)
+            estimated = observed_information(part, params, part.moments(params))
+            estimated = estimated.times(whole.weight / part.weight)
         likelihood = replace(whole, model=model)
-        optimum = converge(likelihood, params, guide, max_iter=options.max_iter, tol=options.tol)
+        optimum = converge(
+            likelihood, params, estimated, max_iter=options.max_iter, tol=options.tol
+        )
         point = optimum.point
         found = sample.degenerate(point.params, point.moments.counts, of_all=True)[0]
-        merit = point.log_likelihood - sample.handicap(point.params, point.moments.counts)[0]
+        merit = (
+            point.log_likelihood - sample.narrowness_penalty(point.params, point.moments.counts)[0]
+        )
         fits.append(MixtureFit(model, optimum, found, merit, 1))
     best = min(fits, key=lambda fit: (fit.flaws.max(), -fit.merit))
     gap = abs(best.merit - fits[0].merit)

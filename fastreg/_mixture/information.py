@@ -14,10 +14,11 @@ from scipy.linalg import eigh
 from scipy.sparse import issparse
 
 from fastreg._data import Block
-from fastreg._engine import Engine
+from fastreg._engine import Engine, passes
 from fastreg._families import LocationScale
 from fastreg._kernels.mixture import Moments, Uncertainty, add_outer, parts
-from fastreg._mixture.likelihood import GroupSums, Likelihood, row_posterior
+from fastreg._kernels.summaries import Additive
+from fastreg._mixture.likelihood import Likelihood, row_posterior
 from fastreg._mixture.membership import LEAST_COUNT
 from fastreg._mixture.model import Mixture
 from fastreg._typing import Floats, Integers, Mask
@@ -49,12 +50,12 @@ class Information:
         return bool(self.shares.min(initial=1.0) > 1e-4)
 
     def step(self, gradient: Floats, damping: float = 0.0) -> tuple[Floats, float]:
-        """Newton's step, uphill even at a saddle, and the gain that it promises."""
+        """Newton's step, uphill even at a saddle, and the gain that it predicts."""
         along = gradient.ravel() @ self.directions
         length = along / (np.abs(self.shares) + damping + _FLAT)
         return (self.directions @ length).reshape(gradient.shape), float(along @ length) / 2
 
-    def past_em(self, gradient: Floats) -> Floats:
+    def beyond_em(self, gradient: Floats) -> Floats:
         """What Newton's step adds to EM's, but no more than many EM steps would."""
         stretch = 1 / self.shares.clip(_SLOWEST, 1.0) - 1
         along = gradient.ravel() @ self.directions
@@ -85,8 +86,8 @@ def observed_information(likelihood: Likelihood, params: Floats, moments: Moment
     model, n_components = likelihood.model, params.shape[1]
     size, n_scores = model.basis.size, model.n_scores
     _, sigma, gate = model.split(params[0])
-    lost = _missing(likelihood, params)
-    observed, complete = -lost.uncertainty.matrix(), np.zeros((n_components, n_scores) * 2)
+    missing = _missing(likelihood, params)
+    observed, complete = -missing.uncertainty.matrix(), np.zeros((n_components, n_scores) * 2)
 
     of_gates = model.membership.derivatives(gate, moments.membership[0])[1]
     gates = np.zeros((n_components, n_scores - size - 1) * 2)
@@ -100,7 +101,7 @@ def observed_information(likelihood: Likelihood, params: Floats, moments: Moment
         observed[k, size, k, :size] += cross
         observed[k, :size, k, size] += cross
         observed[k, size, k, size] += 2 * (moments.squares[0, k] / sigma[k] ** 2 - count)
-    coupling = lost.coupling.reshape(gates.shape)
+    coupling = missing.coupling.reshape(gates.shape)
     complete[:, size + 1 :, :, size + 1 :] -= coupling
     observed += complete
     weight_gradient = np.zeros((n_components, n_components, n_scores))
@@ -123,7 +124,7 @@ def observed_information(likelihood: Likelihood, params: Floats, moments: Moment
         free,
         of_gates[:, 0, 0] / of_gates[:, 0, 0].sum(),
         weight_gradient.reshape(n_components, -1),
-        lost.uncertainty.entropy,
+        missing.uncertainty.entropy,
     )
 
 
@@ -149,7 +150,7 @@ def _free(model: Mixture, params: Floats, moments: Moments) -> Mask:
 
 
 @dataclass(eq=False)
-class _Missing:
+class _Missing(Additive):
     uncertainty: Uncertainty
     coupling: Floats
 
@@ -160,10 +161,6 @@ class _Missing:
             Uncertainty.zeros(n_components, model.n_scores, engine.kernels.zeros),
             np.zeros((size, size)),
         )
-
-    def merge(self, other: _Missing) -> None:
-        self.uncertainty.merge(other.uncertainty)
-        self.coupling += other.coupling
 
 
 def _missing(likelihood: Likelihood, params: Floats) -> _Missing:
@@ -217,16 +214,12 @@ def _of_groups(likelihood: Likelihood, params: Floats, responsibilities: Floats)
     n_components, n_groups = responsibilities.shape
     total = _Missing.zeros(likelihood.engine, model, n_components)
     total.coupling += membership.coupling(gate, inputs, np.ones(n_groups))
-    doubtful = np.flatnonzero(responsibilities.max(axis=0) < 1)
+    uncertain = np.flatnonzero(responsibilities.max(axis=0) < 1)
     width = n_components * (model.basis.size + 1)
     step = max(_GROUP_VALUES, 2 * responsibilities.size) // width + 1
-    for first in range(0, len(doubtful), step):
-        groups = doubtful[first : first + step]
-        places = np.full(n_groups, -1, dtype=np.int32)
-        places[groups] = np.arange(len(groups))
-        summarise = partial(_group_scores, likelihood.engine, model, params, places, len(groups))
-        sums = likelihood.collect(summarise, 1000 * width, keys=True).table()
-        sums = sums.reshape(n_components, -1, len(groups))
+    for first in range(0, len(uncertain), step):
+        groups = uncertain[first : first + step]
+        sums = _group_scores(likelihood, params, groups, n_groups)
         for start in range(0, len(groups), _GROUPS_IN_CACHE):
             span = slice(start, start + _GROUPS_IN_CACHE)
             some, ones = groups[span], np.ones(len(groups[span]))
@@ -238,17 +231,26 @@ def _of_groups(likelihood: Likelihood, params: Floats, responsibilities: Floats)
 
 
 def _group_scores(
-    engine: Engine, model: Mixture, params: Floats, places: Integers, n_groups: int, block: Block
-) -> GroupSums:
-    n_components = params.shape[1]
+    likelihood: Likelihood, params: Floats, groups: Integers, n_groups: int
+) -> Floats:
+    """The scores of some groups in the coefficients and log sigma: (n_components, ·, groups)."""
+    engine, model, n_components = likelihood.engine, likelihood.model, params.shape[1]
+    places = np.full(n_groups, -1, dtype=np.int32)
+    places[groups] = np.arange(len(groups))
+
+    def select(block: Block) -> Block:
+        codes = places[block.keys["group"][0]]
+        return replace(block, keys={"group": (codes,)}).take(np.flatnonzero(codes >= 0))
 
     def values(part: Block) -> Floats:
         own = _row_scores(engine, model, params, part, np.empty((n_components, 0, 1)))
         return np.vstack([matrix.toarray() if issparse(matrix) else matrix for matrix in own])  # type: ignore[attr-defined]
 
-    codes = places[block.keys["group"][0]]
-    block = replace(block, keys={"group": (codes,)}).take(np.flatnonzero(codes >= 0))
-    return GroupSums.of(n_groups, n_components * (model.basis.size + 1), values, block)
+    width, by = n_components * (model.basis.size + 1), ("group", len(groups))
+    sums = passes.keyed_array(
+        engine, likelihood.source, values, width, by=by, work=1000 * width, select=select
+    )
+    return sums.reshape(n_components, -1, len(groups))
 
 
 def _of_precisions(
@@ -259,7 +261,7 @@ def _of_precisions(
     by_group: Floats | None,
     block: Block,
 ) -> Uncertainty:
-    """Student's t is a Gaussian whose precision is hidden too, which loses more information."""
+    """Student's t is a Gaussian whose precision is latent too: more missing information."""
     n_components, size = params.shape[1], model.basis.size
     total = Uncertainty.zeros(n_components, model.n_scores, engine.kernels.zeros)
     for _, part in parts(block, n_components * (model.basis.n_dense + 2)):

@@ -3,64 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from fastreg._data import Block, Source, mask_empty_trials
-from fastreg._engine import Engine
+from fastreg._engine import Engine, passes
 from fastreg._engine.engine import Total
 from fastreg._kernels.mixture import Moments, normalise, parts
 from fastreg._mixture.model import Mixture
-from fastreg._typing import Floats, Integers
-
-
-@dataclass(eq=False)
-class GroupSums:
-    """Sums by group. A block with fewer rows than there are groups leaves its rows unsummed."""
-
-    n_groups: int
-    codes: Integers | None  # the group of each column, until there is a column for each group
-    values: Floats
-
-    @classmethod
-    def of(
-        cls, n_groups: int, width: int, values: Callable[[Block], Floats], block: Block
-    ) -> GroupSums:
-        """The weighted sums of `values`, which gives a column for each row."""
-        is_table = n_groups <= block.n_rows
-        total = cls(
-            n_groups,
-            None if is_table else block.keys["group"][0],
-            np.zeros((width, n_groups if is_table else block.n_rows)),
-        )
-        with np.errstate(all="ignore"):
-            for span, part in parts(block, width):
-                columns = values(part).reshape(width, -1)
-                if part.weights is not None:
-                    columns = columns * part.weights
-                if is_table:
-                    total.merge(cls(n_groups, part.keys["group"][0], columns))
-                else:
-                    total.values[:, span] = columns
-        return total
-
-    def merge(self, other: GroupSums) -> None:
-        table = self.table()
-        if other.codes is None:
-            table += other.values
-        else:
-            codes = other.codes.astype(np.intp, copy=False)
-            for sums, values in zip(table, other.values, strict=True):
-                np.add.at(sums, codes, values)
-
-    def table(self) -> Floats:
-        if self.codes is not None:
-            rows = replace(self)
-            self.codes, self.values = None, np.zeros((len(rows.values), self.n_groups))
-            self.merge(rows)
-        return self.values
+from fastreg._typing import Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,8 +74,8 @@ class Likelihood:
 
     def group_sums(self, width: int, values: Callable[[Block], Floats], work: float) -> Floats:
         assert self.group_inputs is not None
-        summarise = partial(GroupSums.of, self.group_inputs.shape[1], width, values)
-        return self.collect(summarise, work, keys=True).table()
+        by = "group", self.group_inputs.shape[1]
+        return passes.keyed_array(self.engine, self.source, values, width, by=by, work=work)
 
 
 def _with_mask(summarise: Callable[[Block], Total], block: Block) -> Total:
@@ -188,8 +141,8 @@ def group_inputs(engine: Engine, source: Source, model: Mixture, n_groups: int) 
         inputs = membership.inputs(block)
         return np.vstack([inputs, np.square(inputs).sum(axis=0)])
 
-    summarise = partial(GroupSums.of, n_groups, membership.n_scores + 1, with_squares)
-    sums = engine.collect(source, partial(_with_mask, summarise), row_work=500, keys=True).table()
+    width, by = membership.n_scores + 1, ("group", n_groups)
+    sums = passes.keyed_array(engine, source, with_squares, width, by=by, work=500)
     means = sums / sums[0]  # the first input is the intercept
     if (means[-1] - np.square(means[:-1]).sum(axis=0) > 1e-10 * means[-1]).any():
         raise ValueError(

@@ -67,7 +67,7 @@ class Mixture:
     def is_on_floor(self, params: Floats) -> Mask:
         return np.asarray(self.has_scale & (self.split(params)[1] <= self.floor * (1 + 1e-9)))
 
-    def blur(self, params: Floats) -> Floats:
+    def relative_rounding(self, params: Floats) -> Floats:
         """The rounding error of each component's residuals, over its sigma."""
         coef, sigma, _ = self.split(params)
         return np.asarray((self.rounding + EPSILON * np.abs(coef) @ self.mean_square**0.5) / sigma)
@@ -106,7 +106,7 @@ class Mixture:
         return coef + step, sigma
 
     def solvable_gram(self, moments: Moments) -> Floats:
-        """The Gram matrices, with a ridge for terms that a component hardly sees.
+        """The Gram matrices, with a ridge for terms that are nearly zero in a component's rows.
 
         It shortens steps, and leaves the optimum where it is.
         """

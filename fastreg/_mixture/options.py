@@ -14,7 +14,7 @@ from fastreg._typing import Floats
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
+class InitialValues:
     """Starting values from the user. The coefficients are raw, in the basis's order."""
 
     coef: Floats
@@ -29,13 +29,13 @@ class Options:
     equal_variance: bool
     membership: str
     n_starts: int | None
-    start: Start | None
+    start: InitialValues | None
     max_iter: int
     tol: float
     rng: np.random.Generator
 
 
-def read_start(init: Any, n_components: int, layout: Layout) -> Start:
+def read_start(init: Any, n_components: int, layout: Layout) -> InitialValues:
     given = dict(init) if isinstance(init, Mapping) else {"params": init}
     shapes = {"params": (n_components, len(layout.names())), "sigma": (n_components,)}
     shapes["weights"] = shapes["sigma"]
@@ -53,4 +53,6 @@ def read_start(init: Any, n_components: int, layout: Layout) -> Start:
         if not np.isfinite(values).all() or (name != "params" and values.min() <= 0):
             rule = "finite" if name == "params" else "finite and above 0"
             raise ValueError(f"The {name} of init must be {rule}.")
-    return Start(layout.from_public(given["params"]), given.get("sigma"), given.get("weights"))
+    return InitialValues(
+        layout.from_public(given["params"]), given.get("sigma"), given.get("weights")
+    )

@@ -1,4 +1,4 @@
-"""The rows on which starts are raced, and the rule that tells a component from a spike."""
+"""The rows on which starts are compared, and the test for spikes: spurious narrow components."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from fastreg._data import Block, BlockSource, Dataset, concatenate, spread
 from fastreg._engine import Engine
+from fastreg._engine.row_values import counted_rows
+from fastreg._kernels.summaries import Additive
 from fastreg._mixture.likelihood import Likelihood, row_posterior
 from fastreg._mixture.model import Mixture
 from fastreg._typing import Floats, Integers, Mask
@@ -16,7 +18,7 @@ from fastreg._typing import Floats, Integers, Mask
 _FEWEST_GROUPS = 128  # in a sample; their rows are thinned if they are too many
 _TIGHT = 0.01  # of the largest sigma
 _ORDINARY = 4.0  # real components' sigmas often differ by such a factor, so it costs nothing
-_GOLDEN = 0.6180339887498949  # its multiples fall in with no period of the rows or the groups
+_GOLDEN = 0.6180339887498949  # its multiples modulo 1 are evenly spread, with no period
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,7 @@ class SearchSample:
 
     @property
     def many_rows(self) -> int:
-        """More rows than chance lines up."""
+        """A component with this many rows is too large to be a chance alignment."""
         return 10 * (self.model.rank + 1)
 
     @property
@@ -94,8 +96,8 @@ class SearchSample:
             spike[start] &= distinct < self.many_rows
         return np.where(spike | model.membership.is_flat(gate), 2, few)
 
-    def handicap(self, params: Floats, counts: Floats) -> Floats:
-        """What each mixture must lead by, for its components that are both small and narrow.
+    def narrowness_penalty(self, params: Floats, counts: Floats) -> Floats:
+        """What each mixture's log-likelihood loses for components that are both small and narrow.
 
         The narrower a line, the more ways there are to place it, and a wide search finds one that
         some rows lie along by chance. This is the logarithm of that number: Occam's factor.
@@ -127,28 +129,20 @@ def draw_rows(engine: Engine, data: Dataset, max_rows: int) -> Block:
         block = data.sample(max_rows)
         return block.take(np.arange(block.n_rows))
     n_groups = totals.n_keys["group"][0] if totals.n_keys else 0
-    summarise = partial(_Rows.of, max_rows / totals.n_rows, n_groups, totals.weight / totals.n_rows)
-    blocks = engine.collect(data.source, summarise, row_work=500, keys=bool(n_groups)).blocks
-    return concatenate(blocks)
+    draw = partial(_some_rows, max_rows / totals.n_rows, n_groups, totals.weight / totals.n_rows)
+    drawn = engine.collect(
+        data.source, lambda block: _Drawn([draw(block)]), row_work=500, keys=bool(n_groups)
+    )
+    return concatenate(drawn.blocks)
 
 
 @dataclass(eq=False)
-class _Rows:
+class _Drawn(Additive):
     blocks: list[Block]
-
-    @classmethod
-    def of(cls, share: float, n_groups: int, row_weight: float, block: Block) -> _Rows:
-        return cls([_some_rows(share, n_groups, row_weight, block)])
-
-    def merge(self, other: _Rows) -> None:
-        self.blocks += other.blocks
 
 
 def _some_rows(share: float, n_groups: int, row_weight: float, block: Block) -> Block:
-    kept = np.ones(block.n_rows, dtype=bool)
-    for vector in (block.weights, block.trials):
-        if vector is not None:
-            kept &= vector > 0
+    kept = counted_rows(block)
     if block.keys:
         group_share = min(max(share, _FEWEST_GROUPS / n_groups), 1.0)
         kept &= block.keys["group"][0] * _GOLDEN % 1 < group_share

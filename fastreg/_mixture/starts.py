@@ -21,7 +21,7 @@ def random_starts(
 ) -> Floats:
     """Equal weights, and components of all widths. `pooled` is the fit of one component."""
     parents = np.zeros(n_starts * n_components, dtype=np.intp)
-    seeds = _offspring(sample, pooled[0], np.ones((1, sample.n_units)), parents, rng)
+    seeds = _new_components(sample, pooled[0], np.ones((1, sample.n_units)), parents, rng)
     starts = seeds.reshape(n_starts, n_components, -1)
     _, sigma, gate = sample.model.split(starts)
     gate[..., 0] = 0.0
@@ -43,36 +43,36 @@ def rearrangements(
     ranks = min(len(fit) // 200 + 3, len(fit) - 1), len(fit) // 30
     worst = [fit <= np.partition(fit, rank)[rank] for rank in ranks]
     pools = np.vstack([responsibilities, *worst]) + 1e-12
-    strays = np.repeat(pooled[0], len(worst), axis=0)
-    _, sigma, gate = model.split(strays)
+    for_outliers = np.repeat(pooled[0], len(worst), axis=0)
+    _, sigma, gate = model.split(for_outliers)
     sigma[:], gate[:, 0] = np.median(model.split(best)[1]), model.split(best)[2][..., 0].max() - 2
-    parents = np.vstack([best[0], strays])
+    parents = np.vstack([best[0], for_outliers])
 
-    # Components that share their rows with others, or have few, are missed the least.
+    # Components that share their rows with others, or have few, are the best ones to replace.
     own = np.square(responsibilities).sum(axis=1)
-    spare = 1.05 - own / pools[:n_components].sum(axis=1) + (own == own.min()) / 4
-    movers = rng.choice(n_components, n_starts, p=spare / spare.sum())
+    redundancy = 1.05 - own / pools[:n_components].sum(axis=1) + (own == own.min()) / 4
+    replaced = rng.choice(n_components, n_starts, p=redundancy / redundancy.sum())
     # A component that covers two lines is wide.
     widths = model.split(best[0])[1]
-    donors = rng.choice(n_components, n_starts, p=widths / widths.sum())
+    sources = rng.choice(n_components, n_starts, p=widths / widths.sum())
     index = np.arange(n_starts)
-    donors[::3] = n_components + index[::3] // 3 % len(worst)
+    sources[::3] = n_components + index[::3] // 3 % len(worst)
 
-    seeds = _offspring(sample, parents, pools, np.concatenate([donors, donors]), rng)
+    seeds = _new_components(sample, parents, pools, np.concatenate([sources, sources]), rng)
     model.split(seeds)[2][:, 0] -= math.log(2)
     starts = np.repeat(best, n_starts, axis=0)
     split = index[1::3]
-    starts[split, donors[split]] = seeds[n_starts + split]
-    starts[index, movers] = seeds[:n_starts]
+    starts[split, sources[split]] = seeds[n_starts + split]
+    starts[index, replaced] = seeds[:n_starts]
     if model.equal_variance:
         model.split(starts)[1][:] = widths[0]
     return starts
 
 
-def _offspring(
+def _new_components(
     sample: SearchSample, parents: Floats, pools: Floats, chosen: Integers, rng: np.random.Generator
 ) -> Floats:
-    """A new component for each chosen parent, through a few units that are drawn from its pool."""
+    """For each chosen parent, a fit to a few units, drawn with the probabilities in its `pools`."""
     batch = max(_BATCH_VALUES // (sample.block.n_rows + sample.model.basis.size**2), 1)
     chances = pools
     if not sample.block.keys:  # heavy rows are drawn more often, as their copies would be
@@ -92,42 +92,40 @@ def _fit_few(
 ) -> Floats:
     model, block, n_units, n_seeds = sample.model, sample.block, sample.n_units, len(chosen)
     membership, seeds = model.membership, parents[chosen]
-    # Half of the subsets just fix a line. The others are larger, and lean on the whole pool.
+    # Some subsets just determine a line. The others are larger, and shrink towards the pool.
     fewest = math.ceil(model.rank * (1 if model.has_scale else 3) * n_units / block.n_rows)
     exact = rng.random(n_seeds) < (0.5 if model.rank > 4 else 0.8)
     sizes = np.where(exact, fewest, fewest + rng.choice(2 * fewest + 1, n_seeds))
-    leaning = np.where(exact, 1e-4, 0.1) * fewest / pools.sum(axis=1)[chosen]
-    given = pools[chosen] * leaning[:, None]
+    background = np.where(exact, 1e-4, 0.1) * fewest / pools.sum(axis=1)[chosen]
+    given = pools[chosen] * background[:, None]
     owners = np.repeat(np.arange(n_seeds), sizes)
     drawn = np.searchsorted(cumulative, chosen[owners] + rng.random(len(owners))) % n_units
     given[owners, drawn] = 1.0
 
     inputs = membership.inputs(block) if isinstance(membership, Local) else None
-    patches = np.flatnonzero(rng.random(n_seeds) < (0.0 if inputs is None else 0.7))
+    local = np.flatnonzero(rng.random(n_seeds) < (0.0 if inputs is None else 0.7))
     if inputs is not None:
-        centres = drawn[np.cumsum(sizes)[patches] - 1]
-        given[patches] = 1e-6 * given[patches] + _patches(sample, inputs, centres, rng)
+        centres = drawn[np.cumsum(sizes)[local] - 1]
+        given[local] = 1e-6 * given[local] + _neighbourhoods(sample, inputs, centres, rng)
 
     engine, components = sample.likelihood.engine, model.components(seeds[None])
-    moments, by_row = (
-        Moments.zeros(components.coef.shape, engine.kernels.zeros),
-        sample.by_row(given)[None],
-    )
+    moments = Moments.zeros(components.coef.shape, engine.kernels.zeros)
+    by_row = sample.by_row(given)[None]
     engine.mixture_kernels.add_given_moments(moments, block, model.basis, components, by_row)
     coef, sigma, gate = model.split(seeds)
     fitted_coef, fitted_sigma = replace(model, equal_variance=False).regress(seeds[None], moments)
     coef[:] = fitted_coef[0]
     if model.has_scale:
         sigma *= _NARROWEST ** rng.random(n_seeds)
-        sigma[patches] = fitted_sigma[0, patches]
+        sigma[local] = fitted_sigma[0, local]
         np.maximum(sigma, model.floor.max(), out=sigma)
-    if inputs is not None and len(patches):
-        sums = membership.moments(gate[patches], inputs, given[patches] * block.row_weights(), gate)
-        gate[patches, 1:] = membership.maximise(gate[patches], sums)[:, 1:]
+    if inputs is not None and len(local):
+        sums = membership.moments(gate[local], inputs, given[local] * block.row_weights(), gate)
+        gate[local, 1:] = membership.maximise(gate[local], sums)[:, 1:]
     return seeds
 
 
-def _patches(
+def _neighbourhoods(
     sample: SearchSample, inputs: Floats, centres: Integers, rng: np.random.Generator
 ) -> Floats:
     """For each centre, which rows are among its nearest in X and y together."""

@@ -99,8 +99,8 @@ class _Jeffreys(Objective):
         )
         total = sums.derivatives
         value, gradient = plain.loss - information.log_determinant() / 2, total.gradient[0]
-        slope, hessian, best = gradient - plain.gradient, total.hessian(), _best(sums.restarts)
-        return _FirthPoint(coef, plain.loss, value, gradient, hessian, information, slope, best)
+        slope, second, best = gradient - plain.gradient, total.hessian(), _best(sums.restarts)
+        return _FirthPoint(coef, plain.loss, value, gradient, second, information, slope, best)
 
 
 def _restarts(

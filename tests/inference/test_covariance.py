@@ -17,7 +17,6 @@ from textbook import (
 
 from fastreg import Batches, LinearRegression, LogisticRegression, PoissonRegression
 from fastreg._inference import sandwich as robust
-from fastreg._inference import scores
 from fastreg.exceptions import RankWarning, SeparationWarning
 
 families = pytest.mark.parametrize("family", ESTIMATORS)
@@ -82,7 +81,7 @@ def small_tables(monkeypatch):
     """Take, on little data, the routes of millions of clusters and thousands of levels."""
     monkeypatch.setattr(robust, "_SMALL_TABLE", 0)
     monkeypatch.setattr(robust, "_FEW_SPARSE_TERMS", 0)
-    monkeypatch.setattr(scores, "_LEAST_WAITING", 100)
+    monkeypatch.setattr("fastreg._engine.keyed._LEAST_BUFFERED", 100)
 
 
 @pytest.mark.parametrize("family", ["linear", *slow("multinomial")])
