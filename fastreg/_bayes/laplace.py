@@ -101,15 +101,8 @@ def fit_laplace(problem: PosteriorProblem, belief: Belief) -> Posterior:
     """The posterior, with nothing known about where its mode lies."""
     if belief.penalty_at_zero() > problem.curvature:  # the prior outweighs the rows
         return refit_laplace(problem, belief, belief.penalty.centre)
-    fit = fit_glm(
-        problem.engine,
-        problem.data,
-        problem.basis,
-        LOGISTIC,
-        belief.penalty,
-        max_iter=problem.max_iter,
-        tol=problem.tol,
-    )
+    engine, data, basis, max_iter = problem.engine, problem.data, problem.basis, problem.max_iter
+    fit = fit_glm(engine, data, basis, LOGISTIC, belief.penalty, max_iter=max_iter, tol=problem.tol)
     estimate = fit.estimate
     if estimate.active.all() and (fit.converged or fit.n_iter >= problem.max_iter):
         evidence = _log_evidence(problem, belief, estimate, fit.value)

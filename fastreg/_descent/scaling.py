@@ -116,9 +116,7 @@ def estimate_moments(engine: Engine, data: Dataset, basis: Basis) -> TermMoments
     n_rows, weight = data.source.n_rows, data.totals.weight
     n_sampled = sample_rows(basis.n_dense)
     if n_rows > 4 * n_sampled and not basis.n_sparse:
-        found = measure_rows(
-            replace(engine, progress=None), BlockSource(data.sample(n_sampled)), basis
-        )
+        found = measure_rows(engine.unwatched(), BlockSource(data.sample(n_sampled)), basis)
         is_typical = found.is_finite and found.has_no_outlier(basis.size)
         if is_typical and (found.gram is None or _inflation(found.gram) <= _MILD_INFLATION):
             times = weight / found.weight

@@ -29,7 +29,7 @@ def first_state(
     `basis` is not shifted.
     """
     sample = counted_sample(data, sample_rows(len(basis.shift)))
-    weights = np.ones(sample.n_rows) if sample.weights is None else sample.weights.astype(float)
+    weights = sample.row_weights()
     # Shifted powers would tie the penalty into a matrix, which many terms cannot afford.
     unaffordable = alpha > 0 and basis.degree > 1 and basis.n_dense > MOST_MIXED
     shifted = automatic and basis.intercept and not unaffordable

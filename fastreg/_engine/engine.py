@@ -6,7 +6,7 @@ Each lane is summed in order, and so are the lanes: results are bit-identical at
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -183,10 +183,21 @@ class Engine:
         if self.progress:
             self.progress.show_loss(loss)
 
-    def blocks(self, source: Source, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
+    def blocks(
+        self, source: Source, max_rows: int, *, keys: bool = False
+    ) -> Generator[Block, None, None]:
         """One pass over a source, which the progress bar follows."""
         blocks = source.blocks(max_rows, keys=keys)
-        return self.progress.follow(blocks, source.n_rows) if self.progress else blocks
+        if self.progress:
+            self.progress.begin(source.n_rows)
+        try:
+            for block in blocks:
+                yield block
+                if self.progress:
+                    self.progress.advance(block.n_rows)
+        finally:
+            if isinstance(blocks, Generator):
+                blocks.close()  # a traceback would keep a reader, and its buffers, alive
 
     @property
     def _worker(self) -> Engine:
@@ -213,8 +224,7 @@ class Engine:
         most_pending: int = _MOST_LANES,
     ) -> Generator[Result, None, None]:
         max_rows = block_rows(source.n_rows // every, row_work) * every
-        blocks = self.blocks(source, max_rows, keys=keys)
-        try:
+        with closing(self.blocks(source, max_rows, keys=keys)) as blocks:
             if source.in_memory and (self.n_threads == 1 or source.n_rows <= max_rows):
                 yield from (task(index, block) for index, block in enumerate(blocks))
                 return
@@ -229,9 +239,6 @@ class Engine:
                 min(window, most_pending),
                 helping=source.in_memory,
             )
-        finally:
-            if isinstance(blocks, Generator):
-                blocks.close()  # a traceback would keep a reader, and its buffers, alive
 
 
 def block_rows(n_rows: int, row_work: float) -> int:

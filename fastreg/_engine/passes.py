@@ -90,10 +90,15 @@ def _by_key(block: Block, role: str) -> Iterator[tuple[int, Block]]:
     return zip(keys.tolist(), map(block.take, np.split(order, starts[1:])), strict=True)
 
 
+def is_small_table(n_keys: Sequence[int], width: int) -> bool:
+    """Whether a dense row for every cell takes little room, or no more than a Gram matrix."""
+    return math.prod(n_keys) * width <= max(_SMALL_TABLE, width**2)
+
+
 def _table(source: Source, shape: Shape, n_keys: Sequence[int]) -> type[KeyedSums]:
     # Few of all the pairs of labels occur, and few of all the labels in one partition.
     all_occur = len(n_keys) == 1 and not isinstance(source, PartitionSource)
-    is_small = math.prod(n_keys) * shape.n_outputs * shape.size <= _SMALL_TABLE
+    is_small = is_small_table(n_keys, shape.n_outputs * shape.size)
     return EveryCell if all_occur or is_small else OccupiedCells
 
 

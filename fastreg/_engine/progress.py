@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
-
-from fastreg._data import Block
 
 
 class Progress:
@@ -35,16 +32,6 @@ class Progress:
         if self._bar is None:
             self.begin(None)
         self._bar.update(n_rows)
-
-    def follow(self, blocks: Iterator[Block], n_rows: int) -> Iterator[Block]:
-        self.begin(n_rows)
-        try:
-            for block in blocks:
-                yield block
-                self.advance(block.n_rows)
-        finally:
-            if isinstance(blocks, Generator):
-                blocks.close()
 
     def show_loss(self, loss: float) -> None:
         if self._bar is not None:

@@ -20,10 +20,6 @@ from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Integers, Mask
 
 
-def _whole(block: Block) -> Block:
-    return block
-
-
 def _numeric(block: Block) -> Block:
     return Block(block.dense, weights=block.weights)
 
@@ -36,7 +32,7 @@ def _concomitant(block: Block) -> Block:
 class _Squares(Objective):
     """Least squares on part of each block, by the mixture's kernel: no other need be compiled."""
 
-    select: Callable[[Block], Block] = _whole
+    select: Callable[[Block], Block] | None = None
 
     def at(self, coef: Floats, *, hessian: bool = True) -> Point:
         engine, basis, select = self.engine, self.basis, self.select
@@ -44,7 +40,8 @@ class _Squares(Objective):
 
         def summarise(block: Block) -> Moments:
             total = Moments.zeros(components.coef.shape, engine.kernels.zeros)
-            rows = select(mask_empty_trials(block))
+            rows = mask_empty_trials(block)
+            rows = select(rows) if select else rows
             engine.mixture_kernels.add_moments(total, rows, basis, components, np.zeros((1, 1)))
             return total
 
@@ -58,7 +55,7 @@ def coordinates(
     data: Dataset,
     basis: Basis,
     order: Integers | None = None,
-    select: Callable[[Block], Block] = _whole,
+    select: Callable[[Block], Block] | None = None,
 ) -> tuple[Basis, Mask, Floats]:
     """A well-conditioned basis, its terms that are not aliased, and their mean products."""
     objective = _Squares(engine, data.source, basis, LINEAR, select=select)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastreg._data import Basis, Block, Dataset
+from fastreg._data import Basis, Dataset
 from fastreg._engine import Engine
 from fastreg._families import LocationScale
 from fastreg._mixture.climb import Optimum, Runs, converge, iterate
@@ -19,6 +19,7 @@ from fastreg._mixture.options import InitialValues, Options
 from fastreg._mixture.sample import SearchSample, draw_rows
 from fastreg._mixture.search import CLOSE, Finalists, MultiStart, gaps_to_best
 from fastreg._solvers.conditioning import EPSILON
+from fastreg._solvers.least_squares import net_response
 from fastreg._typing import Floats, Integers
 
 _SAMPLE_ROWS = 4096, 32768
@@ -43,19 +44,11 @@ def fit_mixture(
     with np.errstate(all="ignore"):
         whole, sample, centre = _prepare(engine, data, basis, order, options)
         # The search must not take ties in a rounded y for a tight component.
-        floored = replace(whole.model, floor=np.maximum(whole.model.floor, _resolution(sample)))
-        sample = sample.with_model(floored)
+        if whole.model.has_scale:
+            floor = np.maximum(whole.model.floor, resolution(net_response(sample.block)))
+            sample = sample.with_model(replace(whole.model, floor=floor))
         finalists = _search(sample, _pooled(whole, sample, centre), options)
         return _finish(whole, sample, finalists, options)
-
-
-def _net_response(block: Block) -> Floats:
-    assert block.y is not None
-    return np.subtract(block.y, 0.0 if block.offset is None else block.offset, dtype=np.float64)
-
-
-def _resolution(sample: SearchSample) -> float:
-    return resolution(_net_response(sample.block)) if sample.model.has_scale else 0.0
 
 
 def _prepare(
@@ -70,7 +63,7 @@ def _prepare(
 
     line, spread, floor, rounding = np.zeros(basis.size), 1.0, 0.0, 0.0
     if isinstance(options.family.distribution, LocationScale):
-        y = _net_response(block)
+        y = net_response(block)
         line[:1] = middle = np.median(y) * basis.intercept
         # Medians, so that one outlying y does not raise the floor.
         size = float(np.median(np.abs(y)) or np.abs(y).mean())
@@ -118,9 +111,8 @@ def _search(sample: SearchSample, pooled: Floats, options: Options) -> Finalists
     # Where the sample is all there is, nothing corrects its choice, and iterations are cheap.
     effort = 2 if sample.share == 1 and sample.block.n_rows <= 1024 else 1
     n_starts = options.n_starts or _STARTS_PER_COMPONENT * (n_components + 2 * (effort - 1))
-    return MultiStart(pooled, n_components, n_starts, effort, options.max_iter, options.rng).run(
-        sample
-    )
+    search = MultiStart(pooled, n_components, n_starts, effort, options.max_iter, options.rng)
+    return search.run(sample)
 
 
 def _given(sample: SearchSample, pooled: Floats, start: InitialValues) -> Floats:

@@ -157,10 +157,8 @@ class _Missing(Additive):
     @classmethod
     def zeros(cls, engine: Engine, model: Mixture, n_components: int) -> _Missing:
         size = n_components * model.membership.n_scores
-        return cls(
-            Uncertainty.zeros(n_components, model.n_scores, engine.kernels.zeros),
-            np.zeros((size, size)),
-        )
+        uncertainty = Uncertainty.zeros(n_components, model.n_scores, engine.kernels.zeros)
+        return cls(uncertainty, np.zeros((size, size)))
 
 
 def _missing(likelihood: Likelihood, params: Floats) -> _Missing:
@@ -179,27 +177,19 @@ def _missing(likelihood: Likelihood, params: Floats) -> _Missing:
     return total
 
 
-def _row_scores(
-    engine: Engine, model: Mixture, params: Floats, block: Block, of_gate: Floats
-) -> list[Floats]:
-    return engine.mixture_kernels.row_scores(block, model.basis, model.components(params), of_gate)
-
-
 def _of_rows(engine: Engine, model: Mixture, params: Floats, block: Block) -> _Missing:
     membership, gate = model.membership, model.split(params[0])[2]
+    kernels, components = engine.mixture_kernels, model.components(params)
     total = _Missing.zeros(engine, model, len(gate))
     if model.has_constant_weights:
         log_prior = membership.log_prior(gate[None], np.empty(0))[..., 0]
-        components = model.components(params)
-        engine.mixture_kernels.add_uncertainty(
-            total.uncertainty, block, model.basis, components, log_prior
-        )
+        kernels.add_uncertainty(total.uncertainty, block, model.basis, components, log_prior)
         weight = block.n_rows if block.weights is None else block.weights.sum(dtype=np.float64)
         total.coupling += membership.coupling(gate, np.empty(0), np.array(weight))
         return total
     for _, part in parts(block, len(gate) * (model.basis.n_dense + membership.n_scores)):
         inputs, weights = membership.inputs(part), part.row_weights()
-        own = _row_scores(engine, model, params, part, membership.scores(gate, inputs))
+        own = kernels.row_scores(part, model.basis, components, membership.scores(gate, inputs))
         responsibilities = row_posterior(engine, model, params, part)[0][0]
         total.uncertainty.add(own, responsibilities, weights)
         total.coupling += membership.coupling(gate, inputs, weights)
@@ -237,14 +227,15 @@ def _group_scores(
     engine, model, n_components = likelihood.engine, likelihood.model, params.shape[1]
     places = np.full(n_groups, -1, dtype=np.int32)
     places[groups] = np.arange(len(groups))
+    components, no_gate = model.components(params), np.empty((n_components, 0, 1))
 
     def select(block: Block) -> Block:
         codes = places[block.keys["group"][0]]
         return replace(block, keys={"group": (codes,)}).take(np.flatnonzero(codes >= 0))
 
     def values(part: Block) -> Floats:
-        own = _row_scores(engine, model, params, part, np.empty((n_components, 0, 1)))
-        return np.vstack([matrix.toarray() if issparse(matrix) else matrix for matrix in own])  # type: ignore[attr-defined]
+        own = engine.mixture_kernels.row_scores(part, model.basis, components, no_gate)
+        return np.vstack([matrix.toarray() if issparse(matrix) else matrix for matrix in own])
 
     width, by = n_components * (model.basis.size + 1), ("group", len(groups))
     sums = passes.keyed_array(
@@ -263,6 +254,7 @@ def _of_precisions(
 ) -> Uncertainty:
     """Student's t is a Gaussian whose precision is latent too: more missing information."""
     n_components, size = params.shape[1], model.basis.size
+    components, ones = model.components(params), np.ones((n_components, 1, 1))
     total = Uncertainty.zeros(n_components, model.n_scores, engine.kernels.zeros)
     for _, part in parts(block, n_components * (model.basis.n_dense + 2)):
         if by_group is None:
@@ -270,9 +262,8 @@ def _of_precisions(
         else:
             responsibilities = by_group[0][:, part.keys["group"][0]]
         shares = responsibilities * part.row_weights() * spread
-        for k, own in enumerate(
-            _row_scores(engine, model, params, part, np.ones((n_components, 1, 1)))
-        ):
+        scores = engine.mixture_kernels.row_scores(part, model.basis, components, ones)
+        for k, own in enumerate(scores):
             outer = np.zeros((size + 2, size + 2))
             add_outer(outer, own, shares[k], own)
             # Only the part of log sigma's score that depends on the precision: the score plus 1.

@@ -38,8 +38,9 @@ class Likelihood:
         self, summarise: Callable[[Block], Total], work: float, *, keys: bool = False
     ) -> Total:
         """One pass. Rows without trials say nothing of membership either, so they lose weight."""
-        masked = partial(_with_mask, summarise)
-        return self.engine.collect(self.source, masked, row_work=work, keys=keys)
+        return self.engine.collect(
+            self.source, lambda block: summarise(mask_empty_trials(block)), row_work=work, keys=keys
+        )
 
     def row_work(self, params: Floats) -> float:
         basis = self.model.basis
@@ -51,8 +52,7 @@ class Likelihood:
         """The E-step of a batch of mixtures: one pass, or two with groups."""
         work = self.row_work(params)
         if self.group_inputs is None:
-            summarise = partial(_row_moments, self.engine, self.model, params)
-            return self.collect(summarise, work)
+            return self.collect(partial(_row_moments, self.engine, self.model, params), work)
         responsibilities, log_likelihood, log_prior = self.group_posterior(params)
         summarise = partial(_group_moments, self.engine, self.model, params, responsibilities)
         total = self.collect(summarise, work, keys=True)
@@ -76,10 +76,6 @@ class Likelihood:
         assert self.group_inputs is not None
         by = "group", self.group_inputs.shape[1]
         return passes.keyed_array(self.engine, self.source, values, width, by=by, work=work)
-
-
-def _with_mask(summarise: Callable[[Block], Total], block: Block) -> Total:
-    return summarise(mask_empty_trials(block))
 
 
 def row_densities(engine: Engine, model: Mixture, params: Floats, block: Block) -> Floats:

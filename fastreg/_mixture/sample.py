@@ -36,7 +36,7 @@ class SearchSample:
         if inputs is not None:
             groups, codes = np.unique(block.keys["group"][0], return_inverse=True)
             block, inputs = replace(block, keys={"group": (codes,)}), inputs[:, groups]
-        engine, weight = replace(whole.engine, progress=None), float(block.row_weights().sum())
+        engine, weight = whole.engine.unwatched(), float(block.row_weights().sum())
         likelihood = Likelihood(engine, BlockSource(block), whole.model, weight, inputs)
         return cls(block, likelihood, min(block.n_rows / n_rows, 1.0))
 

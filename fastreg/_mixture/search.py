@@ -101,7 +101,7 @@ class MultiStart:
         return runs[np.array(kept)]
 
     def _rearrange(self, sample: SearchSample, runs: Runs, most_failures: int) -> Runs:
-        """The distinct best, once so many rounds in a row have failed to beat the best."""
+        """The best distinct runs, once so many rounds in a row have found no better one."""
         runs, failures = self._distinct(sample, runs), 0
         n_moves = min(self.n_starts, 6 * self.n_components + 24 * (self.effort - 1))
         for _ in range(3 * self.n_components + most_failures):

@@ -202,11 +202,8 @@ def _ridge_start(data: Dataset, basis: Basis, start: Start, scale: float) -> Flo
     mean_squares = term_squares(objective.basis, factor)[: basis.n_dense] / scale
     if not ((typical > 0) & (mean_squares > _OUTLYING * typical)).any():
         return None
-    ridge = Penalty(
-        np.diag(np.sqrt(_WEAK_RIDGE * typical)),
-        np.repeat([0.0, _WEAK_RIDGE], [basis.n_dense, basis.n_sparse]),
-        objective.unrotate(point.coef),
-    )
+    diagonal = _WEAK_RIDGE * np.append(typical, np.ones(basis.n_sparse))
+    ridge = Penalty(np.empty((0, basis.n_dense)), diagonal, objective.unrotate(point.coef))
     start = Start(replace(objective, penalty=ridge), point, factor, False)
     return minimise(start, scale, max_iter=100, tol=1e-4).point.coef
 

@@ -77,8 +77,8 @@ def fit_least_squares(
     `sample` gives a typical y, which is subtracted before anything is squared.
     """
     start = np.zeros(basis.size)
-    if basis.intercept:
-        start[0] = _typical_response(sample)
+    if basis.intercept and len(y := net_response(counted(sample))):
+        start[0] = np.sort(y)[len(y) // 2]
     objective = Objective(engine, data.source, basis, LINEAR, penalty)
     point = objective.at(start)
     if not point.is_finite:
@@ -179,11 +179,10 @@ def _needs_refinement(
     return bool((np.abs(params) < scale * min(improbable, error / _COEF_TOLERANCE)).any())
 
 
-def _typical_response(sample: Block) -> float:
-    sample = counted(sample)
-    assert sample.y is not None
-    y = sample.y if sample.offset is None else np.subtract(sample.y, sample.offset, dtype=float)
-    return float(np.sort(y)[len(y) // 2]) if len(y) else 0.0
+def net_response(block: Block) -> Floats:
+    """The values of y less the offset."""
+    assert block.y is not None
+    return np.subtract(block.y, 0.0 if block.offset is None else block.offset, dtype=np.float64)
 
 
 def _centre(objective: Objective, point: Point, weight: float) -> tuple[float, float]:

@@ -46,7 +46,7 @@ def choose_start(
 ) -> Start:
     """A sample's start if there is one, unless some term has lost its curvature there. Else `coef`.
 
-    Aliasing and separation are judged against the curvature at the start, and a rare no_offset
+    Aliasing and separation are judged against the curvature at the start, and a rare level
     has none left if the sample's fit already predicts its rows perfectly.
     """
     start = _start_from_sample(objective, data, coef, information, order)
