@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fastreg._data import Basis, Block, Columns
-from fastreg._families import LOGISTIC
+from fastreg._families import LOGISTIC, POISSON
 from fastreg._kernels.summaries import Derivatives
 
 numba = pytest.importorskip("numba")
@@ -16,16 +16,17 @@ numba = pytest.importorskip("numba")
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="reads x86 assembly")
 @pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
-def test_the_logistic_pass_is_vectorised(monkeypatch):
+@pytest.mark.parametrize("family", [LOGISTIC, POISSON], ids=["fused tile", "row by row"])
+def test_a_pass_is_vectorised(monkeypatch, family):
     from fastreg._kernels.compiled import families, glm, jit, tile
 
     # Numba cannot show the code of a kernel that it loaded from the cache.
     monkeypatch.setattr(numba.core.dispatcher.Dispatcher, "enable_caching", lambda _: None)
-    fold = jit.kernel(jit.bind(glm._fold, of_family=families.logistic))
-    monkeypatch.setitem(glm._FOLDS.kernels, LOGISTIC.name, fold)
+    fold = jit.kernel(jit.bind(glm._fold, of_family=families.tile_function(family)))
+    monkeypatch.setitem(glm._FOLDS.kernels, family.name, fold)
     block, basis = Block(Columns.of(np.ones((4, 2))), y=np.ones(4)), Basis(True, np.zeros(2))
     total = Derivatives.zeros(1, 3, True, tile.zeros)
-    glm.add_derivatives(total, block, basis, LOGISTIC, np.zeros((1, 3)))
+    glm.add_derivatives(total, block, basis, family, np.zeros((1, 3)))
     (assembly,) = fold.dispatchers[0].inspect_asm().values()
 
     def count(instruction):
@@ -34,6 +35,6 @@ def test_the_logistic_pass_is_vectorised(monkeypatch):
     # The Gram micro-kernel: twelve products of vectors, with no branch among them.
     straight = re.split(r"^\.LBB.*|^\s+j\w+\s.*", assembly, flags=re.MULTILINE)
     assert 12 in {len(re.findall(r"(?:mul|fmadd\d+)pd\s", part)) for part in straight}
-    assert count("divpd")  # the probabilities
+    assert count("divpd") or family == POISSON  # the probabilities
     assert count("psllq")  # exp's power of two
     assert not re.search(r"\bexp\b", assembly)  # the C library's

@@ -9,7 +9,7 @@ from fastreg._data import Basis, Block
 from fastreg._families import Family
 from fastreg._kernels.compiled import links
 from fastreg._kernels.compiled import tile as tiles
-from fastreg._kernels.compiled.families import ByFamily, linear
+from fastreg._kernels.compiled.families import FUSED_TILES, ByFamily, linear
 from fastreg._kernels.compiled.jit import inner, kernel
 from fastreg._kernels.compiled.micro import FETCHED_LINES, copy
 from fastreg._kernels.compiled.rows import (
@@ -274,7 +274,8 @@ def _apply_deferred(state: AveragedState, schedule: Schedule) -> None:
     counters[APPLIED_AT], counters[PENDING_STEP] = counters[VISITED], 0.0
 
 
-_RUNS = ByFamily(_sweep_runs)
+# A sweep needs no loss, and passes `unit` to skip its logarithms. Fused tiles still weigh rows.
+_RUNS = ByFamily(_sweep_runs, lambda family: FUSED_TILES[family.name])
 
 
 def sweep_batches(state: BatchState, window: Window, family: Family, rule: ConstantStep) -> None:

@@ -35,14 +35,20 @@ of_row = _composed  # bound for each family
 
 
 def _row_by_row(tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: float) -> float:
+    vectors, losses = tile.vectors, tile.work[0]
+    for i in range(TILE_ROWS):
+        y, trials = vectors[Y, i], vectors[TRIALS, i]
+        losses[i], eta[0, i], curvature[0, i] = of_row(eta[0, i], y, trials, parameter)
+    # A row of weight zero, such as a tile's padding, may lie outside the link's range. Testing for
+    # it in the loop above would keep that from vectorising.
+    for i in range(0 if unit else TILE_ROWS):
+        weight = vectors[WEIGHTS, i]
+        losses[i] = weight * (losses[i] if weight else 0.0)
+        eta[0, i] = weight * (eta[0, i] if weight else 0.0)
+        curvature[0, i] = weight * (curvature[0, i] if weight else 0.0)
     total = 0.0
     for i in range(TILE_ROWS):
-        weight, y, trials = tile.vectors[WEIGHTS, i], tile.vectors[Y, i], tile.vectors[TRIALS, i]
-        loss, first, second = of_row(eta[0, i], y, trials, parameter)
-        # A row of weight zero, such as a tile's padding, may lie outside the link's range.
-        total += weight * loss if weight else 0.0
-        eta[0, i] = weight * first if weight else 0.0
-        curvature[0, i] = weight * second if weight else 0.0
+        total += losses[i]
     return total
 
 
