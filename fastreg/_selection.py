@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
@@ -13,8 +12,9 @@ import numpy as np
 from sklearn.base import clone
 
 from fastreg._inference import ReportTable
-from fastreg._models.parameters import check_choice, check_integer
+from fastreg._parameters import check_choice, check_integer
 from fastreg._typing import Array
+from fastreg._warnings import warn
 from fastreg.mixture import MAX_COMPONENTS, RegressionMixture
 
 
@@ -97,28 +97,29 @@ def select_mixture(
 
     # The most components first: if the data cannot hold them, that shows at once.
     models = [clone(estimator).set_params(n_components=count) for count in counts]
-    fits = [model._fit(X, y, **fit_params) for model in models[::-1]][::-1]
-    rows = [_row(attributes) for attributes, _ in fits]
+    fits = [model._solve(X, y, **fit_params) for model in models[::-1]][::-1]
+    rows = [_row(draft) for draft, _ in fits]
     table = {name: np.array([row[name] for row in rows]) for name in rows[0]}
     best = int(np.lexsort((table[criterion], table["degenerate"]))[0])
-    models[best]._commit(*fits[best])
+    models[best]._publish(*fits[best])
     if best == len(counts) - 1 > 0:
-        warnings.warn(
+        warn(
             f"The largest n_components tried, {counts[-1]}, has the lowest {criterion.upper()}, so "
-            "a larger one may be better still.",
-            stacklevel=2,
+            "a larger one may be better still."
         )
     return MixtureSelection(models[best], table)
 
 
-def _row(attributes: dict[str, Any]) -> dict[str, Any]:
-    count = len(attributes["params_"])
+def _row(model: RegressionMixture) -> dict[str, Any]:
+    count = len(model.params_)
     return {
         "n_components": count,
-        "log_likelihood": attributes["log_likelihood_"],
-        "n_parameters": attributes["_mixture"].n_parameters(count),
-        **{name: attributes[f"{name}_"] for name in ("aic", "bic", "icl")},
-        "entropy": (attributes["icl_"] - attributes["bic_"]) / 2,
-        "converged": attributes["converged_"],
-        "degenerate": attributes["_degenerate"],
+        "log_likelihood": model.log_likelihood_,
+        "n_parameters": model._fit.model.n_parameters(count),
+        "aic": model.aic_,
+        "bic": model.bic_,
+        "icl": model.icl_,
+        "entropy": (model.icl_ - model.bic_) / 2,
+        "converged": model.converged_,
+        "degenerate": model._fit.degenerate,
     }

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from fastreg._base import Classifier
+from fastreg._bayes.averages import AVERAGES
 from fastreg._bayes.diagnostics import warnings_of_alpha, warnings_of_bound, warnings_of_posterior
 from fastreg._bayes.evidence import maximise_evidence
+from fastreg._bayes.fitted import BayesianFit, averaging, credible_limits, draw_coef, draw_means
 from fastreg._bayes.laplace import (
     Posterior,
     PosteriorProblem,
@@ -22,22 +27,30 @@ from fastreg._bayes.prior import Prior, carry_forward
 from fastreg._bayes.stated_prior import DEFAULT_ALPHA, NewLevelPrior, read_prior
 from fastreg._bayes.variational import fit_variational, learn_variational
 from fastreg._data import Basis, Dataset, Layout, recall
+from fastreg._engine import Engine, Runtime
 from fastreg._engine.passes import row_work
 from fastreg._families import LOGISTIC
 from fastreg._inference import Summary
-from fastreg._models.base import split_params
-from fastreg._models.outcomes import check_classes
-from fastreg._models.parameters import check_choice, check_integer, check_matrix_size, check_number
-from fastreg._models.predictive import PREDICTIVES, PosteriorPredictor
-from fastreg._models.reporting import Intervals
-from fastreg._solvers.coordinates import continued_basis
+from fastreg._inference.distributions import interval
+from fastreg._inference.prediction import Predictor, Transform
+from fastreg._parameters import (
+    check_choice,
+    check_classes,
+    check_integer,
+    check_level,
+    check_matrix_size,
+    check_number,
+    generator_of,
+)
+from fastreg._solvers.coordinates import continued_basis, first_basis
 from fastreg._typing import Floats
 
 _TYPICAL_PASSES = {"laplace": 6, "variational": 30}
+_PREDICTIVES = (*AVERAGES, "map")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class BayesianLogisticRegression(PosteriorPredictor, Intervals):
+class BayesianLogisticRegression(Classifier):
     """Binary logistic regression with a Gaussian prior, and a Gaussian posterior.
 
     Parameters
@@ -104,6 +117,7 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
     feature_names_in_ : ndarray of shape (n_features_in_,)
     """
 
+    predictive: str = "probit"
     alpha: Any = DEFAULT_ALPHA
     prior_mean: Any = 0.0
     intercept_alpha: float = 1e-4
@@ -112,6 +126,13 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
     max_iter: int = 100
     tol: float = 1e-8
     unknown_levels: str = "prior"
+
+    _fit: BayesianFit = field(init=False)
+    stderr_: Floats = field(init=False)
+    alpha_: float | Floats = field(init=False)
+    log_evidence_: float = field(init=False)
+
+    _has_frequency_weights = True
 
     def fit(
         self,
@@ -141,7 +162,7 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
         -------
         self
         """
-        data, layout = self._read_rows(X, y, weights=sample_weight, offset=offset, trials=trials)
+        data, layout = self._read_checked(X, y, weights=sample_weight, offset=offset, trials=trials)
         check_classes(data, binary=True, each_present=trials is None)
         return self._begin(data, layout)
 
@@ -175,10 +196,10 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
         self
         """
         check_number("steps", steps)
-        read = partial(self._read_rows, X, y, weights=sample_weight, offset=offset)
+        read = partial(self._read_checked, X, y, weights=sample_weight, offset=offset)
         if self.__sklearn_is_fitted__():
             self._check_unchanged("alpha", "prior_mean", "intercept_alpha")
-            known = self._layout.schema
+            known = self._fit.schema
             trials = recall(known, X, "trials", trials)
             return self._update(*read(trials=trials, classes=classes, previous=known), steps)
 
@@ -192,8 +213,24 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
     @property
     def cov_(self) -> Floats:
         """The posterior covariance of `params_`."""
+        fit = self._fit
+        return fit.layout.public_covariance(fit.basis, fit.posterior.covariance)
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """A credible interval for each coefficient, with equal tails.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The posterior probability of each interval.
+
+        Returns
+        -------
+        ndarray of shape (n_params, 2)
+        """
+        check_level(level)
         self._check_fitted()
-        return self._layout.public_covariance(self._basis, self._posterior.covariance)  # type: ignore[no-any-return]
+        return interval(self.params_, self.stderr_, level, math.inf)
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """Posterior means, standard deviations and credible intervals, with the evidence.
@@ -210,118 +247,179 @@ class BayesianLogisticRegression(PosteriorPredictor, Intervals):
         Summary
             It prints as text, renders in a notebook, and has `to_dict()`.
         """
-        tables = self._tables(level, exponentiate, "odds ratio")
+        tables = self._tables(level, exponentiate, tests=False)
         statistics = {
-            "method": self._settings["method"],
+            "method": self._fit.parameters["method"],
             **({} if np.ndim(self.alpha_) else {"alpha": self.alpha_}),
             "log_evidence": self.log_evidence_,
             "n_iter": self.n_iter_[0],
             "converged": self.converged_,
         }
         note = "Estimates, standard errors and intervals describe the posterior."
-        return self._summary("Bayesian logistic regression", statistics, tables, [note])
+        return self._summary("Bayesian logistic regression", tables, statistics, [note])
 
-    def _weights_are_frequencies(self) -> bool:
-        return True
+    def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
+        """A credible interval for each row's probability of the second class.
 
-    def _read_rows(self, X: Any, y: Any, **arguments: Any) -> tuple[Dataset, Layout]:
+        Parameters
+        ----------
+        X, offset
+            As in `predict`.
+        level : float, default=0.95
+            The posterior probability of the interval, with equal tails.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            A LazyFrame gains the columns `lower` and `upper` instead.
+        """
+        check_level(level)
+        return self._predict(credible_limits(self._fit, level), X, ["lower", "upper"], offset)
+
+    def sample_params(self, n_samples: int = 1, *, random_state: Any = None) -> Floats:
+        """Draw `params_` from the posterior.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        random_state : int, Generator or RandomState, optional
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_params)
+        """
+        draws = draw_coef(self._fit, n_samples, generator_of(random_state))
+        return replace(self._fit, coef=draws).raw_coef()
+
+    def sample_proba(
+        self, X: Any, n_samples: int = 1, *, random_state: Any = None, offset: Any = None
+    ) -> Any:
+        """Each row's probability of the second class, under coefficients drawn from the posterior.
+
+        The rows share each draw, as Thompson sampling needs. Each unseen level gets a draw of its
+        own. Nothing is compiled, whatever the backend.
+
+        Parameters
+        ----------
+        X, offset
+            As in `predict`.
+        n_samples : int, default=1
+        random_state : int, Generator or RandomState, optional
+            The same seed gives the same draws as in `sample_params`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_rows)
+            A LazyFrame gains the columns `sample_0`, `sample_1`, ... instead, and a Dask frame
+            gives a frame of them.
+        """
+        runtime = Runtime("numpy", self.n_threads)
+        result = draw_means(self._fit, runtime, X, offset, n_samples, generator_of(random_state))
+        return result.T if hasattr(result, "dtype") else result  # frames keep a row for each row
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _predictor(self, transform: Transform) -> Predictor:
+        check_choice("predictive", self.predictive, _PREDICTIVES)
+        if self.predictive == "map":
+            return super()._predictor(transform)
+        return averaging(self._fit, self.predictive, transform)
+
+    def _read_checked(self, X: Any, y: Any, **roles: Any) -> tuple[Dataset, Layout]:
         check_number("intercept_alpha", self.intercept_alpha, positive=True)
         check_choice("method", self.method, _TYPICAL_PASSES)
-        check_choice("predictive", self.predictive, PREDICTIVES)
+        check_choice("predictive", self.predictive, _PREDICTIVES)
         check_number("forgetting", self.forgetting, positive=True)
         if self.forgetting > 1:
             raise ValueError(f"forgetting must be at most 1, not {self.forgetting!r}.")
         check_integer("max_iter", self.max_iter)
         check_number("tol", self.tol)
-        return self._read(X, y, LOGISTIC.distribution, all_levels=True, **arguments)
+        return self._read(X, y, LOGISTIC.distribution, all_levels=True, **roles)
 
-    def _is_penalised(self) -> bool:
-        return True
-
-    def _work(self, data: Dataset, basis: Basis) -> float:
+    def _engine(self, data: Dataset, basis: Basis) -> AbstractContextManager[Engine]:
         check_matrix_size(basis.size)
-        return _TYPICAL_PASSES[self.method] * data.source.n_rows * row_work(basis)
+        work = _TYPICAL_PASSES[self.method] * data.source.n_rows * row_work(basis)
+        return self._runtime.engine(work, basis.size)
 
     def _begin(self, data: Dataset, layout: Layout) -> Self:
-        basis, _ = self._shifted_basis(data)
+        basis, _ = first_basis(data, layout.degree, penalised=True)
         learn = isinstance(self.alpha, str) and self.alpha == "auto"
-        alpha, notes = DEFAULT_ALPHA if learn else self.alpha, []
-        with self._running(self._work(data, basis), basis.size) as engine:
+        alpha, warnings = DEFAULT_ALPHA if learn else self.alpha, []
+        with self._engine(data, basis) as engine:
             problem = PosteriorProblem(engine, data, basis, self.max_iter, self.tol)
             stated = read_prior(layout, alpha, self.prior_mean, self.intercept_alpha)
-            prior, new_level_prior = (
-                stated.anchored(basis, term_means(problem)),
-                stated.new_level_prior,
-            )
+            prior, new_levels = stated.anchored(basis, term_means(problem)), stated.new_level_prior
             belief = prior.belief(basis)
             posterior = fit_laplace(problem, belief)
             if learn and basis.size > basis.intercept:
                 search = maximise_evidence if self.method == "laplace" else learn_variational
                 learned = search(problem, prior, posterior)
                 posterior, alpha = learned.posterior, learned.alpha
-                prior, new_level_prior = prior.with_alpha(alpha), new_level_prior.with_alpha(alpha)
-                notes = warnings_of_alpha(problem, learned, layout)
+                prior, new_levels = prior.with_alpha(alpha), new_levels.with_alpha(alpha)
+                warnings = warnings_of_alpha(problem, learned, layout)
             elif self.method == "variational":
                 posterior = fit_variational(problem, belief, posterior.estimate)
             if self.method == "laplace":
                 belief = prior.belief(basis) if learn else belief
                 posterior = with_half_an_outcome(problem, belief, posterior, prior.anchor)
-            attributes = self._attributes(problem, layout, posterior, prior, new_level_prior)
+            draft = self._draft_posterior(problem, layout, posterior, prior, new_levels)
         if not hasattr(alpha, "keys") and not np.ndim(alpha):
-            attributes["alpha_"] = float(alpha)
+            draft.alpha_ = float(alpha)
         if self.method == "variational":
-            notes += warnings_of_bound(data)
-        return self._commit(attributes, [*notes, *warnings_of_posterior(posterior, layout)])
+            warnings += warnings_of_bound(data)
+        return self._publish(draft, [*warnings, *warnings_of_posterior(posterior, layout)])
 
     def _update(self, data: Dataset, layout: Layout, steps: float) -> Self:
-        known = self._layout.schema
-        trials = {role: name for role, name in known.columns.items() if role == "trials"}
+        last = self._fit
+        trials = {role: name for role, name in last.schema.columns.items() if role == "trials"}
         columns = {**trials, **layout.schema.columns}
-        schema = replace(layout.schema, has_labels=known.has_labels, columns=columns)
+        schema = replace(layout.schema, has_labels=last.schema.has_labels, columns=columns)
         layout = replace(layout, schema=schema)
-        positions = layout.positions_of(self._layout)
-        basis = continued_basis(self._basis, data, positions, penalised=True)
-        with self._running(self._work(data, basis), basis.size) as engine:
+        positions = layout.positions_of(last.layout)
+        basis = continued_basis(last.basis, data, positions, penalised=True)
+        with self._engine(data, basis) as engine:
             problem = PosteriorProblem(engine, data, basis, self.max_iter, self.tol)
-            prior = self._new_level_prior.widen(self._prior, layout, positions)
-            last, retention = self._posterior.estimate, self.forgetting**steps
-            belief = carry_forward(last, self._prior, retention, prior, positions, basis)
+            prior = last.new_level_prior.widen(last.prior, layout, positions)
+            estimate, retention = last.posterior.estimate, self.forgetting**steps
+            belief = carry_forward(estimate, last.prior, retention, prior, positions, basis)
             posterior = refit_laplace(problem, belief, belief.penalty.centre)
             if self.method == "variational":
                 posterior = fit_variational(problem, belief, posterior.estimate)
             else:
                 posterior = with_half_an_outcome(problem, belief, posterior, prior.anchor)
-            attributes = self._attributes(problem, layout, posterior, prior, self._new_level_prior)
-        for name in ("n_obs_", "n_dropped_", "log_evidence_"):
-            attributes[name] += getattr(self, name)
+            draft = self._draft_posterior(problem, layout, posterior, prior, last.new_level_prior)
+        draft.n_obs_ += self.n_obs_
+        draft.n_dropped_ += self.n_dropped_
+        draft.log_evidence_ += self.log_evidence_
         if not np.ndim(self.alpha_):
-            attributes["alpha_"] = self.alpha_
-        return self._commit(attributes, warnings_of_posterior(posterior, layout))
+            draft.alpha_ = self.alpha_
+        return self._publish(draft, warnings_of_posterior(posterior, layout))
 
-    def _attributes(
+    def _draft_posterior(
         self,
         problem: PosteriorProblem,
         layout: Layout,
         posterior: Posterior,
         prior: Prior,
         new_level_prior: NewLevelPrior,
-    ) -> dict[str, Any]:
-        estimate, basis = posterior.estimate, posterior.estimate.basis
-        params = layout.to_public(estimate.raw())
-        intercept, coef = split_params(params, basis.intercept)
-        data, engine = problem.data, problem.engine
-        return {
-            "classes_": np.arange(2),  # unless y has labels
-            **self._shared_attributes(data, layout, engine, basis, estimate.coef),
-            "_posterior": posterior,
-            "_prior": prior,
-            "_new_level_prior": new_level_prior,
-            "params_": params[0],
-            "intercept_": intercept,
-            "coef_": coef,
-            "stderr_": np.sqrt(layout.to_public(basis.variances_to_raw(posterior.covariance))),
-            "alpha_": layout.to_public(prior.precision)[basis.intercept :].copy(),
-            "log_evidence_": posterior.log_evidence,
-            "n_iter_": np.array([posterior.n_iter]),
-            "converged_": posterior.converged,
-        }
+    ) -> Self:
+        basis = posterior.estimate.basis
+        fit = BayesianFit(
+            parameters=self._parameters(),
+            layout=layout,
+            family=LOGISTIC,
+            basis=basis,
+            coef=posterior.estimate.coef,
+            posterior=posterior,
+            prior=prior,
+            new_level_prior=new_level_prior,
+        )
+        draft = self._draft(fit, problem.data, problem.engine, fit.raw_coef()[0])
+        draft.stderr_ = np.sqrt(layout.to_public(basis.variances_to_raw(posterior.covariance)))
+        draft.alpha_ = layout.to_public(prior.precision)[basis.intercept :].copy()
+        draft.log_evidence_ = posterior.log_evidence
+        draft.n_iter_, draft.converged_ = np.array([posterior.n_iter]), posterior.converged
+        return draft

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastreg._base import Classifier, Model, Regressor
 from fastreg._data import Basis, Dataset, Layout
 from fastreg._descent import (
     Descent,
@@ -18,30 +19,28 @@ from fastreg._descent import (
     first_state,
     update_automatically,
 )
+from fastreg._descent.fitted import DescentFit, warnings_of
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._families import LINEAR, LOGISTIC, Family
 from fastreg._inference import Summary
-from fastreg._models.base import split_params
-from fastreg._models.memory import check_memory
-from fastreg._models.outcomes import Classifier, Regressor, check_classes
-from fastreg._models.parameters import (
+from fastreg._memory import check_memory
+from fastreg._parameters import (
+    check_classes,
     check_flag,
     check_integer,
     check_number,
     check_polynomial_size,
     generator_of,
 )
-from fastreg._models.reporting import Reporting
 from fastreg._typing import Floats
-from fastreg.exceptions import ConvergenceWarning, SeparationWarning
 
 _TYPICAL_EPOCHS = 10
 _UPDATE_WORK = 2000  # what one textbook update costs NumPy, in the units of `row_work`
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class _GradientDescent(Reporting):
+class _GradientDescent(Model):
     batch_size: int | None = 1
     learning_rate: float | str = "auto"
     alpha: float = 0.0
@@ -51,8 +50,12 @@ class _GradientDescent(Reporting):
     random_state: Any = None
     record_path: bool = False
 
+    _fit: DescentFit = field(init=False)
+    params_path_: Floats = field(init=False)
+    loss_path_: Floats = field(init=False)
+
     _family: ClassVar[Family]
-    _exact_model: ClassVar[str]
+    _kind: ClassVar[str]  # of regression
 
     def fit(
         self,
@@ -90,14 +93,14 @@ class _GradientDescent(Reporting):
             check_classes(data, binary=True)
         start, tol = self._first_state(data, layout, coef_init), self.tol
         epochs = self.max_iter if tol is None else min(self.max_iter, _TYPICAL_EPOCHS)
-        with self._running(epochs * self._epoch_work(data, start.basis)) as engine:
+        with self._runtime.engine(epochs * self._epoch_work(data, start.basis)) as engine:
             problem = self._problem(engine, data, start, self.max_iter, tol)
             if self._is_automatic:
                 descent = descend_automatically(problem, warm=coef_init is not None)
             else:
                 descent = descend_by_the_book(problem, float(self.learning_rate))
-        attributes = self._attributes(data, layout, engine, descent)
-        return self._commit(attributes, () if tol is None else self._warnings(descent))
+        warnings = [] if tol is None else warnings_of(descent, self._is_automatic)
+        return self._publish(self._draft_descent(problem, layout, descent), warnings)
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """The coefficients, and how the descent went. There are no standard errors.
@@ -114,65 +117,61 @@ class _GradientDescent(Reporting):
         Summary
             It prints as text, renders in a notebook, and has `to_dict()`.
         """
-        binary = self._family.distribution.has_classes
-        tables = self._tables(level, exponentiate, self._family.link.ratio)
-        settings = self._settings
+        parameters, tables = self._fit.parameters, self._tables(level, exponentiate)
         statistics = {
-            "batch_size": settings["batch_size"] or "all rows",
-            "learning_rate": settings["learning_rate"],
-            "alpha": settings["alpha"],
+            "batch_size": parameters["batch_size"] or "all rows",
+            "learning_rate": parameters["learning_rate"],
+            "alpha": parameters["alpha"],
             "epochs": self.n_iter_,
             "converged": self.converged_,
         }
-        title = f"{'Logistic' if binary else 'Linear'} regression by gradient descent"
-        return self._summary(title, statistics, tables)
+        return self._summary(f"{self._kind} regression by gradient descent", tables, statistics)
 
     def _why_no_inference(self) -> str:
         return (
             "Gradient descent has no inference: no standard errors, tests or intervals. "
-            f"For those, use {self._exact_model}."
+            f"For those, use {self._kind}Regression."
         )
 
-    def _partial_fit(self, X: Any, y: Any, **arguments: Any) -> Self:
-        going_on = self.__sklearn_is_fitted__()
-        previous = self._layout.schema if going_on else None
-        data, layout = self._read_checked(X, y, previous=previous, **arguments)
+    def _partial_fit(self, X: Any, y: Any, **roles: Any) -> Self:
+        last = self._fit if self.__sklearn_is_fitted__() else None
+        data, layout = self._read_checked(X, y, previous=last.schema if last else None, **roles)
         if self._family.distribution.has_classes:
             check_classes(data, binary=True, each_present=False)
         positions: Any = slice(None)
-        if going_on:
+        if last:
             self._check_unchanged("alpha")
-            if self._is_automatic != (self._settings["learning_rate"] == "auto"):
+            if self._is_automatic != (last.parameters["learning_rate"] == "auto"):
                 self._check_unchanged("learning_rate")
-            start = self._state
+            start = last.state
             if (n_sparse := len(data.schema.sparse_names)) > start.basis.n_sparse:
-                start = start.widened(n_sparse, layout.positions_of(self._layout))
+                start = start.widened(n_sparse, layout.positions_of(last.layout))
                 place = {name: index for index, name in enumerate(layout.names())}
                 positions = [place[name] for name in self.param_names_]
         else:
             start = self._first_state(data, layout, None)
-        with self._running(self._epoch_work(data, start.basis)) as engine:
+        with self._runtime.engine(self._epoch_work(data, start.basis)) as engine:
             problem = self._problem(engine, data, start, 1, None)
             if self._is_automatic:
                 descent = update_automatically(problem)
             else:
                 descent = descend_by_the_book(problem, float(self.learning_rate))
-        attributes = self._attributes(data, layout, engine, descent)
-        if going_on:
-            attributes["n_obs_"] += self.n_obs_
-            attributes["n_dropped_"] += self.n_dropped_
+        draft = self._draft_descent(problem, layout, descent)
+        if last:
+            draft.n_obs_ += self.n_obs_
+            draft.n_dropped_ += self.n_dropped_
         if self.record_path and "loss_path_" in vars(self):
             earlier = np.zeros((len(self.loss_path_), start.basis.size))
             earlier[:, positions] = self.params_path_
-            attributes["params_path_"] = np.vstack([earlier, attributes["params_path_"]])
-            attributes["loss_path_"] = np.append(self.loss_path_, attributes["loss_path_"])
-        return self._commit(attributes)
+            draft.params_path_ = np.vstack([earlier, draft.params_path_])
+            draft.loss_path_ = np.append(self.loss_path_, draft.loss_path_)
+        return self._publish(draft)
 
     @property
     def _is_automatic(self) -> bool:
         return isinstance(self.learning_rate, str)
 
-    def _read_checked(self, X: Any, y: Any, **arguments: Any) -> tuple[Dataset, Layout]:
+    def _read_checked(self, X: Any, y: Any, **roles: Any) -> tuple[Dataset, Layout]:
         if not self._is_automatic:
             check_number("learning_rate", self.learning_rate, positive=True)
         elif self.learning_rate != "auto":
@@ -187,7 +186,7 @@ class _GradientDescent(Reporting):
         check_integer("max_iter", self.max_iter)
         check_flag("shuffle", self.shuffle)
         check_flag("record_path", self.record_path)
-        return self._read(X, y, self._family.distribution, all_levels=self.alpha > 0, **arguments)
+        return self._read(X, y, self._family.distribution, all_levels=self.alpha > 0, **roles)
 
     def _first_state(self, data: Dataset, layout: Layout, coef_init: Any) -> State:
         schema = data.schema
@@ -225,48 +224,25 @@ class _GradientDescent(Reporting):
             record=bool(self.record_path),
         )
 
-    def _attributes(
-        self, data: Dataset, layout: Layout, engine: Engine, descent: Descent
-    ) -> dict[str, Any]:
+    def _draft_descent(self, problem: Problem, layout: Layout, descent: Descent) -> Self:
         state, basis = descent.state, descent.state.basis
-        params = layout.to_public(basis.to_raw(state.coef))
-        attributes = self._shared_attributes(data, layout, engine, basis, state.coef[None])
-        attributes["intercept_"], attributes["coef_"] = split_params(
-            params[None] if self._family.distribution.has_classes else params, basis.intercept
+        fit = DescentFit(
+            parameters=self._parameters(),
+            layout=layout,
+            family=self._family,
+            basis=basis,
+            coef=state.coef[None],
+            state=state,
         )
-        attributes |= {
-            "_state": state,
-            "params_": params,
-            "n_iter_": state.n_epochs,
-            "converged_": descent.ending == Ending.CONVERGED,
-        }
+        params = layout.to_public(basis.to_raw(state.coef))
+        draft = self._draft(fit, problem.data, problem.engine, params)
+        draft.n_iter_, draft.converged_ = state.n_epochs, descent.ending == Ending.CONVERGED
         if self.record_path:
             coefs, losses = zip(*descent.path, strict=True)
-            path = layout.to_public(basis.to_raw(np.transpose(coefs)).T)
-            path[-1] = params  # to the last bit
-            attributes |= {"params_path_": path, "loss_path_": np.array(losses)}
-        return attributes
-
-    def _warnings(self, descent: Descent) -> list[Warning]:
-        epochs = f"{descent.state.n_epochs:,} epochs"
-        remedy = "" if self._is_automatic else ', or set learning_rate="auto"'
-        match descent.ending:
-            case Ending.SEPARATED:
-                message = (
-                    "The columns predict every outcome perfectly, so the coefficients have no "
-                    "finite optimum. Set alpha above 0, or use LogisticRegression(firth=True)."
-                )
-                return [SeparationWarning(message)]
-            case Ending.STALLED:
-                message = (
-                    f"The loss stopped falling after {epochs}, short of its minimum. Lower "
-                    f"learning_rate and standardise the columns{remedy}."
-                )
-                return [ConvergenceWarning(message)]
-            case Ending.UNFINISHED:
-                message = f"The fit did not converge in {epochs}. Raise max_iter or tol{remedy}."
-                return [ConvergenceWarning(message)]
-        return []
+            draft.params_path_ = layout.to_public(basis.to_raw(np.transpose(coefs)).T)
+            draft.params_path_[-1] = params  # to the last bit
+            draft.loss_path_ = np.array(losses)
+        return draft
 
 
 def _checked(coef_init: Any, size: int) -> Floats:
@@ -342,8 +318,7 @@ class GradientDescentRegressor(Regressor, _GradientDescent):
     array([1., 2.])
     """
 
-    _family = LINEAR
-    _exact_model = "LinearRegression"
+    _family, _kind = LINEAR, "Linear"
 
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
@@ -395,8 +370,7 @@ class GradientDescentClassifier(Classifier, _GradientDescent):
     array([[0.333, 0.667]])
     """
 
-    _family = LOGISTIC
-    _exact_model = "LogisticRegression"
+    _family, _kind = LOGISTIC, "Logistic"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from fastreg._data import Dataset, Layout, Totals, counted_sample
+from fastreg._base import LinearModel, Regressor
+from fastreg._data import Dataset, Layout, counted_sample
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._families import LINEAR
+from fastreg._fit import LeastSquaresFit
 from fastreg._inference import Summary
-from fastreg._inference.distributions import joint_pvalue
-from fastreg._inference.null_space import NullSpace, null_space_of_least_squares
-from fastreg._models.base import split_params
-from fastreg._models.frequentist import Frequentist, information_criteria
-from fastreg._models.outcomes import Regressor
-from fastreg._models.parameters import check_choice, check_matrix_size
-from fastreg._solvers.coordinates import continued_basis
-from fastreg._solvers.estimate import Estimate
+from fastreg._inference.hypotheses import overall_test
+from fastreg._inference.prediction import predict_interval
+from fastreg._inference.report import covariance_notes
+from fastreg._parameters import check_choice, check_matrix_size
+from fastreg._solvers.coordinates import continued_basis, first_basis
 from fastreg._solvers.least_squares import (
     Earlier,
     LeastSquares,
@@ -29,11 +27,12 @@ from fastreg._solvers.least_squares import (
     effective_rank,
     fit_least_squares,
 )
+from fastreg._solvers.null_space import NullSpace, null_space_of_least_squares
 from fastreg._typing import Floats
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class LinearRegression(Regressor, Frequentist):
+class LinearRegression(Regressor, LinearModel):
     """Least squares, with standard errors.
 
     Ordinary data takes one pass. Badly conditioned data takes a few more, and keeps its digits.
@@ -106,6 +105,11 @@ class LinearRegression(Regressor, Frequentist):
     (array([0.7, 2.2]), array([0.794, 0.424]))
     """
 
+    _fit: LeastSquaresFit = field(init=False)
+    sigma_: float = field(init=False)
+    r2_: float = field(init=False)
+    r2_adj_: float = field(init=False)
+
     def fit(
         self,
         X: Any,
@@ -136,13 +140,13 @@ class LinearRegression(Regressor, Frequentist):
         self
         """
         data, layout = self._read_checked(
-            X, y, LINEAR.distribution, cluster, weights=sample_weight, offset=offset
+            X, y, LINEAR, weights=sample_weight, offset=offset, cluster=cluster
         )
-        basis, sample = self._shifted_basis(data)
+        basis, sample = first_basis(data, layout.degree, self.alpha > 0)
         check_matrix_size(basis.size)
-        with self._running(data.source.n_rows * row_work(basis), basis.size) as engine:
-            fit = fit_least_squares(engine, data, basis, sample, self._ridge(basis), layout.order)
-            return self._publish(data, layout, engine, *fit)
+        with self._runtime.engine(data.source.n_rows * row_work(basis), basis.size) as engine:
+            found = fit_least_squares(engine, data, basis, sample, self._ridge(basis), layout.order)
+            return self._publish_solution(data, layout, engine, *found)
 
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
@@ -167,23 +171,19 @@ class LinearRegression(Regressor, Frequentist):
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight, offset=offset)
         self._check_unchanged("alpha", "weight_kind")
+        last = self._fit
         data, layout = self._read_checked(
-            X,
-            y,
-            LINEAR.distribution,
-            weights=sample_weight,
-            offset=offset,
-            previous=self._layout.schema,
+            X, y, LINEAR, weights=sample_weight, offset=offset, previous=last.schema
         )
-        positions = layout.positions_of(self._layout)
-        basis = continued_basis(self._basis, data, positions, self._is_penalised())
+        positions = layout.positions_of(last.layout)
+        basis = continued_basis(last.basis, data, positions, self.alpha > 0)
         check_matrix_size(basis.size)
-        earlier = Earlier(self._solution, self._totals.weight, self.alpha, positions)
+        earlier = Earlier(last.solution, last.totals.weight, self.alpha, positions)
         sample = counted_sample(data)
-        with self._running(data.source.n_rows * row_work(basis), basis.size) as engine:
-            fit = add_rows(engine, data, basis, sample, earlier, layout.order)
-            data = replace(data, totals=self._totals.merge(data.totals))
-            return self._publish(data, layout, engine, *fit, self._space())
+        with self._runtime.engine(data.source.n_rows * row_work(basis), basis.size) as engine:
+            found = add_rows(engine, data, basis, sample, earlier, layout.order)
+            data = replace(data, totals=last.totals.merge(data.totals))
+            return self._publish_solution(data, layout, engine, *found, last.null_space)
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """The table of coefficients, with the fit's statistics and warnings.
@@ -200,10 +200,12 @@ class LinearRegression(Regressor, Frequentist):
         Summary
             It prints as text, renders in a notebook, and has `to_dict()`.
         """
-        tables = self._tables(level, exponentiate, None)
-        statistics = self._statistics("r2", "r2_adj", "sigma")
-        statistics |= self._overall_test()
-        return self._summary("Linear regression", statistics, tables, self._covariance_notes())
+        fit, tables = self._fit, self._tables(level, exponentiate)
+        statistics = {"r2": self.r2_, "r2_adj": self.r2_adj_, "sigma": self.sigma_}
+        statistics |= self._statistics()
+        if not fit.is_penalised:
+            statistics |= overall_test(fit, self.stderr_, self.cov_)
+        return self._summary("Linear regression", tables, statistics, covariance_notes(fit))
 
     def predict_interval(
         self,
@@ -233,105 +235,63 @@ class LinearRegression(Regressor, Frequentist):
         ndarray of shape (n_rows, 2)
             A LazyFrame gains the columns `lower` and `upper` instead, and Dask input stays lazy.
         """
-        self._require_inference("predict_interval")
+        fit = self._finite_fit("predict_interval", level)
         check_choice("kind", kind, ("prediction", "confidence"))
-        if kind == "confidence":
-            return self._intervals(X, level, offset=offset)
-        if self._settings["weight_kind"] == "frequency":
-            sample_weight = None  # it counts rows, and says nothing of one row's error
-        elif sample_weight is None and self._totals.weighted:
+        if kind == "confidence" or fit.has_frequency_weights:
+            sample_weight = None  # a frequency says nothing of one row's error
+        elif sample_weight is None and fit.totals.weighted:
             raise ValueError(
                 "The fit had precision weights, so a new row's variance depends on its weight: "
                 'pass sample_weight, or ask for kind="confidence".'
             )
-        return self._intervals(X, level, noise=self.sigma_**2, weights=sample_weight, offset=offset)
+        noise = self.sigma_**2 if kind == "prediction" else 0.0
+        return predict_interval(
+            fit, self._runtime, X, level, noise, weights=sample_weight, offset=offset
+        )
 
-    @property
-    def _estimate(self) -> Estimate:
-        return self._solution.estimate  # type: ignore[no-any-return]
-
-    @property
-    def _loss(self) -> float:
-        return float(self._solution.rss) / 2
-
-    def _classical(self) -> Floats:
-        return float(self.sigma_**2) * super()._classical()
-
-    def _degrees_of_freedom(self) -> float:
-        counts = vars(self).get("_n_clusters")
-        return float(min(counts) - 1 if counts else self.df_resid_)
-
-    def _overall_test(self) -> dict[str, float]:
-        """The F test that every slope is zero, where there is one."""
-        fit, first = self._solution, int(self._basis.intercept)
-        n_slopes, df = fit.estimate.rank - first, self._degrees_of_freedom()
-        if self._why_no_inference() or n_slopes < 1 or not (df > 0 and fit.rss and fit.tss):
-            return {}
-        if self._sandwich is None:
-            statistic = max(fit.tss - fit.rss, 0.0) / n_slopes / self.sigma_**2
-        else:
-            slopes = first + np.flatnonzero(~np.isnan(self.cov_.diagonal()[first:]))
-            if np.isnan(self.stderr_[slopes]).any():
-                return {}
-            try:
-                statistic = self._test(slopes, None, np.zeros(n_slopes)).statistic
-            except np.linalg.LinAlgError:  # too few clusters for so many slopes
-                return {}
-        return {"f_statistic": statistic, "f_pvalue": joint_pvalue(statistic, n_slopes, df)}
-
-    def _publish(
+    def _publish_solution(
         self,
         data: Dataset,
         layout: Layout,
         engine: Engine,
-        fit: LeastSquares,
+        solution: LeastSquares,
         inverse: Floats,
         earlier: NullSpace | None = None,
     ) -> Self:
-        estimate, n_obs = fit.estimate, self._count(data.totals)
-        df_resid = n_obs - effective_rank(estimate, inverse, self.alpha)
-        variance = fit.rss / df_resid if df_resid > 0 else math.nan
+        estimate, rss, tss = solution.estimate, solution.rss, solution.tss
+        fit = LeastSquaresFit(
+            parameters=self._parameters(),
+            layout=layout,
+            family=LINEAR,
+            basis=estimate.basis,
+            coef=estimate.coef,
+            factor=estimate.factor,
+            totals=data.totals,
+            loss=float(rss) / 2,
+            solution=solution,
+        )
+        df_resid = fit.n_obs - effective_rank(estimate, inverse, self.alpha)
+        variance = rss / df_resid if df_resid > 0 else math.nan
         if variance > 0 and not self.alpha:
             _check_range(variance, inverse.diagonal()[estimate.active])
-        classical = partial(np.multiply, variance, inverse, out=inverse)
-        weight = data.totals.weight
-        space = partial(null_space_of_least_squares, engine, data.source, fit, weight, earlier)
-        attributes, notes = self._estimate_attributes(
-            data,
-            layout,
-            engine,
-            estimate,
-            LINEAR,
-            classical,
-            np.zeros(1, dtype=bool),
-            space,
-        )
-        params = layout.to_public(fit.params)
-        attributes["intercept_"], attributes["coef_"] = split_params(params, data.schema.intercept)
-        r2 = 1 - fit.rss / fit.tss if fit.tss else math.nan
-        attributes |= {
-            "_solution": fit,
-            "params_": params,
-            "n_iter_": 1,
-            "converged_": True,
-            "sigma_": math.sqrt(variance),
-            "df_resid_": df_resid,
-            "r2_": r2,
-            "r2_adj_": (
-                1 - variance / fit.tss * (n_obs - data.schema.intercept) if fit.tss else math.nan
-            ),
-        }
+        if fit.aliased and not self.alpha:
+            space = null_space_of_least_squares(engine, data, solution, earlier)
+            fit = replace(fit, null_space=space)
+        draft, warnings = self._draft_with_errors(fit, data, engine, inverse)
+        draft.n_iter_, draft.converged_ = 1, True
+        draft.sigma_, draft.df_resid_ = math.sqrt(variance), df_resid
+        draft.r2_ = 1 - rss / tss if tss else math.nan
+        draft.r2_adj_ = 1 - variance / tss * (fit.n_obs - fit.schema.intercept) if tss else math.nan
         if not self.alpha:
-            log_likelihood = self._log_likelihood(fit.rss, data.totals)
-            attributes |= information_criteria(log_likelihood, estimate.rank + 1, n_obs)
-        return self._commit(attributes, notes)
+            draft._set_likelihood(_log_likelihood(fit), estimate.rank + 1)
+        return self._publish(draft, warnings)
 
-    def _log_likelihood(self, rss: float, totals: Totals) -> float:
-        n_obs = self._count(totals)
-        if not rss:
-            return math.inf
-        log_precision = totals.log_weight if self.weight_kind == "precision" else 0.0
-        return (log_precision - n_obs * (math.log(2 * math.pi * rss / n_obs) + 1)) / 2
+
+def _log_likelihood(fit: LeastSquaresFit) -> float:
+    if not (rss := fit.solution.rss):
+        return math.inf
+    log_precision = 0.0 if fit.has_frequency_weights else fit.totals.log_weight
+    return (log_precision - fit.n_obs * (math.log(2 * math.pi * rss / fit.n_obs) + 1)) / 2
 
 
 def _check_range(variance: float, factors: Floats) -> None:

@@ -5,24 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-from scipy.special import expit
-
+from fastreg._base import Classifier, GeneralizedLinearModel
 from fastreg._data import Basis, Dataset, Layout
 from fastreg._engine import Engine
 from fastreg._families import LOGISTIC, MULTINOMIAL, Family
 from fastreg._inference import Summary
 from fastreg._inference.effects import MarginalEffects
-from fastreg._models.base import split_params
-from fastreg._models.frequentist import GeneralisedLinear
-from fastreg._models.outcomes import Classifier, check_classes
-from fastreg._models.parameters import check_class_count, check_flag
+from fastreg._inference.prediction import predict_interval
+from fastreg._inference.report import marginal_effects
+from fastreg._parameters import check_class_count, check_classes, check_flag
 from fastreg._solvers.firth import fit_firth
 from fastreg._solvers.glm import GlmFit
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class LogisticRegression(Classifier, GeneralisedLinear):
+class LogisticRegression(Classifier, GeneralizedLinearModel):
     """Logistic regression by Newton's method, with standard errors.
 
     It fits two classes, counts of successes, or, with three or more classes, the log odds of each
@@ -140,34 +137,24 @@ class LogisticRegression(Classifier, GeneralisedLinear):
         self
         """
         data, layout = self._read_checked(
-            X,
-            y,
-            LOGISTIC.distribution,
-            cluster,
-            weights=sample_weight,
-            offset=offset,
-            trials=trials,
+            X, y, LOGISTIC, weights=sample_weight, offset=offset, trials=trials, cluster=cluster
         )
-        classes = check_classes(data, binary=False)
-        check_class_count(len(classes), data.totals.n_rows)
-        family = LOGISTIC if len(classes) == 2 else MULTINOMIAL
-        if family == MULTINOMIAL and offset is not None:
+        n_classes = len(check_classes(data, binary=False))
+        check_class_count(n_classes, data.totals.n_rows)
+        if n_classes == 2:
+            return self._fit_family(data, layout, LOGISTIC, 1, "Set firth=True or alpha above 0")
+        if offset is not None:
             raise ValueError(
-                f"offset needs two classes, but y has {len(classes)}: one number for each row "
+                f"offset needs two classes, but y has {n_classes}: one number for each row "
                 "does not say which classes' odds it moves."
             )
-        if family == MULTINOMIAL and self.firth:
+        if self.firth:
             raise ValueError(
-                f"firth=True needs two classes, but y has {len(classes)}: multinomial fits do not "
+                f"firth=True needs two classes, but y has {n_classes}: multinomial fits do not "
                 "support it. Set alpha above 0 instead."
             )
-        attributes, notes = self._fit_family(data, layout, family, len(classes) - 1)
-        params = np.atleast_2d(attributes["params_"])
-        if family == MULTINOMIAL:
-            params = np.vstack([np.zeros(params.shape[1]), params])
-        attributes["intercept_"], attributes["coef_"] = split_params(params, data.schema.intercept)
-        attributes |= {"classes_": classes, "n_iter_": np.array([attributes["n_iter_"]])}
-        return self._commit(attributes, notes)
+        remedy = "Set alpha above 0 (firth=True serves two classes only)"
+        return self._fit_family(data, layout, MULTINOMIAL, n_classes - 1, remedy)
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """The table of coefficients, with the fit's statistics and warnings.
@@ -184,20 +171,14 @@ class LogisticRegression(Classifier, GeneralisedLinear):
         Summary
             It prints as text, renders in a notebook, and has `to_dict()`.
         """
-        self._check_fitted()
-        baseline, *others = self.classes_
-        titles = [f"{label} against {baseline}" for label in others] if others[1:] else [""]
-        tables = self._tables(level, exponentiate, "odds ratio", titles)
-        title, notes = "Multinomial logistic regression", []
-        if len(others) == 1:
-            title = "Logistic regression" + " with Firth's correction" * bool(
-                self._settings["firth"]
-            )
-            if self._layout.schema.has_labels:
-                notes = [f"The odds are those of {others[0]} against {baseline}."]
-        return self._summary(
-            title, self._fit_statistics(), tables, notes + self._covariance_notes()
-        )
+        fit, (baseline, *others) = self._fit, self.classes_
+        titles = [f"{label} against {baseline}" for label in others]
+        if len(titles) > 1:
+            tables = self._tables(level, exponentiate, titles)
+            return self._glm_summary("Multinomial logistic regression", tables)
+        title = "Logistic regression" + " with Firth's correction" * bool(fit.parameters["firth"])
+        notes = [f"The odds are those of {titles[0]}."] if fit.schema.has_labels else []
+        return self._glm_summary(title, self._tables(level, exponentiate), notes)
 
     def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
         """A confidence interval for each row's probability of the second class.
@@ -216,13 +197,13 @@ class LogisticRegression(Classifier, GeneralisedLinear):
         ndarray of shape (n_rows, 2)
             A LazyFrame gains the columns `lower` and `upper` instead, and Dask input stays lazy.
         """
-        self._require_inference("predict_interval", finite=True)
+        fit = self._finite_fit("predict_interval", level)
         if len(self.classes_) > 2:
             raise ValueError(
                 f"predict_interval needs two classes, but the model has {len(self.classes_)}. "
                 "marginal_effects gives each class's average responses, with intervals."
             )
-        return self._intervals(X, level, expit, offset=offset)
+        return predict_interval(fit, self._runtime, X, level, offset=offset)
 
     def marginal_effects(
         self,
@@ -248,8 +229,9 @@ class LogisticRegression(Classifier, GeneralisedLinear):
         MarginalEffects
             With three or more classes, `estimate` and `stderr` have a row for each.
         """
-        vectors = {"weights": sample_weight, "offset": offset, "trials": trials}
-        return self._marginal_effects(X, variables, level, **vectors)
+        fit = self._finite_fit("marginal_effects", level)
+        roles = {"weights": sample_weight, "offset": offset, "trials": trials}
+        return marginal_effects(fit, X, variables, level, **roles)
 
     def with_covariance(
         self,
@@ -276,11 +258,11 @@ class LogisticRegression(Classifier, GeneralisedLinear):
         -------
         LogisticRegression
         """
-        vectors = {"weights": sample_weight, "offset": offset, "trials": trials}
-        return self._with_covariance(X, y, cov_type, hac_lags, cluster, **vectors)
+        roles = {"weights": sample_weight, "offset": offset, "trials": trials}
+        return self._with_covariance(X, y, cov_type, hac_lags, cluster, **roles)
 
-    def _check_covariance(self, cluster: Any) -> None:
-        super()._check_covariance(cluster)
+    def _check_parameters(self, cluster: Any) -> None:
+        super()._check_parameters(cluster)
         check_flag("firth", self.firth)
         if self.firth and self.alpha:
             raise ValueError("firth and alpha are two penalties for one purpose: choose one.")
@@ -297,8 +279,3 @@ class LogisticRegression(Classifier, GeneralisedLinear):
         if not self.firth:
             return super()._solve(engine, data, layout, basis, family)
         return fit_firth(engine, data, basis, layout.order, max_iter=self.max_iter, tol=self.tol)
-
-    def _separation_remedy(self, family: Family) -> str:
-        if family == MULTINOMIAL:
-            return "Set alpha above 0 (firth=True serves two classes only)"
-        return "Set firth=True or alpha above 0"

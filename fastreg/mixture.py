@@ -5,35 +5,36 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import RegressorMixin
 
+from fastreg._base import LikelihoodModel
 from fastreg._data import Dataset, Layout
 from fastreg._engine import Engine
 from fastreg._engine.passes import row_work
 from fastreg._families import Family
-from fastreg._inference import ReportTable, Summary, coefficient_table
-from fastreg._inference.null_space import null_space_of_rows
-from fastreg._mixture.fit import MixtureFit, fit_mixture
+from fastreg._fit import count_observations
+from fastreg._inference import Summary, coefficient_table
+from fastreg._memory import check_memory
+from fastreg._mixture import fitted
+from fastreg._mixture.fit import MixtureSolution, fit_mixture
 from fastreg._mixture.inference import diagnose, estimates, membership_names
-from fastreg._mixture.membership import Logit
 from fastreg._mixture.options import Options, read_start
-from fastreg._mixture.prediction import check_grouping
-from fastreg._models.aliasing import dependent_names, rank_warning
-from fastreg._models.assigning import MixturePredictor, concomitant_of
-from fastreg._models.base import split_params
-from fastreg._models.frequentist import information_criteria
-from fastreg._models.memory import check_memory
-from fastreg._models.outcomes import check_classes
-from fastreg._models.parameters import (
+from fastreg._mixture.prediction import MixturePredictor, check_grouping
+from fastreg._parameters import (
     check_choice,
+    check_classes,
+    check_counts,
     check_flag,
     check_integer,
     check_number,
     generator_of,
 )
-from fastreg._solvers.coordinates import with_rank_advice
+from fastreg._solvers.coordinates import first_basis
+from fastreg._typing import Array, Floats
 from fastreg.exceptions import ConvergenceWarning
 
 MAX_COMPONENTS = 100
@@ -51,7 +52,7 @@ FAMILIES = {
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class RegressionMixture(MixturePredictor):
+class RegressionMixture(RegressorMixin, LikelihoodModel):
     """A mixture of regressions: each row, or group of rows, follows one of several.
 
     Many starts are raced, and the best sound one is taken to the maximum of the likelihood.
@@ -138,6 +139,19 @@ class RegressionMixture(MixturePredictor):
     tol: float = 1e-10
     random_state: Any = None
 
+    _fit: fitted.MixtureFit = field(init=False)
+    weights_: Floats = field(init=False)
+    weights_stderr_: Floats = field(init=False)
+    sigma_: Floats = field(init=False)
+    sigma_stderr_: Floats = field(init=False)
+    membership_params_: Floats = field(init=False)
+    membership_stderr_: Floats = field(init=False)
+    membership_names_: Array = field(init=False)
+    icl_: float = field(init=False)
+    n_agreeing_starts_: int = field(init=False)
+
+    _has_frequency_weights = True
+
     def fit(
         self,
         X: Any,
@@ -171,59 +185,8 @@ class RegressionMixture(MixturePredictor):
         -------
         self
         """
-        vectors = {"group": group, "concomitant": concomitant, "offset": offset, "trials": trials}
-        return self._commit(*self._fit(X, y, sample_weight, **vectors))
-
-    def _weights_are_frequencies(self) -> bool:
-        return True
-
-    def _fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        group: Any = None,
-        concomitant: Any = None,
-        offset: Any = None,
-        trials: Any = None,
-    ) -> tuple[dict[str, Any], list[Warning]]:
-        self._check_parameters(concomitant, trials)
-        data, layout = self._read(
-            X,
-            y,
-            self._chosen_family().distribution,
-            all_levels=False,
-            weights=sample_weight,
-            offset=offset,
-            trials=trials,
-            group=group,
-            concomitant=concomitant,
-        )
-        self._check_data(data)
-        basis, _ = self._shifted_basis(data)
-        size = self.n_components * (basis.size + 1 + self._n_membership_params(data))
-        if size > MAX_PARAMETERS:
-            raise ValueError(
-                f"The mixture has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. Use "
-                "fewer components, columns or levels, or a lower degree."
-            )
-        if not isinstance(self.n_init, str):  # the search holds about ten copies of each start
-            check_memory(f"n_init={self.n_init:,}", 80.0 * size * self.n_init, "Use fewer starts.")
-        options = Options(
-            int(self.n_components),
-            self._chosen_family(),
-            bool(self.equal_variance),
-            self.membership,
-            None if isinstance(self.n_init, str) else int(self.n_init),
-            None if self.init is None else read_start(self.init, self.n_components, layout),
-            self.max_iter,
-            self.tol,
-            generator_of(self.random_state),
-        )
-        work = _TYPICAL_PASSES * self.n_components * data.source.n_rows * row_work(basis)
-        with self._running(work, size) as engine:
-            fit = fit_mixture(engine, data, basis, layout.order, options)
-            return self._results(data, layout, engine, fit)
+        roles = {"group": group, "concomitant": concomitant, "offset": offset, "trials": trials}
+        return self._publish(*self._solve(X, y, sample_weight, **roles))
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """The fit's statistics, and a table for each component.
@@ -240,35 +203,258 @@ class RegressionMixture(MixturePredictor):
         Summary
             It prints as text, renders in a notebook, and has `to_dict()`.
         """
-        self._check_fitted()
-        family, membership = self._settings["family"], self._settings["membership"]
+        fit, membership = self._fit, self._fit.parameters["membership"]
         titles = [f"Component {k}" for k in range(len(self.params_))]
-        tables = self._tables(level, exponentiate, self._mixture.family.link.ratio, titles)
-
-        def table(
-            names: Any, values: Any, stderr: Any, title: str, tests: bool = False
-        ) -> ReportTable:
-            return coefficient_table(names, values, stderr, level=level, tests=tests, title=title)
-
-        tables.append(table(titles, self.weights_, self.weights_stderr_, "Weights"))
-        if self._mixture.has_scale:
-            tables.append(table(titles, self.sigma_, self.sigma_stderr_, "Sigmas"))
+        tables = self._tables(level, exponentiate, titles)
+        table = partial(coefficient_table, level=level, tests=False)
+        tables.append(table(titles, self.weights_, self.weights_stderr_, title="Weights"))
+        if fit.model.has_scale:
+            tables.append(table(titles, self.sigma_, self.sigma_stderr_, title="Sigmas"))
         is_logit = membership == "logit"
         for k in range(is_logit, 0 if membership == "constant" else len(titles)):
             title = f"Log odds of component {k} against 0" if is_logit else f"X in component {k}"
             row = self.membership_params_[k], self.membership_stderr_[k]
-            tables.append(table(self.membership_names_, *row, title, is_logit))
-        statistics = {"n_components": len(titles), "family": family, "membership": membership}
-        for name in "log_likelihood aic bic icl n_iter converged n_agreeing_starts".split():
-            statistics[name] = getattr(self, f"{name}_")
-        groups = {"n_groups": self._n_groups} if self._n_groups else {}
-        return self._summary("Mixture of regressions", groups | statistics, tables)
+            tables.append(table(self.membership_names_, *row, title=title, tests=is_logit))
+        statistics = {
+            **({"n_groups": fit.n_groups} if fit.n_groups else {}),
+            "n_components": len(titles),
+            "family": fit.parameters["family"],
+            "membership": membership,
+            "log_likelihood": self.log_likelihood_,
+            "aic": self.aic_,
+            "bic": self.bic_,
+            "icl": self.icl_,
+            "n_iter": self.n_iter_,
+            "converged": self.converged_,
+            "n_agreeing_starts": self.n_agreeing_starts_,
+        }
+        return self._summary("Mixture of regressions", tables, statistics)
+
+    def responsibilities(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        group: Any = None,
+        concomitant: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Any:
+        """The probability of each component, for each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
+        y : array or str, optional
+            Without it, the membership model answers alone. A formula's is read if X has it.
+        group : array or str, optional
+            Rows with one label pool their evidence. The labels need not be those of the fit.
+            A column that the fit was given by name is read again, if X has it.
+        concomitant, offset, trials : optional
+            As in `fit`. Those that it was given by name are read again.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_components)
+            A LazyFrame gains the columns `responsibility_0`, ... instead. Dask input stays lazy.
+        """
+        names = [f"responsibility_{k}" for k in range(len(self._fit.coef))]
+        answer, rows = MixturePredictor.responsibilities, (X, y, group, concomitant, offset, trials)
+        return fitted.answer_rows(self._fit, self._runtime, answer, names, *rows)
+
+    def assign(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        group: Any = None,
+        concomitant: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Any:
+        """The likeliest component of each row.
+
+        Parameters
+        ----------
+        X, y, group, concomitant, offset, trials
+            As in `responsibilities`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            A LazyFrame gains the column `component` instead.
+        """
+        answer, rows = MixturePredictor.likeliest, (X, y, group, concomitant, offset, trials)
+        return fitted.answer_rows(self._fit, self._runtime, answer, ["component"], *rows)
+
+    def log_density(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        group: Any = None,
+        concomitant: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Any:
+        """Each row's term of the log-likelihood: the log density, or probability, of y given X.
+
+        A group's term is shared equally by its rows. Under `membership="local"` the density is
+        that of X and y together, or of X alone if y is left out.
+
+        Parameters
+        ----------
+        X, y, group, concomitant, offset, trials
+            As in `responsibilities`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            A LazyFrame gains the column `log_density` instead.
+        """
+        answer, rows = MixturePredictor.log_density, (X, y, group, concomitant, offset, trials)
+        return fitted.answer_rows(self._fit, self._runtime, answer, ["log_density"], *rows)
+
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        group: Any = None,
+        concomitant: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> float:
+        """The mean of `log_density`. On held-out rows or groups, it compares mixtures fairly.
+
+        Parameters
+        ----------
+        X, y, sample_weight, group, concomitant, offset, trials
+            As in `fit`.
+
+        Returns
+        -------
+        float
+        """
+        roles = {"group": group, "concomitant": concomitant, "offset": offset, "trials": trials}
+        return fitted.mean_log_density(self._fit, self._runtime, X, y, sample_weight, **roles)
+
+    def predict(
+        self, X: Any, *, responsibilities: Any = None, concomitant: Any = None, offset: Any = None
+    ) -> Any:
+        """The mixture's mean of y; for the logistic family, the probability of a success.
+
+        Parameters
+        ----------
+        X, concomitant, offset
+            As in `responsibilities`.
+        responsibilities : array of shape (n_rows, n_components) or (n_components,), optional
+            The components' probabilities, such as a customer's from past purchases. By default,
+            those of the membership model.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            A LazyFrame gains the column `prediction` instead, and Dask input stays lazy.
+        """
+        if responsibilities is None:
+            roles = {"concomitant": concomitant, "offset": offset}
+            return fitted.predict_means(self._fit, self._runtime, X, **roles)
+        means = self.predict_components(X, offset=offset)
+        if not isinstance(means, np.ndarray):
+            raise TypeError(
+                "responsibilities cannot be matched to the rows of a lazy X: collect it."
+            )
+        shares = np.asarray(responsibilities, dtype=np.float64)
+        if shares.shape not in (means.shape, means.shape[1:]):
+            raise ValueError(f"responsibilities must have shape {means.shape}, not {shares.shape}.")
+        if (shares < 0).any() or (np.abs(shares.sum(axis=-1) - 1) > 1e-6).any():
+            raise ValueError("responsibilities must not be negative, and each row must sum to 1.")
+        return (shares * np.where(shares == 0, 0.0, means)).sum(axis=1)  # a rate may be infinite
+
+    def predict_components(self, X: Any, *, offset: Any = None) -> Any:
+        """Each component's mean of y.
+
+        Parameters
+        ----------
+        X, offset
+            As in `responsibilities`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_components)
+            A LazyFrame gains the columns `prediction_0`, ... instead.
+        """
+        return fitted.predict_components(self._fit, self._runtime, X, offset)
+
+    def sample(
+        self,
+        X: Any,
+        *,
+        group: Any = None,
+        concomitant: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        random_state: Any = None,
+    ) -> Array:
+        """Draw a component for each row, or for each group, and then each row's y.
+
+        Parameters
+        ----------
+        X, group, concomitant, offset, trials
+            As in `responsibilities`.
+        random_state : int, Generator or RandomState, optional
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            For the logistic family, the number of successes.
+        """
+        roles = {"group": group, "concomitant": concomitant, "offset": offset, "trials": trials}
+        rng = generator_of(random_state)
+        return fitted.draw_outcomes(self._fit, self._runtime, X, rng, **roles)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.regressor_tags.poor_score = True  # the score is a log density, not R²
         tags.target_tags.positive_only = self.family == "poisson"
         return tags
+
+    def _solve(
+        self, X: Any, y: Any, sample_weight: Any = None, **roles: Any
+    ) -> tuple[Self, list[Warning]]:
+        """A draft, and the warnings to raise if it is published."""
+        self._check_parameters(roles.get("concomitant"), roles.get("trials"))
+        family = self._chosen_family()
+        data, layout = self._read(
+            X, y, family.distribution, all_levels=False, weights=sample_weight, **roles
+        )
+        self._check_data(data)
+        basis, _ = first_basis(data, layout.degree, penalised=False)
+        size = self.n_components * (basis.size + 1 + self._n_membership_params(data))
+        if size > MAX_PARAMETERS:
+            raise ValueError(
+                f"The mixture has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. Use "
+                "fewer components, columns or levels, or a lower degree."
+            )
+        if not isinstance(self.n_init, str):  # the search holds about ten copies of each start
+            check_memory(f"n_init={self.n_init:,}", 80.0 * size * self.n_init, "Use fewer starts.")
+        options = Options(
+            int(self.n_components),
+            family,
+            bool(self.equal_variance),
+            self.membership,
+            None if isinstance(self.n_init, str) else int(self.n_init),
+            None if self.init is None else read_start(self.init, self.n_components, layout),
+            self.max_iter,
+            self.tol,
+            generator_of(self.random_state),
+        )
+        work = _TYPICAL_PASSES * self.n_components * data.source.n_rows * row_work(basis)
+        with self._runtime.engine(work, size) as engine:
+            solution = fit_mixture(engine, data, basis, layout.order, options)
+            return self._draft_solution(data, layout, engine, solution)
 
     def _chosen_family(self) -> Family:
         return Family.named(*FAMILIES[self.family], float(self.df) * (self.family == "student_t"))
@@ -312,8 +498,8 @@ class RegressionMixture(MixturePredictor):
         if n_units < self.n_components:
             units = "group(s)" if totals.n_keys else "sample(s)"
             raise ValueError(f"n_components is {self.n_components}, but X has {n_units} {units}.")
-        if self.family == "poisson" and not totals.response:
-            raise ValueError("Every count in y is zero, so no rate can be estimated.")
+        if self.family == "poisson":
+            check_counts(data)
         if self.family == "logistic":
             if len(totals.class_weights) > 2:
                 raise ValueError('family="logistic" needs two classes in y, or counts with trials.')
@@ -333,60 +519,40 @@ class RegressionMixture(MixturePredictor):
         concomitant = schema.designs.get("concomitant")
         return 1 + (len(concomitant.names) if concomitant else 0)
 
-    def _results(
-        self, data: Dataset, layout: Layout, engine: Engine, fit: MixtureFit
-    ) -> tuple[dict[str, Any], list[Warning]]:
-        model, optimum, totals, found = fit.model, fit.optimum, data.totals, estimates(fit, layout)
+    def _draft_solution(
+        self, data: Dataset, layout: Layout, engine: Engine, solution: MixtureSolution
+    ) -> tuple[Self, list[Warning]]:
+        model, optimum, found = solution.model, solution.optimum, estimates(solution, layout)
         coef, sigma, _ = model.split(found.working)
-        attributes = self._shared_attributes(data, layout, engine, model.basis, coef.copy())
-        n_obs = int(totals.weight) if float(totals.weight).is_integer() else totals.weight
-        log_likelihood = optimum.log_likelihood + totals.log_constant
-        attributes |= information_criteria(log_likelihood, model.n_parameters(len(coef)), n_obs)
-        attributes["intercept_"], attributes["coef_"] = split_params(
-            found.params, data.schema.intercept
+        fit = fitted.MixtureFit(
+            parameters=self._parameters(),
+            layout=layout,
+            family=model.family,
+            basis=model.basis,
+            coef=coef.copy(),
+            model=model,
+            working=found.working,
+            n_groups=sum(data.totals.n_keys.get("group", ())),
+            degenerate=bool(found.flaws.any()),
         )
-        attributes |= {
-            "_mixture": model,
-            "_working": found.working,
-            "_n_groups": sum(totals.n_keys.get("group", ())),
-            "_degenerate": bool(found.flaws.any()),
-            "params_": found.params,
-            "cov_": found.covariance,
-            "stderr_": np.sqrt(np.abs(found.covariance.diagonal())).reshape(coef.shape),
-            "weights_": found.weights,
-            "weights_stderr_": found.weights_stderr,
-            "membership_params_": found.membership,
-            "membership_stderr_": found.membership_stderr,
-            "membership_names_": np.array(membership_names(model.membership, layout), dtype=object),
-            "icl_": attributes["bic_"] + 2 * max(optimum.information.entropy, 0.0),
-            "aliased_": attributes["param_names_"][~layout.to_public(model.active)].tolist(),
-            "n_agreeing_starts_": fit.n_agreeing,
-            "n_obs_": n_obs,
-            "n_iter_": optimum.n_iter,
-            "converged_": optimum.converged and not found.separated.any(),
-        }
+        fit, warnings = fitted.with_null_spaces(fit, engine, data)
+        draft = self._draft(fit, data, engine, found.params)
+        draft.n_obs_ = count_observations(data.totals, frequency_weights=True)
+        draft.cov_, draft.aliased_ = found.covariance, list(fit.aliased)
+        draft.stderr_ = np.sqrt(np.abs(found.covariance.diagonal())).reshape(coef.shape)
+        draft.weights_, draft.weights_stderr_ = found.weights, found.weights_stderr
         if model.has_scale:
-            attributes |= {"sigma_": sigma.copy(), "sigma_stderr_": found.sigma_stderr}
-        notes = _add_null_spaces(attributes, data, engine) + diagnose(found)
+            draft.sigma_, draft.sigma_stderr_ = sigma.copy(), found.sigma_stderr
+        draft.membership_params_ = found.membership
+        draft.membership_stderr_ = found.membership_stderr
+        draft.membership_names_ = membership_names(model.membership, layout)
+        log_likelihood = optimum.log_likelihood + data.totals.log_constant
+        draft._set_likelihood(log_likelihood, model.n_parameters(len(coef)))
+        draft.icl_ = draft.bic_ + 2 * max(optimum.information.entropy, 0.0)
+        draft.n_iter_, draft.n_agreeing_starts_ = optimum.n_iter, solution.n_agreeing
+        draft.converged_ = optimum.converged and not found.separated.any()
+        warnings += diagnose(found)
         if not optimum.converged:
             cause = f"The fit did not converge in {optimum.n_iter} iterations"
-            notes.append(ConvergenceWarning(f"{cause}. Raise max_iter or tol."))
-        return attributes, notes
-
-
-def _add_null_spaces(attributes: dict[str, Any], data: Dataset, engine: Engine) -> list[Warning]:
-    """Those of X and of the concomitant, where they have aliased columns, and the warning."""
-    model, source, weight = attributes["_mixture"], data.source, data.totals.trials
-    aliased, dependent, membership = list(attributes["aliased_"]), [], model.membership
-    if aliased:
-        space = null_space_of_rows(engine, source, model.basis, model.active, weight)
-        attributes["_null_space"] = tuple(space)
-        dependent = dependent_names(attributes["_layout"], model.basis, space)
-    if isinstance(membership, Logit) and not membership.active.all():
-        names, basis, active = attributes["membership_names_"], membership.basis, membership.active
-        space = null_space_of_rows(engine, source, basis, active, weight, concomitant_of)
-        attributes["_membership_null_space"] = tuple(space)
-        aliased += list(names[~active])
-        dependent += list(names[space.moves(space.raw_probes(basis))])
-    notes: list[Warning] = [rank_warning(aliased, dependent)] if aliased else []
-    return with_rank_advice(notes, data, model.basis) if attributes["aliased_"] else notes
+            warnings.append(ConvergenceWarning(f"{cause}. Raise max_iter or tol."))
+        return draft, warnings

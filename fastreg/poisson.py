@@ -5,23 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
-from fastreg._data import Block
+from fastreg._base import GeneralizedLinearModel, Regressor
 from fastreg._families import POISSON
 from fastreg._inference import Summary
-from fastreg._models.base import split_params
-from fastreg._models.frequentist import GeneralisedLinear
-from fastreg._models.outcomes import Regressor
-from fastreg._typing import Floats
-
-
-def _expected_count(block: Block, eta: Floats, variance: Floats) -> Floats:
-    return np.exp(eta.ravel())
+from fastreg._inference.prediction import predict_interval
+from fastreg._parameters import check_counts
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class PoissonRegression(Regressor, GeneralisedLinear):
+class PoissonRegression(Regressor, GeneralizedLinearModel):
     """Regression of counts with a log link, with standard errors.
 
     Classical errors take the variance to equal the mean. Where counts vary more, as they often do,
@@ -97,8 +89,6 @@ class PoissonRegression(Regressor, GeneralisedLinear):
     array([2., 8.])
     """
 
-    _mean = staticmethod(_expected_count)
-
     def fit(
         self,
         X: Any,
@@ -129,13 +119,10 @@ class PoissonRegression(Regressor, GeneralisedLinear):
         self
         """
         data, layout = self._read_checked(
-            X, y, POISSON.distribution, cluster, weights=sample_weight, offset=offset
+            X, y, POISSON, weights=sample_weight, offset=offset, cluster=cluster
         )
-        if not data.totals.response:
-            raise ValueError("Every count in y is zero, so no rate can be estimated.")
-        attributes, notes = self._fit_family(data, layout, POISSON)
-        constant, slopes = split_params(attributes["params_"], data.schema.intercept)
-        return self._commit(attributes | {"intercept_": constant, "coef_": slopes}, notes)
+        check_counts(data)
+        return self._fit_family(data, layout, POISSON)
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """The table of coefficients, with the fit's statistics and warnings.
@@ -152,10 +139,7 @@ class PoissonRegression(Regressor, GeneralisedLinear):
         Summary
             It prints as text, renders in a notebook, and has `to_dict()`.
         """
-        tables = self._tables(level, exponentiate, "rate ratio")
-        return self._summary(
-            "Poisson regression", self._fit_statistics(), tables, self._covariance_notes()
-        )
+        return self._glm_summary("Poisson regression", self._tables(level, exponentiate))
 
     def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
         """A confidence interval for each row's expected count.
@@ -174,8 +158,8 @@ class PoissonRegression(Regressor, GeneralisedLinear):
         ndarray of shape (n_rows, 2)
             A LazyFrame gains the columns `lower` and `upper` instead, and Dask input stays lazy.
         """
-        self._require_inference("predict_interval", finite=True)
-        return self._intervals(X, level, np.exp, offset=offset)
+        fit = self._finite_fit("predict_interval", level)
+        return predict_interval(fit, self._runtime, X, level, offset=offset)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -15,11 +15,13 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from fastreg._base import Saveable
 from fastreg._data import (
     TOO_LARGE,
     Block,
     Monomials,
     NonFinite,
+    Schema,
     Source,
     is_dask,
     map_rows,
@@ -31,13 +33,12 @@ from fastreg._data import (
 from fastreg._engine.engine import block_rows
 from fastreg._engine.threads import map_in_order, usable_threads
 from fastreg._kernels import BACKENDS, choose_backend, load_kernels
-from fastreg._models.parameters import (
+from fastreg._parameters import (
     check_choice,
     check_flag,
     check_integer,
     check_polynomial_size,
 )
-from fastreg._storage import Saveable
 from fastreg._typing import Array, Floats, Integers
 
 _AHEAD = 32  # blocks, which are views
@@ -45,7 +46,7 @@ _VALUE_WORK = 20  # writing a value to new memory, in multiply-adds
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):
     """All products of the columns up to a degree: (a, b) becomes 1, a, b, a², ab, b².
 
     Terms come in order of degree, then as `itertools.combinations_with_replacement` gives them.
@@ -86,6 +87,10 @@ class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):  # type: ig
         tags.input_tags.sparse = True
         return tags
 
+    _schema: Schema = field(init=False)
+    _terms: Monomials = field(init=False)
+    n_features_in_: int = field(init=False)
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Note the columns of X.
 
@@ -122,7 +127,6 @@ class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):  # type: ig
         }
         if schema.feature_names_in is not None:
             attributes["feature_names_in_"] = np.array(schema.feature_names_in, dtype=object)
-        self.__dict__.pop("feature_names_in_", None)
         self._restore(attributes)
         return self
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastreg
-from fastreg._models import memory
+from fastreg import _memory as memory
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's limits")
 X = np.random.default_rng(0).normal(size=(4000, 1))

@@ -15,7 +15,7 @@ from fastreg._engine.row_values import ArrayValues, RowValues, Shape
 from fastreg._families import Family
 from fastreg._kernels.mixture import parts
 from fastreg._kernels.summaries import Derivatives, Gram, Residuals
-from fastreg._typing import Array, Floats
+from fastreg._typing import Floats
 
 _SMALL_TABLE = 1 << 21  # values
 
@@ -204,19 +204,3 @@ def finite_projection(
     if not np.isfinite(eta).all():
         raise NonFinite
     return eta, variance
-
-
-def predictions(
-    engine: Engine,
-    source: Source,
-    basis: Basis,
-    coef: Floats,
-    covariance: Floats | None,
-    finish: Callable[[Block, Floats, Floats], Array],
-) -> Array:
-    """What `finish` makes of each block, its linear predictors and their variances."""
-    return engine.per_row(
-        source,
-        lambda block: finish(block, *finite_projection(engine, block, basis, coef, covariance)),
-        row_work=row_work(basis, len(coef), hessian=covariance is not None),
-    )

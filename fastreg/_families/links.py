@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, log_expit, log_softmax, logit, softmax
 
 from fastreg._typing import Floats
 
@@ -35,6 +35,14 @@ class Link(ABC):
     @abstractmethod
     def slope_change(self, eta: Floats, mean: Mean, step: Floats) -> Floats:
         """μ″ times a step in η. `mean` is the inverse at η."""
+
+    def probabilities(self, eta: Floats) -> Floats:
+        """Of each class, shape (n_rows, n_classes). η has a row for each class but the first."""
+        mean, complement, _ = self.inverse(eta[0])
+        return np.column_stack([complement, mean])
+
+    def log_probabilities(self, eta: Floats) -> Floats:
+        return np.log(self.probabilities(eta))
 
 
 class IdentityLink(Link):
@@ -86,6 +94,12 @@ class LogitLink(Link):
     def slope_change(self, eta: Floats, mean: Mean, step: Floats) -> Floats:
         return mean.slope * (mean.complement - mean.value) * step
 
+    def probabilities(self, eta: Floats) -> Floats:
+        return np.column_stack([expit(-eta[0]), expit(eta[0])])
+
+    def log_probabilities(self, eta: Floats) -> Floats:
+        return np.column_stack([log_expit(-eta[0]), log_expit(eta[0])])
+
 
 class SoftmaxLink(Link):
     """The log odds of each later class against the first.
@@ -110,6 +124,12 @@ class SoftmaxLink(Link):
         centred = with_first_class(step) - (mean.value[1:] * step).sum(axis=0)
         change = (mean.slope[1:] * step).sum(axis=1)
         return np.asarray(mean.slope * centred[:, None] - mean.value[:, None] * change)
+
+    def probabilities(self, eta: Floats) -> Floats:
+        return self.mean(eta).T
+
+    def log_probabilities(self, eta: Floats) -> Floats:
+        return np.asarray(log_softmax(with_first_class(eta), axis=0)).T
 
 
 def with_first_class(eta: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Names of terms, as messages list them."""
+"""Names of terms, as users give them and messages list them."""
 
 from collections.abc import Sequence
 
@@ -28,3 +28,21 @@ def names_by_term(layout: Layout, marked: Mask) -> list[str]:
         if len(found := members[marked[members]]) > _LEVELS_SHOWN:
             names[found[0]], shown[found[1:]] = f"{term} ({len(found):,} columns)", False
     return list(layout.to_public(names)[layout.to_public(shown)])
+
+
+def named_positions(layout: Layout, wanted: Sequence[str], aliased: Mask) -> list[int]:
+    """The public positions of parameters and terms. A term leaves out its aliased columns."""
+    schema = layout.schema
+    position = {name: index for index, name in enumerate(layout.names())}
+    columns = (*schema.dense_names, *schema.sparse_names)
+    found = []
+    for name in wanted:
+        term = schema.terms.get(name, schema.terms.get(f"C({name})"))
+        if name in position:
+            found.append(position[name])
+        elif term:
+            members = [position[columns[column]] for column in term]
+            found += [member for member in members if not aliased[member]] or members
+        else:
+            raise ValueError(f"{name!r} is neither in param_names_ nor a term of the model.")
+    return list(dict.fromkeys(found))

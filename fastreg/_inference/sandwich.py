@@ -22,8 +22,6 @@ from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.glm import null_model
 from fastreg._typing import Floats
 
-COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
-
 _FEW_SPARSE_TERMS = 16  # cost less in a dense table than as entries
 _SMALL_TABLE = 1 << 21  # values
 _MOST_LEVERAGE = 1 - 1e-7  # nearer to 1, the distance is mostly rounding

@@ -68,6 +68,20 @@ def is_withheld(excess: Floats, variance: Floats, strict: Mask | bool) -> Mask:
     return np.asarray((excess > 0) & (strict | (variance <= excess)))
 
 
+def vanishing_cause(n_clusters: tuple[int, ...]) -> str:
+    if n_clusters:
+        return (
+            "The estimates rest on terms that lie within one cluster, such as a single treated "
+            "cluster or a cluster's own level, and the fit makes their scores sum to zero there. "
+            "Each group that is compared needs several clusters."
+        )
+    return (
+        "The estimates rest on rows that are fitted exactly, such as the only row of a level or a "
+        "level whose y is constant. Their residuals say nothing of their variance. Merge the "
+        'level, or use "nonrobust".'
+    )
+
+
 def vanished_columns(meat: Floats, floor: float, estimate: Estimate, data: Dataset) -> Floats:
     """Whitened, those without a score among: each raw column, and each reference level."""
     basis, upper, n_keys = (

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
-from fastreg._data import Layout
 from fastreg._inference.distributions import joint_pvalue
 from fastreg._solvers.estimate import Estimate
-from fastreg._typing import Floats, Integers, Mask
+from fastreg._typing import Floats, Integers
 
 _SINGULAR = 1e-11  # share of a combination's variance that the others leave unexplained
 
@@ -127,21 +125,3 @@ def check_independent(rows: Floats) -> None:
     balanced /= np.maximum(np.abs(balanced).max(axis=1, keepdims=True), 1e-300)
     if np.linalg.matrix_rank(balanced) < len(rows):
         raise ValueError("Some rows of restriction are zero, or follow from others: drop them.")
-
-
-def named_positions(layout: Layout, wanted: Sequence[str], aliased: Mask) -> list[int]:
-    """The public positions of parameters and terms. A term leaves out its aliased columns."""
-    schema = layout.schema
-    position = {name: index for index, name in enumerate(layout.names())}
-    columns = (*schema.dense_names, *schema.sparse_names)
-    found = []
-    for name in wanted:
-        term = schema.terms.get(name, schema.terms.get(f"C({name})"))
-        if name in position:
-            found.append(position[name])
-        elif term:
-            members = [position[columns[column]] for column in term]
-            found += [member for member in members if not aliased[member]] or members
-        else:
-            raise ValueError(f"{name!r} is neither in param_names_ nor a term of the model.")
-    return list(dict.fromkeys(found))

@@ -29,7 +29,7 @@ _FLOOR = 1e-12  # of y's spread
 
 
 @dataclass(frozen=True, eq=False)
-class MixtureFit:
+class MixtureSolution:
     model: Mixture
     optimum: Optimum
     flaws: Integers  # what `SearchSample.degenerate` says of each component
@@ -39,7 +39,7 @@ class MixtureFit:
 
 def fit_mixture(
     engine: Engine, data: Dataset, basis: Basis, order: Integers | None, options: Options
-) -> MixtureFit:
+) -> MixtureSolution:
     # Poor starts may overflow, and then rank last.
     with np.errstate(all="ignore"):
         whole, sample, centre = _prepare(engine, data, basis, order, options)
@@ -135,11 +135,11 @@ def _given(sample: SearchSample, pooled: Floats, start: InitialValues) -> Floats
 
 def _finish(
     whole: Likelihood, sample: SearchSample, finalists: Finalists, options: Options
-) -> MixtureFit:
+) -> MixtureSolution:
     """Converge from the best start; and from others, if they are close or it ends in a spike."""
     runs, row_weight = finalists.runs, sample.likelihood.row_weight
     flaws = sample.degenerate(runs.params, runs.counts).max(axis=1)
-    fits: list[MixtureFit] = []
+    fits: list[MixtureSolution] = []
     for index, params in enumerate(runs.params[:, None]):
         least = min((fit.flaws.max() for fit in fits), default=3)
         gap_to_best = gaps_to_best(sample, runs)[index]
@@ -160,7 +160,7 @@ def _finish(
         merit = (
             point.log_likelihood - sample.narrowness_penalty(point.params, point.moments.counts)[0]
         )
-        fits.append(MixtureFit(model, optimum, found, merit, 1))
+        fits.append(MixtureSolution(model, optimum, found, merit, 1))
     best = min(fits, key=lambda fit: (fit.flaws.max(), -fit.merit))
     gap = abs(best.merit - fits[0].merit)
     return replace(best, n_agreeing=finalists.n_agreeing) if gap < 0.01 * row_weight else best

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastreg._data import INTERCEPT, Layout
-from fastreg._mixture.fit import MixtureFit
+from fastreg._mixture.fit import MixtureSolution
 from fastreg._mixture.membership import Constant, Local, Logit
-from fastreg._typing import Floats, Integers, Mask
+from fastreg._typing import Array, Floats, Integers, Mask
 from fastreg.exceptions import DegenerateComponentWarning, SeparationWarning
 
 # Log odds or a log rate with more variance than this are on their way to infinity.
@@ -34,7 +34,7 @@ class MixtureEstimates:
     separated: Mask
 
 
-def estimates(fit: MixtureFit, layout: Layout) -> MixtureEstimates:
+def estimates(fit: MixtureSolution, layout: Layout) -> MixtureEstimates:
     model, point, information = fit.model, fit.optimum.point, fit.optimum.information
     size, step = model.basis.size, fit.optimum.last_step
     weights = information.weights + information.weight_gradient @ step.ravel()
@@ -106,7 +106,7 @@ def _membership_stderr(membership: Constant, gate: Floats, covariance: Floats) -
     return np.asarray(np.sqrt(np.abs(variance)))
 
 
-def membership_names(membership: Constant, layout: Layout) -> list[str]:
+def membership_names(membership: Constant, layout: Layout) -> Array:
     """The names of the columns of `MixtureEstimates.membership`."""
     schema = layout.schema
     if isinstance(membership, Local):
@@ -115,9 +115,9 @@ def membership_names(membership: Constant, layout: Layout) -> list[str]:
         spreads = (
             f"var({names[i]})" if i == j else f"cov({names[i]}, {names[j]})" for i, j in pairs
         )
-        return [*(f"mean({name})" for name in names), *spreads]
+        return np.array([*(f"mean({name})" for name in names), *spreads], dtype=object)
     concomitant = schema.designs.get("concomitant")
-    return [INTERCEPT, *(concomitant.names if concomitant else ())]
+    return np.array([INTERCEPT, *(concomitant.names if concomitant else ())], dtype=object)
 
 
 def diagnose(found: MixtureEstimates) -> list[Warning]:

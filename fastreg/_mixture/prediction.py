@@ -1,14 +1,16 @@
-"""What a fitted mixture believes of a block of rows."""
+"""What a fitted mixture says of a block of rows: components, densities, means and draws."""
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from fastreg._data import Block, Dataset, NonFinite, Source
-from fastreg._engine import Engine, passes
+from fastreg._engine import Engine, Runtime, passes
+from fastreg._inference.metrics import Sum
 from fastreg._kernels.mixture import normalise
 from fastreg._mixture.likelihood import Likelihood, group_inputs, row_posterior
 from fastreg._mixture.membership import Local
@@ -24,7 +26,7 @@ def check_grouping(is_local: bool, data: Dataset) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Beliefs:
+class MixturePredictor:
     model: Mixture
     params: Floats
     # Each group's responsibilities, and its log-likelihood for each unit of its rows' weight.
@@ -32,6 +34,9 @@ class Beliefs:
 
     def row_work(self) -> float:
         return 300.0 * self.params.size
+
+    def engine(self, runtime: Runtime, source: Source) -> AbstractContextManager[Engine]:
+        return runtime.engine(source.n_rows * self.row_work() / 10)
 
     def of(self, engine: Engine, block: Block) -> tuple[Floats, Floats]:
         """The responsibilities (n_components, n_rows), and each row's log density."""
@@ -81,24 +86,26 @@ class Beliefs:
                 raise NonFinite
         return np.asarray((prior * np.where(prior > 0, self.means(engine, block).T, 0)).sum(axis=0))
 
-    def draw(self, engine: Engine, block: Block, chance: Floats, rng: np.random.Generator) -> Array:
-        """A y for each row, from the component that its uniform `chance` picks."""
+    def draw(
+        self, engine: Engine, block: Block, uniform: Floats, rng: np.random.Generator
+    ) -> Array:
+        """A y for each row, from the component that its `uniform` number picks."""
         model, block = self.model, replace(block, y=None)
-        chosen = (self.of(engine, block)[0].cumsum(axis=0)[:-1] < chance).sum(axis=0)
+        chosen = (self.of(engine, block)[0].cumsum(axis=0)[:-1] < uniform).sum(axis=0)
         mean = self.means(engine, block)[np.arange(block.n_rows), chosen]
         trials = np.ones(1) if block.trials is None else block.trials
         sigma = model.split(self.params[0])[1][chosen]
         return model.family.distribution.draw(rng, mean, trials, sigma)
 
     def log_likelihood(self, engine: Engine, source: Source) -> float:
-        def summarise(block: Block) -> _Sum:
-            return _Sum(float(block.row_weights() @ self.log_density(engine, block)))
+        def summarise(block: Block) -> Sum:
+            return Sum(float(block.row_weights() @ self.log_density(engine, block)))
 
         keys = self.by_group is not None
         return engine.collect(source, summarise, row_work=self.row_work(), keys=keys).value
 
-    def with_groups(self, engine: Engine, data: Dataset) -> Beliefs:
-        """The beliefs after one pass, in which the rows of each group pool their evidence."""
+    def with_groups(self, engine: Engine, data: Dataset) -> MixturePredictor:
+        """The predictor after one pass, in which the rows of each group pool their evidence."""
         model = self.model
         check_grouping(isinstance(model.membership, Local), data)
         if not data.totals.n_keys:
@@ -130,11 +137,3 @@ def _constants(model: Mixture, block: Block) -> Floats:
 
 def _ones_and_constants(model: Mixture, block: Block) -> Floats:
     return np.vstack([np.ones(block.n_rows), _constants(model, block)])
-
-
-@dataclass
-class _Sum:
-    value: float
-
-    def merge(self, other: _Sum) -> None:
-        self.value += other.value

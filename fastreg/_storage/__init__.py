@@ -1,5 +1,5 @@
 """Saving and loading fitted estimators, without pickle."""
 
-from fastreg._storage.archive import Saveable, load
+from fastreg._storage.archive import load, save
 
-__all__ = ["Saveable", "load"]
+__all__ = ["load", "save"]

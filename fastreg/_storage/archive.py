@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.format import read_array, write_array
-from sklearn.utils.validation import check_is_fitted
 
 from fastreg._storage.atomic import replacing
 from fastreg._storage.document import read_estimator, write_estimator
@@ -26,42 +25,25 @@ _DOCUMENT = "fastreg.json"
 _ZIP_MAGIC, _FIRST_NAME = b"PK\x03\x04", slice(30, 30 + len(_DOCUMENT))
 
 
-class Saveable:
-    """An estimator that lists its fitted attributes in `_fitted_names`, and has a binding."""
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted estimator to a file that `fastreg.load` reads.
-
-        The file holds the parameters and the results: no pickle, and no training rows. It appears
-        whole or not at all, so a failed save leaves an earlier file as it was.
-
-        Parameters
-        ----------
-        path : str or path-like
-            Used as it is. The customary suffix is ".fastreg".
-        """
-        check_is_fitted(self)
-        arrays: list[Array] = []
-        try:
-            fields = encode(write_estimator(self), arrays)
-        except TypeError as error:
-            raise TypeError(
-                f"This {type(self).__name__} cannot be saved: {error}. A file holds only "
-                "fastreg's own estimators, with parameters that are plain data."
-            ) from None
-        version = resolve_name("fastreg:__version__")
-        text = json.dumps({"format": FORMAT, "written_by": version} | fields, allow_nan=False)
-        # A bare ZipInfo carries no time, so the same model gives the same bytes.
-        with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
-            archive.writestr(zipfile.ZipInfo(_DOCUMENT), text, zipfile.ZIP_DEFLATED)
-            for position, array in enumerate(arrays):
-                entry = zipfile.ZipInfo(f"{position}.npy")
-                entry.file_size = array.nbytes  # decides whether it needs 64-bit sizes
-                with archive.open(entry, "w") as member:
-                    write_array(member, array, allow_pickle=False)
-
-    def _restore(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes, _fitted_names=tuple(attributes))
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    arrays: list[Array] = []
+    try:
+        fields = encode(write_estimator(model), arrays)
+    except TypeError as error:
+        raise TypeError(
+            f"This {type(model).__name__} cannot be saved: {error}. A file holds only "
+            "fastreg's own estimators, with parameters that are plain data."
+        ) from None
+    version = resolve_name("fastreg:__version__")
+    text = json.dumps({"format": FORMAT, "written_by": version} | fields, allow_nan=False)
+    # A bare ZipInfo carries no time, so the same model gives the same bytes.
+    with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), text, zipfile.ZIP_DEFLATED)
+        for position, array in enumerate(arrays):
+            entry = zipfile.ZipInfo(f"{position}.npy")
+            entry.file_size = array.nbytes  # decides whether it needs 64-bit sizes
+            with archive.open(entry, "w") as member:
+                write_array(member, array, allow_pickle=False)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
+from fastreg._data import Schema
+from fastreg._fit import Fit
 from fastreg._storage import fits
 from fastreg._storage.fields import Fields, Plain
 from fastreg._storage.schema import read_schema, write_schema
 
 # The public name of each estimator, and its kind of fit.
-BINDINGS = {
+BINDINGS: dict[str, tuple[Callable[[Any], Plain], Callable[[Fields, Schema], object]]] = {
     "BayesianLogisticRegression": (fits.write_bayesian, fits.read_bayesian),
     "GradientDescentClassifier": (fits.write_descent, fits.read_descent),
     "GradientDescentRegressor": (fits.write_descent, fits.read_descent),
@@ -27,6 +30,7 @@ def write_estimator(model: Any) -> Plain:
     if name not in BINDINGS or type(model) is not resolve_name(f"fastreg:{name}"):
         raise TypeError(f"a {type(model).__qualname__} has no saved form")
     write_fit, _ = BINDINGS[name]
+    fit = attributes.get("_fit")  # PolynomialFeatures has only its terms
     return {
         "estimator": name,
         "parameters": model.get_params(deep=False),
@@ -34,8 +38,8 @@ def write_estimator(model: Any) -> Plain:
         "results": {
             key: attributes[key] for key in sorted(filter(_is_result, model._fitted_names))
         },
-        "schema": write_schema(attributes.get("_schema") or model._layout.schema),
-        "fit": write_fit(model),
+        "schema": write_schema(fit.schema if fit else model._schema),
+        "fit": write_fit(fit or model._terms),
     }
 
 
@@ -49,9 +53,11 @@ def read_estimator(values: Plain) -> Any:
     vars(model).update({key: parameters.get(key, default) for key, default in defaults.items()})
     parameters.refuse_unread()
 
-    attributes = read_fit(document.part("fit"), read_schema(document.part("schema"), name))
-    if settings := attributes.get("_settings"):
-        settings |= {key: default for key, default in defaults.items() if key not in settings}
+    schema = read_schema(document.part("schema"), name)
+    fit = read_fit(document.part("fit"), schema)
+    if isinstance(fit, Fit):
+        fit.parameters.update(defaults | fit.parameters)
+    attributes = {"_fit": fit} if isinstance(fit, Fit) else {"_schema": schema, "_terms": fit}
     results = document.part("results")
     model._restore(attributes | {key: results[key] for key in filter(_is_result, results)})
     if output := document["output"]:

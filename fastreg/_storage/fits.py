@@ -1,40 +1,49 @@
-"""Bind each kind of fit to the fields under `fit`.
-
-A writer takes a fitted estimator. A reader returns that estimator's private attributes.
-"""
+"""Bind each kind of `Fit` to the fields under `fit`."""
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from dataclasses import replace
 
 import numpy as np
 
+from fastreg._bayes.fitted import BayesianFit
 from fastreg._bayes.laplace import Posterior
 from fastreg._bayes.prior import Prior
 from fastreg._bayes.stated_prior import NewLevelPrior
 from fastreg._data import Basis, Entries, Layout, Monomials, Recoding, Schema, Totals
+from fastreg._descent.fitted import DescentFit
 from fastreg._descent.problem import State
 from fastreg._descent.scaling import TermMoments
-from fastreg._families import LOGISTIC, Family
-from fastreg._inference.null_space import NullSpace
+from fastreg._families import Family
+from fastreg._fit import Covariance, Fit, LeastSquaresFit, LikelihoodFit
+from fastreg._mixture.fitted import MixtureFit
 from fastreg._mixture.membership import Constant, Local, Logit
 from fastreg._mixture.model import Mixture
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.least_squares import LeastSquares
+from fastreg._solvers.null_space import NullSpace
 from fastreg._storage.fields import Fields, Plain
 
-Attributes: TypeAlias = dict[str, Any]
+_LINKS = {
+    "gaussian": "identity",
+    "student_t": "identity",
+    "binomial": "logit",
+    "multinomial": "softmax",
+    "poisson": "log",
+}
+# Fields that have the names of the attributes that they hold.
+_TOTALS = (
+    "n_rows n_dropped weighted weight log_weight trials response class_weights log_constant "
+    "saturated"
+).split()
+_PROGRESS = "null_loss n_epochs n_visits n_rows weight positive_weight".split()
+_LAST_UPDATE = "log_evidence n_iter converged".split()
 
-_MIXED = ("gaussian", "student_t", "binomial", "poisson")
-_LINKS = dict(
-    zip(_MIXED, ("identity", "identity", "logit", "log"), strict=True), multinomial="softmax"
-)
 
-
-def write_least_squares(model: Any) -> Plain:
-    solution: LeastSquares = model._solution
-    return _write_likelihood_fit(model, separated=None) | {
+def write_least_squares(fit: LeastSquaresFit) -> Plain:
+    solution = fit.solution
+    return _write_likelihood_fit(fit) | {
         "least_squares": {
             "raw_coefficients": solution.params,
             "rss": solution.rss,
@@ -46,79 +55,65 @@ def write_least_squares(model: Any) -> Plain:
     }
 
 
-def read_least_squares(fit: Fields, schema: Schema) -> Attributes:
-    attributes, estimate = _read_likelihood_fit(fit, schema, "gaussian")
-    fields = fit.part("least_squares")
+def read_least_squares(fields: Fields, schema: Schema) -> LeastSquaresFit:
+    part = fields.part("least_squares")
+    fit = _read_likelihood_fit(fields, schema, float(part["rss"]) / 2, "gaussian")
     solution = LeastSquares(
-        estimate,
-        params=fields.floats("raw_coefficients", estimate.basis.size),
-        minimum=fields["penalised_rss"],
-        rss=fields["rss"],
-        aliased_columns=fields["aliased_projections"],
-        y_mean=fields["response_mean"],
-        tss=fields["tss"],
+        fit.estimate,
+        params=part.floats("raw_coefficients", fit.basis.size),
+        minimum=part["penalised_rss"],
+        rss=part["rss"],
+        aliased_columns=part["aliased_projections"],
+        y_mean=part["response_mean"],
+        tss=part["tss"],
     )
-    return attributes | {"_solution": solution}
+    return LeastSquaresFit(**vars(fit), solution=solution)
 
 
-def write_glm(model: Any) -> Plain:
-    fields = _write_likelihood_fit(model, vars(model).get("_separated"))
-    return fields | {"loss": model._loss, "overdispersion": vars(model).get("_overdispersion")}
+def write_glm(fit: LikelihoodFit) -> Plain:
+    return _write_likelihood_fit(fit) | {"loss": fit.loss, "overdispersion": fit.overdispersion}
 
 
-def read_glm(fit: Fields, schema: Schema) -> Attributes:
-    attributes, estimate = _read_likelihood_fit(fit, schema, "binomial", "multinomial", "poisson")
-    return attributes | {
-        "_estimate": estimate,
-        "_loss": fit["loss"],
-        "_overdispersion": fit.get("overdispersion"),
-    }
+def read_glm(fields: Fields, schema: Schema) -> LikelihoodFit:
+    fit = _read_likelihood_fit(fields, schema, fields["loss"], "binomial", "multinomial", "poisson")
+    return replace(fit, overdispersion=fields.get("overdispersion"))
 
 
-def write_bayesian(model: Any) -> Plain:
-    posterior: Posterior = model._posterior
-    prior: Prior = model._prior
-    return _write_regression(model, LOGISTIC) | {
-        "hessian": _write_hessian(posterior.estimate.factor),
+def write_bayesian(fit: BayesianFit) -> Plain:
+    return _write_fit(fit) | {
+        "hessian": _write_hessian(fit.posterior.estimate.factor),
         "prior": {
-            "precision": prior.precision,
-            "mean": prior.mean,
-            "anchor": prior.anchor,
-            "new_level_precision": model._new_level_prior.precision,
-            "new_level_mean": model._new_level_prior.mean,
+            "precision": fit.prior.precision,
+            "mean": fit.prior.mean,
+            "anchor": fit.prior.anchor,
+            "new_level_precision": fit.new_level_prior.precision,
+            "new_level_mean": fit.new_level_prior.mean,
         },
-        "last_update": {
-            "log_evidence": posterior.log_evidence,
-            "n_iter": posterior.n_iter,
-            "converged": posterior.converged,
-        },
+        "last_update": _write_named(fit.posterior, _LAST_UPDATE),
     }
 
 
-def read_bayesian(fit: Fields, schema: Schema) -> Attributes:
-    attributes, _ = _read_regression(fit, schema, "binomial")
-    estimate, prior, last = (
-        _read_estimate(fit, attributes),
-        fit.part("prior"),
-        fit.part("last_update"),
-    )
-    size, n_categorical = estimate.basis.size, len(schema.unseen_terms)
-    return attributes | {
-        "_posterior": Posterior(estimate, last["log_evidence"], last["n_iter"], last["converged"]),
-        "_prior": Prior(
+def read_bayesian(fields: Fields, schema: Schema) -> BayesianFit:
+    fit, prior = _read_fit(fields, schema, "binomial"), fields.part("prior")
+    estimate = Estimate(fit.basis, fit.coef, _read_hessian(fields, fit))
+    size, n_categorical = fit.basis.size, len(schema.unseen_terms)
+    return BayesianFit(
+        **vars(fit),
+        posterior=Posterior(estimate, **_read_named(fields.part("last_update"), _LAST_UPDATE)),
+        prior=Prior(
             prior.floats("precision", size),
             prior.floats("mean", size),
             prior.optional_floats("anchor", size),
         ),
-        "_new_level_prior": NewLevelPrior(
+        new_level_prior=NewLevelPrior(
             prior.floats("new_level_precision", n_categorical),
             prior.floats("new_level_mean", n_categorical),
         ),
-    }
+    )
 
 
-def write_descent(model: Any) -> Plain:
-    state: State = model._state
+def write_descent(fit: DescentFit) -> Plain:
+    state = fit.state
     moments = state.moments and {
         "n_rows": state.moments.n_rows,
         "weight": state.moments.weight,
@@ -128,24 +123,14 @@ def write_descent(model: Any) -> Plain:
         "gram": state.moments.gram,
         "sampled": state.moments.sampled,
     }
-    return _write_regression(model, model._family) | {
-        "descent": {
-            "iterate": state.iterate[None],
-            "null_loss": state.null_loss,
-            "n_epochs": state.n_epochs,
-            "n_visits": state.n_visits,
-            "n_rows": state.n_rows,
-            "weight": state.weight,
-            "positive_weight": state.positive_weight,
-            "moments": moments,
-        }
-    }
+    descent = {"iterate": state.iterate[None], **_write_named(state, _PROGRESS), "moments": moments}
+    return _write_fit(fit) | {"descent": descent}
 
 
-def read_descent(fit: Fields, schema: Schema) -> Attributes:
-    attributes, _ = _read_regression(fit, schema, "gaussian", "binomial")
-    basis, fields, moments = attributes["_basis"], fit.part("descent"), None
-    if sums := fields.optional_part("moments"):
+def read_descent(fields: Fields, schema: Schema) -> DescentFit:
+    fit = _read_fit(fields, schema, "gaussian", "binomial")
+    basis, part, moments = fit.basis, fields.part("descent"), None
+    if sums := part.optional_part("moments"):
         moments = TermMoments(
             n_rows=sums["n_rows"],
             weight=sums["weight"],
@@ -155,184 +140,153 @@ def read_descent(fit: Fields, schema: Schema) -> Attributes:
             gram=sums.optional_floats("gram", basis.n_dense, basis.n_dense),
             sampled=sums["sampled"],
         )
-    state = State(
-        basis,
-        coef=attributes["_coef"][0],
-        iterate=fields.floats("iterate", 1, basis.size)[0],
-        null_loss=fields["null_loss"],
-        n_epochs=fields["n_epochs"],
-        n_visits=fields["n_visits"],
-        n_rows=fields["n_rows"],
-        weight=fields["weight"],
-        positive_weight=fields["positive_weight"],
-        moments=moments,
-    )
-    return attributes | {"_state": state}
+    iterate = part.floats("iterate", 1, basis.size)[0]
+    state = State(basis, fit.coef[0], iterate, **_read_named(part, _PROGRESS), moments=moments)
+    return DescentFit(**vars(fit), state=state)
 
 
-def write_mixture(model: Any) -> Plain:
-    mixture: Mixture = model._mixture
-    _, sigma, gate = mixture.split(model._working)
+def write_mixture(fit: MixtureFit) -> Plain:
+    model = fit.model
+    _, sigma, gate = model.split(fit.working)
     membership: Plain = {"model": "constant", "coefficients": gate}
-    if isinstance(form := mixture.membership, Logit | Local):
+    if isinstance(form := model.membership, Logit | Local):
         membership |= {
             "model": "logit" if isinstance(form, Logit) else "local",
             "basis": _write_basis(form.basis),
             "active": form.active,
-            "null_space": _write_null_space(vars(model).get("_membership_null_space")),
+            "null_space": _write_null_space(fit.membership_null_space),
         }
-    return _write_regression(model, mixture.family) | {
+    return _write_fit(fit) | {
         "mixture": {
             "sigma": sigma,
-            "equal_variance": mixture.equal_variance,
-            "min_sigma": mixture.floor,
-            "response_rounding": mixture.rounding,
-            "active": mixture.active,
-            "mean_squares": mixture.mean_square,
-            "n_groups": model._n_groups,
-            "degenerate": model._degenerate,
+            "equal_variance": model.equal_variance,
+            "min_sigma": model.floor,
+            "response_rounding": model.rounding,
+            "active": model.active,
+            "mean_squares": model.mean_square,
+            "n_groups": fit.n_groups,
+            "degenerate": fit.degenerate,
             "membership": membership,
         }
     }
 
 
-def read_mixture(fit: Fields, schema: Schema) -> Attributes:
-    fields = fit.part("mixture")
-    n_components, gate = len(fields["sigma"]), fields.part("membership")
-    attributes, family = _read_regression(fit, schema, *_MIXED, n_rows=n_components)
-    basis, membership = attributes["_basis"], _read_membership(gate, schema)
-    mixture = Mixture(
-        family=family,
-        equal_variance=fields["equal_variance"],
+def read_mixture(fields: Fields, schema: Schema) -> MixtureFit:
+    part = fields.part("mixture")
+    n_components, gate = len(part["sigma"]), part.part("membership")
+    fit = _read_fit(fields, schema, *_LINKS.keys() - {"multinomial"}, n_rows=n_components)
+    membership, space = _read_membership(gate, schema)
+    model = Mixture(
+        family=fit.family,
+        equal_variance=part["equal_variance"],
         membership=membership,
-        basis=basis,
-        active=fields.mask("active", basis.size),
-        mean_square=fields.floats("mean_squares", basis.size),
-        floor=fields["min_sigma"],
-        rounding=fields["response_rounding"],
+        basis=fit.basis,
+        active=part.mask("active", fit.basis.size),
+        mean_square=part.floats("mean_squares", fit.basis.size),
+        floor=part["min_sigma"],
+        rounding=part["response_rounding"],
     )
-    if isinstance(membership, Logit | Local) and (space := gate.optional_part("null_space")):
-        attributes["_membership_null_space"] = _read_null_space(space, membership.basis)
-    working = mixture.join(
-        attributes["_coef"],
-        fields.floats("sigma", n_components),
-        gate.floats("coefficients", n_components, len(membership.neutral())),
+    gates = gate.floats("coefficients", n_components, len(membership.neutral()))
+    return MixtureFit(
+        **vars(fit),
+        model=model,
+        working=model.join(fit.coef, part.floats("sigma", n_components), gates),
+        n_groups=part["n_groups"],
+        degenerate=part["degenerate"],
+        membership_null_space=space,
     )
-    return attributes | {
-        "_mixture": mixture,
-        "_working": working,
-        "_n_groups": fields["n_groups"],
-        "_degenerate": fields["degenerate"],
-    }
 
 
-def write_polynomial(model: Any) -> Plain:
-    terms: Monomials = model._terms
+def write_polynomial(terms: Monomials) -> Plain:
     return {"degree": terms.degree, "include_bias": terms.bias, "interaction_only": terms.distinct}
 
 
-def read_polynomial(fit: Fields, schema: Schema) -> Attributes:
-    options = fit["degree"], fit["include_bias"], fit["interaction_only"]
-    return {"_schema": schema, "_terms": Monomials(schema.n_features_in, *options)}
+def read_polynomial(fields: Fields, schema: Schema) -> Monomials:
+    options = fields["degree"], fields["include_bias"], fields["interaction_only"]
+    return Monomials(schema.n_features_in, *options)
 
 
-def _write_regression(model: Any, family: Family) -> Plain:
-    """What every kind of regression has."""
+def _write_named(value: object, names: list[str]) -> Plain:
+    return {name: getattr(value, name) for name in names}
+
+
+def _read_named(fields: Fields, names: list[str]) -> Plain:
+    return {name: fields[name] for name in names}
+
+
+def _write_fit(fit: Fit) -> Plain:
     return {
-        "parameters": model._settings,
-        "warnings": list(model._notes),
+        "parameters": fit.parameters,
+        "warnings": list(fit.warnings),
         "family": {
-            "distribution": family.distribution.name,
-            "link": family.link.name,
-            "parameter": family.distribution.parameter or None,
+            "distribution": fit.family.distribution.name,
+            "link": fit.family.link.name,
+            "parameter": fit.family.distribution.parameter or None,
         },
-        "basis": _write_basis(model._basis),
-        "coefficients": model._coef,
-        "null_space": _write_null_space(vars(model).get("_null_space")),
+        "basis": _write_basis(fit.basis),
+        "coefficients": fit.coef,
+        "null_space": _write_null_space(fit.null_space),
     }
 
 
-def _read_regression(
-    fit: Fields, schema: Schema, *distributions: str, n_rows: int = 1
-) -> tuple[Attributes, Family]:
-    """Also which of the distributions it has. `n_rows` is that of the coefficients."""
-    family = fit.part("family")
+def _read_fit(fields: Fields, schema: Schema, *distributions: str, n_rows: int = 1) -> Fit:
+    """It must have one of the distributions. `n_rows` is that of the coefficients."""
+    family = fields.part("family")
     distribution = family.choice("distribution", distributions)
     link = family.choice("link", [_LINKS[distribution]])
     if distribution == "multinomial":
         n_rows = np.size(np.asarray(schema.classes)) - 1
     n_columns, n_sparse = len(schema.dense_names), len(schema.sparse_names)
-    basis = _read_basis(fit.part("basis"), schema.intercept, n_columns, n_sparse)
-    attributes = {
-        "_settings": fit["parameters"],
-        "_notes": tuple(fit["warnings"]),
-        "_layout": Layout(schema, basis.degree),
-        "_basis": basis,
-        "_coef": fit.floats("coefficients", n_rows, basis.size),
+    basis = _read_basis(fields.part("basis"), schema.intercept, n_columns, n_sparse)
+    return Fit(
+        parameters=fields["parameters"],
+        layout=Layout(schema, basis.degree),
+        family=Family.named(distribution, link, float(family.get("parameter") or 0)),
+        basis=basis,
+        coef=fields.floats("coefficients", n_rows, basis.size),
+        null_space=_read_null_space(fields, basis),
+        warnings=tuple(fields["warnings"]),
+    )
+
+
+def _write_likelihood_fit(fit: LikelihoodFit) -> Plain:
+    covariance = {
+        "robust": fit.covariance.robust,
+        "missed_variance": fit.covariance.missed,
+        "n_clusters": list(fit.covariance.n_clusters),
+        "has_cluster_levels": fit.covariance.has_cluster_levels,
+        "separated": fit.separated,
     }
-    if space := fit.optional_part("null_space"):
-        attributes["_null_space"] = _read_null_space(space, basis)
-    return attributes, Family.named(distribution, link, float(family.get("parameter") or 0))
-
-
-def _write_likelihood_fit(model: Any, separated: Any) -> Plain:
-    """What least squares and generalised linear fits share."""
-    totals: Totals = model._totals
-    covariance = None
-    if "_sandwich" in vars(model):
-        covariance = {
-            "robust": model._sandwich,
-            "missed_variance": model._missed,
-            "n_clusters": list(model._n_clusters),
-            "has_cluster_levels": model._has_cluster_levels,
-            "separated": separated,
-        }
-    return _write_regression(model, model._family) | {
-        "hessian": _write_hessian(model._estimate.factor),
-        "covariance": covariance,
-        "totals": {
-            "n_rows": totals.n_rows,
-            "n_dropped": totals.n_dropped,
-            "weighted": totals.weighted,
-            "weight": totals.weight,
-            "log_weight": totals.log_weight,
-            "trials": totals.trials,
-            "response": totals.response,
-            "class_weights": totals.class_weights,
-            "log_constant": totals.log_constant,
-            "saturated": totals.saturated,
-            "n_clusters": list(totals.n_keys.get("cluster", ())),
-        },
+    n_clusters = list(fit.totals.n_keys.get("cluster", ()))
+    return _write_fit(fit) | {
+        "hessian": _write_hessian(fit.factor),
+        "covariance": None if fit.is_penalised else covariance,
+        "totals": _write_named(fit.totals, _TOTALS) | {"n_clusters": n_clusters},
     }
 
 
 def _read_likelihood_fit(
-    fit: Fields, schema: Schema, *distributions: str
-) -> tuple[Attributes, Estimate]:
-    attributes, family = _read_regression(fit, schema, *distributions)
-    estimate, totals = _read_estimate(fit, attributes), fit.part("totals")
-    attributes["_family"] = family
-    attributes["_totals"] = Totals(
-        n_rows=totals["n_rows"],
-        n_dropped=totals["n_dropped"],
-        weighted=totals["weighted"],
-        weight=totals["weight"],
-        log_weight=totals["log_weight"],
-        trials=totals["trials"],
-        response=totals["response"],
-        class_weights=totals["class_weights"],
-        log_constant=totals["log_constant"],
-        saturated=totals["saturated"],
-        n_keys={"cluster": tuple(totals["n_clusters"])} if totals["n_clusters"] else {},
+    fields: Fields, schema: Schema, loss: float, *distributions: str
+) -> LikelihoodFit:
+    fit, sums = _read_fit(fields, schema, *distributions), fields.part("totals")
+    n_keys = {"cluster": tuple(sums["n_clusters"])} if sums["n_clusters"] else {}
+    covariance, separated, size = Covariance(), None, fit.coef.size
+    if part := fields.optional_part("covariance"):
+        separated = part["separated"]
+        covariance = Covariance(
+            part.optional_floats("robust", size, size),
+            part.optional_floats("missed_variance", size, size),
+            tuple(part["n_clusters"]),
+            part.get("has_cluster_levels", False),
+        )
+    return LikelihoodFit(
+        **vars(fit),
+        factor=_read_hessian(fields, fit),
+        totals=Totals(**_read_named(sums, _TOTALS), n_keys=n_keys),
+        loss=loss,
+        separated=separated,
+        covariance=covariance,
     )
-    if covariance := fit.optional_part("covariance"):
-        size, separated = estimate.coef.size, covariance["separated"]
-        attributes["_sandwich"] = covariance.optional_floats("robust", size, size)
-        attributes["_missed"] = covariance.optional_floats("missed_variance", size, size)
-        attributes["_has_cluster_levels"] = covariance.get("has_cluster_levels", False)
-        attributes["_n_clusters"] = tuple(covariance["n_clusters"])
-        attributes["_separated"] = np.zeros(1, dtype=bool) if separated is None else separated
-    return attributes, estimate
 
 
 def _write_basis(basis: Basis) -> Plain:
@@ -377,37 +331,36 @@ def _read_entries(fields: Fields) -> Entries:
     return fields["rows"], fields["columns"], fields["values"]
 
 
-def _write_null_space(stored: tuple[Any, ...] | None) -> Plain | None:
-    if stored is None:
+def _write_null_space(space: NullSpace | None) -> Plain | None:
+    return space and space._asdict()
+
+
+def _read_null_space(fields: Fields, basis: Basis) -> NullSpace | None:
+    if not (part := fields.optional_part("null_space")):
         return None
-    space = NullSpace(*stored)
-    return {"vectors": space.vectors, "probes": space.probes, "tolerance": space.tolerance}
-
-
-def _read_null_space(fields: Fields, basis: Basis) -> tuple[Any, ...]:
     vectors, probes = (
-        fields.floats(name, len(fields[name]), basis.size) for name in ("vectors", "probes")
+        part.floats(key, len(part[key]), basis.size) for key in ("vectors", "probes")
     )
-    return tuple(NullSpace(vectors, probes, fields["tolerance"]))
+    return NullSpace(vectors, probes, part["tolerance"])
 
 
 def _write_hessian(factor: Cholesky) -> Plain:
     return {"cholesky": factor.upper, "active": factor.active}
 
 
-def _read_estimate(fit: Fields, attributes: Attributes) -> Estimate:
-    hessian, coef = fit.part("hessian"), attributes["_coef"]
-    active = hessian.mask("active", coef.size)
+def _read_hessian(fields: Fields, fit: Fit) -> Cholesky:
+    part = fields.part("hessian")
+    active = part.mask("active", fit.coef.size)
     rank = int(active.sum())
-    factor = Cholesky(hessian.floats("cholesky", rank, rank), active)
-    return Estimate(attributes["_basis"], coef, factor)
+    return Cholesky(part.floats("cholesky", rank, rank), active)
 
 
-def _read_membership(fields: Fields, schema: Schema) -> Constant:
+def _read_membership(fields: Fields, schema: Schema) -> tuple[Constant, NullSpace | None]:
     model = fields.choice("model", ("constant", "logit", "local"))
     if model == "constant":
-        return Constant()
+        return Constant(), None
     concomitant = schema.designs.get("concomitant")
     columns = concomitant.names if concomitant else schema.dense_names
     basis = _read_basis(fields.part("basis"), True, len(columns))
-    return (Logit if model == "logit" else Local)(basis, fields.mask("active", basis.size))
+    membership = (Logit if model == "logit" else Local)(basis, fields.mask("active", basis.size))
+    return membership, _read_null_space(fields, basis)

@@ -6,18 +6,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg._base import Classifier, Model
 from fastreg._data import Block, Dataset, NonFinite
 from fastreg._engine import Engine, passes
-from fastreg._families import LOGISTIC, Distribution, Family, LocationScale
-from fastreg._models.outcomes import Classifier, probabilities
-from fastreg._models.parameters import check_integer
+from fastreg._families import Distribution, LocationScale
+from fastreg._fit import Fit
+from fastreg._inference.prediction import Predictor
+from fastreg._mixture.fitted import MixtureFit, naming_non_finite
+from fastreg._mixture.prediction import MixturePredictor
+from fastreg._parameters import check_integer
 from fastreg._typing import Floats
-from fastreg.bayes import BayesianLogisticRegression
-from fastreg.mixture import RegressionMixture
 from fastreg.plot import _canvas as canvas
 from fastreg.plot._rows import MOST_POINTS, fitted, outcome_of, read, weights_of
 
@@ -54,14 +56,14 @@ def residuals(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None, **ve
     -------
     matplotlib Axes
     """
-    final = fitted(model)
+    final = fitted(model, Model)
     if isinstance(final, Classifier) and len(final.classes_) > 2:
         raise ValueError("Residuals need a number or two classes. For more, use plot.calibration.")
-    data, distribution = read(model, X, y, vectors), _family(final).distribution
-    precision_weights = final._settings.get("weight_kind") == "precision"
+    data, distribution = read(model, X, y, vectors), final._fit.family.distribution
+    precision_weights = final._fit.parameters.get("weight_kind") == "precision"
     with _comparing(final, data) as (engine, compare):
         compare = partial(_pearson, distribution, precision_weights, compare)
-        sample, (bins,) = _in_bins(engine, final, data, compare, _RESIDUAL_BINS)
+        sample, (bins,) = _in_bins(engine, final._fit, data, compare, _RESIDUAL_BINS)
         (means,), (errors,) = compare(sample)
 
     ax, drawn = canvas.axes(ax), weights_of(sample) > 0
@@ -107,7 +109,7 @@ def calibration(
     check_integer("n_bins", n_bins)
     data = read(model, X, y, vectors)
     with _comparing(final, data) as (engine, compare):
-        _, curves = _in_bins(engine, final, data, compare, n_bins)
+        _, curves = _in_bins(engine, final._fit, data, compare, n_bins)
 
     ax = canvas.axes(ax, height=4.6)
     for k, (name, bins) in enumerate(zip(final.classes_[-len(curves) :], curves, strict=True)):
@@ -124,45 +126,37 @@ def calibration(
     return ax
 
 
-def _family(model: Any) -> Family:
-    if isinstance(model, RegressionMixture):
-        return cast(Family, model._mixture.family)
-    return LOGISTIC if isinstance(model, Classifier) else cast(Family, model._family)
-
-
-def _weights_repeat(model: Any) -> bool:
-    """Whether a weight counts as that many rows."""
-    always = isinstance(model, RegressionMixture | BayesianLogisticRegression)
-    return always or model._settings.get("weight_kind") == "frequency"
-
-
 @contextmanager
-def _comparing(model: Any, data: Dataset) -> Iterator[tuple[Engine, Comparison]]:
-    work = data.source.n_rows * passes.row_work(model._basis, len(model._coef), hessian=False)
-    with model._running(work) as engine:
-        if isinstance(model, RegressionMixture):
-            compare = partial(_with_component, engine, model._beliefs().with_groups(engine, data))
+def _comparing(model: Model, data: Dataset) -> Iterator[tuple[Engine, Comparison]]:
+    fit = model._fit
+    with (
+        model._runtime.engine(data.source.n_rows * _row_work(fit)) as engine,
+        naming_non_finite(data),
+    ):
+        if isinstance(fit, MixtureFit):
+            yield (
+                engine,
+                partial(_with_component, engine, fit.predictor().with_groups(engine, data)),
+            )
         else:
-            is_classifier = isinstance(model, Classifier)
-            predicting = model._averaging(probabilities) if is_classifier else (model._mean, None)
-            compare = partial(_with_mean, engine, model._basis, model._coef, *predicting)
-        try:
-            yield engine, compare
-        except NonFinite:
-            data.refuse_non_finite()
+            yield engine, partial(_with_mean, engine, model._predictor(fit.family.link.mean))
 
 
-def _with_mean(
-    engine: Engine, basis: Any, coef: Floats, finish: Any, covariance: Floats | None, block: Block
+def _row_work(fit: Fit) -> float:
+    return passes.row_work(fit.basis, len(fit.coef), hessian=False)
+
+
+def _with_mean(engine: Engine, predictor: Predictor, block: Block) -> tuple[Floats, Floats]:
+    means = predictor.of_block(engine, block)
+    if len(means) > 1:
+        return means, (np.arange(len(means))[:, None] == block.y).astype(np.float64)
+    return means, outcome_of(block)[None]
+
+
+def _with_component(
+    engine: Engine, mixture: MixturePredictor, block: Block
 ) -> tuple[Floats, Floats]:
-    means = finish(block, *passes.finite_projection(engine, block, basis, coef, covariance))
-    if len(coef) > 1:
-        return means.T, (np.arange(len(coef) + 1)[:, None] == block.y).astype(np.float64)
-    return np.atleast_2d(means.T)[-1:], outcome_of(block)[None]
-
-
-def _with_component(engine: Engine, beliefs: Any, block: Block) -> tuple[Floats, Floats]:
-    means = beliefs.means(engine, block)[np.arange(block.n_rows), beliefs.likeliest(engine, block)]
+    means = mixture.means(engine, block)[np.arange(block.n_rows), mixture.likeliest(engine, block)]
     return means[None], outcome_of(block)[None]
 
 
@@ -233,14 +227,13 @@ def _edges(x: Floats, counts: Floats, n_bins: int) -> Floats:
 
 
 def _in_bins(
-    engine: Engine, model: Any, data: Dataset, compare: Comparison, n_bins: int
+    engine: Engine, fit: Fit, data: Dataset, compare: Comparison, n_bins: int
 ) -> tuple[Block, _Curves]:
     """A sample of the rows, which places the bins' edges, and the sums over all rows."""
-    keys, repeats = bool(data.totals.n_keys), _weights_repeat(model)
+    keys, repeats = bool(data.totals.n_keys), fit.has_frequency_weights
     sample = data.sample(MOST_POINTS, keys=keys)
     counts = _trials(sample, weighted=repeats)
     n_bins = int(min(n_bins, max(counts.sum() // _ROWS_PER_BIN, 2)))
     edges = [_edges(means, counts, n_bins) for means in compare(sample)[0]]
     summarise = partial(_bin_block, compare, repeats, edges)
-    work = passes.row_work(model._basis, len(model._coef), hessian=False)
-    return sample, engine.collect(data.source, summarise, row_work=work, keys=keys)
+    return sample, engine.collect(data.source, summarise, row_work=_row_work(fit), keys=keys)

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg._base import Model
 from fastreg._data import INTERCEPT
-from fastreg._inference.wald import named_positions
-from fastreg._models.parameters import check_flag, check_level
+from fastreg._fit import Fit
+from fastreg._inference.names import named_positions
+from fastreg._parameters import check_flag, check_level
 from fastreg._selection import MixtureSelection
-from fastreg.descent import GradientDescentClassifier, GradientDescentRegressor
+from fastreg.descent import _GradientDescent
 from fastreg.mixture import RegressionMixture
 from fastreg.plot import _canvas as canvas
 from fastreg.plot._rows import fitted
@@ -55,7 +57,8 @@ def coefficients(
     -------
     matplotlib Axes
     """
-    model = fitted(model)
+    model = fitted(model, Model)
+    fit: Fit = model._fit
     check_level(level)
     check_flag("exponentiate", exponentiate)
     params, names = np.atleast_2d(model.params_), model.param_names_
@@ -66,11 +69,11 @@ def coefficients(
     unknown = np.isnan(model.stderr_) if has_intervals else True
     params = np.where(unknown & np.array([name in flaws for name in names]), np.nan, params)
     if terms is None:
-        shown = np.arange(len(names) > 1 and model._basis.intercept, len(names))
+        shown = np.arange(len(names) > 1 and fit.basis.intercept, len(names))
     else:
         if not (wanted := [terms] if isinstance(terms, str) else list(terms)):
             raise ValueError("terms is empty.")
-        shown = np.array(named_positions(model._layout, wanted, np.zeros(len(names), dtype=bool)))
+        shown = np.array(named_positions(fit.layout, wanted, np.zeros(len(names), dtype=bool)))
     title = "exp(coefficient)" if exponentiate else "Coefficient"
     title += f", with {100 * level:g}% interval" if has_intervals else ""
     if len(shown) > _MOST_COEFFICIENTS:
@@ -106,7 +109,7 @@ def coefficients(
     return ax
 
 
-def _row_titles(model: Any) -> list[str]:
+def _row_titles(model: Model) -> list[str]:
     if isinstance(model, RegressionMixture):
         return [f"Component {k}" for k in range(len(model.params_))]
     if model.params_.ndim == 1:
@@ -146,16 +149,15 @@ def descent(model: Any, *, against: str | int | None = None, ax: Axes | None = N
     -------
     matplotlib Axes
     """
-    kinds = GradientDescentRegressor, GradientDescentClassifier
-    model = fitted(model, kinds, "a gradient descent model")
-    if "loss_path_" not in vars(model):
+    final = fitted(model, _GradientDescent, "a gradient descent model")
+    if "loss_path_" not in vars(final):
         raise ValueError("The model has no path to draw: fit it with record_path=True.")
-    losses, names = model.loss_path_, model.param_names_.tolist()
+    losses, names = final.loss_path_, final.param_names_.tolist()
     if against is None:
-        along, title = np.arange(model.n_iter_ - len(losses), model.n_iter_) + 1, "Epoch"
+        along, title = np.arange(final.n_iter_ - len(losses), final.n_iter_) + 1, "Epoch"
     elif against in names or against in range(len(names)):
         position = names.index(against) if against in names else int(against)
-        along, name = model.params_path_[:, position], canvas.shortened(names[position])
+        along, name = final.params_path_[:, position], canvas.shortened(names[position])
         title = name if name == INTERCEPT else f"Coefficient of {name}"
     else:
         raise ValueError(f"against must be a name or position in param_names_, not {against!r}.")
@@ -170,8 +172,8 @@ def descent(model: Any, *, against: str | int | None = None, ax: Axes | None = N
     else:
         ax.plot(along[-1], losses[-1], ls="", label="Last epoch", **canvas.series(1))
         canvas.legend(ax)
-    loss = "Mean squared error" if isinstance(model, kinds[0]) else "Mean log loss"
-    canvas.label(ax, title, loss + (", with the penalty" if model._settings["alpha"] else ""))
+    loss = "Mean squared error" if final._fit.family.is_linear else "Mean log loss"
+    canvas.label(ax, title, loss + (", with the penalty" if final._fit.parameters["alpha"] else ""))
     return ax
 
 

@@ -6,13 +6,14 @@ import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 
+from fastreg._base import Model
 from fastreg._data import (
     Block,
     Columns,
@@ -27,8 +28,9 @@ from fastreg._data import (
     spread,
 )
 from fastreg._inference.names import listing
-from fastreg._models.base import Model
 from fastreg._typing import Array, Floats
+
+Kind = TypeVar("Kind", bound=Model)
 
 MOST_POINTS = 10_000
 _VECTORS = {"sample_weight": "weights"} | {
@@ -36,7 +38,7 @@ _VECTORS = {"sample_weight": "weights"} | {
 }
 
 
-def fitted(model: Any, kind: Any = Model, wanted: str = "one of fastreg's models") -> Any:
+def fitted(model: Any, kind: type[Kind], wanted: str = "one of fastreg's models") -> Kind:
     """The model itself, or the last step of a pipeline."""
     final = model[-1] if is_pipeline(model) else model
     if not isinstance(final, kind):
@@ -53,8 +55,8 @@ def read(
     model: Any, X: Any, y: Any, vectors: dict[str, Any], schema: Schema | None = None
 ) -> Dataset:
     """The rows as the model sees them. `vectors` are keywords of its `fit`."""
-    final = fitted(model)
-    parameters = inspect.signature(final.fit).parameters
+    final = fitted(model, Model)
+    parameters = inspect.signature(final.fit).parameters  # type: ignore[attr-defined]
     known = [name for name in _VECTORS if name in parameters]
     for name in vectors.keys() - known:
         raise TypeError(
@@ -64,7 +66,7 @@ def read(
     if is_pipeline(model) and len(model) > 1:
         _refuse_names(y, vectors)
         X = model[:-1].transform(X)
-    schema = schema or final._layout.schema
+    schema = schema or final._fit.schema
     given = {_VECTORS[name]: values for name, values in vectors.items()}
     given["group"] = recall(schema, X, "group", given.get("group"))
     data = read_more(schema, X, y, **given)
@@ -114,14 +116,14 @@ class Points:
 
     @classmethod
     def _of_model(cls, model: Any, X: Any, y: Any, vectors: dict[str, Any]) -> Points:
-        schema = model._layout.schema
+        schema = fitted(model, Model)._fit.schema
         numeric = [variable for variable in schema.variables if variable.levels is None]
         # A formula may hide a column inside a transform, so it is read as a further term.
         hidden = [variable.name for variable in numeric if variable.position is None]
         extended = schema
         if hidden:
             extra = tuple(Term(f"{name} itself", (Factor(name, name),)) for name in hidden)
-            design = replace(schema.design, terms=schema.design.terms + extra)
+            design = replace(schema.design, terms=(*(schema.design.terms or ()), *extra))
             extended = replace(schema, design=design)
         data = read(model, X, y, vectors, extended)
         block = data.sample(MOST_POINTS, keys=bool(data.totals.n_keys))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg._models.outcomes import Classifier
+from fastreg._base import Classifier
 from fastreg._typing import Array, Floats
 from fastreg.bayes import BayesianLogisticRegression
 from fastreg.mixture import RegressionMixture
@@ -58,9 +58,9 @@ def mixture(
     final = fitted(model, RegressionMixture, "a RegressionMixture")
     points = Points.of(model, X, y, vectors)
     (name,) = points.choose(None if feature is None else [feature], 1, "feature")
-    with final._running(final._work(points.data.source)) as engine:
-        beliefs = final._beliefs().with_groups(engine, points.data)
-        components = beliefs.likeliest(engine, points.block)
+    predictor = final._fit.predictor()
+    with predictor.engine(final._runtime, points.data.source) as engine:
+        components = predictor.with_groups(engine, points.data).likeliest(engine, points.block)
     x, outcome = points.values[name], outcome_of(points.block)
 
     ax = canvas.axes(ax)
@@ -68,7 +68,7 @@ def mixture(
         canvas.scatter(ax, x[components == k], outcome[components == k], k, len(x))
     for k, weight in enumerate(final.weights_):
         own = components == k if k in components else slice(None)
-        span = x[own] if final._settings["membership"] == "local" else x
+        span = x[own] if final._fit.parameters["membership"] == "local" else x
         grid = np.linspace(span.min(), span.max(), _GRID)
         means = points.on_grid(_through(model, final.predict_components), {name: grid}, own)[:, k]
         title = f"Component {k} ({100 * weight:.3g}%)"
@@ -120,7 +120,7 @@ def decision_surface(
     across = _span(columns[0]) if ax.get_autoscalex_on() else ax.get_xlim()
     up = _span(columns[1]) if ax.get_autoscaley_on() else ax.get_ylim()
 
-    def probabilities(classifier: Any, mesh: Sequence[Floats]) -> Floats:
+    def probabilities(classifier: Classifier, mesh: Sequence[Floats]) -> Floats:
         grid = {name: values.ravel() for name, values in zip(names, mesh, strict=True)}
         with np.errstate(all="ignore"):
             found = points.on_grid(_through(model, classifier.predict_proba), grid, slice(None))
@@ -187,8 +187,8 @@ def _outline() -> list[Any]:
     return [withStroke(linewidth=4, foreground="white")]
 
 
-def _outcome_name(model: Any, y: Any) -> str:
-    response = model._layout.schema.formula_response
+def _outcome_name(model: RegressionMixture, y: Any) -> str:
+    response = model._fit.schema.formula_response
     own = None if hasattr(y, "chunks") else getattr(y, "name", None)  # a Dask array's is a key
     names = y, own, getattr(response, "code", response), "y"
     return canvas.shortened(next(name for name in names if isinstance(name, str) and name))

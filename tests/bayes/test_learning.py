@@ -178,7 +178,7 @@ def test_variational_counts_weights_and_offsets_are_expanded_rows():
 def test_the_bound_never_falls(monkeypatch, alpha, outcome):
     rare = np.random.default_rng(0).random(300) < expit(X[:, 0] - 5)
     y = rare if outcome == "rare" else X[:, 0] > 1
-    start = Bayes().fit(X, y)._posterior  # the same at any max_iter
+    start = Bayes().fit(X, y)._fit.posterior  # the same at any max_iter
     monkeypatch.setattr("fastreg.bayes.fit_laplace", lambda *_: start)
     monkeypatch.setattr(variational, "maximise_evidence", lambda *_: evidence.Learned(start, 0.1))
     model = Bayes(method="variational", alpha=alpha)

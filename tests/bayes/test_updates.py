@@ -44,7 +44,7 @@ def test_an_update_follows_the_formula(backend, forgetting, steps):
 def test_an_update_in_rotated_coordinates():
     close = np.column_stack([X[:, 0], X[:, 0] + 1e-3 * X[:, 1]]) * 1e3
     model = Bayes(forgetting=0.9).fit(close[:200], Y[:200])
-    assert model._basis.rotation is not None
+    assert model._fit.basis.rotation is not None
     origin = prior_precision(close[:200])
     first = laplace(with_ones(close[:200]), Y[:200], origin)
     precision = 0.9 * first.precision + 0.1 * origin

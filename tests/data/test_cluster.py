@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from fastreg import LinearRegression, LogisticRegression
 from fastreg._data import Reading, read_training
 from fastreg._engine import Engine
-from fastreg._models.outcomes import _Hits
+from fastreg._inference.metrics import Sum
 
 distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
@@ -115,8 +115,8 @@ def test_only_summaries_pass_between_workers(client):
     rows = dd.from_map(partition, range(12), meta=partition(1)[:0])
     data = read_training(rows, "y", Reading())
     before = moved()
-    total = Engine("numpy", 1).collect(data.source, lambda block: _Hits(block.n_rows), row_work=1)
-    assert total.weight == 600_000
+    total = Engine("numpy", 1).collect(data.source, lambda block: Sum(block.n_rows), row_work=1)
+    assert total.value == 600_000
     assert moved() - before < 20_000  # a partition has 800,000
 
 

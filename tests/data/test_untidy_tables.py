@@ -87,7 +87,7 @@ def test_a_level_of_dropped_rows_alone_is_missing(kind):
 def test_levels_of_dropped_rows_are_saved_and_can_be_learned():
     frame = pd.DataFrame({"g": list("aacbbd"), "y": [1, 3, None, 5, 7, None]})
     model = pickle.loads(pickle.dumps(LinearRegression(missing="drop").fit(frame, "y")))
-    assert reloaded(model._layout.schema).design.levels["g"].dropped.names() == ["c", "d"]
+    assert reloaded(model._fit.schema).design.levels["g"].dropped.names() == ["c", "d"]
     model.partial_fit(pd.DataFrame({"g": ["c"], "y": [9]}), "y")
     assert_allclose(model.predict(frame), [2, 2, 9, 6, 6, np.nan])
     model = LinearRegression(missing="drop", unknown_levels="prior").fit(frame, "y")

@@ -94,7 +94,7 @@ def test_sparse_scores_equal_dense_ones(backend, small_tables, family, covarianc
         vectors["sample_weight"] = rng.integers(6, size=len(X))
     parameters = {"backend": backend, "weight_kind": "frequency"}
     model = fit(family, covariance, sparse.csr_array(X), clusters, vectors, **parameters)
-    assert model._basis.n_sparse == 26
+    assert model._fit.basis.n_sparse == 26
     assert_same_covariance(
         model.cov_, fit(family, covariance, X, clusters, vectors, **parameters).cov_
     )

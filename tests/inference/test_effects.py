@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -51,14 +52,15 @@ def by_differences(model, frame, weights):
         parts |= {f"g[{level}]": mean(g=level) - mean(g="a") for level in "bc"}
         return np.stack([parts[name] @ weights / weights.sum() for name in sorted(parts)], axis=1)
 
-    coef, changes = model._coef, []
+    fit, changes = model._fit, []
     estimate = effects()
-    for direction in np.linalg.cholesky(model._working_covariance()).T:
-        model._coef = coef + 1e-3 * direction.reshape(coef.shape)
+    for direction in np.linalg.cholesky(fit.working_covariance()).T:
+        step = 1e-3 * direction.reshape(fit.coef.shape)
+        model._fit = replace(fit, coef=fit.coef + step)
         above = effects()
-        model._coef = coef - 1e-3 * direction.reshape(coef.shape)
+        model._fit = replace(fit, coef=fit.coef - step)
         changes.append((above - effects()) / 2e-3)
-    model._coef = coef
+    model._fit = fit
     return estimate.squeeze(), np.linalg.norm(changes, axis=0).squeeze()
 
 

@@ -1,5 +1,7 @@
 """Results that need an aliased coefficient say so, and the others stay as they are."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -105,7 +107,7 @@ def test_a_model_without_a_null_space_still_predicts():
     model = fitted("linear")
     with pytest.warns(RankWarning):
         expected = model.predict(EMPTY_CELL)
-    del model._null_space  # as in a file from an earlier version
+    model._fit = replace(model._fit, null_space=None)  # as in a file from an earlier version
     assert_allclose(model.predict(EMPTY_CELL), expected)
 
 

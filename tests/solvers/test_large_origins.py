@@ -263,7 +263,7 @@ def test_new_levels_join_at_their_raw_prior(formula, monkeypatch):
         model.fit(rows[~is_late]).partial_fit(rows[is_late])
         draws = model.sample_proba(new, 20_000, random_state=0)
         exact = [model.params_, model.stderr_, model.log_evidence_, model.predict_interval(new)]
-        return model._basis.recoding, exact, draws.std(axis=0)
+        return model._fit.basis.recoding, exact, draws.std(axis=0)
 
     recoding, found, spread = results()
     monkeypatch.setattr("fastreg._data.origins._LARGE_RATIO", np.inf)
@@ -288,4 +288,4 @@ def test_what_cannot_be_shifted_gets_the_advice_to_centre(formula, alpha):
 def test_ordinary_columns_are_left_alone(alpha):
     rows = table()[0].assign(height=lambda d: 170 + 7 * d.x)
     model = LinearRegression(formula="y ~ 0 + g * (height + won) + h:count", alpha=alpha).fit(rows)
-    assert model._basis.recoding is None
+    assert model._fit.basis.recoding is None

@@ -8,12 +8,13 @@ random vectors of the whole space give the function's size, against which roundi
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastreg._data import Basis, Block, Source
+from fastreg._data import Basis, Block, Dataset, Source
 from fastreg._engine import Engine
 from fastreg._engine.passes import Weighting, gram, row_work
 from fastreg._solvers.cholesky import Cholesky
@@ -30,7 +31,7 @@ Select = Callable[[Block], Any]  # the part of a block that has the terms, or No
 
 
 class NullSpace(NamedTuple):
-    """In working coordinates. A model keeps it as a plain tuple."""
+    """In working coordinates."""
 
     vectors: Floats  # (n_aliased, n_terms): each aliased term, less its regression on the others
     probes: Floats  # (2 · _N_PROBES, n_terms): random vectors of this space, then of all
@@ -45,9 +46,6 @@ class NullSpace(NamedTuple):
         by_output = gradients.reshape(*gradients.shape[:-1], -1, self.probes.shape[1])
         return np.asarray(self.moves(np.moveaxis(by_output @ self.probes.T, -1, 0)).any(axis=-1))
 
-    def moves_rows(self, engine: Engine, block: Block, basis: Basis) -> Mask:
-        return self.moves(_at_probes(engine, block, basis, self.probes))
-
     def raw_probes(self, basis: Basis) -> Floats:
         return basis.to_raw(self.probes.T).T
 
@@ -61,13 +59,28 @@ def predictors(block: Block) -> Block:
     return block
 
 
+@dataclass(frozen=True, eq=False)
+class RowCheck:
+    """Finds the rows that break a dependency among the training rows' columns."""
+
+    space: NullSpace
+    basis: Basis
+    select: Select
+
+    @classmethod
+    def of(cls, space: NullSpace, basis: Basis, select: Select = predictors) -> RowCheck:
+        """The probes are all that it needs, and so all that travels to Dask's workers."""
+        return cls(space._replace(vectors=space.vectors[:0]), basis, select)
+
+    def __call__(self, engine: Engine, block: Block) -> Mask:
+        if (part := self.select(block)) is None:
+            return np.zeros(block.n_rows, dtype=bool)
+        values = _at_probes(engine, part, self.basis, self.space.probes)
+        return self.space.moves(values) & (block.row_weights() > 0)
+
+
 def null_space_of_rows(
-    engine: Engine,
-    source: Source,
-    basis: Basis,
-    active: Mask,
-    weight: float,
-    select: Select = predictors,
+    engine: Engine, data: Dataset, basis: Basis, active: Mask, select: Select = predictors
 ) -> NullSpace:
     """Two passes. The Gram matrix serves, since a Hessian loses rows that are fitted perfectly."""
 
@@ -75,16 +88,16 @@ def null_space_of_rows(
         weights = _weights(block)[None]
         return Weighting(weights, weights[:0])
 
-    (squares,) = gram(engine, source, basis, weigh, weights=1, select=select)[0].matrices()
+    (squares,) = gram(engine, data.source, basis, weigh, weights=1, select=select)[0].matrices()
     regressions = Cholesky.of(squares, active).solve(squares[:, ~active])[active]
-    space = _spanned(basis, active, regressions, squares.diagonal(), weight)
-    return _tolerating(space, engine, source, basis, select)
+    space = _spanned(basis, active, regressions, squares.diagonal(), data.totals.trials)
+    return _tolerating(space, engine, data.source, basis, select)
 
 
 def null_space_of_least_squares(
-    engine: Engine, source: Source, fit: LeastSquares, weight: float, earlier: NullSpace | None
+    engine: Engine, data: Dataset, fit: LeastSquares, earlier: NullSpace | None
 ) -> NullSpace:
-    """One pass. `source` has the rows that were added since `earlier`; `weight` is that of all."""
+    """One pass. `data` has the rows that were added since `earlier`, and the totals of all."""
     basis, factor = fit.estimate.basis, fit.estimate.factor
     upper, active, regressions = factor.upper, factor.active, fit.aliased_columns
     squares = np.empty(basis.size)
@@ -92,10 +105,10 @@ def null_space_of_least_squares(
     squares[~active] = np.square(regressions).sum(axis=0)
     if upper.size:
         regressions = solve_triangular(upper, regressions, check_finite=False)
-    space = _spanned(basis, active, regressions, squares, weight)
+    space = _spanned(basis, active, regressions, squares, data.totals.weight)
     if earlier is not None:
         space = space._replace(tolerance=earlier.tolerance)
-    return _tolerating(space, engine, source, basis, predictors)
+    return _tolerating(space, engine, data.source, basis, predictors)
 
 
 def _spanned(

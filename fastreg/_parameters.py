@@ -1,4 +1,4 @@
-"""Checks of the estimators' parameters, and of the size of the problem that they imply."""
+"""Checks of the estimators' parameters, and of the problem that they and the data imply."""
 
 import math
 from collections.abc import Collection
@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._models.memory import ALWAYS_FITS, check_memory, gigabytes, usable_memory
+from fastreg._data import Dataset
+from fastreg._memory import ALWAYS_FITS, check_memory, gigabytes, usable_memory
+from fastreg._typing import Array
 
+COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 MAX_COEFFICIENTS = 20_000
 MAX_POLYNOMIAL_TERMS = 100_000
 _MATRICES_HELD = 6
@@ -47,6 +50,20 @@ def check_level(level: Any) -> None:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
 
 
+def check_cov_type(cov_type: Any, hac_lags: Any, cluster: Any) -> None:
+    check_choice("cov_type", cov_type, COV_TYPES)
+    for name, value, owner in (("cluster", cluster, "cluster"), ("hac_lags", hac_lags, "HAC")):
+        if value is None and cov_type == owner:
+            raise ValueError(f'cov_type="{owner}" needs `{name}`.')
+        if value is not None and cov_type != owner:
+            raise ValueError(
+                f'`{name}` was given, but cov_type is "{cov_type}", which would ignore it. '
+                f'Set cov_type="{owner}".'
+            )
+    if hac_lags is not None:
+        check_integer("hac_lags", hac_lags, least=0)
+
+
 def check_polynomial_size(n_inputs: int, degree: int, n_terms: int) -> None:
     if degree > 1 and n_terms > MAX_POLYNOMIAL_TERMS:
         count = f"{n_terms:,}" if n_terms <= 10**18 else "over 1e18"
@@ -69,6 +86,32 @@ def check_matrix_size(n_coefficients: int) -> None:
             f"{8 * n_coefficients**2 // 10**8 / 10:,} GB. The limit is {limit:,} coefficients"
             f"{reason}. Use fewer columns or levels, a lower degree, or gradient descent."
         )
+
+
+def check_counts(data: Dataset) -> None:
+    if not data.totals.response:
+        raise ValueError("Every count in y is zero, so no rate can be estimated.")
+
+
+def check_classes(data: Dataset, *, binary: bool, each_present: bool = True) -> Array:
+    """The classes of y, which are 0 and 1 for counts of successes."""
+    classes, totals = data.schema.classes, data.totals
+    if classes is None:
+        classes = np.arange(2)
+        weights = np.array([totals.trials - totals.response, totals.response])
+    else:
+        weights = totals.class_weights
+    if binary and len(classes) > 2:
+        raise ValueError(
+            f"Only binary classification is supported. y has {len(classes)} classes: use "
+            "LogisticRegression, which fits them all."
+        )
+    if len(classes) < 2 or (each_present and np.count_nonzero(weights) < 2):
+        only = classes[weights.argmax()]
+        raise ValueError(f"y has only one class, {only}, among the rows of positive weight.")
+    if each_present and not weights.all():
+        raise ValueError(f"The class {classes[weights.argmin()]} has no row of positive weight.")
+    return classes
 
 
 def check_class_count(n_classes: int, n_rows: int) -> None:

@@ -1,0 +1,151 @@
+"""The standard errors of an unpenalised fit, classical or robust."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg._data import Dataset, Totals
+from fastreg._engine import Engine, Runtime
+from fastreg._engine.passes import row_work
+from fastreg._fit import Covariance, LikelihoodFit, count_observations
+from fastreg._inference.distributions import standard_error
+from fastreg._inference.names import listing, names_by_term
+from fastreg._inference.sandwich import Robust, Sandwich, check_sound, sandwich
+from fastreg._inference.vanishing import is_withheld, sparse_terms, vanishing_cause
+from fastreg._typing import Floats, Mask
+
+NEGATIVE_VARIANCE = "Two-way clustering gives these a negative variance, and so no standard error"
+VANISHING_VARIANCE = "Robust errors would be far too small for these, so they have none"
+UNDERSTATED_VARIANCE = "Robust errors leave out much of the variance of these, and may be too small"
+_TWO_WAY_CAUSE = (
+    "It subtracts one covariance from the sum of two, which can fall below zero where a cluster "
+    "column has few clusters or is also a categorical predictor. To avoid it, cluster on one."
+)
+_OTHER_DATA = "with_covariance needs the data of the fit, with its weights, offset and trials, but"
+_LEAST_FIXED_EFFECTS = 10  # from which the clusters' own levels are taken to be mere controls
+
+
+class Errors(NamedTuple):
+    fit: LikelihoodFit  # with its covariance
+    cov: Floats  # of the raw coefficients, in public order
+    stderr: Floats
+    warnings: list[Warning]
+
+
+def check_rows(parameters: dict[str, Any], data: Dataset) -> None:
+    """Refuse a `cov_type` that the rows' totals already rule out."""
+    if parameters["cov_type"] != "nonrobust":
+        check_sound(_wanted(parameters, data.totals), data)
+
+
+def standard_errors(
+    fit: LikelihoodFit, engine: Engine, data: Dataset, inverse: Floats | None = None
+) -> Errors:
+    """Those of the fit's `cov_type`. `inverse`, the Hessian's if it is at hand, is overwritten."""
+    return _errors(fit, data, _sandwich(fit, engine, data), inverse)
+
+
+def other_standard_errors(fit: LikelihoodFit, runtime: Runtime, data: Dataset) -> Errors:
+    """The same for a fit whose `cov_type` was changed, from rows that must be the fit's own."""
+    if data.sample(1).y is None:
+        raise ValueError("with_covariance needs y.")
+    _check_same_totals(fit, data.totals)
+    check_rows(fit.parameters, data)
+    work = 2 * data.source.n_rows * row_work(fit.basis, len(fit.coef))
+    with runtime.engine(work, fit.coef.size) as engine:
+        robust = _sandwich(fit, engine, data)
+    if robust is not None:
+        _check_same_loss(fit, robust.loss)
+    outdated = NEGATIVE_VARIANCE, VANISHING_VARIANCE, UNDERSTATED_VARIANCE
+    kept = tuple(text for text in fit.warnings if not any(cause in text for cause in outdated))
+    return _errors(replace(fit, warnings=kept), data, robust)
+
+
+def _wanted(parameters: dict[str, Any], totals: Totals) -> Robust:
+    frequency, lags = parameters["weight_kind"] == "frequency", int(parameters["hac_lags"] or 0)
+    return Robust(parameters["cov_type"], lags, frequency, count_observations(totals, frequency))
+
+
+def _sandwich(fit: LikelihoodFit, engine: Engine, data: Dataset) -> Sandwich | None:
+    """The robust covariance, if one is wanted and any coefficient can have it."""
+    if fit.parameters["cov_type"] == "nonrobust" or fit.unestimated.all():
+        return None
+    return sandwich(engine, data, fit.estimate, fit.family, _wanted(fit.parameters, data.totals))
+
+
+def _errors(
+    fit: LikelihoodFit, data: Dataset, robust: Sandwich | None, inverse: Floats | None = None
+) -> Errors:
+    layout, n_clusters = fit.layout, data.totals.n_keys.get("cluster", ())
+    working, missed = (None, None) if robust is None else (robust.covariance, robust.missed)
+    fit = replace(fit, covariance=Covariance(working, missed, n_clusters))
+    cov = layout.public_covariance(fit.basis, fit.working_covariance(inverse))
+    if (blank := fit.unestimated).any():
+        places = layout.to_public(blank).ravel()
+        cov[places] = cov[:, places] = np.nan
+    variance, two_way = cov.diagonal().reshape(fit.coef.shape), fit.covariance.is_two_way
+    warnings: list[Warning] = []
+    if missed is not None:
+        excess = fit.basis.variances_to_raw(missed).reshape(variance.shape) * ~blank
+        strict = ~_fixed_effects(fit) & bool(n_clusters)
+        withheld = is_withheld(excess, layout.from_public(variance), strict)
+        variance = np.where(layout.to_public(withheld), np.nan, variance)
+        marked, lost = np.asarray((excess > 0).any(axis=0)), np.asarray(withheld.any(axis=0))
+        if marked.any() and _are_cluster_levels(fit, marked):
+            fit = replace(fit, covariance=replace(fit.covariance, has_cluster_levels=True))
+        elif marked.any():
+            findings = [
+                f"{text}: {listing(names_by_term(layout, mask))}."
+                for text, mask in (
+                    (VANISHING_VARIANCE, lost),
+                    (UNDERSTATED_VARIANCE, marked & ~lost),
+                )
+                if mask.any()
+            ]
+            warnings.append(UserWarning(" ".join([*findings, vanishing_cause(n_clusters)])))
+    if two_way and (negative := layout.names()[(variance < 0).any(axis=0)].tolist()):
+        warnings.append(UserWarning(f"{NEGATIVE_VARIANCE}: {listing(negative)}. {_TWO_WAY_CAUSE}"))
+    stderr = standard_error(variance, two_way)
+    return Errors(fit, cov, stderr[0] if len(stderr) == 1 else stderr, warnings)
+
+
+def _fixed_effects(fit: LikelihoodFit) -> Mask:
+    """The columns of terms with many levels, and beside them the intercept."""
+    found = np.zeros(fit.basis.size, dtype=bool)
+    for columns in sparse_terms(fit.schema, len(found)):
+        found[columns] = len(columns) + 1 >= _LEAST_FIXED_EFFECTS
+    found[: fit.schema.intercept] = found.any()
+    return found
+
+
+def _are_cluster_levels(fit: LikelihoodFit, marked: Mask) -> bool:
+    """Whether the marked terms are just the levels of the clusters, beside other predictors."""
+    slopes = marked[fit.schema.intercept :]
+    return not slopes.all() and any(
+        len(columns) in (count - 1, count) and marked[columns].sum() == slopes.sum()
+        for count in fit.covariance.n_clusters
+        if count >= _LEAST_FIXED_EFFECTS
+        for columns in sparse_terms(fit.schema, len(marked))
+    )
+
+
+def _check_same_totals(fit: LikelihoodFit, totals: Totals) -> None:
+    # The trials are weighted, so without any they are the total weight.
+    for label, before, now in (
+        ("rows", fit.totals.n_rows, totals.n_rows),
+        ("trials" if fit.schema.has_trials else "weight", fit.totals.trials, totals.trials),
+    ):
+        if not math.isclose(before, now, rel_tol=1e-11):
+            raise ValueError(f"{_OTHER_DATA} its total of {label} is {now}, not {before}.")
+
+
+def _check_same_loss(fit: LikelihoodFit, loss: float) -> None:
+    size = fit.totals.trials + fit.totals.response
+    if fit.family.is_linear:  # residuals are rounded at the size of the predictions
+        size = 1e-6 * math.sqrt(fit.factor.squared_norm(fit.coef.ravel()) * max(loss, fit.loss))
+    if abs(loss - fit.loss) > 1e-6 * (abs(fit.loss) + size):
+        raise ValueError(f"{_OTHER_DATA} the model fits it differently.")

@@ -1,0 +1,132 @@
+"""What a fit predicts for rows: functions of their linear predictors, and intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastreg._data import Basis, Block, Source, map_rows
+from fastreg._engine import Engine, Runtime, passes
+from fastreg._families import Link
+from fastreg._families.links import with_first_class
+from fastreg._fit import Covariance, Fit, LikelihoodFit
+from fastreg._inference.distributions import interval, standard_error
+from fastreg._inference.estimability import Checked, check_work, checking_rows
+from fastreg._inference.vanishing import is_withheld, vanishing_cause
+from fastreg._typing import Array, Floats, Mask
+
+# From linear predictors of shape (n_outputs, n_rows) to a value, or a row of values, for each row.
+Transform = Callable[[Floats], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Applies `finish` to each block, its linear predictors, and their variances. It pickles."""
+
+    basis: Basis
+    coef: Floats
+    finish: Callable[[Block, Floats, Floats], Array]
+    covariance: Floats | None = None
+
+    @classmethod
+    def plug_in(cls, fit: Fit, transform: Transform) -> Predictor:
+        """One that takes the coefficients as known."""
+        return cls(fit.basis, fit.coef, partial(_plug_in, transform))
+
+    def of_block(self, engine: Engine, block: Block) -> Array:
+        projection = passes.finite_projection(engine, block, self.basis, self.coef, self.covariance)
+        return self.finish(block, *projection)
+
+    def of_source(self, runtime: Runtime, source: Source) -> Array:
+        work = passes.row_work(self.basis, len(self.coef), hessian=self.covariance is not None)
+        with runtime.quiet().engine(source.n_rows * work) as engine:
+            return engine.per_row(source, partial(self.of_block, engine), row_work=work)
+
+
+def predict(
+    fit: Fit, runtime: Runtime, predictor: Predictor, X: Any, names: Sequence[str], offset: Any
+) -> Any:
+    """`names` are the result's columns, if X is lazy."""
+    function = checking_rows(fit, runtime, partial(predictor.of_source, runtime))
+    return map_rows(fit.schema, X, function, names, offset=offset)
+
+
+def mean(link: Link, eta: Floats) -> Floats:
+    return link.mean(eta.ravel())
+
+
+def log_odds(eta: Floats) -> Floats:
+    return eta[0] if len(eta) == 1 else with_first_class(eta).T
+
+
+def likeliest(eta: Floats) -> Array:
+    """The position of each row's likeliest class."""
+    if len(eta) == 1:
+        return (eta.ravel() > 0).astype(np.intp)
+    return np.asarray(with_first_class(eta).argmax(axis=0))
+
+
+def likeliest_label(classes: Array, eta: Floats) -> Array:
+    return np.asarray(classes[likeliest(eta)])
+
+
+def predict_interval(
+    fit: LikelihoodFit, runtime: Runtime, X: Any, level: float, noise: float = 0.0, **roles: Any
+) -> Any:
+    """Symmetric in the linear predictor, which has a further variance `noise` at weight 1."""
+    covariance = fit.covariance
+    finish = partial(_limits, fit.family.link, level, fit.df, covariance.is_two_way, noise)
+    predictor = Predictor(fit.basis, fit.coef, finish, fit.working_covariance())
+    function = checking_rows(fit, runtime, partial(predictor.of_source, runtime), blank=True)
+    if (
+        covariance.missed is not None and not noise
+    ):  # a new row's own error outweighs what is missed
+        for wholly in (True, False):
+            check = partial(_misses_variance, fit.basis, covariance, wholly)
+            warning = partial(_missed_warning, covariance.n_clusters, wholly)
+            function = Checked(function, runtime, check, check_work(fit), warning, blank=wholly)
+    return map_rows(fit.schema, X, function, ["lower", "upper"], **roles)
+
+
+def _limits(
+    link: Link,
+    level: float,
+    df: float,
+    indefinite: bool,
+    noise: float,
+    block: Block,
+    eta: Floats,
+    variance: Floats,
+) -> Floats:
+    weights = 1.0 if block.weights is None else block.weights.astype(np.float64)
+    if not np.all((weights > 0) & np.isfinite(weights)):
+        raise ValueError("sample_weight must be finite and above 0 for a prediction interval.")
+    stderr = standard_error(variance + noise / weights, indefinite)
+    with np.errstate(over="ignore"):
+        return link.mean(interval(eta[0], stderr, level, df))
+
+
+def _plug_in(transform: Transform, block: Block, eta: Floats, variance: Floats) -> Array:
+    return transform(eta)
+
+
+def _misses_variance(
+    basis: Basis, covariance: Covariance, wholly: bool, engine: Engine, block: Block
+) -> Mask:
+    excess, variance = (
+        engine.kernels.project(block, basis, np.empty((0, basis.size)), matrix)[1]
+        for matrix in (covariance.missed, covariance.robust)
+    )
+    return np.asarray((excess > 0) & (is_withheld(excess, variance, False) == wholly))
+
+
+def _missed_warning(n_clusters: tuple[int, ...], wholly: bool, count: int) -> Warning:
+    result = "they have no interval" if wholly else "their intervals may be too narrow"
+    return UserWarning(
+        f"Robust errors miss variance of the means of {count:,} row(s), so {result}. "
+        f"{vanishing_cause(n_clusters)}"
+    )

@@ -1,0 +1,199 @@
+"""A fitted mixture, and its answers for any kind of X."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import is_polars_lazyframe
+
+from fastreg._data import (
+    Batches,
+    Block,
+    Dataset,
+    Expression,
+    NonFinite,
+    Source,
+    is_dask,
+    map_rows,
+    read_more,
+    recall,
+)
+from fastreg._engine import Engine, Runtime
+from fastreg._fit import Fit
+from fastreg._inference.estimability import OfSource, checking_rows, rank_warnings, warn_of_rows
+from fastreg._mixture.inference import membership_names
+from fastreg._mixture.membership import Local, Logit
+from fastreg._mixture.model import Mixture
+from fastreg._mixture.prediction import MixturePredictor, check_grouping
+from fastreg._solvers.coordinates import with_rank_advice
+from fastreg._solvers.null_space import NullSpace, RowCheck, null_space_of_rows
+from fastreg._typing import Array, Floats, Mask
+
+Answer = Callable[[MixturePredictor, Engine, Block], Array]
+
+_DRAWN_ROWS = 1 << 14
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MixtureFit(Fit):
+    model: Mixture
+    working: Floats  # a row for each component: its coefficients, sigma and gate
+    n_groups: int
+    degenerate: bool  # whether a component collapsed
+    membership_null_space: NullSpace | None = None
+
+    has_frequency_weights = True
+
+    @property
+    def active(self) -> Mask:
+        return self.model.active
+
+    def predictor(self) -> MixturePredictor:
+        return MixturePredictor(self.model, self.working[None])
+
+    def row_checks(self) -> list[RowCheck]:
+        checks, membership = super().row_checks(), self.model.membership
+        if (space := self.membership_null_space) is not None and isinstance(membership, Logit):
+            checks.append(RowCheck.of(space, membership.basis, _concomitant))
+        return checks
+
+    def left_out(self) -> list[str]:
+        membership = self.model.membership
+        if self.membership_null_space is None or not isinstance(membership, Logit):
+            return self.aliased
+        return [*self.aliased, *membership_names(membership, self.layout)[~membership.active]]
+
+
+def with_null_spaces(
+    fit: MixtureFit, engine: Engine, data: Dataset
+) -> tuple[MixtureFit, list[Warning]]:
+    """Those of X and of the concomitant, where they have aliased columns, and the warning."""
+    membership, dependent = fit.model.membership, []
+    if fit.aliased:
+        fit = replace(fit, null_space=null_space_of_rows(engine, data, fit.basis, fit.active))
+    if isinstance(membership, Logit) and not membership.active.all():
+        space = null_space_of_rows(engine, data, membership.basis, membership.active, _concomitant)
+        moved = space.moves(space.raw_probes(membership.basis))
+        dependent = list(membership_names(membership, fit.layout)[moved])
+        fit = replace(fit, membership_null_space=space)
+    warnings = rank_warnings(fit, dependent)
+    return fit, with_rank_advice(warnings, data, fit.basis) if fit.aliased else warnings
+
+
+def predict_means(fit: MixtureFit, runtime: Runtime, X: Any, **roles: Any) -> Any:
+    function = _of_source(fit, runtime, MixturePredictor.mean, fit.predictor())
+    return map_rows(fit.schema, X, function, ["prediction"], **roles)
+
+
+def predict_components(fit: MixtureFit, runtime: Runtime, X: Any, offset: Any) -> Any:
+    function = _of_source(fit, runtime, MixturePredictor.means, fit.predictor())
+    names = [f"prediction_{k}" for k in range(len(fit.coef))]
+    return map_rows(replace(fit.schema, designs={}), X, function, names, offset=offset)
+
+
+def answer_rows(
+    fit: MixtureFit,
+    runtime: Runtime,
+    answer: Answer,
+    names: Sequence[str],
+    X: Any,
+    y: Any,
+    group: Any,
+    concomitant: Any,
+    offset: Any,
+    trials: Any,
+) -> Any:
+    """An answer that takes in the evidence of y, pooled over each group. Lazy where X is."""
+    predictor, schema = fit.predictor(), fit.schema
+    roles = {"concomitant": concomitant, "offset": offset}
+    group, name, weights = recall(schema, X, "group", group), recall(schema, X, "weights"), None
+    if answer is MixturePredictor.log_density:
+        _require_y(fit, X, y)
+    elif group is not None and name is not None:
+        # Frequencies multiply a group's evidence. The floor keeps a group that has none.
+        weights = Expression(f"maximum(Q({name!r}), 1e-30)")
+    is_lazy = is_polars_lazyframe(X) or is_dask(X)
+    if group is not None or not is_lazy:
+        data = _read(fit, X, y, group=group, weights=weights, trials=trials, **roles)
+        with predictor.engine(runtime, data.source) as engine:
+            predictor = predictor.with_groups(engine, data)
+        roles |= {"group": group, "key_labels": data.key_labels}
+    function = _of_source(fit, runtime, answer, predictor)
+    if is_lazy:
+        y, trials = recall(schema, X, "y", y), recall(schema, X, "trials", trials)
+        return map_rows(schema, X, function, names, y=y, trials=trials, **roles)
+    with naming_non_finite(data):
+        return data.scatter(function(data.source))
+
+
+def mean_log_density(
+    fit: MixtureFit, runtime: Runtime, X: Any, y: Any, weights: Any, **roles: Any
+) -> float:
+    _require_y(fit, X, y)
+    data = _read(fit, X, y, weights=recall(fit.schema, X, "weights", weights), **roles)
+    with fit.predictor().engine(runtime, data.source) as engine, naming_non_finite(data):
+        predictor = fit.predictor().with_groups(engine, data)
+        warn_of_rows(fit, engine, data.source)
+        return predictor.log_likelihood(engine, data.source) / data.totals.weight
+
+
+def draw_outcomes(
+    fit: MixtureFit, runtime: Runtime, X: Any, rng: np.random.Generator, **roles: Any
+) -> Array:
+    data, predictor, draws = _read(fit, X, None, **roles), fit.predictor(), []
+    check_grouping(isinstance(fit.model.membership, Local), data)
+    # One uniform number picks the component of a row, or of a whole group.
+    n_groups = data.totals.n_keys.get("group")
+    shared = rng.random(n_groups) if n_groups else None
+    with predictor.engine(runtime, data.source) as engine, naming_non_finite(data):
+        for block in engine.blocks(data.source, _DRAWN_ROWS, keys=shared is not None):
+            uniform = rng.random(block.n_rows) if shared is None else shared[block.keys["group"][0]]
+            draws.append(predictor.draw(engine, block, uniform, rng))
+        warn_of_rows(fit, engine, data.source)
+    return data.scatter(np.concatenate(draws))
+
+
+@contextmanager
+def naming_non_finite(data: Dataset) -> Iterator[None]:
+    """Turn a kernel's `NonFinite` into an error that names the row and the column."""
+    try:
+        yield
+    except NonFinite:
+        data.refuse_non_finite()
+
+
+def _concomitant(block: Block) -> Block | None:
+    return block.designs.get("concomitant")
+
+
+def _read(fit: MixtureFit, X: Any, y: Any, group: Any, **roles: Any) -> Dataset:
+    """More rows. Weights are read only if they are given, and a named group if X has it."""
+    if roles["trials"] is not None and not fit.family.distribution.has_classes:
+        raise ValueError('trials needs family="logistic".')
+    columns = {role: name for role, name in fit.schema.columns.items() if role != "weights"}
+    schema = replace(fit.schema, columns=columns)
+    return read_more(schema, X, y, group=recall(schema, X, "group", group), **roles)
+
+
+def _require_y(fit: MixtureFit, X: Any, y: Any) -> None:
+    has_y = recall(fit.schema, X, "y", y) is not None
+    fit.predictor().require_y(has_y or isinstance(X, Batches))  # batches may bring their own
+
+
+def _of_source(
+    fit: MixtureFit, runtime: Runtime, answer: Answer, predictor: MixturePredictor
+) -> OfSource:
+    return checking_rows(fit, runtime, partial(_per_row, runtime.quiet(), answer, predictor))
+
+
+def _per_row(
+    runtime: Runtime, answer: Answer, predictor: MixturePredictor, source: Source
+) -> Array:
+    work, keys = predictor.row_work(), predictor.by_group is not None
+    with predictor.engine(runtime, source) as engine:
+        return engine.per_row(source, partial(answer, predictor, engine), row_work=work, keys=keys)

@@ -1,1 +1,0 @@
-"""The parts that the estimators are assembled from."""
