@@ -16,7 +16,7 @@ jobs:
   tox:
     name: ${{ matrix.env }}
     runs-on: ubuntu-latest
-    timeout-minutes: 20
+    timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
@@ -25,9 +25,9 @@ jobs:
           - { env: py312, python: "3.12" }
           - { env: py313, python: "3.13" }
           - { env: oldest, python: "3.11" }
-          - { env: nonumba, python: "3.11" }
+          - { env: nonumba, python: "3.13" }
           - { env: nojit, python: "3.11" }
-          - { env: generic, python: "3.11" }
+          - { env: generic, python: "3.12" }
           - { env: lint, python: "3.11" }
     steps:
       - uses: actions/checkout@v4

@@ -11,6 +11,7 @@ from fastreg._families import LINEAR, LOGISTIC, POISSON, Family, Link
 from fastreg._kernels import load_kernels
 from fastreg._kernels.reference.families import composed
 
+pytestmark = pytest.mark.jit_off
 RNG = np.random.default_rng(0)
 TRIALS = RNG.integers(1, 6, size=40).astype(float)
 Y = RNG.binomial(TRIALS.astype(int), 0.4).astype(float)
