@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastreg._data import Block, Dataset, PartitionSource, Totals
+from fastreg._data import Block, Dataset, Totals
 from fastreg._engine import Engine
-from fastreg._engine.passes import Weighting, gram, row_work
+from fastreg._engine.passes import Weighting, gram, is_small_table, keyed_sums, row_work
+from fastreg._engine.row_values import ScoredBlock, Shape
 from fastreg._families import Family
-from fastreg._inference.scores import EveryCell, OccupiedCells, ScoredBlock, Series, Shape
+from fastreg._inference.scores import Series
 from fastreg._inference.vanishing import least_variance, missed_variance, vanished_columns
 from fastreg._kernels.summaries import mirror_lower
 from fastreg._solvers.conditioning import LEAST_SQUARE, check_underflow
@@ -23,7 +24,6 @@ from fastreg._solvers.glm import null_model
 from fastreg._typing import Floats
 
 _FEW_SPARSE_TERMS = 16  # cost less in a dense table than as entries
-_SMALL_TABLE = 1 << 21  # values
 _MOST_LEVERAGE = 1 - 1e-7  # nearer to 1, the distance is mostly rounding
 
 
@@ -141,19 +141,10 @@ def _by_cluster(
 
     That difference need not be positive semi-definite. It is left as it is, as R's vcovCL does.
     """
-    n_keys, size = data.totals.n_keys.get("cluster", ()), estimate.coef.size
-    small = math.prod(n_keys) * size <= max(_SMALL_TABLE, size**2)
-    # Few of all the pairs occur, and few of all the clusters in one partition.
-    full = len(n_keys) == 1 and not isinstance(data.source, PartitionSource)
-    shape = _shape(estimate, small)
-    table: type[EveryCell | OccupiedCells] = EveryCell if small or full else OccupiedCells
-    total = engine.accumulate(
-        data.source,
-        partial(_score, engine, estimate, family),
-        lambda: table(shape, n_keys),
-        row_work=row_work(estimate.basis, len(estimate.coef)),
-        keys=True,
-    )
+    n_keys, work = data.totals.n_keys["cluster"], row_work(estimate.basis, len(estimate.coef))
+    shape = _shape(estimate, is_small_table(n_keys, estimate.coef.size))
+    scores = partial(_score, engine, estimate, family)
+    total = keyed_sums(engine, data.source, scores, shape, n_keys, work=work)
     (cells, sums), meat = total.result(), shape.zero_gram()
     sums.add_gram(meat, (-1) ** (len(n_keys) - 1) * len(cells) / (len(cells) - 1))
     if len(n_keys) == 2:

@@ -7,11 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
-from fastreg._engine.keyed import EveryCell, OccupiedCells
 from fastreg._engine.row_values import ScoredBlock, Shape, SplitRows
 from fastreg._typing import Floats, Integers
-
-__all__ = ["EveryCell", "OccupiedCells", "ScoredBlock", "Series", "Shape"]
 
 _VALUES_AT_ONCE = 1 << 17
 
