@@ -28,7 +28,8 @@ def _composed(eta: float, y: float, trials: float, parameter: float) -> RowDeriv
     mean, complement, slope = inverse_link(eta)
     loss, variance = distribution(y, trials, mean, complement, parameter)
     error = trials * mean - y if mean < complement else difference(trials, y) - trials * complement
-    return loss, error * (slope / variance), trials * slope * (slope / variance)
+    ratio = slope / variance if variance else 0.0  # both underflow in a far tail
+    return loss, error * ratio, trials * slope * ratio
 
 
 of_row = _composed  # bound for each family

@@ -21,7 +21,8 @@ def composed(
 ) -> RowDerivatives:
     mean, complement, slope = family.link.inverse(eta)
     loss = family.distribution.loss(y, trials, mean, complement)
-    ratio = slope / family.distribution.variance(mean, complement)
+    variance = family.distribution.variance(mean, complement)
+    ratio = slope / np.where(variance == 0, np.inf, variance)  # both underflow in a far tail
     error = np.where(mean < complement, trials * mean - y, trials - y - trials * complement)
     # A row of weight zero may lie outside the link's range.
     parts = np.where(weights == 0, 0.0, weights * [loss, error * ratio, trials * slope * ratio])
