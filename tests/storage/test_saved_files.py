@@ -33,8 +33,6 @@ CORRECTED = {
     "format1/logistic-aliased": TWICE,
     "format1/logistic-multinomial-cluster": TWICE,
     "format1/poisson-aliased": TWICE,
-    # The reference level has one row, whose residual is zero: only x has a robust error.
-    "format1/linear-exact-row": {"with_covariance": [np.nan, 0.049196927934992384, *[np.nan] * 3]},
 }
 
 
