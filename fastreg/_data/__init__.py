@@ -1,36 +1,53 @@
 """Reading the user's data: any kind of X and its row vectors, as blocks of rows."""
 
-from fastreg._data.basis import Basis, binomial_expansion, counted, monomials
-from fastreg._data.batches import Batches
-from fastreg._data.block import DTYPES, Block, Columns, SparseRows, locate
-from fastreg._data.checks import TOO_LARGE, NonFinite
-from fastreg._data.columns import to_native
-from fastreg._data.counting import counted_sample, mask_empty_trials
-from fastreg._data.dataset import Dataset
-from fastreg._data.design import Design, Factor, Term, Variable
-from fastreg._data.encoding import Change, concatenate
-from fastreg._data.expression import Expression
-from fastreg._data.graphs import compute, is_dask, merge_in_tree
-from fastreg._data.labels import Labels
-from fastreg._data.layout import INTERCEPT, Layout, monomial_name
-from fastreg._data.levels import with_levels_of
-from fastreg._data.memory import MemorySource, spread
-from fastreg._data.origins import (
+from fastreg._data.block import (
+    DTYPES,
+    Block,
+    BlockSource,
+    Columns,
+    Source,
+    SparseRows,
+    concatenate,
+    counted,
+    locate,
+    mask_empty_trials,
+    spread,
+)
+from fastreg._data.columns.column import to_native
+from fastreg._data.columns.labels import Labels
+from fastreg._data.columns.predictors import Numbered, Predictors
+from fastreg._data.coordinates.basis import Basis
+from fastreg._data.coordinates.layout import INTERCEPT, Layout
+from fastreg._data.coordinates.origins import (
     can_need_origins,
     find_origins,
     recoded,
     terms_with_large_origins,
     with_new_levels,
 )
-from fastreg._data.partitions import PartitionSource
-from fastreg._data.pieces import InputRows, input_rows
-from fastreg._data.powers import Monomials
-from fastreg._data.reading import map_rows, numeric_schema, read_more, recall, require_finite
-from fastreg._data.recoding import Entries, Recoding, entries_of
-from fastreg._data.schema import Schema
-from fastreg._data.source import BlockSource, Source
-from fastreg._data.survey import Totals
-from fastreg._data.table import Numbered, Predictors
+from fastreg._data.coordinates.powers import Monomials, binomial_expansion, monomial_name, monomials
+from fastreg._data.coordinates.recoding import Entries, Recoding, entries_of
+from fastreg._data.dataset import Dataset, counted_sample
+from fastreg._data.formula.expression import Expression
+from fastreg._data.formula.parsing import Factor, Term
+from fastreg._data.perturbation import InputRows, input_rows
+from fastreg._data.readers.batches import Batches
+from fastreg._data.readers.graphs import compute, is_dask, merge_in_tree
+from fastreg._data.readers.partitions import PartitionSource
+from fastreg._data.reading import (
+    map_rows,
+    numeric_schema,
+    read_more,
+    recall,
+    require_finite,
+    with_levels_of,
+)
+from fastreg._data.tables.checks import TOO_LARGE, NonFinite
+from fastreg._data.tables.encoding import Change
+from fastreg._data.tables.memory import MemorySource
+from fastreg._data.tables.survey import Totals
+from fastreg._data.terms.design import Design, Variable
+from fastreg._data.terms.schema import Schema
 from fastreg._data.training import Reading, read_training
 
 __all__ = [

@@ -1,13 +1,13 @@
-"""A block of rows: the unit of work of every pass. It holds views, and is never written to."""
+"""Blocks of rows, the unit of work of every pass, and their sources. A block is read-only."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from fastreg._typing import Array, Floats, Integers
 
@@ -42,6 +42,14 @@ class Columns:
 
     def slice(self, start: int, stop: int) -> Columns:
         return Columns(self.arrays, self.start + start, self.start + stop, self._located)
+
+    def take(self, rows: Integers) -> Columns:
+        return Columns.of(self.to_array(rows))
+
+    def every(self, step: int) -> Columns:
+        arrays, rows = self.arrays, slice(self.start, self.stop, step)
+        some = tuple(array[rows] for array in arrays) if isinstance(arrays, tuple) else arrays[rows]
+        return Columns(some, 0, len(range(self.start, self.stop, step)))
 
     def to_array(self, rows: Integers | None = None) -> Array:
         """All rows or the given ones as a 2-D array: a view where one is possible."""
@@ -95,6 +103,9 @@ class SparseRows:
     def slice(self, start: int, stop: int) -> SparseRows:
         return SparseRows(self.indptr[start : stop + 1], self.indices, self.values, self.n_columns)
 
+    def take(self, rows: Integers) -> SparseRows:
+        return SparseRows.of(self.to_scipy()[rows])
+
     def to_scipy(self) -> csr_array:
         """A copy, because SciPy sorts and sums entries in place."""
         entries = slice(self.indptr[0], self.indptr[-1])
@@ -132,29 +143,109 @@ class Block:
     def slice(self, start: int, stop: int) -> Block:
         """A view of the rows `start:stop`."""
         stop = min(stop, self.n_rows)
-        return Block(
-            self.dense.slice(start, stop),
-            self.sparse and self.sparse.slice(start, stop),
-            *self._vectors(slice(start, stop)),
-            keys={r: tuple(codes[start:stop] for codes in key) for r, key in self.keys.items()},
-            designs={role: part.slice(start, stop) for role, part in self.designs.items()},
-            unseen=self.unseen and self.unseen.slice(start, stop),
-        )
+        return self._select(slice(start, stop), lambda part: part.slice(start, stop))
 
     def take(self, rows: Integers) -> Block:
         """A copy of the given rows."""
-        return Block(
-            Columns.of(self.dense.to_array(rows)),
-            self.sparse and SparseRows.of(self.sparse.to_scipy()[rows]),
-            *self._vectors(rows),
-            keys={r: tuple(codes[rows] for codes in key) for r, key in self.keys.items()},
-            designs={role: part.take(rows) for role, part in self.designs.items()},
-            unseen=self.unseen and SparseRows.of(self.unseen.to_scipy()[rows]),
-        )
+        return self._select(rows, lambda part: part.take(rows))
 
-    def _vectors(self, index: Any) -> tuple[Array | None, Array | None, Array | None, Array | None]:
-        y, weights, offset, trials = (
-            None if vector is None else vector[index]
-            for vector in (self.y, self.weights, self.offset, self.trials)
-        )
-        return y, weights, offset, trials
+    def every(self, step: int) -> Block:
+        """A view of every so many rows of a dense block."""
+        return self._select(slice(0, None, step), lambda part: part.every(step))
+
+    def _select(self, index: Any, select: Callable[[Any], Any]) -> Block:
+        vectors = self.y, self.weights, self.offset, self.trials
+        y, weights, offset, trials = [None if each is None else each[index] for each in vectors]
+        keys = {role: tuple(codes[index] for codes in key) for role, key in self.keys.items()}
+        designs = {role: select(part) for role, part in self.designs.items()}
+        sparse, unseen = self.sparse and select(self.sparse), self.unseen and select(self.unseen)
+        return Block(select(self.dense), sparse, y, weights, offset, trials, keys, designs, unseen)
+
+
+class Source(Protocol):
+    """Yields the same rows, in blocks, on every pass."""
+
+    @property
+    def n_rows(self) -> int:
+        """The rows of one pass, those of weight zero included."""
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether a pass is cheap to start. Otherwise reading dominates its cost."""
+
+    def blocks(self, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
+        """One pass, in blocks of 1 to `max_rows` rows. `keys` asks for `Block.keys` too."""
+
+
+@dataclass(frozen=True)
+class BlockSource:
+    """Rows that one block already holds."""
+
+    block: Block
+    in_memory = True
+
+    @property
+    def n_rows(self) -> int:
+        return self.block.n_rows
+
+    def blocks(self, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
+        if 0 < self.n_rows <= max_rows:
+            yield self.block
+            return
+        for start in range(0, self.n_rows, max_rows):
+            yield self.block.slice(start, start + max_rows)
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    def vector(name: str) -> Any:
+        parts = [getattr(block, name) for block in blocks]
+        return None if parts[0] is None else np.concatenate(parts)
+
+    def key(role: str) -> tuple[Integers, ...]:
+        return tuple(map(np.concatenate, zip(*(block.keys[role] for block in blocks), strict=True)))
+
+    def stacked(name: str) -> SparseRows | None:
+        parts = [getattr(block, name) for block in blocks]
+        if (example := next(filter(None, parts), None)) is None:
+            return None
+        matrices = [
+            part.to_scipy() if part else csr_array((block.n_rows, example.n_columns))
+            for part, block in zip(parts, blocks, strict=True)
+        ]
+        return SparseRows.of(vstack(matrices, format="csr"))
+
+    first = blocks[0]
+    return Block(
+        Columns.of(np.concatenate([block.dense.to_array() for block in blocks])),
+        stacked("sparse"),
+        **{name: vector(name) for name in ("y", "weights", "offset", "trials")},
+        keys={role: key(role) for role in first.keys},
+        designs={role: concatenate([b.designs[role] for b in blocks]) for role in first.designs},
+        unseen=stacked("unseen"),
+    )
+
+
+def counted(block: Block) -> Block:
+    """The rows whose weight and trials are not zero. The others may hold any value."""
+    masks = [vector != 0 for vector in (block.weights, block.trials) if vector is not None]
+    if all(mask.all() for mask in masks):
+        return block
+    return block.take(np.flatnonzero(np.all(masks, axis=0)))
+
+
+def mask_empty_trials(block: Block) -> Block:
+    """The same rows, with a weight of zero for those that have no trials."""
+    if block.trials is None or block.trials.all():
+        return block
+    return replace(block, weights=block.row_weights() * (block.trials > 0))
+
+
+def spread(n_rows: int, max_rows: int) -> Integers:
+    """A stratified sample of up to `max_rows` rows: one from each of as many equal ranges."""
+    if n_rows <= max_rows:
+        return np.arange(n_rows, dtype=np.int64)
+    edges = np.arange(max_rows + 1, dtype=np.int64) * n_rows // max_rows
+    # Multiples of the golden ratio coincide with no period that the rows may have.
+    fractions = np.arange(max_rows) * 0.6180339887498949
+    fractions -= np.floor(fractions)
+    return np.asarray(edges[:-1] + (fractions * np.diff(edges)).astype(np.intp))

@@ -2,26 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fastreg._data.checks import Inputs, inputs_of, refuse_non_finite_inputs
-from fastreg._data.columns import to_native
-from fastreg._data.dataset import Dataset, Opening
-from fastreg._data.design import Design
-from fastreg._data.encoding import Encoder
-from fastreg._data.expression import Expression
-from fastreg._data.feeds import feed_of
-from fastreg._data.labels import Labels
-from fastreg._data.plan import plan_columns
-from fastreg._data.prediction import Prediction
-from fastreg._data.schema import Schema
-from fastreg._data.source import Source
-from fastreg._data.survey import CHUNK_ROWS, MOST_WEIGHT, Survey
-from fastreg._data.table import Arguments, Table
+import numpy as np
+from narwhals.dependencies import is_polars_lazyframe
+
+from fastreg._data.block import Source
+from fastreg._data.columns.column import chunks, to_native
+from fastreg._data.columns.labels import Labels
+from fastreg._data.dataset import Dataset
+from fastreg._data.formula.expression import Expression
+from fastreg._data.readers.base import MemoryReader, Reader
+from fastreg._data.readers.batches import Batches, BatchReader
+from fastreg._data.readers.graphs import is_dask
+from fastreg._data.readers.partitions import PartitionReader
+from fastreg._data.readers.query import QueryReader
+from fastreg._data.tables.checks import refuse_non_finite_inputs
+from fastreg._data.tables.prediction import RowFunction
+from fastreg._data.tables.request import Request
+from fastreg._data.tables.table import Table
+from fastreg._data.terms.design import Design
+from fastreg._data.terms.draft import Draft
+from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array
 from fastreg._warnings import warn
+
+
+def reader_of(X: Any, on_rows: Callable[[int], None] | None = None) -> Reader:
+    if type(X) is np.ndarray:
+        return MemoryReader(X)
+    X = to_native(X)
+    if isinstance(X, Batches):
+        return BatchReader(X, on_rows)
+    if is_polars_lazyframe(X):
+        return QueryReader(X, on_rows)
+    return PartitionReader(X) if is_dask(X) else MemoryReader(X)
 
 
 def map_rows(
@@ -30,29 +47,16 @@ def map_rows(
     function: Callable[[Source], Array],
     names: Sequence[str],
     *,
-    key_labels: dict[str, tuple[Labels, ...]] | None = None,
+    key_labels: Mapping[str, tuple[Labels, ...]] | None = None,
     **roles: Any,
 ) -> Any:
     """A value, or a row of values called `names`, for each row of X. Lazy where X is.
 
     `function` raises `NonFinite` to have the value at fault found and reported.
     """
-    opening = opening_of(schema, Arguments.of(**roles))
-    return Prediction(opening, encoder_of(schema, key_labels or {}), function, names).of(
-        to_native(X)
-    )
-
-
-def recall(schema: Schema, X: Any, role: str, given: Any = None) -> Any:
-    """What the call gave for a role; or else the columns that the fit used, if X has them."""
-    if role == "y" and (response := schema.formula_response) is not None:
-        needed = Arguments(response).named_columns()
-        if given is not None or {*(feed_of(X).names() or ())} >= {*needed}:
-            return choose_response(given, response)
-    name = schema.columns.get(role)
-    if given is None and name is not None and name in (feed_of(X).names() or ()):
-        return name
-    return given
+    request = Request.of(schema, **roles)
+    keyed = replace(schema, key_labels=key_labels) if key_labels else schema
+    return reader_of(X).map_rows(request, RowFunction(keyed, function, names))
 
 
 def read_more(
@@ -62,94 +66,36 @@ def read_more(
 
     With `new_classes`, a label that the fit did not see gets a code after those of its classes.
     """
-    roles |= {
-        "y": recall(schema, X, "y", y),
-        "trials": recall(schema, X, "trials", roles.get("trials")),
-    }
-    arguments = Arguments.of(**roles)
-    if arguments.weights is not None or (name := recall(schema, X, "weights")) is None:
-        return _read(schema, X, arguments, new_classes)
+    roles["y"] = recall(schema, X, "y", y)
+    roles["trials"] = recall(schema, X, "trials", roles.get("trials"))
+
+    def read(weights: Any) -> Dataset:
+        reads_as = schema if roles["trials"] is None else replace(schema, has_labels=False)
+        surveyed = reader_of(X).survey(Request.of(schema, **roles | {"weights": weights}), reads_as)
+        surveyed.survey.require_rows()
+        if new_classes and (known := reads_as.class_labels):
+            reads_as = replace(schema, classes=known.extended(surveyed.survey.classes()).values)
+        return replace(Dataset.of(surveyed, reads_as), schema=schema)
+
+    if roles.get("weights") is not None or (name := recall(schema, X, "weights")) is None:
+        return read(roles.get("weights"))
     try:
-        return _read(schema, X, replace(arguments, weights=name), new_classes)
+        return read(name)
     except ValueError as error:
-        data = _read(schema, X, arguments, new_classes)  # raises unless the weights were at fault
+        data = read(None)  # raises unless the weights were at fault
         warn(f"The fit's weights, {name!r}, are unusable, so each row counts once. {error}")
         return data
 
 
-def _read(schema: Schema, X: Any, arguments: Arguments, new_classes: bool) -> Dataset:
-    feed, opening, encoder = feed_of(X), opening_of(schema, arguments), encoder_of(schema, {})
-    has_labels = schema.has_labels and arguments.trials is None
-    survey = feed.survey(
-        opening, Survey(inputs_of(encoder), encoder.drop, False, schema.distribution, has_labels)
-    )
-    refuse_no_rows(survey, schema.n_features_in)
-    classes = encoder.classes if has_labels else None
-    if new_classes and classes is not None:
-        classes = classes.extended(survey.classes())
-    labels = survey.key_labels(opening.arguments.keys_name)
-    totals = survey.totals(classes, labels)
-    return Dataset(schema, feed.source(replace(encoder, classes=classes, keys=labels)), totals)
-
-
-def encoder_of(schema: Schema, keys: dict[str, tuple[Labels, ...]]) -> Encoder:
-    return Encoder(
-        schema.design,
-        schema.designs.get("concomitant"),
-        Labels(schema.classes) if schema.classes is not None and schema.has_labels else None,
-        keys,
-        schema.missing == "drop",
-        schema.unknown_levels == "prior",
-    )
-
-
-def opening_of(schema: Schema, arguments: Arguments) -> Opening:
-    """Fill in what the fit was given by name, and insist on what it was given as values."""
-    if arguments.offset is None and schema.has_offset:
-        if schema.columns["offset"] is None:
-            raise ValueError("The model was fitted with an offset, so pass `offset` here too.")
-        arguments = replace(arguments, offset=schema.columns["offset"])
-    concomitant = schema.designs.get("concomitant")
-    if concomitant is None and arguments.concomitant is not None:
-        raise ValueError("`concomitant` was given, but the model was fitted without one.")
-    if concomitant is not None and arguments.concomitant is None:
-        if "concomitant" not in schema.columns:
-            raise ValueError("The model was fitted with `concomitant`, so pass it here too.")
-        arguments = replace(arguments, concomitant=schema.columns["concomitant"])
-    return Opening(arguments, schema.design, concomitant, schema.estimator_name)
-
-
-def require_finite(schema: Schema, X: Any) -> None:
-    """Raise unless X, in memory, has the schema's columns and only finite numbers in them."""
-    _refuse_non_finite(opening_of(schema, Arguments()).table(X))
-
-
-def numeric_schema(X: Any, estimator_name: str) -> Schema:
-    feed = feed_of(to_native(X))
-    table = feed.first(Opening(Arguments()))
-    predictors = table.predictors
-    shape = table.n_rows, len(predictors.names)
-    if not shape[1] or (feed.in_memory and not shape[0]):
-        raise ValueError(
-            f"Found array with 0 {'sample' if shape[1] else 'feature'}(s) (shape={shape}) while a "
-            "minimum of 1 is required."
-        )
-    for name in plan_columns(predictors, predictors.names, {}).categorical:
-        raise ValueError(
-            f"X (column {name!r}) has labels, which have no powers. Leave it out, or give the "
-            "model `degree`, which expands the numeric columns alone."
-        )
-    design = Design(predictors.names, predictors.labelled, headings=predictors.headings)
-    schema = Schema(design, estimator_name=estimator_name)
-    if feed.in_memory:
-        _refuse_non_finite(table)
-    return schema
-
-
-def _refuse_non_finite(table: Table) -> None:
-    inputs = [Inputs(table.predictors.names, ())]
-    for start in range(0, table.n_rows, CHUNK_ROWS):
-        refuse_non_finite_inputs(table, inputs, slice(start, min(start + CHUNK_ROWS, table.n_rows)))
+def recall(schema: Schema, X: Any, role: str, given: Any = None) -> Any:
+    """What the call gave for a role; or else the columns that the fit used, if X has them."""
+    known = schema.formula_response if role == "y" else schema.columns.get(role)
+    if known is None:
+        return given
+    if given is not None:
+        return choose_response(given, known) if role == "y" else given
+    needed = known.columns if isinstance(known, Expression) else [known]
+    return known if set(needed) <= set(reader_of(X).names() or ()) else None
 
 
 def choose_response(y: Any, from_formula: str | Expression) -> Any:
@@ -162,22 +108,49 @@ def choose_response(y: Any, from_formula: str | Expression) -> Any:
     return y
 
 
-def refuse_no_rows(survey: Survey, n_features: int) -> None:
-    if survey.n_dropped and not survey.n_kept:
-        cause = f" {survey.blank} is empty from the first row on." if survey.blank else ""
-        raise ValueError(
-            f"All {survey.n_dropped} rows have a missing value, so none is left.{cause}"
-        )
+def with_levels_of(schema: Schema, X: Any, offset: Any = None) -> Schema:
+    """`schema` itself, unless X has new levels and they are allowed: each then gets a column."""
+    if not schema.design.levels or schema.unknown_levels != "prior":
+        return schema
+    draft, request = Draft.continuing(schema.design), Request.of(schema, offset=offset)
+    survey = reader_of(X).survey(request, Schema(draft, missing=schema.missing)).survey
     if not survey.n_kept:
+        return schema
+    design = draft.complete("X", survey.labels("X"), survey.n_kept)
+    is_wider = any(
+        len(design.levels[name]) > len(old) for name, old in schema.design.levels.items()
+    )
+    return replace(schema, design=design) if is_wider else schema
+
+
+def numeric_schema(X: Any, estimator_name: str) -> Schema:
+    """The schema of X's columns, which must all be numbers. Lazy rows are left unread."""
+    reader = reader_of(X)
+    table = reader.head(Request({}))
+    predictors = table.predictors
+    shape = table.n_rows, len(predictors.names)
+    if not shape[1] or (reader.in_memory and not shape[0]):
         raise ValueError(
-            f"Found array with 0 sample(s) (shape=(0, {n_features})) while a minimum of 1 is "
-            "required: X has no rows."
+            f"Found array with 0 {'sample' if shape[1] else 'feature'}(s) (shape={shape}) while a "
+            "minimum of 1 is required."
         )
-    if not survey.sums[0]:
-        cause = "sample_weight" if survey.weighted and not survey.sums[1] else "trials"
-        raise ValueError(f"Every row has zero weight: {cause} must contain a non-zero number.")
-    if (mean := survey.sums[1] / survey.sums[0]) < 1 / MOST_WEIGHT:
+    for name in Draft.of(predictors, predictors.names, {}).levels:
         raise ValueError(
-            f"sample_weight is too small to compute with: its mean is {mean:.3g}, and must be at "
-            f"least {1 / MOST_WEIGHT:g}. Rescale it."
+            f"X (column {name!r}) has labels, which have no powers. Leave it out, or give the "
+            "model `degree`, which expands the numeric columns alone."
         )
+    design = Design(predictors.names, predictors.labelled, headings=predictors.headings)
+    schema = Schema(design, estimator_name=estimator_name)
+    if reader.in_memory:
+        _require_finite(table, schema)
+    return schema
+
+
+def require_finite(schema: Schema, X: Any) -> None:
+    """Raise unless X, in memory, has the schema's columns and only finite numbers in them."""
+    _require_finite(Request({}, schema).open(X), schema)
+
+
+def _require_finite(table: Table, schema: Schema) -> None:
+    for rows in chunks(table.n_rows):
+        refuse_non_finite_inputs(table, schema, rows)

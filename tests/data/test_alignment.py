@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastreg import LinearRegression, PoissonRegression
-from fastreg._data.alignment import _shuffles
+from fastreg._data.readers.alignment import _shuffles
 
 dask = pytest.importorskip("dask")
 pd = pytest.importorskip("pandas")

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from fastreg import Batches, LinearRegression, PolynomialFeatures
-from fastreg._data import Columns, labels, spread
+from fastreg._data import Columns, spread
+from fastreg._data.columns import labels
 
 pa, pd, pl = map(pytest.importorskip, ["pyarrow", "pandas", "polars"])
 pc = pytest.importorskip("pyarrow.compute")

@@ -24,7 +24,7 @@ from fastreg import (
     PoissonRegression,
     RegressionMixture,
 )
-from fastreg._data import stream
+from fastreg._data.readers import stream
 
 RNG = np.random.default_rng(0)
 N_ROWS = 900

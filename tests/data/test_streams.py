@@ -8,7 +8,8 @@ from data_kinds import columns_of, design_of, frame_of, keys_of, matrix_of, vect
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fastreg._data import Batches, Reading, map_rows, partitions, read_training, stream
+from fastreg._data import Batches, Reading, map_rows, read_training
+from fastreg._data.readers import partitions, stream
 from fastreg._families import LOGISTIC
 
 REAL = Reading()

@@ -266,7 +266,7 @@ def test_new_levels_join_at_their_raw_prior(formula, monkeypatch):
         return model._fit.basis.recoding, exact, draws.std(axis=0)
 
     recoding, found, spread = results()
-    monkeypatch.setattr("fastreg._data.origins._LARGE_RATIO", np.inf)
+    monkeypatch.setattr("fastreg._data.coordinates.origins._LARGE_RATIO", np.inf)
     plain, expected, expected_spread = results()
     assert recoding is not None
     assert plain is None

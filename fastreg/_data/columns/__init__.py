@@ -1,0 +1,1 @@
+"""The user's columns, from any library, read as numbers or as coded labels."""

@@ -1,0 +1,1 @@
+"""Formulas: from text to terms, and the expressions that compute their columns."""

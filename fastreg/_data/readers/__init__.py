@@ -1,0 +1,1 @@
+"""One reader for each kind of X, which yields its tables for fits and for predictions."""

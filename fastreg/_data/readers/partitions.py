@@ -1,0 +1,204 @@
+"""Dask arrays and frames. Each partition is read as a table in memory, where it lies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+from fastreg._data.block import Block, concatenate
+from fastreg._data.readers.alignment import Alignment, Partition, cut, has_unknown_order, unpack
+from fastreg._data.readers.base import LazySource, Reader, Surveyed, with_types
+from fastreg._data.readers.fingerprint import Fingerprint
+from fastreg._data.readers.graphs import Opaque, compute, merge_in_tree
+from fastreg._data.readers.sampling import TableSample
+from fastreg._data.tables.memory import MemorySource, dtype_with_nan
+from fastreg._data.tables.prediction import RowFunction
+from fastreg._data.tables.request import Request
+from fastreg._data.tables.survey import Survey
+from fastreg._data.tables.table import Table
+from fastreg._data.terms.schema import Schema
+from fastreg._typing import Array
+from fastreg._warnings import warn
+
+# Smaller than a stream's, because it travels.
+SAMPLE_ROWS, SAMPLE_BYTES = 200_000, 16 << 20
+_FIRST_ROWS = 1000
+
+
+class PartitionReader(Reader):
+    def __init__(self, X: Any) -> None:
+        if getattr(X, "ndim", None) != 2:
+            raise ValueError("A Dask X must be a frame or a 2D array. Reshape your data.")
+        self.is_frame = hasattr(X, "columns")
+        self.X = X if self.is_frame else X.rechunk({1: -1})
+
+    def names(self) -> Sequence[str] | None:
+        labelled = self.is_frame and all(isinstance(name, str) for name in self.X.columns)
+        return list(self.X.columns) if labelled else None
+
+    def head(self, request: Request) -> Table:
+        import dask
+
+        open_partition, alignment = self._align(request)
+        heads = (
+            open_partition(index, *compute(dask.delayed(_head)(*partition))[0])
+            for index, partition in enumerate(alignment.partitions())
+        )
+        return with_types(request, next(heads), heads)
+
+    def survey(self, request: Request, schema: Schema, head: Table | None = None) -> Surveyed:
+        import dask
+
+        open_partition, alignment = self._align(request)
+        partitions = alignment.partitions()
+        shared, task = Opaque(open_partition, schema, len(partitions)), dask.delayed(_survey)
+        found = merge_in_tree([task(shared, index, *each) for index, each in enumerate(partitions)])
+        known = list(zip(partitions, found.fingerprints, found.kept, strict=True))
+        source = partial(PartitionSource, found.survey, found.sample, self.X, open_partition, known)
+        return Surveyed(found.survey, lambda complete: source(schema=complete))
+
+    def map_rows(self, request: Request, function: RowFunction) -> Any:
+        import dask
+        import dask.array
+
+        open_partition, alignment = self._align(request)
+        empty = function.of_no_rows()
+        if function.schema.missing == "drop":
+            empty = empty.astype(dtype_with_nan(empty.dtype))
+        shared = Opaque(function, open_partition, empty.dtype)
+        if self.is_frame:
+            meta = _labelled(empty, self.X._meta.index, function.names)
+            return alignment.map_frame(partial(_map_partition, shared), meta)
+        parts = [
+            dask.delayed(_map_partition)(shared, index, *partition)
+            for index, partition in enumerate(alignment.partitions())
+        ]
+        arrays = [
+            dask.array.from_delayed(part, (length, *empty.shape[1:]), empty.dtype)
+            for part, length in zip(parts, self.X.chunks[0], strict=True)
+        ]
+        return dask.array.concatenate(arrays)
+
+    def _align(self, request: Request) -> tuple[Callable[..., Table], Alignment]:
+        """The function that opens a computed partition, and the partitions."""
+        names = self.names()
+        alignment = Alignment(self.X[request.columns(names)] if names else self.X, request.values())
+        without_values = request.with_values(repeat(None))  # they travel in the partitions
+        return partial(_open, without_values, alignment.places), alignment
+
+
+@dataclass(frozen=True)
+class PartitionSource(LazySource):
+    X: Any
+    open_partition: Callable[..., Table]
+    partitions: list[tuple[Partition, Fingerprint, list[int]]]  # with the rows kept of each chunk
+
+    def map(self, function: Callable[..., Any], *, keys: bool = False) -> list[Any]:
+        """`function(source)` of each partition that has rows, delayed: a task for each."""
+        import dask
+
+        task = Opaque(function)
+        return [dask.delayed(_call)(task, *each) for each in self._arguments(keys, only_kept=True)]
+
+    def parts(self, keys: bool = False) -> Generator[MemorySource, None, None]:
+        import dask
+
+        for shared, surveyed, *partition in self._arguments(keys, only_kept=False):
+            yield _source(shared, surveyed, *dask.compute(*partition))
+
+    def sample(self, max_rows: int, *, keys: bool = False) -> Block:
+        if self.sampled.share < 1 and self.n_rows <= min(max_rows, self.sampled.max_rows):
+            return concatenate(list(self.blocks(max_rows, keys=keys)))  # uneven partitions
+        return super().sample(max_rows, keys=keys)
+
+    def search_non_finite(self) -> None:
+        compute(*self.map(MemorySource.search_non_finite))
+
+    def scatter(self, values: Array) -> Array:
+        if has_unknown_order(self.X):
+            warn(
+                "Dask shuffles the rows of X (in a merge, a grouping or a sort), and may order "
+                "them differently each time, so these results may not line up with them. Call "
+                "persist() on X first."
+            )
+        return super().scatter(values)
+
+    def _arguments(self, keys: bool, only_kept: bool) -> list[tuple[Any, ...]]:
+        """Those of `_source`, for each partition that has rows."""
+        schema = self.schema if keys else replace(self.schema, key_labels={})
+        shared = Opaque(self.open_partition, schema, self.in_order)
+        return [
+            (shared, Opaque(index, fingerprint, kept), *partition)
+            for index, (partition, fingerprint, kept) in enumerate(self.partitions)
+            if (sum(kept) if only_kept else fingerprint.n_rows)
+        ]
+
+
+@dataclass
+class _FirstPass:
+    survey: Survey
+    sample: TableSample
+    fingerprints: list[Fingerprint]
+    kept: list[list[int]]
+
+    def merge(self, other: _FirstPass) -> None:
+        self.survey.merge(other.survey)
+        self.sample.merge(other.sample)
+        self.fingerprints += other.fingerprints
+        self.kept += other.kept
+
+
+def _open(request: Request, places: Sequence[int], index: int, *partition: Any) -> Table:
+    X, *vectors = unpack(*partition)
+    table = request.with_values(vectors[place] for place in places).open(X)
+    return replace(table, place=f" of partition {index}")
+
+
+def _head(*partition: Any) -> list[Any]:
+    return [cut(part, 0, _FIRST_ROWS) for part in unpack(*partition)]
+
+
+def _survey(shared: Opaque, index: int, *partition: Any) -> _FirstPass:
+    open_partition, schema, n_partitions = shared.values
+    table, survey, fingerprint = open_partition(index, *partition), Survey(schema), Fingerprint()
+    sample = TableSample(schema, SAMPLE_ROWS // n_partitions + 3, SAMPLE_BYTES // n_partitions)
+    kept = survey.add(table)
+    if table.n_rows:
+        sample.add(table)
+        fingerprint.add(table, schema)
+    return _FirstPass(survey, sample, [fingerprint], [kept])
+
+
+def _source(shared: Opaque, surveyed: Opaque, *partition: Any) -> MemorySource:
+    (open_partition, schema, in_order), (index, fingerprint, kept) = shared.values, surveyed.values
+    table, seen = open_partition(index, *partition), fingerprint.again(in_order)
+    seen.add(table, schema)
+    fingerprint.require_same(seen)
+    # A shuffle may order a partition's rows anew, and so move the incomplete ones.
+    return MemorySource(table, schema, kept if sum(kept) == table.n_rows else None)
+
+
+def _call(task: Opaque, *arguments: Any) -> Any:
+    return task.values[0](_source(*arguments))
+
+
+def _map_partition(shared: Opaque, index: int, *partition: Any) -> Any:
+    function, open_partition, dtype = shared.values
+    table = open_partition(index, *partition)
+    source = MemorySource(table, function.schema)
+    dtype = dtype if source.n_rows == table.n_rows else dtype_with_nan(dtype)
+    values = source.scatter(function.of_kept_rows(source)).astype(dtype, copy=False)
+    is_frame = table.predictors.is_frame
+    return _labelled(values, partition[0].index, function.names) if is_frame else values
+
+
+def _labelled(values: Array, index: Any, names: Sequence[str]) -> Any:
+    import pandas as pd
+
+    dtype = object if values.dtype.kind in "OU" else values.dtype
+    if values.ndim == 1:
+        return pd.Series(values, index, dtype, names[0])
+    return pd.DataFrame(values, index, list(names), dtype)

@@ -1,0 +1,1 @@
+"""Rows in memory: checked, surveyed, and encoded as blocks."""

@@ -1,0 +1,276 @@
+"""Turn some rows of a table into a block."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import starmap
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy import sparse
+
+from fastreg._data.block import Block, Columns, SparseRows
+from fastreg._data.columns.column import Column, Rows, count_rows, is_readable, readable
+from fastreg._data.columns.labels import UNKNOWN, Labels
+from fastreg._data.columns.predictors import Predictors
+from fastreg._data.columns.text import appearance
+from fastreg._data.formula.parsing import Factor, Term
+from fastreg._data.tables.checks import refuse_missing
+from fastreg._data.tables.table import Table
+from fastreg._data.terms.design import Design
+from fastreg._data.terms.schema import Schema
+from fastreg._typing import Array, Integers
+
+
+@dataclass(frozen=True)
+class Change:
+    """One input moved by a step for each row, or set to the level at a position."""
+
+    column: str
+    step: Array | float = 0.0
+    level: int = 0
+
+
+def encode(table: Table, schema: Schema, rows: Rows, change: Change | None = None) -> Block:
+    """Some kept rows, without their keys."""
+    allow_unknown = schema.unknown_levels == "prior"
+    main = _DesignRows(schema.design, table.predictors, table, rows, allow_unknown, change)
+    dense, sparse_part, unseen = main.predictors()
+    classes = schema.class_labels
+    vectors: dict[str, Any] = {
+        role: _class_codes(column, classes, rows)
+        if role == "y" and classes
+        else column.numbers(rows)
+        for role, column in table.vectors.items()
+    }
+    designs = {
+        role: Block(_DesignRows(design, table.designs[role], table, rows, allow_unknown).dummies())
+        for role, design in schema.designs.items()
+    }
+    return Block(dense, sparse_part, **vectors, designs=designs, unseen=unseen)
+
+
+def with_keys(block: Block, table: Table, schema: Schema, rows: Rows) -> Block:
+    def codes(labels: Labels, column: Column) -> Integers:
+        # Only a row of weight zero can have a label that was not counted, and any code suits it.
+        return labels.recode(*column.factorize(rows)).clip(min=0)
+
+    keys = schema.key_labels.items()
+    return replace(
+        block, keys={role: tuple(map(codes, key, table.keys[role])) for role, key in keys}
+    )
+
+
+def is_in_place(table: Table, schema: Schema) -> bool:
+    """Whether a block of all rows would hold only views."""
+    if schema.class_labels and "y" in table.vectors and not _are_codes(schema.class_labels):
+        return False
+    return all(starmap(are_in_place, table.parts(schema))) and all(
+        column.view is not None for column in table.vectors.values()
+    )
+
+
+def are_in_place(design: Design, source: Predictors) -> bool:
+    if design.terms is not None or design.dense_inputs is not None:
+        return False
+    if source.is_frame:
+        return all(source.column(name).view is not None for name in design.inputs)
+    return is_readable(source.native)
+
+
+@dataclass
+class _DesignRows:
+    """Some rows of one design. Each column is read once, however many terms use it."""
+
+    design: Design
+    source: Predictors
+    table: Table
+    rows: Rows
+    allow_unknown: bool
+    change: Change | None = None
+    _read: dict[str, Any] = field(default_factory=dict)
+    _computed: dict[str, Sequence[Array]] = field(default_factory=dict)
+
+    def predictors(self) -> tuple[Columns, SparseRows | None, SparseRows | None]:
+        design, source = self.design, self.source
+        if design.terms is None and source.is_numeric_matrix:
+            if source.is_sparse and design.dense_inputs is not None:
+                return *_split_sparse(source.native, self.rows, design.dense_inputs), None
+            return *self._split(source.native[self.rows]), None
+        if design.terms is None:
+            columns = self._columns([self._numbers(name) for name in design.inputs])
+            if design.dense_inputs is None:
+                return columns, None, None
+            return *self._split(columns.to_array()), None
+        dense = [values for term in design.dense_terms for _, values in self._products(term)]
+        return self._columns(dense), *self._levels()
+
+    def dummies(self) -> Columns:
+        """All the columns as dense ones, in public order."""
+        dense, sparse_part, _ = self.predictors()
+        if sparse_part is None:
+            return dense
+        joined = np.hstack([dense.to_array(), sparse_part.to_scipy().toarray()])
+        return Columns.of(joined if self.design.order is None else joined[:, self.design.order])
+
+    def _columns(self, arrays: list[Array]) -> Columns:
+        n_rows = count_rows(self.rows)
+        return Columns(tuple(arrays) if arrays else np.empty((n_rows, 0)), 0, n_rows)
+
+    def _split(self, matrix: Any) -> tuple[Columns, SparseRows | None]:
+        held_dense = self.design.dense_inputs
+        if held_dense is None:
+            matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+            return Columns.of(readable(matrix)), None
+        matrix = sparse.csr_array(matrix if sparse.issparse(matrix) else readable(matrix))
+        return _split_sparse(matrix, slice(0, matrix.shape[0]), held_dense)
+
+    def _numbers(self, name: str) -> Array:
+        if name not in self._read:
+            values = self.source.column(name).numbers(self.rows)
+            if self.change and self.change.column == name:
+                values = values.astype(np.float64) + self.change.step
+            self._read[name] = values
+        return self._read[name]  # type: ignore[no-any-return]
+
+    def _codes(self, name: str) -> Integers:
+        if self.change and self.change.column == name:
+            return np.full(count_rows(self.rows), self.change.level, dtype=np.int32)
+        if name not in self._read:
+            column = self.source.column(name)
+            local, dictionary = column.factorize(self.rows)
+            codes = self._read[name] = self.design.levels[name].recode(local, dictionary)
+            refuse_missing(column, self.table, self.rows, codes)
+            if not self.allow_unknown and codes.min(initial=0) == UNKNOWN:
+                position = int(codes.argmin())
+                code = int(local[position])
+                label = dictionary.load(code + 1)[code : code + 1].tolist()[0]
+                row = self.table.describe_row(self.rows, position)
+                _refuse_unknown(column.title, label, row, self.design.levels[name])
+        return self._read[name]  # type: ignore[no-any-return]
+
+    def _values(self, factor: Factor) -> Sequence[Array]:
+        if factor.expression is None:
+            return [self._numbers(str(factor.column))]
+        if factor.name not in self._computed:
+            self._computed[factor.name] = factor.expression.evaluate(self._numbers)
+        return self._computed[factor.name]
+
+    def _products(self, term: Term) -> list[tuple[int, Any]]:
+        """The products of a term's numeric factors, each with its first column in the term."""
+        products: list[tuple[int, Any]] = [(0, None)]
+        stride = 1
+        for factor in term.factors:
+            if factor.column not in self.design.levels:
+                products = [
+                    (first + stride * position, _multiply(so_far, values))
+                    for position, values in enumerate(self._values(factor))
+                    for first, so_far in products
+                ]
+            stride *= self.design.width(factor)
+        return products
+
+    def _cells(self, term: Term) -> tuple[Integers, Array, Array | None]:
+        """Each row's column in a term, whether it has one, and whether a level is unknown."""
+        cells, present, unknown = [], [], []
+        stride = 1
+        for factor in term.factors:
+            if factor.column in self.design.levels:
+                codes = self._codes(factor.column)
+                cell = codes - int(factor.reduced)
+                np.maximum(cell, 0, out=cell)
+                cells.append(cell * stride if stride > 1 else cell)
+                present.append(codes >= int(factor.reduced))
+                if self.allow_unknown and codes.min(initial=0) == UNKNOWN:
+                    unknown.append(codes == UNKNOWN)
+            stride *= self.design.width(factor)
+        any_unknown = reduce(np.logical_or, unknown) if unknown else None
+        return reduce(np.add, cells), reduce(np.logical_and, present), any_unknown
+
+    def _levels(self) -> tuple[SparseRows | None, SparseRows | None]:
+        """The sparse part, with equally many entries in every row, and the unknown levels."""
+        terms, n_rows = self.design.sparse_terms, count_rows(self.rows)
+        entries, unseen, n_columns = [], None, 0
+        for position, term in enumerate(terms):
+            cells, present, unknown = self._cells(term)
+            products = self._products(term)
+            if width := self.design.term_width(term):
+                for first, values in products:
+                    entries.append((cells, n_columns + first, _multiply(values, present)))
+            n_columns += width
+            if unknown is not None:
+                unseen = np.zeros((n_rows, len(terms))) if unseen is None else unseen
+                sizes = [1.0 if values is None else values.astype(float) for _, values in products]
+                unseen[:, position] = reduce(np.hypot, sizes) * unknown
+        unseen_rows = None if unseen is None else SparseRows.of(sparse.csr_array(unseen))
+        if not entries:
+            return None, unseen_rows
+        indices = np.empty((n_rows, len(entries)), dtype=np.int32)
+        data = np.empty((n_rows, len(entries)))
+        for slot, (cells, first, values) in enumerate(entries):
+            np.add(cells, first, out=indices[:, slot])
+            data[:, slot] = values
+        indptr = np.arange(0, indices.size + 1, len(entries), dtype=np.int64)
+        return SparseRows(indptr, indices.ravel(), data.ravel(), n_columns), unseen_rows
+
+
+def _refuse_unknown(title: str, label: Any, row: str, levels: Labels) -> NoReturn:
+    advice = 'Remove such rows, or set unknown_levels="prior".'
+    for known in levels.values.tolist():
+        if appearance(str(known)) == appearance(str(label)):
+            advice = f"It saw {known!a}, where this is {label!a}: give both one spelling and type."
+    raise ValueError(
+        f"{title} has the level {label!r} at {row}, which the fit did not see. {advice}"
+    )
+
+
+def _split_sparse(
+    matrix: Any, rows: Rows, held_dense: tuple[int, ...]
+) -> tuple[Columns, SparseRows | None]:
+    """Rows of a CSR matrix as a dense and a sparse part, at a cost that follows the entries."""
+    if not isinstance(rows, slice):
+        matrix, rows = matrix[rows], slice(0, len(rows))
+    indptr = matrix.indptr[rows.start : rows.stop + 1].astype(np.int64)
+    entries = slice(indptr[0], indptr[-1])
+    indptr -= indptr[0]
+    indices = np.ascontiguousarray(matrix.indices[entries], dtype=np.int32)
+    values = np.ascontiguousarray(matrix.data[entries], dtype=np.float64)
+    shape = len(indptr) - 1, len(held_dense)
+    dense = np.empty(shape)
+    if held_dense:
+        n_before = np.searchsorted(held_dense, indices).astype(np.int32)
+        is_dense = np.append(held_dense, -1)[n_before] == indices
+        dense_indptr = np.append(0, np.cumsum(is_dense))[indptr]
+        dense = sparse.csr_array(
+            (values[is_dense], n_before[is_dense], dense_indptr), shape
+        ).toarray()
+        indptr, indices, values = (
+            indptr - dense_indptr,
+            (indices - n_before)[~is_dense],
+            values[~is_dense],
+        )
+    n_sparse = matrix.shape[1] - len(held_dense)
+    return Columns.of(dense), SparseRows(indptr, indices, values, n_sparse) if n_sparse else None
+
+
+def _multiply(first: Array | None, second: Array) -> Array:
+    if first is None:
+        return second
+    with np.errstate(invalid="ignore", over="ignore"):  # the fit reports what is not finite
+        return np.asarray(np.multiply(first, second, dtype=np.float64))
+
+
+def _class_codes(column: Column, classes: Labels, rows: Rows) -> Array:
+    if column.view is not None and _are_codes(classes):
+        return column.view[rows]
+    if column.view is not None and len(classes) == 2:
+        return np.asarray(column.view[rows] == classes.values[1])
+    codes = classes.recode(*column.factorize(rows))
+    return codes.astype(np.int8) if len(classes) < 128 else codes
+
+
+def _are_codes(classes: Labels) -> bool:
+    values = classes.values
+    return values.dtype.kind in "fiub" and values.tolist() == list(range(len(values)))

@@ -1,0 +1,208 @@
+"""The source of a table in memory. What cannot be read in place is encoded segment by segment."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from fastreg._data.block import Block, BlockSource, concatenate, spread
+from fastreg._data.columns.column import CHUNK_ROWS, Rows, chunks, count_rows
+from fastreg._data.tables.checks import (
+    kept_rows,
+    may_skip_rows,
+    refuse_non_finite_inputs,
+    refuse_non_finite_terms,
+)
+from fastreg._data.tables.encoding import are_in_place, encode, is_in_place, with_keys
+from fastreg._data.tables.table import Table
+from fastreg._data.terms.schema import Schema
+from fastreg._typing import Array, Integers
+
+_SEGMENT_BYTES = 2 << 20  # of copies, in one segment
+_CACHE_BYTES = 128 << 20
+_SHORTEST_CHUNK = 4096  # shorter chunks of a column are copied together, not visited one by one
+
+
+class MemorySource:
+    """The kept rows of a table, with random access."""
+
+    in_memory = True
+
+    def __init__(
+        self, table: Table, schema: Schema, kept: Sequence[int] | None = None, cache: bool = False
+    ) -> None:
+        """`kept` counts the kept rows of each `CHUNK_ROWS`, if that is known already."""
+        self.table, self.schema = table, schema
+        if kept is None and may_skip_rows(table, schema):
+            kept = [count_rows(kept_rows(table, schema, chunk)) for chunk in chunks(table.n_rows)]
+        self.n_rows: int = table.n_rows if kept is None else sum(kept)
+        self._kept = kept if self.n_rows < table.n_rows else None
+        self._last_chunk: tuple[int, Integers] | None = None
+        self._cached: dict[int, Block] = {}
+        self._room = _CACHE_BYTES if cache and self._is_slow_to_encode() else 0
+        in_place = self._kept is None and is_in_place(table, schema)
+        self._whole = encode(table, schema, slice(0, self.n_rows)) if in_place else None
+
+    def blocks(self, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
+        if self._whole is not None and not (keys and self.table.keys):
+            yield from BlockSource(self._whole).blocks(max_rows)
+            return
+        for index, (start, stop) in enumerate(pairwise(self._edges)):
+            block = self._segment(index)
+            if keys:
+                block = with_keys(block, self.table, self.schema, self._rows(start, stop))
+            yield from BlockSource(block).blocks(max_rows)
+
+    def slice(self, start: int, stop: int) -> Block:
+        """The rows `start:stop`, without their keys."""
+        if self._whole is not None:
+            return self._whole.slice(start, stop)
+        stop = min(stop, self.n_rows)
+        index = bisect_right(self._edges, start) - 1
+        first = self._edges[index]
+        if start < stop <= self._edges[index + 1] and (index in self._cached or self._room > 0):
+            return self._segment(index).slice(start - first, stop - first)
+        return encode(self.table, self.schema, self._rows(start, stop))
+
+    def sample(self, max_rows: int, *, keys: bool = False) -> Block:
+        predictors, n_rows = self.table.predictors, self.n_rows
+        if self._whole is not None and not keys:
+            if n_rows <= max_rows:
+                return self._whole
+            if n_rows < 8 * max_rows:
+                return self._whole.take(spread(n_rows, max_rows))
+            # An odd step sees both kinds of rows where two alternate.
+            return self._whole.every(-(-n_rows // max_rows) | 1)
+        rows = self._table_rows(spread(n_rows, max_rows))
+        # In parts, because indexing a sparse matrix or a chunked column may copy much of it.
+        n_parts = (
+            1 if predictors.is_frame or len(rows) <= CHUNK_ROWS else -(-len(rows) // CHUNK_ROWS)
+        )
+        blocks = [encode(self.table, self.schema, part) for part in np.array_split(rows, n_parts)]
+        block = blocks[0] if n_parts == 1 else concatenate(blocks)
+        return with_keys(block, self.table, self.schema, rows) if keys else block
+
+    def search_non_finite(self) -> None:
+        """Raise for the first value that is not finite, if there is one."""
+        for rows in self.row_chunks(
+            max(1, 4 * _SEGMENT_BYTES // (8 * self._entries_per_row() + 8))
+        ):
+            refuse_non_finite_inputs(self.table, self.schema, rows)
+            refuse_non_finite_terms(self.table, self.schema.design, rows)
+
+    def scatter(self, values: Array) -> Array:
+        """Results for the kept rows as results for all rows, with NaN for the dropped ones."""
+        if self._kept is None:
+            return values
+        dtype = dtype_with_nan(values.dtype)
+        scattered = np.full((self.table.n_rows, *values.shape[1:]), np.nan, dtype=dtype)
+        for start, stop in pairwise(self._kept_edges):
+            scattered[self._rows(start, stop)] = values[start:stop]
+        return scattered
+
+    def row_chunks(self, step: int) -> Iterator[Rows]:
+        """Where each `step` of the kept rows lie in the table."""
+        return (self._rows(chunk.start, chunk.stop) for chunk in chunks(self.n_rows, step))
+
+    def _table_rows(self, rows: Integers) -> Integers:
+        """Where some kept rows, in ascending order, lie in the table."""
+        if self._kept is None:
+            return rows
+        edges = self._kept_edges
+        groups = np.split(rows, np.searchsorted(rows, edges[1:-1]))
+        parts = [
+            self._kept_of(chunk)[group - edges[chunk]]
+            for chunk, group in enumerate(groups)
+            if len(group)
+        ]
+        return np.concatenate(parts) if parts else rows
+
+    def _rows(self, start: int, stop: int) -> Rows:
+        """Where the kept rows `start:stop` lie in the table."""
+        if self._kept is None:
+            return np.s_[start:stop]
+        rows = self._table_rows(np.arange(start, stop, dtype=np.int64))
+        unbroken = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+        return np.s_[int(rows[0]) : int(rows[-1]) + 1] if unbroken else rows
+
+    def _kept_of(self, chunk: int) -> Integers:
+        assert self._kept is not None
+        last = self._last_chunk
+        if last is None or last[0] != chunk:
+            start = chunk * CHUNK_ROWS
+            rows: Any = np.s_[start : min(start + CHUNK_ROWS, self.table.n_rows)]
+            if self._kept[chunk] < count_rows(rows):
+                rows = kept_rows(self.table, self.schema, rows)
+            last = self._last_chunk = chunk, np.r_[rows].astype(np.int64, copy=False)
+        return last[1]
+
+    def _is_slow_to_encode(self) -> bool:
+        design, y = self.schema.design, self.table.vectors.get("y")
+        if design.terms or design.dense_inputs:
+            return True
+        return y is not None and y.kind == "text" and self._copied_bytes_per_row == 8
+
+    def _segment(self, index: int) -> Block:
+        if index in self._cached:
+            return self._cached[index]
+        block = encode(self.table, self.schema, self._rows(*self._edges[index : index + 2]))
+        if self._room > 0:
+            self._room -= block.n_rows * self._copied_bytes_per_row
+            self._cached[index] = block
+        return block
+
+    @cached_property
+    def _kept_edges(self) -> list[int]:
+        return [0, *accumulate(self._kept or ())]
+
+    @cached_property
+    def _edges(self) -> list[int]:
+        """Where the segments start, and the last one ends."""
+        # A frame costs some microseconds for each column of each segment.
+        shortest = _SHORTEST_CHUNK // 2 if self.table.predictors.is_frame else 16
+        size = _SEGMENT_BYTES * (4 if self._room else 1)  # what is cached stays in memory anyway
+        step = min(max(size // self._copied_bytes_per_row, shortest), 2 * CHUNK_ROWS)
+        breaks = self._kept_edges if self._kept else self._chunk_edges or [0, self.n_rows]
+        edges = []
+        for start, stop in pairwise(breaks):
+            n_segments = -(-(stop - start) // step)
+            edges += [start + (stop - start) * part // n_segments for part in range(n_segments)]
+        return [*edges, self.n_rows]
+
+    @cached_property
+    def _chunk_edges(self) -> list[int] | None:
+        """Where any column's chunks end, or None if they are too short to follow."""
+        predictors = self.table.predictors
+        edges = {0, self.n_rows}
+        for name in self.schema.design.inputs if predictors.is_frame else ():
+            edges.update(predictors.column(name).boundaries())
+        return sorted(edges) if len(edges) <= 2 + self.n_rows // _SHORTEST_CHUNK else None
+
+    def _entries_per_row(self) -> int:
+        predictors, design = self.table.predictors, self.schema.design
+        if predictors.is_sparse and design.dense_inputs is not None:
+            entries = 3 * predictors.native.nnz // max(predictors.n_rows, 1)
+            return int(entries) + len(design.dense_inputs)
+        return max(len(design.inputs), len(design.dense_names))
+
+    @cached_property
+    def _copied_bytes_per_row(self) -> int:
+        predictors, design = self.table.predictors, self.schema.design
+        n_copied = self._entries_per_row()
+        if self._kept is None and predictors.is_frame and self._chunk_edges:
+            plain = design.dense_names if design.terms else design.inputs
+            names = predictors.positions.keys() & plain
+            n_copied -= sum(predictors.column(name).in_place_by_chunk for name in names)
+        elif self._kept is None and are_in_place(design, predictors):
+            n_copied = 0
+        n_copied += len(design.sparse_terms) + 1
+        return 8 * (n_copied + sum(other.n_columns for other in self.schema.designs.values()))
+
+
+def dtype_with_nan(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype if dtype.kind == "f" else np.dtype(float if dtype.kind in "iub" else object)

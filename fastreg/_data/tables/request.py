@@ -1,0 +1,226 @@
+"""The roles that a call gives beside X, and how they become a table that matches a schema."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from fastreg._data.columns.column import Column, as_array, as_column, to_native
+from fastreg._data.columns.predictors import Predictors, is_frame, no_such_column
+from fastreg._data.formula.expression import ComputedColumn, Expression
+from fastreg._data.tables.table import Table
+from fastreg._data.terms.design import Design
+from fastreg._data.terms.schema import Schema
+from fastreg._warnings import warn
+
+# A vector has a number for each row, a key has labels in one or two columns, and a design has
+# predictors of its own.
+ROLES = {
+    "y": "vector",
+    "weights": "vector",
+    "offset": "vector",
+    "trials": "vector",
+    "cluster": "key",
+    "group": "key",
+    "concomitant": "design",
+}
+_TITLES = {role: role for role in ROLES} | {"weights": "sample_weight"}  # as users pass them
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a call asks to read. Each role has parts: names of X's columns, or the values."""
+
+    given: dict[str, tuple[Any, ...]]  # a part may also be a scalar, or a formula's `Expression`
+    schema: Schema | None = None  # without one, every column is read as it is
+
+    @classmethod
+    def of(cls, schema: Schema | None = None, **roles: Any) -> Request:
+        """Fill in what the fit was given by name, and insist on what it was given as values."""
+        roles = {role: given for role, given in roles.items() if given is not None}
+        if schema is not None:
+            for role in roles:
+                if ROLES[role] == "design" and role not in schema.designs:
+                    raise ValueError(f"`{role}` was given, but the model was fitted without one.")
+            if schema.has_offset and roles.setdefault("offset", schema.columns["offset"]) is None:
+                raise ValueError("The model was fitted with an offset, so pass `offset` here too.")
+            for role in schema.designs:
+                if roles.setdefault(role, schema.columns.get(role)) is None:
+                    raise ValueError(f"The model was fitted with `{role}`, so pass it here too.")
+        order = sorted(roles, key=list(ROLES).index)
+        return cls({role: _parts(role, to_native(roles[role])) for role in order}, schema)
+
+    def names(self, role: str) -> tuple[str, ...] | None:
+        """The columns of X that a role names, if it has nothing but names."""
+        parts = self.given.get(role, (None,))
+        return parts if all(isinstance(part, str) for part in parts) else None
+
+    def named_columns(self) -> list[str]:
+        """The columns of X that any role claims."""
+        parts = list(chain(*self.given.values()))
+        names = [part for part in parts if isinstance(part, str)]
+        return names + [name for e in parts if isinstance(e, Expression) for name in e.columns]
+
+    def values(self) -> list[tuple[str, Any]]:
+        """The parts that have a value for each row, apart from X, each with its title."""
+        pairs = ((role, part) for role, parts in self.given.items() for part in parts)
+        return [(_TITLES[role], part) for role, part in pairs if _is_values(part)]
+
+    def with_values(self, values: Iterator[Any]) -> Request:
+        """The same, with others in place of its `values`."""
+        given = {
+            role: tuple(next(values) if _is_values(part) else part for part in parts)
+            for role, parts in self.given.items()
+        }
+        return Request(given, self.schema)
+
+    def without_keys(self) -> Request:
+        if self.schema is None or not self.schema.design.labelled:
+            return self  # matched by position, the keys' columns would pass for predictors
+        given = {role: parts for role, parts in self.given.items() if ROLES[role] != "key"}
+        return Request(given, self.schema)
+
+    def columns(self, available: Sequence[str]) -> list[str]:
+        """Which of a frame's columns are read."""
+        if self.schema is None or not self.schema.design.labelled:
+            return list(available)
+        wanted = dict.fromkeys([*self.schema.design.inputs, *self.named_columns()])
+        if absent := [name for name in wanted if name not in available]:
+            raise ValueError(no_such_column("X", absent[0], available, None))
+        return list(wanted)
+
+    def open(self, X: Any) -> Table:
+        predictors = Predictors(X, "X")
+        table = Table({"X": predictors})
+        for role, parts in self.given.items():
+            if ROLES[role] == "design" and self.names(role) is None:
+                table.designs[role] = _design(parts[0], role, predictors)
+                continue
+            columns = tuple(_vector(part, _TITLES[role], predictors) for part in parts)
+            if ROLES[role] == "vector":
+                table.vectors[role] = columns[0]
+            elif ROLES[role] == "key":
+                table.keys[role] = columns
+            else:
+                table.designs[role] = predictors
+        if schema := self.schema:
+            for role, design in schema.all_designs.items():
+                table.designs[role] = self._match(
+                    table.designs[role], design, schema.estimator_name
+                )
+        return table
+
+    def _match(self, predictors: Predictors, design: Design, model: str) -> Predictors:
+        """By label where both have labels, and otherwise by position."""
+        title, model = predictors.title, model or "the model"
+        if design.labelled and (predictors.labelled or not predictors.names):
+            for name in design.inputs:
+                predictors.column(name)
+            return predictors
+        found, fitted = predictors.headings, design.headings
+        if found != fitted and sorted(found) == sorted(fitted):
+            raise ValueError(
+                f"{title} has the fit's columns in another order. Their names are not strings, so "
+                "they are matched by position: put them in the same order."
+            )
+        names = predictors.names
+        claimed = set(self.named_columns() if predictors.labelled else ())
+        claimed = claimed and claimed.intersection(names)
+        if len(names) - len(claimed) != len(design.inputs):
+            raise ValueError(
+                f"{title} has {len(names) - len(claimed)} features, but {model} is expecting "
+                f"{len(design.inputs)} features as input."
+            )
+        if predictors.is_sparse and design.terms is not None:
+            raise ValueError(f"{title} cannot be sparse: {model} has categoricals or a formula.")
+        if predictors.labelled == design.labelled:
+            return predictors
+        if design.labelled:
+            message = f"{title} does not have valid feature names, but {model} was fitted with"
+        else:
+            message = f"{title} has feature names, but {model} was fitted without"
+        warn(f"{message} feature names")
+        inputs = iter(design.inputs)
+        names = [f"={name}" if name in claimed else next(inputs) for name in names]
+        return Predictors(predictors.native, title, names)
+
+
+def require_rows(n_rows: int, title: str, found: int) -> None:
+    if found != n_rows:
+        raise ValueError(
+            "Found input variables with inconsistent numbers of samples: "
+            f"X has {n_rows} rows, but {title} has {found}."
+        )
+
+
+def _is_values(part: Any) -> bool:
+    return not (np.isscalar(part) or isinstance(part, Expression))
+
+
+def _parts(role: str, given: Any) -> tuple[Any, ...]:
+    is_list = isinstance(given, list | tuple)
+    if ROLES[role] == "design" and is_list and all(isinstance(name, str) for name in given):
+        return tuple(given)
+    if ROLES[role] != "key":
+        return (given,)
+    if is_list:
+        if 1 <= len(given) <= 2 and all(hasattr(part, "__len__") for part in given):
+            return tuple(map(to_native, given))  # names or vectors
+        given = as_array(given)
+    if len(getattr(given, "shape", ())) != 2:
+        return (given,)
+    if not 1 <= given.shape[1] <= 2:
+        raise ValueError(f"{role} must have one or two columns, but has {given.shape[1]}.")
+    if not is_frame(given):
+        by_position = getattr(given, "iloc", given)  # an array, or a Dask frame
+        return tuple(by_position[:, position] for position in range(given.shape[1]))
+    frame = Predictors(given, role)
+    return tuple(frame.column(name).native for name in frame.names)
+
+
+def _vector(given: Any, title: str, predictors: Predictors) -> Column:
+    if isinstance(given, str | Expression):
+        if not predictors.labelled:
+            raise ValueError(f"{title} names a column, but X is not a frame with named columns.")
+        if isinstance(given, str):
+            return predictors.column(given, title)
+        return ComputedColumn.of(given, predictors.column, title)
+    if title != "y" and np.isscalar(given):
+        given = np.broadcast_to(given, predictors.n_rows)
+    elif sparse.issparse(given):
+        raise TypeError(f"{title} must be dense, but is a sparse matrix.")
+    elif not hasattr(given, "dtype") and not hasattr(given, "type") and not is_frame(given):
+        given = as_array(given)
+        if not given.ndim:
+            raise ValueError(
+                f"{title} should be a 1d array, or the name of a column as a string, "
+                f"not {type(given.item()).__name__}."
+            )
+        if given.shape == (1,) and predictors.n_rows > 1 and given[0] in predictors.names:
+            raise ValueError(f"{title} takes a column's name alone: {str(given[0])!r}, not a list.")
+    if getattr(given, "shape", ())[1:] == (1,):
+        if title == "y":
+            warn(
+                "A column-vector y was passed when a 1d array was expected. Please change the "
+                "shape of y to (n_samples,), for example using ravel().",
+                DataConversionWarning,
+            )
+        frame = Predictors(given, title)
+        given = frame.column(frame.names[0]).native
+    column = as_column(given, title)
+    require_rows(predictors.n_rows, title, len(column))
+    return column
+
+
+def _design(given: Any, title: str, predictors: Predictors) -> Predictors:
+    if not is_frame(given) and np.ndim(given) == 1:
+        given = given.to_frame() if hasattr(given, "to_frame") else as_array(given)[:, None]
+    design = Predictors(given, title)
+    require_rows(predictors.n_rows, title, design.n_rows)
+    return design

@@ -1,0 +1,1 @@
+"""Which terms a model makes of its columns, and the schema that records them."""

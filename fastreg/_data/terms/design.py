@@ -1,0 +1,151 @@
+"""How the user's columns become the dense and the sparse columns of a block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from fastreg._data.columns.labels import Labels
+from fastreg._data.columns.predictors import Numbered
+from fastreg._data.formula.expression import Expression
+from fastreg._data.formula.parsing import Factor, Term
+from fastreg._typing import Integers
+
+MAX_COLUMNS = 1 << 24
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One of the user's columns."""
+
+    name: str
+    levels: tuple[Any, ...] | None = None  # None if numeric; the first is the reference
+    level_names: tuple[str, ...] = ()
+    position: int | None = None  # in [dense, sparse], if it enters only as itself
+
+
+@dataclass(frozen=True)
+class Design:
+    inputs: Sequence[str]  # the columns that are read
+    labelled: bool  # whether the user named them
+    terms: tuple[Term, ...] | None = None  # None if every input enters as itself
+    levels: dict[str, Labels] = field(default_factory=dict)
+    dense_inputs: tuple[int, ...] | None = None  # of a sparse matrix: the columns held dense
+    headings: tuple[str, ...] = ()  # of a frame whose columns' names are not strings
+
+    def suffixes(self, factor: Factor) -> Sequence[str]:
+        if factor.column in self.levels:
+            return [f"[{name}]" for name in self.levels[factor.column].names()[factor.reduced :]]
+        return factor.expression.suffixes if factor.expression else ("",)
+
+    def width(self, factor: Factor) -> int:
+        if factor.column in self.levels:
+            return len(self.levels[factor.column]) - factor.reduced
+        return len(self.suffixes(factor))
+
+    def term_width(self, term: Term) -> int:
+        return prod(map(self.width, term.factors))
+
+    @cached_property
+    def dense_terms(self) -> tuple[Term, ...]:
+        return tuple(term for term in self.terms or () if not self._is_sparse(term))
+
+    @cached_property
+    def sparse_terms(self) -> tuple[Term, ...]:
+        return tuple(term for term in self.terms or () if self._is_sparse(term))
+
+    @cached_property
+    def dense_names(self) -> tuple[str, ...]:
+        if self.terms is not None:
+            return tuple(self._names(self.dense_terms))
+        if self.dense_inputs is None:
+            return tuple(self.inputs)
+        return tuple(self.inputs[position] for position in self.dense_inputs)
+
+    @cached_property
+    def sparse_names(self) -> Sequence[str]:
+        if self.dense_inputs is not None:
+            return Numbered(len(self.inputs), self.dense_inputs)
+        return tuple(self._names(self.sparse_terms)) if self.terms else ()
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.dense_names) + len(self.sparse_names)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns' names in public order."""
+        names = (*self.dense_names, *self.sparse_names)
+        return names if self.order is None else tuple(names[position] for position in self.order)
+
+    @cached_property
+    def spans(self) -> list[range]:
+        """Where each term's columns lie in [dense, sparse]."""
+        starts = {False: 0, True: len(self.dense_names)}
+        spans = []
+        for term in self.terms or ():
+            part = self._is_sparse(term)
+            spans.append(range(starts[part], starts[part] + self.term_width(term)))
+            starts[part] = spans[-1].stop
+        return spans
+
+    @cached_property
+    def order(self) -> Integers | None:
+        order: Integers
+        if self.dense_inputs:
+            is_sparse = np.ones(len(self.inputs), dtype=bool)
+            is_sparse[list(self.dense_inputs)] = False
+            order = np.argsort(np.argsort(is_sparse, kind="stable"))
+        elif self.levels:
+            order = np.array([position for span in self.spans for position in span], dtype=np.intp)
+        else:
+            return None
+        return None if np.array_equal(order, np.arange(len(order))) else order
+
+    @cached_property
+    def term_positions(self) -> dict[str, tuple[int, ...]]:
+        positions: dict[str, tuple[int, ...]] = {}
+        for term, span in zip(self.terms or (), self.spans, strict=True):
+            positions[term.name] = (*positions.get(term.name, ()), *span)
+        return positions
+
+    @cached_property
+    def expressions(self) -> dict[str, Expression]:
+        """Those of a formula's factors that are computed, by name."""
+        factors = (factor for term in self.terms or () for factor in term.factors)
+        return {factor.name: factor.expression for factor in factors if factor.expression}
+
+    def variables(self) -> tuple[Variable, ...]:
+        if self.terms is None:
+            order = range(len(self.inputs)) if self.order is None else self.order.tolist()
+            places = zip(self.inputs, order, strict=True)
+            return tuple(Variable(name, position=position) for name, position in places)
+        uses: dict[str, list[int | None]] = {name: [] for name in self.inputs}
+        for term, span in zip(self.terms, self.spans, strict=True):
+            for factor in term.factors:
+                alone = len(term.factors) == 1 and factor.expression is None
+                for name in factor.columns:
+                    uses[name].append(span.start if alone else None)
+        return tuple(
+            Variable(name, tuple(self.levels[name].values), tuple(self.levels[name].names()))
+            if name in self.levels
+            else Variable(name, position=places[0] if len(places) == 1 else None)
+            for name, places in uses.items()
+        )
+
+    def _is_sparse(self, term: Term) -> bool:
+        return any(factor.column in self.levels for factor in term.factors)
+
+    def _names(self, terms: Sequence[Term]) -> Iterator[str]:
+        for term in terms:
+            parts = [
+                [factor.name + suffix for suffix in self.suffixes(factor)]
+                for factor in reversed(term.factors)
+            ]
+            yield from (":".join(reversed(names)) for names in product(*parts))

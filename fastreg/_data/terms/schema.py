@@ -1,0 +1,90 @@
+"""What a fitted model remembers of its data's form, in order to read more of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from fastreg._data.columns.labels import Labels
+from fastreg._data.formula.expression import Expression
+from fastreg._data.terms.design import Design, Variable
+from fastreg._families import LINEAR, Distribution
+from fastreg._typing import Array, Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    design: Design
+    distribution: Distribution = LINEAR.distribution  # says what y must satisfy
+    has_labels: bool = False  # whether y holds the labels of `classes`
+    intercept: bool = True
+    missing: str = "raise"
+    unknown_levels: str = "raise"
+    estimator_name: str = ""
+    classes: Array | None = None
+    formula_response: str | Expression | None = None
+    # Further designs, by role. In a block all their columns are dense, in public order.
+    designs: Mapping[str, Design] = field(default_factory=dict)
+    # By role, the names of the columns of X that the fit used; None for an offset given as values.
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    # The labels behind `Block.keys`. There can be millions, so only a source's copy has them.
+    key_labels: Mapping[str, tuple[Labels, ...]] = field(default_factory=dict)
+
+    @cached_property
+    def all_designs(self) -> dict[str, Design]:
+        return {"X": self.design, **self.designs}
+
+    @cached_property
+    def class_labels(self) -> Labels | None:
+        """The labels behind `Block.y`, if it holds codes."""
+        return Labels(self.classes) if self.has_labels and self.classes is not None else None
+
+    @property
+    def has_offset(self) -> bool:
+        return "offset" in self.columns
+
+    @property
+    def has_trials(self) -> bool:
+        """Whether y counts the successes among some trials."""
+        return self.distribution.has_classes and not self.has_labels
+
+    @property
+    def n_features_in(self) -> int:
+        return len(self.design.inputs)
+
+    @property
+    def feature_names_in(self) -> tuple[str, ...] | None:
+        return tuple(self.design.inputs) if self.design.labelled else None
+
+    @property
+    def dense_names(self) -> tuple[str, ...]:
+        return self.design.dense_names
+
+    @property
+    def sparse_names(self) -> Sequence[str]:
+        return self.design.sparse_names
+
+    @property
+    def order(self) -> Integers | None:
+        """Public column k is column `order[k]` of [dense, sparse]. None for the identity."""
+        return self.design.order
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.design.names
+
+    @property
+    def terms(self) -> dict[str, tuple[int, ...]]:
+        """The positions of each term's columns in [dense, sparse]."""
+        return self.design.term_positions
+
+    @property
+    def unseen_terms(self) -> tuple[str, ...]:
+        """The terms behind the columns of `Block.unseen`."""
+        return tuple(term.name for term in self.design.sparse_terms)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.design.variables()
