@@ -35,7 +35,7 @@ from fastreg._inference.estimability import rank_warnings
 from fastreg._inference.hypotheses import hypothesis_test
 from fastreg._inference.metrics import accuracy, r_squared
 from fastreg._inference.names import listing
-from fastreg._inference.prediction import Predictor, Transform
+from fastreg._inference.prediction import PredictionRule, Transform
 from fastreg._inference.wald import WaldTest
 from fastreg._kernels import BACKENDS
 from fastreg._parameters import (
@@ -216,8 +216,9 @@ class Model(Saveable, BaseEstimator):
             draft.feature_names_in_ = np.array(schema.feature_names_in, dtype=object)
         if schema.classes is not None:
             draft.classes_ = schema.classes
-        if isinstance(self, Classifier):  # in scikit-learn's shapes
-            draft.classes_ = np.arange(2) if schema.classes is None else schema.classes
+        elif isinstance(self, Classifier):  # of counts of successes
+            draft.classes_ = np.arange(2)
+        if isinstance(self, Classifier):  # a row for two classes, and otherwise one for each
             params = params[None] if params.ndim == 1 else np.pad(params, ((1, 0), (0, 0)))
         constant = params[..., 0].copy() if schema.intercept else np.zeros(params.shape[:-1])
         draft.intercept_, draft.coef_ = constant[()], params[..., schema.intercept :].copy()
@@ -236,12 +237,12 @@ class Model(Saveable, BaseEstimator):
             text = f"{type(warning).__name__}: {warning}"
             self._fit = replace(self._fit, warnings=(*self._fit.warnings, text))
 
-    def _predictor(self, transform: Transform) -> Predictor:
+    def _rule(self, transform: Transform) -> PredictionRule:
         """How a function of the linear predictors is predicted."""
-        return Predictor.plug_in(self._fit, transform)
+        return PredictionRule.plug_in(self._fit, transform)
 
-    def _predict(self, predictor: Predictor, X: Any, names: Sequence[str], offset: Any) -> Any:
-        return prediction.predict(self._fit, self._runtime, predictor, X, names, offset)
+    def _predict(self, rule: PredictionRule, X: Any, names: Sequence[str], offset: Any) -> Any:
+        return prediction.predict(self._fit, self._runtime, rule, X, names, offset)
 
     def _tables(
         self, level: float, exponentiate: bool, titles: Sequence[str] = ("",), tests: bool = True
@@ -299,7 +300,7 @@ class Regressor(RegressorMixin, Model):
             A LazyFrame gains the column `prediction` instead, and Dask input stays lazy.
         """
         mean = partial(prediction.mean, self._fit.family.link)
-        return self._predict(self._predictor(mean), X, ["prediction"], offset)
+        return self._predict(self._rule(mean), X, ["prediction"], offset)
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
@@ -335,7 +336,7 @@ class Classifier(ClassifierMixin, Model):
         ndarray of shape (n_rows,) for two classes, else (n_rows, n_classes)
         """
         names = ["decision"] if len(self._fit.coef) == 1 else self._class_columns("decision")
-        return self._predict(self._predictor(prediction.log_odds), X, names, offset)
+        return self._predict(self._rule(prediction.log_odds), X, names, offset)
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """Predict the likeliest class.
@@ -352,8 +353,8 @@ class Classifier(ClassifierMixin, Model):
         ndarray of shape (n_rows,)
             A LazyFrame gains the column `prediction` instead, and Dask input stays lazy.
         """
-        predictor = Predictor.plug_in(self._fit, partial(prediction.likeliest_label, self.classes_))
-        return self._predict(predictor, X, ["prediction"], offset)
+        rule = PredictionRule.plug_in(self._fit, partial(prediction.likeliest_label, self.classes_))
+        return self._predict(rule, X, ["prediction"], offset)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """The probability of each class.
@@ -368,8 +369,8 @@ class Classifier(ClassifierMixin, Model):
         ndarray of shape (n_rows, n_classes)
             A LazyFrame gains a column `proba_<class>` for each class instead.
         """
-        predictor = self._predictor(self._fit.family.link.probabilities)
-        return self._predict(predictor, X, self._class_columns("proba"), offset)
+        rule = self._rule(self._fit.family.link.probabilities)
+        return self._predict(rule, X, self._class_columns("proba"), offset)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
         """The logarithm of `predict_proba`, accurate however small the probability.
@@ -383,8 +384,8 @@ class Classifier(ClassifierMixin, Model):
         -------
         ndarray of shape (n_rows, n_classes)
         """
-        predictor = self._predictor(self._fit.family.link.log_probabilities)
-        return self._predict(predictor, X, self._class_columns("log_proba"), offset)
+        rule = self._rule(self._fit.family.link.log_probabilities)
+        return self._predict(rule, X, self._class_columns("log_proba"), offset)
 
     def score(
         self,
@@ -647,6 +648,62 @@ class GeneralizedLinearModel(LinearModel):
     null_deviance_: float = field(init=False)
     separated_: list[str] = field(init=False)
 
+    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
+        """The table of coefficients, with the fit's statistics and warnings.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The probability that an interval covers.
+        exponentiate : bool, default=False
+            Show odds ratios or rate ratios, and their intervals.
+
+        Returns
+        -------
+        Summary
+            It prints as text, renders in a notebook, and has `to_dict()`.
+        """
+        title, table_titles, notes = self._headings()
+        tables = self._tables(level, exponentiate, table_titles)
+        statistics = {
+            "deviance": self.deviance_,
+            "null_deviance": self.null_deviance_,
+            **self._statistics(),
+            "n_iter": int(np.ravel(self.n_iter_)[0]),
+            "converged": self.converged_,
+        }
+        return self._summary(title, tables, statistics, notes + report.covariance_notes(self._fit))
+
+    def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
+        """A confidence interval for each row's expected count, or probability of the second class.
+
+        It is symmetric in the linear predictor, so a count stays above 0, and a probability
+        between 0 and 1.
+
+        Parameters
+        ----------
+        X, offset
+            As in `predict`.
+        level : float, default=0.95
+            The probability that an interval covers.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            A LazyFrame gains the columns `lower` and `upper` instead, and Dask input stays lazy.
+        """
+        fit = self._finite_fit("predict_interval", level)
+        if len(fit.coef) > 1:
+            raise ValueError(
+                f"predict_interval needs two classes, but the model has {len(self.classes_)}. "
+                "marginal_effects gives each class's average responses, with intervals."
+            )
+        return prediction.predict_interval(fit, self._runtime, X, level, offset=offset)
+
+    def _headings(self) -> tuple[str, list[str], list[str]]:
+        """The summary's title, that of each table, and notes on how to read them."""
+        return f"{self._fit.family.distribution.name.capitalize()} regression", [""], []
+
     def _solve(
         self, engine: Engine, data: Dataset, layout: Layout, basis: Basis, family: Family
     ) -> GlmFit:
@@ -722,16 +779,3 @@ class GeneralizedLinearModel(LinearModel):
             separated=None if self.alpha else found.separated,
             overdispersion=ratio,
         )
-
-    def _glm_summary(
-        self, title: str, tables: Sequence[ReportTable], notes: Sequence[str] = ()
-    ) -> Summary:
-        statistics = {
-            "deviance": self.deviance_,
-            "null_deviance": self.null_deviance_,
-            **self._statistics(),
-            "n_iter": int(np.ravel(self.n_iter_)[0]),
-            "converged": self.converged_,
-        }
-        notes = [*notes, *report.covariance_notes(self._fit)]
-        return self._summary(title, tables, statistics, notes)

@@ -18,7 +18,7 @@ from fastreg._solvers.null_space import NullSpace, RowCheck
 from fastreg._typing import Floats, Mask
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class Fit:
     parameters: dict[str, Any]  # the estimator's, at the time of the fit
     layout: Layout

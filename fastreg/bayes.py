@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -12,27 +13,17 @@ import numpy as np
 
 from fastreg._base import Classifier
 from fastreg._bayes.averages import AVERAGES
-from fastreg._bayes.diagnostics import warnings_of_alpha, warnings_of_bound, warnings_of_posterior
-from fastreg._bayes.evidence import maximise_evidence
 from fastreg._bayes.fitted import BayesianFit, averaging, credible_limits, draw_coef, draw_means
-from fastreg._bayes.laplace import (
-    Posterior,
-    PosteriorProblem,
-    fit_laplace,
-    refit_laplace,
-    term_means,
-)
-from fastreg._bayes.one_outcome import with_half_an_outcome
-from fastreg._bayes.prior import Prior, carry_forward
-from fastreg._bayes.stated_prior import DEFAULT_ALPHA, NewLevelPrior, read_prior
-from fastreg._bayes.variational import fit_variational, learn_variational
+from fastreg._bayes.laplace import PosteriorProblem
+from fastreg._bayes.stated_prior import DEFAULT_ALPHA
+from fastreg._bayes.updating import first_fit, next_fit
 from fastreg._data import Basis, Dataset, Layout, recall
-from fastreg._engine import Engine, Runtime
+from fastreg._engine import Runtime
 from fastreg._engine.passes import row_work
 from fastreg._families import LOGISTIC
 from fastreg._inference import Summary
 from fastreg._inference.distributions import interval
-from fastreg._inference.prediction import Predictor, Transform
+from fastreg._inference.prediction import PredictionRule, Transform
 from fastreg._parameters import (
     check_choice,
     check_classes,
@@ -322,10 +313,10 @@ class BayesianLogisticRegression(Classifier):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _predictor(self, transform: Transform) -> Predictor:
+    def _rule(self, transform: Transform) -> PredictionRule:
         check_choice("predictive", self.predictive, _PREDICTIVES)
         if self.predictive == "map":
-            return super()._predictor(transform)
+            return super()._rule(transform)
         return averaging(self._fit, self.predictive, transform)
 
     def _read_checked(self, X: Any, y: Any, **roles: Any) -> tuple[Dataset, Layout]:
@@ -339,38 +330,21 @@ class BayesianLogisticRegression(Classifier):
         check_number("tol", self.tol)
         return self._read(X, y, LOGISTIC.distribution, all_levels=True, **roles)
 
-    def _engine(self, data: Dataset, basis: Basis) -> AbstractContextManager[Engine]:
+    @contextmanager
+    def _problem(self, data: Dataset, basis: Basis) -> Iterator[PosteriorProblem]:
         check_matrix_size(basis.size)
         work = _TYPICAL_PASSES[self.method] * data.source.n_rows * row_work(basis)
-        return self._runtime.engine(work, basis.size)
+        with self._runtime.engine(work, basis.size) as engine:
+            yield PosteriorProblem(engine, data, basis, self.max_iter, self.tol)
 
     def _begin(self, data: Dataset, layout: Layout) -> Self:
         basis, _ = first_basis(data, layout.degree, penalised=True)
-        learn = isinstance(self.alpha, str) and self.alpha == "auto"
-        alpha, warnings = DEFAULT_ALPHA if learn else self.alpha, []
-        with self._engine(data, basis) as engine:
-            problem = PosteriorProblem(engine, data, basis, self.max_iter, self.tol)
-            stated = read_prior(layout, alpha, self.prior_mean, self.intercept_alpha)
-            prior, new_levels = stated.anchored(basis, term_means(problem)), stated.new_level_prior
-            belief = prior.belief(basis)
-            posterior = fit_laplace(problem, belief)
-            if learn and basis.size > basis.intercept:
-                search = maximise_evidence if self.method == "laplace" else learn_variational
-                learned = search(problem, prior, posterior)
-                posterior, alpha = learned.posterior, learned.alpha
-                prior, new_levels = prior.with_alpha(alpha), new_levels.with_alpha(alpha)
-                warnings = warnings_of_alpha(problem, learned, layout)
-            elif self.method == "variational":
-                posterior = fit_variational(problem, belief, posterior.estimate)
-            if self.method == "laplace":
-                belief = prior.belief(basis) if learn else belief
-                posterior = with_half_an_outcome(problem, belief, posterior, prior.anchor)
-            draft = self._draft_posterior(problem, layout, posterior, prior, new_levels)
+        with self._problem(data, basis) as problem:
+            fit, alpha, warnings = first_fit(problem, layout, self._parameters())
+            draft = self._draft_posterior(fit, problem)
         if not hasattr(alpha, "keys") and not np.ndim(alpha):
             draft.alpha_ = float(alpha)
-        if self.method == "variational":
-            warnings += warnings_of_bound(data)
-        return self._publish(draft, [*warnings, *warnings_of_posterior(posterior, layout)])
+        return self._publish(draft, warnings)
 
     def _update(self, data: Dataset, layout: Layout, steps: float) -> Self:
         last = self._fit
@@ -380,46 +354,21 @@ class BayesianLogisticRegression(Classifier):
         layout = replace(layout, schema=schema)
         positions = layout.positions_of(last.layout)
         basis = continued_basis(last.basis, data, positions, penalised=True)
-        with self._engine(data, basis) as engine:
-            problem = PosteriorProblem(engine, data, basis, self.max_iter, self.tol)
-            prior = last.new_level_prior.widen(last.prior, layout, positions)
-            estimate, retention = last.posterior.estimate, self.forgetting**steps
-            belief = carry_forward(estimate, last.prior, retention, prior, positions, basis)
-            posterior = refit_laplace(problem, belief, belief.penalty.centre)
-            if self.method == "variational":
-                posterior = fit_variational(problem, belief, posterior.estimate)
-            else:
-                posterior = with_half_an_outcome(problem, belief, posterior, prior.anchor)
-            draft = self._draft_posterior(problem, layout, posterior, prior, last.new_level_prior)
+        with self._problem(data, basis) as problem:
+            fit, warnings = next_fit(problem, layout, self._parameters(), last, positions, steps)
+            draft = self._draft_posterior(fit, problem)
         draft.n_obs_ += self.n_obs_
         draft.n_dropped_ += self.n_dropped_
         draft.log_evidence_ += self.log_evidence_
         if not np.ndim(self.alpha_):
             draft.alpha_ = self.alpha_
-        return self._publish(draft, warnings_of_posterior(posterior, layout))
+        return self._publish(draft, warnings)
 
-    def _draft_posterior(
-        self,
-        problem: PosteriorProblem,
-        layout: Layout,
-        posterior: Posterior,
-        prior: Prior,
-        new_level_prior: NewLevelPrior,
-    ) -> Self:
-        basis = posterior.estimate.basis
-        fit = BayesianFit(
-            parameters=self._parameters(),
-            layout=layout,
-            family=LOGISTIC,
-            basis=basis,
-            coef=posterior.estimate.coef,
-            posterior=posterior,
-            prior=prior,
-            new_level_prior=new_level_prior,
-        )
+    def _draft_posterior(self, fit: BayesianFit, problem: PosteriorProblem) -> Self:
+        layout, basis, posterior = fit.layout, fit.basis, fit.posterior
         draft = self._draft(fit, problem.data, problem.engine, fit.raw_coef()[0])
         draft.stderr_ = np.sqrt(layout.to_public(basis.variances_to_raw(posterior.covariance)))
-        draft.alpha_ = layout.to_public(prior.precision)[basis.intercept :].copy()
+        draft.alpha_ = layout.to_public(fit.prior.precision)[basis.intercept :].copy()
         draft.log_evidence_ = posterior.log_evidence
         draft.n_iter_, draft.converged_ = np.array([posterior.n_iter]), posterior.converged
         return draft

@@ -9,9 +9,7 @@ from fastreg._base import Classifier, GeneralizedLinearModel
 from fastreg._data import Basis, Dataset, Layout
 from fastreg._engine import Engine
 from fastreg._families import LOGISTIC, MULTINOMIAL, Family
-from fastreg._inference import Summary
 from fastreg._inference.effects import MarginalEffects
-from fastreg._inference.prediction import predict_interval
 from fastreg._inference.report import marginal_effects
 from fastreg._parameters import check_class_count, check_classes, check_flag
 from fastreg._solvers.firth import fit_firth
@@ -156,55 +154,6 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         remedy = "Set alpha above 0 (firth=True serves two classes only)"
         return self._fit_family(data, layout, MULTINOMIAL, n_classes - 1, remedy)
 
-    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
-        """The table of coefficients, with the fit's statistics and warnings.
-
-        Parameters
-        ----------
-        level : float, default=0.95
-            The probability that an interval covers.
-        exponentiate : bool, default=False
-            Show odds ratios and their intervals.
-
-        Returns
-        -------
-        Summary
-            It prints as text, renders in a notebook, and has `to_dict()`.
-        """
-        fit, (baseline, *others) = self._fit, self.classes_
-        titles = [f"{label} against {baseline}" for label in others]
-        if len(titles) > 1:
-            tables = self._tables(level, exponentiate, titles)
-            return self._glm_summary("Multinomial logistic regression", tables)
-        title = "Logistic regression" + " with Firth's correction" * bool(fit.parameters["firth"])
-        notes = [f"The odds are those of {titles[0]}."] if fit.schema.has_labels else []
-        return self._glm_summary(title, self._tables(level, exponentiate), notes)
-
-    def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
-        """A confidence interval for each row's probability of the second class.
-
-        It is symmetric in the log odds, so it stays between 0 and 1.
-
-        Parameters
-        ----------
-        X, offset
-            As in `predict`.
-        level : float, default=0.95
-            The probability that an interval covers.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, 2)
-            A LazyFrame gains the columns `lower` and `upper` instead, and Dask input stays lazy.
-        """
-        fit = self._finite_fit("predict_interval", level)
-        if len(self.classes_) > 2:
-            raise ValueError(
-                f"predict_interval needs two classes, but the model has {len(self.classes_)}. "
-                "marginal_effects gives each class's average responses, with intervals."
-            )
-        return predict_interval(fit, self._runtime, X, level, offset=offset)
-
     def marginal_effects(
         self,
         X: Any,
@@ -260,6 +209,14 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         """
         roles = {"weights": sample_weight, "offset": offset, "trials": trials}
         return self._with_covariance(X, y, cov_type, hac_lags, cluster, **roles)
+
+    def _headings(self) -> tuple[str, list[str], list[str]]:
+        fit, (baseline, *others) = self._fit, self.classes_
+        contrasts = [f"{label} against {baseline}" for label in others]
+        if len(contrasts) > 1:
+            return "Multinomial logistic regression", contrasts, []
+        title = "Logistic regression" + " with Firth's correction" * bool(fit.parameters["firth"])
+        return title, [""], [f"The odds are those of {contrasts[0]}."] * fit.schema.has_labels
 
     def _check_parameters(self, cluster: Any) -> None:
         super()._check_parameters(cluster)

@@ -7,8 +7,6 @@ from typing import Any, Self
 
 from fastreg._base import GeneralizedLinearModel, Regressor
 from fastreg._families import POISSON
-from fastreg._inference import Summary
-from fastreg._inference.prediction import predict_interval
 from fastreg._parameters import check_counts
 
 
@@ -123,43 +121,6 @@ class PoissonRegression(Regressor, GeneralizedLinearModel):
         )
         check_counts(data)
         return self._fit_family(data, layout, POISSON)
-
-    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
-        """The table of coefficients, with the fit's statistics and warnings.
-
-        Parameters
-        ----------
-        level : float, default=0.95
-            The probability that an interval covers.
-        exponentiate : bool, default=False
-            Show rate ratios and their intervals.
-
-        Returns
-        -------
-        Summary
-            It prints as text, renders in a notebook, and has `to_dict()`.
-        """
-        return self._glm_summary("Poisson regression", self._tables(level, exponentiate))
-
-    def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
-        """A confidence interval for each row's expected count.
-
-        It is symmetric in the logarithm, so it stays above 0.
-
-        Parameters
-        ----------
-        X, offset
-            As in `predict`.
-        level : float, default=0.95
-            The probability that an interval covers.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, 2)
-            A LazyFrame gains the columns `lower` and `upper` instead, and Dask input stays lazy.
-        """
-        fit = self._finite_fit("predict_interval", level)
-        return predict_interval(fit, self._runtime, X, level, offset=offset)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -14,12 +14,12 @@ from fastreg._bayes.averages import AVERAGES
 from fastreg._bayes.laplace import Posterior
 from fastreg._bayes.prior import Prior
 from fastreg._bayes.stated_prior import NewLevelPrior
-from fastreg._data import Block, NonFinite, map_rows, with_levels_of, with_new_levels
+from fastreg._data import Block, Layout, NonFinite, map_rows, with_levels_of, with_new_levels
 from fastreg._engine import Runtime
-from fastreg._families import Link
+from fastreg._families import LOGISTIC, Link
 from fastreg._fit import Fit
 from fastreg._inference.distributions import interval
-from fastreg._inference.prediction import Predictor, Transform
+from fastreg._inference.prediction import PredictionRule, Transform
 from fastreg._memory import check_memory
 from fastreg._parameters import check_integer
 from fastreg._typing import Array, Floats
@@ -35,14 +35,26 @@ class BayesianFit(Fit):
 
     has_frequency_weights = True
 
+    @classmethod
+    def of(
+        cls,
+        parameters: dict[str, Any],
+        layout: Layout,
+        posterior: Posterior,
+        prior: Prior,
+        new: NewLevelPrior,
+    ) -> BayesianFit:
+        shared = parameters, layout, LOGISTIC, posterior.estimate.basis, posterior.estimate.coef
+        return cls(*shared, posterior=posterior, prior=prior, new_level_prior=new)
 
-def averaging(fit: BayesianFit, rule: str, transform: Transform) -> Predictor:
+
+def averaging(fit: BayesianFit, method: str, transform: Transform) -> PredictionRule:
     """Predicts from the log odds of the probability's posterior mean."""
-    return _predictor(fit, partial(_averaged, AVERAGES[rule], transform))
+    return _rule(fit, partial(_averaged, AVERAGES[method], transform))
 
 
-def credible_limits(fit: BayesianFit, level: float) -> Predictor:
-    return _predictor(fit, partial(_limits, fit.family.link, level))
+def credible_limits(fit: BayesianFit, level: float) -> PredictionRule:
+    return _rule(fit, partial(_limits, fit.family.link, level))
 
 
 def draw_coef(fit: BayesianFit, n_samples: int, generator: np.random.Generator) -> Floats:
@@ -68,14 +80,14 @@ def draw_means(
         positions = layout.positions_of(fit.layout)
         basis = with_new_levels(basis, schema.design, positions)
         draws = fit.new_level_prior.join(draws, layout, basis, positions, generator)
-    predictor = Predictor(basis, draws, partial(_mean_of_each_draw, fit.family.link))
+    rule = PredictionRule(basis, draws, partial(_mean_of_each_draw, fit.family.link))
     names = [f"sample_{index}" for index in range(n_samples)]
-    return map_rows(schema, X, partial(predictor.of_source, runtime), names, offset=offset)
+    return map_rows(schema, X, partial(rule.of_source, runtime), names, offset=offset)
 
 
-def _predictor(fit: BayesianFit, function: OfMoments) -> Predictor:
+def _rule(fit: BayesianFit, function: OfMoments) -> PredictionRule:
     finish = partial(_with_unseen_levels, 1 / fit.new_level_prior.precision, function)
-    return Predictor(fit.basis, fit.coef, finish, fit.posterior.covariance)
+    return PredictionRule(fit.basis, fit.coef, finish, fit.posterior.covariance)
 
 
 def _with_unseen_levels(
@@ -89,8 +101,8 @@ def _with_unseen_levels(
     return function(eta[0], variance)
 
 
-def _averaged(rule: OfMoments, transform: Transform, eta: Floats, variance: Floats) -> Array:
-    return transform(rule(eta, variance)[None])
+def _averaged(average: OfMoments, transform: Transform, eta: Floats, variance: Floats) -> Array:
+    return transform(average(eta, variance)[None])
 
 
 def _limits(link: Link, level: float, eta: Floats, variance: Floats) -> Floats:

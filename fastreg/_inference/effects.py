@@ -64,10 +64,12 @@ def average_effects(
 ) -> tuple[Floats, Floats]:
     """The effects (n_means, n_effects), and their gradients in the working coefficients."""
     basis = replace(estimate.basis, rotation=None)
-    model = _Model(basis, estimate.basis.unrotate(estimate.coef.T).T, family, tuple(variables))
+    averages = _Averages(
+        basis, estimate.basis.unrotate(estimate.coef.T).T, family, tuple(variables)
+    )
     is_lazy = isinstance(source, PartitionSource)
-    total = summarise_partitions(source, model.sums) if is_lazy else model.sums(source)  # type: ignore[arg-type]
-    effects, gradients = model.finish(total)
+    total = summarise_partitions(source, averages.sums) if is_lazy else averages.sums(source)  # type: ignore[arg-type]
+    effects, gradients = averages.finish(total)
     gradients = estimate.basis.rotate_rows(gradients.reshape(-1, basis.size))
     return effects.T, gradients.reshape(*effects.shape, estimate.coef.size).swapaxes(0, 1)
 
@@ -90,7 +92,7 @@ class _Sums:
 
 
 @dataclass(frozen=True, eq=False)
-class _Model:
+class _Averages:
     """The sums have a row for a unit step in each output, then those that `_own_rows` counts.
 
     A variable that enters only as itself moves η by its coefficient, so the unit steps serve all.

@@ -14,7 +14,7 @@ from fastreg._engine.engine import Total
 from fastreg._families import Link
 from fastreg._fit import Fit
 from fastreg._inference.estimability import warn_of_rows
-from fastreg._inference.prediction import likeliest, mean
+from fastreg._inference.prediction import likeliest, mean, naming_non_finite
 from fastreg._typing import Floats
 
 
@@ -27,7 +27,7 @@ class Sum:
 
 
 @dataclass
-class _Squares:
+class _SumsOfSquares:
     """Weighted sums of squares of y, about its mean and about the predictions."""
 
     weight: float
@@ -36,14 +36,14 @@ class _Squares:
     residual: float
 
     @classmethod
-    def of(cls, link: Link, block: Block, eta: Floats) -> _Squares:
+    def of(cls, link: Link, block: Block, eta: Floats) -> _SumsOfSquares:
         y, weights = np.asarray(block.y, dtype=np.float64), block.row_weights()
         weight = weights.sum()
         centre = y[0] + weights @ (y - y[0]) / weight if weight else 0.0
         squares = (float(weights @ (y - fitted) ** 2) for fitted in (centre, mean(link, eta)))
         return cls(weight, centre, *squares)
 
-    def merge(self, other: _Squares) -> None:
+    def merge(self, other: _SumsOfSquares) -> None:
         """Chan's update, which has no cancellation."""
         share = other.weight / (self.weight + other.weight) if other.weight else 0.0
         self.total += other.total + (other.mean - self.mean) ** 2 * self.weight * share
@@ -53,7 +53,7 @@ class _Squares:
 
 
 def r_squared(fit: Fit, runtime: Runtime, data: Dataset) -> float:
-    squares = _compare(fit, runtime, data, partial(_Squares.of, fit.family.link))
+    squares = _compare(fit, runtime, data, partial(_SumsOfSquares.of, fit.family.link))
     if not squares.total:
         return float(squares.residual == 0)
     return float(1 - squares.residual / squares.total)
@@ -75,7 +75,7 @@ def _compare(
     """One pass that summarises each block beside its linear predictors."""
     basis, coef = fit.basis, fit.coef
     work = passes.row_work(basis, len(coef), hessian=False)
-    with runtime.engine(data.source.n_rows * work) as engine:
+    with runtime.engine(data.source.n_rows * work) as engine, naming_non_finite(data):
 
         def compare(block: Block) -> Total:
             eta = passes.finite_projection(engine, block, basis, coef)[0]
@@ -85,11 +85,6 @@ def _compare(
                 raise NonFinite
             return summarise(block, eta)
 
-        try:
-            total = engine.collect(data.source, compare, row_work=work)
-        except NonFinite:
-            pass
-        else:
-            warn_of_rows(fit, engine, data.source)
-            return total
-    return data.refuse_non_finite()
+        total = engine.collect(data.source, compare, row_work=work)
+        warn_of_rows(fit, engine, data.source)
+        return total

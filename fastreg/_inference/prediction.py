@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastreg._data import Basis, Block, Source, map_rows
+from fastreg._data import Basis, Block, Dataset, NonFinite, Source, map_rows
 from fastreg._engine import Engine, Runtime, passes
 from fastreg._families import Link
 from fastreg._families.links import with_first_class
@@ -24,7 +25,7 @@ Transform = Callable[[Floats], Array]
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class PredictionRule:
     """Applies `finish` to each block, its linear predictors, and their variances. It pickles."""
 
     basis: Basis
@@ -33,7 +34,7 @@ class Predictor:
     covariance: Floats | None = None
 
     @classmethod
-    def plug_in(cls, fit: Fit, transform: Transform) -> Predictor:
+    def plug_in(cls, fit: Fit, transform: Transform) -> PredictionRule:
         """One that takes the coefficients as known."""
         return cls(fit.basis, fit.coef, partial(_plug_in, transform))
 
@@ -48,11 +49,20 @@ class Predictor:
 
 
 def predict(
-    fit: Fit, runtime: Runtime, predictor: Predictor, X: Any, names: Sequence[str], offset: Any
+    fit: Fit, runtime: Runtime, rule: PredictionRule, X: Any, names: Sequence[str], offset: Any
 ) -> Any:
     """`names` are the result's columns, if X is lazy."""
-    function = checking_rows(fit, runtime, partial(predictor.of_source, runtime))
+    function = checking_rows(fit, runtime, partial(rule.of_source, runtime))
     return map_rows(fit.schema, X, function, names, offset=offset)
+
+
+@contextmanager
+def naming_non_finite(data: Dataset) -> Iterator[None]:
+    """Turn a kernel's `NonFinite` into an error that names the row and the column."""
+    try:
+        yield
+    except NonFinite:
+        data.refuse_non_finite()
 
 
 def mean(link: Link, eta: Floats) -> Floats:
@@ -80,8 +90,8 @@ def predict_interval(
     """Symmetric in the linear predictor, which has a further variance `noise` at weight 1."""
     covariance = fit.covariance
     finish = partial(_limits, fit.family.link, level, fit.df, covariance.is_two_way, noise)
-    predictor = Predictor(fit.basis, fit.coef, finish, fit.working_covariance())
-    function = checking_rows(fit, runtime, partial(predictor.of_source, runtime), blank=True)
+    rule = PredictionRule(fit.basis, fit.coef, finish, fit.working_covariance())
+    function = checking_rows(fit, runtime, partial(rule.of_source, runtime), blank=True)
     if (
         covariance.missed is not None and not noise
     ):  # a new row's own error outweighs what is missed

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data import NonFinite, Schema, Totals, Variable, read_more
+from fastreg._data import Schema, Totals, Variable, read_more
 from fastreg._fit import LikelihoodFit, count_observations
 from fastreg._inference.covariance import (
     NEGATIVE_VARIANCE,
@@ -16,6 +16,7 @@ from fastreg._inference.covariance import (
 from fastreg._inference.distributions import standard_error
 from fastreg._inference.effects import MarginalEffects, average_effects, effect_names
 from fastreg._inference.names import listing
+from fastreg._inference.prediction import naming_non_finite
 from fastreg._inference.summary import coefficient_table
 from fastreg._inference.vanishing import is_withheld
 
@@ -60,10 +61,8 @@ def marginal_effects(
     """With standard errors by the delta method."""
     chosen, covariance = _variables(fit.schema, variables), fit.covariance
     data = read_more(fit.schema, X, **roles)
-    try:
+    with naming_non_finite(data):
         effects, gradients = average_effects(data.source, fit.estimate, fit.family, chosen)
-    except NonFinite:
-        data.refuse_non_finite()
     variance = ((gradients @ fit.working_covariance()) * gradients).sum(axis=-1)
     # An effect that no estimated coefficient moves is that of an aliased column.
     unknown = ~gradients[..., fit.factor.active].any(axis=-1)

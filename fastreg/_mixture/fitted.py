@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,7 +15,6 @@ from fastreg._data import (
     Block,
     Dataset,
     Expression,
-    NonFinite,
     Source,
     is_dask,
     map_rows,
@@ -26,6 +24,7 @@ from fastreg._data import (
 from fastreg._engine import Engine, Runtime
 from fastreg._fit import Fit
 from fastreg._inference.estimability import OfSource, checking_rows, rank_warnings, warn_of_rows
+from fastreg._inference.prediction import naming_non_finite
 from fastreg._mixture.inference import membership_names
 from fastreg._mixture.membership import Local, Logit
 from fastreg._mixture.model import Mixture
@@ -156,15 +155,6 @@ def draw_outcomes(
             draws.append(predictor.draw(engine, block, uniform, rng))
         warn_of_rows(fit, engine, data.source)
     return data.scatter(np.concatenate(draws))
-
-
-@contextmanager
-def naming_non_finite(data: Dataset) -> Iterator[None]:
-    """Turn a kernel's `NonFinite` into an error that names the row and the column."""
-    try:
-        yield
-    except NonFinite:
-        data.refuse_non_finite()
 
 
 def _concomitant(block: Block) -> Block | None:

@@ -85,7 +85,7 @@ def null_space_of_rows(
     """Two passes. The Gram matrix serves, since a Hessian loses rows that are fitted perfectly."""
 
     def weigh(block: Block) -> Weighting:
-        weights = _weights(block)[None]
+        weights = block.row_trials()[None]
         return Weighting(weights, weights[:0])
 
     (squares,) = gram(engine, data.source, basis, weigh, weights=1, select=select)[0].matrices()
@@ -138,15 +138,11 @@ def _tolerating(
 
     def largest(block: Block) -> float:
         departures = _departure(_at_probes(engine, select(block), basis, probes))
-        return float(departures.max(initial=0, where=_weights(block) > 0))
+        return float(departures.max(initial=0, where=block.row_trials() > 0))
 
     work = row_work(basis, len(probes), hessian=False)
     found = max(engine.map(source, largest, row_work=work))
     return space._replace(tolerance=max(space.tolerance, _MARGIN * found))
-
-
-def _weights(block: Block) -> Floats:
-    return block.row_weights() * (1 if block.trials is None else block.trials)
 
 
 def _at_probes(engine: Engine, block: Block, basis: Basis, probes: Floats) -> Floats:

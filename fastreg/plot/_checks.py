@@ -15,13 +15,13 @@ from fastreg._data import Block, Dataset, NonFinite
 from fastreg._engine import Engine, passes
 from fastreg._families import Distribution, LocationScale
 from fastreg._fit import Fit
-from fastreg._inference.prediction import Predictor
-from fastreg._mixture.fitted import MixtureFit, naming_non_finite
+from fastreg._inference.prediction import PredictionRule, naming_non_finite
+from fastreg._mixture.fitted import MixtureFit
 from fastreg._mixture.prediction import MixturePredictor
 from fastreg._parameters import check_integer
 from fastreg._typing import Floats
 from fastreg.plot import _canvas as canvas
-from fastreg.plot._rows import MOST_POINTS, fitted, outcome_of, read, weights_of
+from fastreg.plot._rows import MOST_POINTS, fitted, outcome_of, read
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,7 +66,7 @@ def residuals(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None, **ve
         sample, (bins,) = _in_bins(engine, final._fit, data, compare, _RESIDUAL_BINS)
         (means,), (errors,) = compare(sample)
 
-    ax, drawn = canvas.axes(ax), weights_of(sample) > 0
+    ax, drawn = canvas.axes(ax), sample.row_trials() > 0
     ax.axhline(0, color=canvas.GREY, linewidth=1)
     canvas.scatter(ax, means[drawn], errors[drawn], 0, drawn.sum())
     if sample.n_rows < data.source.n_rows:
@@ -139,15 +139,15 @@ def _comparing(model: Model, data: Dataset) -> Iterator[tuple[Engine, Comparison
                 partial(_with_component, engine, fit.predictor().with_groups(engine, data)),
             )
         else:
-            yield engine, partial(_with_mean, engine, model._predictor(fit.family.link.mean))
+            yield engine, partial(_with_mean, engine, model._rule(fit.family.link.mean))
 
 
 def _row_work(fit: Fit) -> float:
     return passes.row_work(fit.basis, len(fit.coef), hessian=False)
 
 
-def _with_mean(engine: Engine, predictor: Predictor, block: Block) -> tuple[Floats, Floats]:
-    means = predictor.of_block(engine, block)
+def _with_mean(engine: Engine, rule: PredictionRule, block: Block) -> tuple[Floats, Floats]:
+    means = rule.of_block(engine, block)
     if len(means) > 1:
         return means, (np.arange(len(means))[:, None] == block.y).astype(np.float64)
     return means, outcome_of(block)[None]
@@ -172,7 +172,7 @@ def _pearson(
 
 
 def _trials(block: Block, *, weighted: bool) -> Floats:
-    return weights_of(block if weighted else replace(block, weights=None))
+    return (block if weighted else replace(block, weights=None)).row_trials()
 
 
 @dataclass
@@ -186,7 +186,7 @@ class _Bins:
     def of(cls, block: Block, repeats: bool, edges: Floats, x: Floats, y: Floats) -> _Bins:
         if not np.isfinite(y).all():
             raise NonFinite
-        weights, places = weights_of(block), np.searchsorted(edges, x, side="right")
+        weights, places = block.row_trials(), np.searchsorted(edges, x, side="right")
         factors = 1.0, x, y, 1.0 if repeats else block.row_weights()
         sums = [np.bincount(places, weights * factor, len(edges) + 1) for factor in factors]
         return cls(np.array(sums), _furthest(np.array([x[weights > 0], y[weights > 0]])))

@@ -80,11 +80,6 @@ def _refuse_names(y: Any, vectors: dict[str, Any]) -> None:
         raise ValueError("With a Pipeline, pass y and the other row vectors as values.")
 
 
-def weights_of(block: Block) -> Floats:
-    """Each row's weight, times its trials."""
-    return block.row_weights() if block.trials is None else block.row_weights() * block.trials
-
-
 def outcome_of(block: Block) -> Floats:
     """The number in y, or the share of the trials that succeeded."""
     y = np.asarray(block.y, dtype=np.float64)
@@ -104,7 +99,7 @@ class Points:
     @classmethod
     def of(cls, model: Any, X: Any, y: Any, vectors: dict[str, Any]) -> Points:
         points = (cls._of_pipeline if is_pipeline(model) else cls._of_model)(model, X, y, vectors)
-        block, kept = points.block, np.flatnonzero(weights_of(points.block))
+        block, kept = points.block, np.flatnonzero(points.block.row_trials())
         if not all(np.isfinite(part).all() for part in (block.dense.to_array(), outcome_of(block))):
             points.data.refuse_non_finite()
         if not len(kept):

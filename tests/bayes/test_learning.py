@@ -179,7 +179,7 @@ def test_the_bound_never_falls(monkeypatch, alpha, outcome):
     rare = np.random.default_rng(0).random(300) < expit(X[:, 0] - 5)
     y = rare if outcome == "rare" else X[:, 0] > 1
     start = Bayes().fit(X, y)._fit.posterior  # the same at any max_iter
-    monkeypatch.setattr("fastreg.bayes.fit_laplace", lambda *_: start)
+    monkeypatch.setattr("fastreg._bayes.updating.fit_laplace", lambda *_: start)
     monkeypatch.setattr(variational, "maximise_evidence", lambda *_: evidence.Learned(start, 0.1))
     model = Bayes(method="variational", alpha=alpha)
     bounds = [model.set_params(max_iter=n).fit(X, y).log_evidence_ for n in [*range(1, 12), 100]]
