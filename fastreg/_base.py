@@ -12,7 +12,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -69,6 +69,11 @@ _PENALISED = (
 
 class NoInferenceError(ValueError, AttributeError):
     """Also an AttributeError, so that `hasattr` says no."""
+
+
+@cache
+def _parameter_names(kind: Any) -> list[str]:
+    return [item.name for item in fields(kind) if item.init]
 
 
 class Saveable:
@@ -164,7 +169,8 @@ class Model(Saveable, BaseEstimator):
                 )
 
     def _parameters(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self) if item.init}
+        kind: type = type(self)
+        return {name: getattr(self, name) for name in _parameter_names(kind)}
 
     @property
     def _runtime(self) -> Runtime:
@@ -600,7 +606,8 @@ class LinearModel(LikelihoodModel):
     def _read_checked(self, X: Any, y: Any, family: Family, **roles: Any) -> tuple[Dataset, Layout]:
         self._check_parameters(roles.get("cluster"))
         data, layout = self._read(X, y, family.distribution, all_levels=self.alpha > 0, **roles)
-        check_rows(self._parameters(), data)
+        if self.cov_type != "nonrobust":
+            check_rows(self._parameters(), data)
         return data, layout
 
     def _ridge(self, basis: Basis) -> Penalty | None:

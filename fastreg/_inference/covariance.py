@@ -38,8 +38,7 @@ class Errors(NamedTuple):
 
 def check_rows(parameters: dict[str, Any], data: Dataset) -> None:
     """Refuse a `cov_type` that the rows' totals already rule out."""
-    if parameters["cov_type"] != "nonrobust":
-        check_sound(_wanted(parameters, data.totals), data)
+    check_sound(_wanted(parameters, data.totals), data)
 
 
 def standard_errors(
@@ -62,7 +61,7 @@ def other_standard_errors(fit: LikelihoodFit, runtime: Runtime, data: Dataset) -
         _check_same_loss(fit, robust.loss)
     outdated = NEGATIVE_VARIANCE, VANISHING_VARIANCE, UNDERSTATED_VARIANCE
     kept = tuple(text for text in fit.warnings if not any(cause in text for cause in outdated))
-    return _errors(replace(fit, warnings=kept), data, robust)
+    return _errors(replace(fit, covariance=Covariance(), warnings=kept), data, robust)
 
 
 def _wanted(parameters: dict[str, Any], totals: Totals) -> Robust:
@@ -82,7 +81,8 @@ def _errors(
 ) -> Errors:
     layout, n_clusters = fit.layout, data.totals.n_keys.get("cluster", ())
     working, missed = (None, None) if robust is None else (robust.covariance, robust.missed)
-    fit = replace(fit, covariance=Covariance(working, missed, n_clusters))
+    if robust is not None or n_clusters:
+        fit = replace(fit, covariance=Covariance(working, missed, n_clusters))
     cov = layout.public_covariance(fit.basis, fit.working_covariance(inverse))
     if (blank := fit.unestimated).any():
         places = layout.to_public(blank).ravel()
