@@ -1,5 +1,9 @@
 """Reading the user's data: any kind of X and its row vectors, as blocks of rows."""
 
+# Every name imported here is exported.
+# mypy: implicit-reexport
+# ruff: noqa: F401
+
 from fastreg._data.block import (
     DTYPES,
     Block,
@@ -45,68 +49,8 @@ from fastreg._data.reading import (
 from fastreg._data.tables.checks import TOO_LARGE, NonFinite
 from fastreg._data.tables.encoding import Change
 from fastreg._data.tables.memory import MemorySource
+from fastreg._data.tables.request import ROLES
 from fastreg._data.tables.survey import Totals
 from fastreg._data.terms.design import Design, Variable
 from fastreg._data.terms.schema import Schema
 from fastreg._data.training import Reading, read_training
-
-__all__ = [
-    "DTYPES",
-    "INTERCEPT",
-    "TOO_LARGE",
-    "Basis",
-    "Batches",
-    "Block",
-    "BlockSource",
-    "Change",
-    "Columns",
-    "Dataset",
-    "Design",
-    "Entries",
-    "Expression",
-    "Factor",
-    "InputRows",
-    "Labels",
-    "Layout",
-    "MemorySource",
-    "Monomials",
-    "NonFinite",
-    "Numbered",
-    "PartitionSource",
-    "Predictors",
-    "Reading",
-    "Recoding",
-    "Schema",
-    "Source",
-    "SparseRows",
-    "Term",
-    "Totals",
-    "Variable",
-    "binomial_expansion",
-    "can_need_origins",
-    "compute",
-    "concatenate",
-    "counted",
-    "counted_sample",
-    "entries_of",
-    "find_origins",
-    "input_rows",
-    "is_dask",
-    "locate",
-    "map_rows",
-    "mask_empty_trials",
-    "merge_in_tree",
-    "monomial_name",
-    "monomials",
-    "numeric_schema",
-    "read_more",
-    "read_training",
-    "recall",
-    "recoded",
-    "require_finite",
-    "spread",
-    "terms_with_large_origins",
-    "to_native",
-    "with_levels_of",
-    "with_new_levels",
-]

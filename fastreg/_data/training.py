@@ -13,7 +13,7 @@ import numpy as np
 from fastreg._data.columns.column import Rows, as_array, count_rows
 from fastreg._data.columns.labels import distinct, plain
 from fastreg._data.dataset import Dataset
-from fastreg._data.formula.parsing import Formula, Term, learning_factors, read_formula, train_terms
+from fastreg._data.formula.parsing import Factor, Formula, Term, read_formula
 from fastreg._data.readers.base import Reader
 from fastreg._data.reading import choose_response, reader_of, recall
 from fastreg._data.tables.checks import DROP_ADVICE, kept_rows, refuse_non_finite_column
@@ -64,7 +64,7 @@ def read_training(
 ) -> Dataset:
     """Survey the rows and fix their schema, which continues `previous` if there is one.
 
-    `on_rows` hears how many more rows of a stream the survey has read.
+    `on_rows` is called with the number of rows in each batch of a stream that is surveyed.
     """
     reader, formula = reader_of(X, on_rows), None
     if previous is not None:
@@ -72,9 +72,8 @@ def read_training(
     elif reading.formula is not None:
         formula = _read_formula(reading, reader, Request.of(y=y, **roles))
     response = previous.formula_response if previous else formula.response if formula else None
-    request = Request.of(
-        previous, y=y if response is None else choose_response(y, response), **roles
-    )
+    y = y if response is None else choose_response(y, response)
+    request = Request.of(previous, y=y, **roles)
     if formula is not None:
         request = Request(request.given, Schema(Design(formula.columns, labelled=True)))
     head = reader.head(request)
@@ -90,18 +89,18 @@ def read_training(
     else:
         drafts = {role: Draft.continuing(design) for role, design in previous.all_designs.items()}
         intercept = previous.intercept
-    schema = Schema(
-        drafts["X"],
-        reading.distribution,
-        reading.classes,
-        intercept,
-        reading.missing,
-        reading.unknown_levels,
-        reading.estimator_name,
+    schema_of = partial(
+        Schema,
+        distribution=reading.distribution,
+        has_labels=reading.classes,
+        intercept=intercept,
+        missing=reading.missing,
+        unknown_levels=reading.unknown_levels,
+        estimator_name=reading.estimator_name,
         formula_response=response,
-        designs={role: draft for role, draft in drafts.items() if role != "X"},
         columns=_remembered_columns(request, drafts, reading, previous),
     )
+    schema = schema_of(drafts["X"], designs={role: d for role, d in drafts.items() if role != "X"})
     if formula is not None:
         terms = _trained_terms(head if reader.in_memory else None, schema, reading)
         drafts["X"] = replace(drafts["X"], terms=terms)
@@ -119,7 +118,7 @@ def read_training(
     labels = _classes(survey, classes, previous)
     found = survey.labels("X")
     design = drafts["X"].complete("X", found, n_observations, intercept, reading.all_levels)
-    return Dataset.of(surveyed, replace(schema, design=design, designs=designs, classes=labels))
+    return Dataset.of(surveyed, schema_of(design, designs=designs, classes=labels))
 
 
 def _read_formula(reading: Reading, reader: Reader, request: Request) -> Formula:
@@ -195,11 +194,11 @@ def _trained_terms(table: Table | None, schema: Schema, reading: Reading) -> tup
     for factor, expression in design.expressions.items():
         for name in design.levels.keys() & expression.columns:
             raise ValueError(f"The formula's {factor} needs numbers, but {name!r} has labels.")
-    if not (learning := learning_factors(terms)):
+    if not (learning := {name: e for name, e in design.expressions.items() if e.is_stateful}):
         return terms
     if table is None:
         raise ValueError(
-            f"The formula's {learning[0].name} learns from all the rows at once, so it needs a "
+            f"The formula's {next(iter(learning))} learns from all the rows at once, so it needs a "
             "frame in memory. Collect the frame, or compute the columns in the query."
         )
 
@@ -211,7 +210,13 @@ def _trained_terms(table: Table | None, schema: Schema, reading: Reading) -> tup
     rows, counts = _counted_rows(table, schema, kept), None
     if reading.frequency_weights and "weights" in table.vectors:
         counts = table.vectors["weights"].numbers(rows).astype(np.float64)
-    return train_terms(terms, partial(read, rows), counts, partial(read, kept))
+    for name, expression in learning.items():
+        learning[name] = expression.trained(partial(read, rows), counts, partial(read, kept))
+
+    def trained(factor: Factor) -> Factor:
+        return replace(factor, expression=learning.get(factor.name, factor.expression))
+
+    return tuple(Term(term.name, tuple(map(trained, term.factors))) for term in terms)
 
 
 def _counted_rows(table: Table, schema: Schema, rows: Rows) -> Rows:

@@ -96,7 +96,7 @@ def test_an_expression_gives_columns_or_a_clear_error():
 
     def evaluate(code):
         untrained = Expression(code)
-        return untrained.trained(numbers).evaluate(lambda name: numbers(name)[:7])
+        return untrained.trained(numbers, None, numbers).evaluate(lambda name: numbers(name)[:7])
 
     random, n_results = Random(0), 0
     for _ in range(1500):

@@ -53,8 +53,7 @@ def refuse_unlikely_labels(title: str, levels: Sequence[str], n_rows: int) -> No
         )
     if len(levels) > min(max(20, n_rows // 2), MAX_TEXT_LEVELS):
         refuse_identifiers(title, len(levels), n_rows)
-    refuse_lookalikes(title, levels, ", or list the column in categorical_features to keep both")
-    warn_of_variants(title, levels, ", or list the column in categorical_features to keep both")
+    check_spellings(title, levels, ", or list the column in categorical_features to keep both")
 
 
 def refuse_identifiers(title: str, n_levels: int, n_rows: int) -> NoReturn:
@@ -65,7 +64,8 @@ def refuse_identifiers(title: str, n_levels: int, n_rows: int) -> NoReturn:
     )
 
 
-def refuse_lookalikes(title: str, labels: Iterable[str], alternative: str = "") -> None:
+def check_spellings(title: str, labels: Sequence[str], alternative: str = "") -> None:
+    """Refuse labels that look alike, and warn of those that differ only in case or punctuation."""
     seen: dict[str, str] = {}
     for label in labels:
         if (other := seen.setdefault(appearance(label), label)) != label:
@@ -73,11 +73,7 @@ def refuse_lookalikes(title: str, labels: Iterable[str], alternative: str = "") 
                 f"{title} has the labels {other!a} and {label!a}, which differ only in spaces, "
                 f"invisible characters or the encoding of accents. Spell them alike{alternative}."
             )
-
-
-def warn_of_variants(title: str, labels: Iterable[str], alternative: str = "") -> None:
-    """Warn of labels that differ only in case, punctuation, accents or the width of letters."""
-    seen: dict[str, str] = {}
+    seen.clear()
     found = []
     for label in labels:
         key = _spelling(label)

@@ -18,6 +18,7 @@ from fastreg._data.columns.column import Column, Rows
 from fastreg._data.formula.spelling import STRING, abridged, refusing_invalid
 from fastreg._data.formula.transforms import OPEN_SPLINES, ROW_OPTIONS, TRANSFORMS, transform
 from fastreg._typing import Array, Floats, Integers
+from fastreg._warnings import warn
 
 _NUMPY_NAMES = (
     "abs arccos arcsin arcsinh arctan arctanh cbrt ceil cos cosh exp exp2 expm1 floor log log10 "
@@ -72,8 +73,13 @@ class Expression:
     def is_stateful(self) -> bool:
         return bool(self._transform_calls())
 
-    def trained(self, read: Callable[[str], Array], counts: Floats | None = None) -> Expression:
-        """A copy that has learned its state from the given rows, each taken `counts` times."""
+    def trained(
+        self, read: Callable[[str], Array], counts: Floats | None, read_all: Callable[[str], Array]
+    ) -> Expression:
+        """A copy that has learned from the rows that `read` gives, each taken `counts` times.
+
+        `read_all` gives the rows of weight zero too, which the fit must be able to compute.
+        """
         for call in self._transform_calls():
             per_row = ROW_OPTIONS.get(callee(call), ())
             named = [keyword.value for keyword in call.keywords if keyword.arg not in per_row]
@@ -83,6 +89,17 @@ class Expression:
                         f"In the formula's {self.code}, an option of {callee(call)} uses the "
                         f"column {name!r}. Only its first argument, a centre or a scale can."
                     )
+        expression = self._learned(read, counts)
+        if not expression.exceeded_range(read_all, strict=True):
+            return expression
+        warn(
+            f"The formula's {self.code} would refuse some rows that count for nothing, so it "
+            "learned its range and knots from every row, without weights. Remove those rows, or "
+            "give it extrapolation='clip'."
+        )
+        return self._learned(read_all, None)
+
+    def _learned(self, read: Callable[[str], Array], counts: Floats | None) -> Expression:
         state: dict[str, Any] = {}
         result = self._run(parse(self.code), read, state, counts)
         suffixes = tuple(f"[{key}]" for key in result) if isinstance(result, dict) else ("",)
@@ -91,7 +108,7 @@ class Expression:
     def evaluate(self, read: Callable[[str], Array]) -> list[Floats]:
         state = copy.deepcopy(self.state)
         result = self._run(parse(self.code), read, state)
-        # A transform that does not find its state learns it from these rows, without a word.
+        # A transform that does not find its state would silently learn it from these rows.
         if _entries(state) != _entries(self.state):
             raise ValueError(
                 f"This version of formulaic cannot replay what {self.code} learned in the fit. "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,7 +19,6 @@ from fastreg._data.formula.spelling import (
     split,
     without_quoting,
 )
-from fastreg._typing import Array, Floats
 from fastreg._warnings import warn
 
 
@@ -75,45 +74,6 @@ def read_formula(text: Any, names: Sequence[str], claimed: Collection[str] = ())
     except RecursionError:
         reason = "its brackets are nested too deeply."
     raise ValueError(f"The formula {abridged(text)!r} cannot be read: {reason}")
-
-
-def learning_factors(terms: Sequence[Term]) -> list[Factor]:
-    """The factors with a transform that learns from the training rows."""
-    factors = {factor.name: factor for term in terms for factor in term.factors}.values()
-    return [factor for factor in factors if factor.expression and factor.expression.is_stateful]
-
-
-def train_terms(
-    terms: Sequence[Term],
-    read: Callable[[str], Array],
-    counts: Floats | None,
-    read_all: Callable[[str], Array],
-) -> tuple[Term, ...]:
-    """Let the transforms learn from the rows that `read` gives, each taken `counts` times.
-
-    `read_all` gives the rows of weight zero too, which the fit must be able to compute.
-    """
-
-    def train(untrained: Expression) -> Expression:
-        expression = untrained.trained(read, counts)
-        if not expression.exceeded_range(read_all, strict=True):
-            return expression
-        warn(
-            f"The formula's {expression.code} would refuse some rows that count for nothing, so "
-            "it learned its range and knots from every row, without weights. Remove those rows, "
-            "or give it extrapolation='clip'."
-        )
-        return untrained.trained(read_all)
-
-    trained = {
-        factor.name: replace(factor, expression=train(factor.expression))
-        for factor in learning_factors(terms)
-        if factor.expression
-    }
-    return tuple(
-        Term(term.name, tuple(trained.get(factor.name, factor) for factor in term.factors))
-        for term in terms
-    )
 
 
 def _read(text: str, names: Sequence[str], claimed: Collection[str]) -> Formula:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._data.columns.column import as_array
-from fastreg._data.readers.graphs import Opaque, compute, is_dask
+from fastreg._data.readers.graphs import Opaque, compute, delayed, is_dask
 from fastreg._data.tables.request import require_rows
 from fastreg._warnings import warn
 
@@ -54,8 +54,6 @@ class Alignment:
 
         Dask assigns any other frame to X by its index, whose labels may repeat.
         """
-        import dask
-
         from fastreg._data.readers.dask_expression import map_partitions
 
         X, others = self.X, []
@@ -66,7 +64,7 @@ class Alignment:
             for title, values in self.separate:
                 _require_rows(n_rows, title, values)
             whole = [values if is_dask(values) else Opaque(values) for _, values in self.separate]
-            others = [counts.cumsum(), dask.delayed(Opaque)(*whole)]
+            others = [counts.cumsum(), delayed(Opaque)(*whole)]
         shared = Opaque(function, len(self.joint))
         return map_partitions(_map_partition, X, shared, *self.joint, *others, meta=meta)
 
@@ -111,8 +109,6 @@ class Alignment:
         return parts if isinstance(parts, list) else list(parts.ravel())
 
     def _partitioned(self, title: str, values: Any) -> list[Any]:
-        import dask
-
         if not is_dask(values):
             _require_rows(sum(self._lengths), title, values)
             edges = pairwise([0, *accumulate(self._lengths)])
@@ -134,7 +130,7 @@ class Alignment:
             first = min(int(starts.searchsorted(start, "right")), len(parts)) - 1
             last = max(int(starts.searchsorted(stop)), first + 1)
             skipped = int(starts[first])
-            joined.append(dask.delayed(_join)(start - skipped, stop - skipped, *parts[first:last]))
+            joined.append(delayed(_join)(start - skipped, stop - skipped, *parts[first:last]))
         return joined
 
     @cached_property
@@ -194,9 +190,7 @@ def _is_sorted(collection: Any) -> bool:
     """Whether a frame's index fixes the order of its rows, as after `set_index` without ties."""
     if _is_array(collection) or not collection.known_divisions:
         return False
-    import dask
-
-    return all(compute(*map(dask.delayed(_ascends), collection.to_delayed())))
+    return all(compute(*map(delayed(_ascends), collection.to_delayed())))
 
 
 def _ascends(part: Any) -> bool:
@@ -204,9 +198,7 @@ def _ascends(part: Any) -> bool:
 
 
 def _lengths(parts: Sequence[Any]) -> tuple[int, ...]:
-    import dask
-
-    return compute(*map(dask.delayed(_length), parts))
+    return compute(*map(delayed(_length), parts))
 
 
 def _length(part: Any) -> int:

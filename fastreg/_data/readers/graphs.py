@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 _FAN_IN = 8
@@ -18,6 +18,12 @@ class Opaque:
 
     def __init__(self, *values: Any) -> None:
         self.values = values
+
+
+def delayed(function: Callable[..., Any]) -> Any:
+    import dask
+
+    return dask.delayed(function)
 
 
 def compute(*tasks: Any) -> tuple[Any, ...]:
@@ -42,11 +48,9 @@ def compute(*tasks: Any) -> tuple[Any, ...]:
 
 def merge_in_tree(parts: Sequence[Any]) -> Any:
     """Join delayed values in order, by their in-place `merge`, and compute the result."""
-    import dask
-
     while len(parts) > 1:
         groups = (parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN))
-        parts = [dask.delayed(_merge)(*group) for group in groups]
+        parts = [delayed(_merge)(*group) for group in groups]
     return compute(parts[0])[0]
 
 

@@ -12,7 +12,7 @@ from fastreg._data.block import Block, concatenate
 from fastreg._data.readers.alignment import Alignment, Partition, cut, has_unknown_order, unpack
 from fastreg._data.readers.base import LazySource, Reader, Surveyed, with_types
 from fastreg._data.readers.fingerprint import Fingerprint
-from fastreg._data.readers.graphs import Opaque, compute, merge_in_tree
+from fastreg._data.readers.graphs import Opaque, compute, delayed, merge_in_tree
 from fastreg._data.readers.sampling import TableSample
 from fastreg._data.tables.memory import MemorySource, dtype_with_nan
 from fastreg._data.tables.prediction import RowFunction
@@ -40,28 +40,23 @@ class PartitionReader(Reader):
         return list(self.X.columns) if labelled else None
 
     def head(self, request: Request) -> Table:
-        import dask
-
         open_partition, alignment = self._align(request)
         heads = (
-            open_partition(index, *compute(dask.delayed(_head)(*partition))[0])
+            open_partition(index, *compute(delayed(_head)(*partition))[0])
             for index, partition in enumerate(alignment.partitions())
         )
         return with_types(request, next(heads), heads)
 
     def survey(self, request: Request, schema: Schema, head: Table | None = None) -> Surveyed:
-        import dask
-
         open_partition, alignment = self._align(request)
         partitions = alignment.partitions()
-        shared, task = Opaque(open_partition, schema, len(partitions)), dask.delayed(_survey)
+        shared, task = Opaque(open_partition, schema, len(partitions)), delayed(_survey)
         found = merge_in_tree([task(shared, index, *each) for index, each in enumerate(partitions)])
         known = list(zip(partitions, found.fingerprints, found.kept, strict=True))
         source = partial(PartitionSource, found.survey, found.sample, self.X, open_partition, known)
         return Surveyed(found.survey, lambda complete: source(schema=complete))
 
     def map_rows(self, request: Request, function: RowFunction) -> Any:
-        import dask
         import dask.array
 
         open_partition, alignment = self._align(request)
@@ -73,7 +68,7 @@ class PartitionReader(Reader):
             meta = _labelled(empty, self.X._meta.index, function.names)
             return alignment.map_frame(partial(_map_partition, shared), meta)
         parts = [
-            dask.delayed(_map_partition)(shared, index, *partition)
+            delayed(_map_partition)(shared, index, *partition)
             for index, partition in enumerate(alignment.partitions())
         ]
         arrays = [
@@ -98,10 +93,8 @@ class PartitionSource(LazySource):
 
     def map(self, function: Callable[..., Any], *, keys: bool = False) -> list[Any]:
         """`function(source)` of each partition that has rows, delayed: a task for each."""
-        import dask
-
         task = Opaque(function)
-        return [dask.delayed(_call)(task, *each) for each in self._arguments(keys, only_kept=True)]
+        return [delayed(_call)(task, *each) for each in self._arguments(keys, only_kept=True)]
 
     def parts(self, keys: bool = False) -> Generator[MemorySource, None, None]:
         import dask

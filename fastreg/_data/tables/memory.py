@@ -44,7 +44,7 @@ class MemorySource:
         self._kept = kept if self.n_rows < table.n_rows else None
         self._last_chunk: tuple[int, Integers] | None = None
         self._cached: dict[int, Block] = {}
-        self._room = _CACHE_BYTES if cache and self._is_slow_to_encode() else 0
+        self._cache_bytes = _CACHE_BYTES if cache and self._is_slow_to_encode() else 0
         in_place = self._kept is None and is_in_place(table, schema)
         self._whole = encode(table, schema, slice(0, self.n_rows)) if in_place else None
 
@@ -65,7 +65,9 @@ class MemorySource:
         stop = min(stop, self.n_rows)
         index = bisect_right(self._edges, start) - 1
         first = self._edges[index]
-        if start < stop <= self._edges[index + 1] and (index in self._cached or self._room > 0):
+        if start < stop <= self._edges[index + 1] and (
+            index in self._cached or self._cache_bytes > 0
+        ):
             return self._segment(index).slice(start - first, stop - first)
         return encode(self.table, self.schema, self._rows(start, stop))
 
@@ -80,18 +82,15 @@ class MemorySource:
             return self._whole.every(-(-n_rows // max_rows) | 1)
         rows = self._table_rows(spread(n_rows, max_rows))
         # In parts, because indexing a sparse matrix or a chunked column may copy much of it.
-        n_parts = (
-            1 if predictors.is_frame or len(rows) <= CHUNK_ROWS else -(-len(rows) // CHUNK_ROWS)
-        )
+        n_parts = 1 if predictors.is_frame else max(-(-len(rows) // CHUNK_ROWS), 1)
         blocks = [encode(self.table, self.schema, part) for part in np.array_split(rows, n_parts)]
         block = blocks[0] if n_parts == 1 else concatenate(blocks)
         return with_keys(block, self.table, self.schema, rows) if keys else block
 
     def search_non_finite(self) -> None:
         """Raise for the first value that is not finite, if there is one."""
-        for rows in self.row_chunks(
-            max(1, 4 * _SEGMENT_BYTES // (8 * self._entries_per_row() + 8))
-        ):
+        step = max(1, 4 * _SEGMENT_BYTES // (8 * self._entries_per_row() + 8))
+        for rows in self.row_chunks(step):
             refuse_non_finite_inputs(self.table, self.schema, rows)
             refuse_non_finite_terms(self.table, self.schema.design, rows)
 
@@ -151,8 +150,8 @@ class MemorySource:
         if index in self._cached:
             return self._cached[index]
         block = encode(self.table, self.schema, self._rows(*self._edges[index : index + 2]))
-        if self._room > 0:
-            self._room -= block.n_rows * self._copied_bytes_per_row
+        if self._cache_bytes > 0:
+            self._cache_bytes -= block.n_rows * self._copied_bytes_per_row
             self._cached[index] = block
         return block
 
@@ -165,7 +164,7 @@ class MemorySource:
         """Where the segments start, and the last one ends."""
         # A frame costs some microseconds for each column of each segment.
         shortest = _SHORTEST_CHUNK // 2 if self.table.predictors.is_frame else 16
-        size = _SEGMENT_BYTES * (4 if self._room else 1)  # what is cached stays in memory anyway
+        size = _SEGMENT_BYTES * (4 if self._cache_bytes else 1)  # a cache holds them all anyway
         step = min(max(size // self._copied_bytes_per_row, shortest), 2 * CHUNK_ROWS)
         breaks = self._kept_edges if self._kept else self._chunk_edges or [0, self.n_rows]
         edges = []

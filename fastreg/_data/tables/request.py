@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
-from fastreg._data.columns.column import Column, as_array, as_column, to_native
+from fastreg._data.columns.column import Column, NumpyColumn, as_array, as_column, to_native
 from fastreg._data.columns.predictors import Predictors, is_frame, no_such_column
 from fastreg._data.formula.expression import ComputedColumn, Expression
 from fastreg._data.tables.table import Table
@@ -185,6 +185,8 @@ def _parts(role: str, given: Any) -> tuple[Any, ...]:
 
 
 def _vector(given: Any, title: str, predictors: Predictors) -> Column:
+    if type(given) is np.ndarray and given.shape == (predictors.n_rows,):
+        return NumpyColumn(given, title)
     if isinstance(given, str | Expression):
         if not predictors.labelled:
             raise ValueError(f"{title} names a column, but X is not a frame with named columns.")

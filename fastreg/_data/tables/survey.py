@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from operator import add
 from typing import Any
@@ -13,12 +13,7 @@ import numpy as np
 from fastreg._data.columns.codes import MISSING, Dictionary
 from fastreg._data.columns.column import CHUNK_ROWS, Column, Rows, chunks, count_rows
 from fastreg._data.columns.labels import Labels, LabelSet, distinct, plain
-from fastreg._data.columns.text import (
-    MAX_TEXT_LEVELS,
-    refuse_identifiers,
-    refuse_lookalikes,
-    warn_of_variants,
-)
+from fastreg._data.columns.text import MAX_TEXT_LEVELS, check_spellings, refuse_identifiers
 from fastreg._data.tables.checks import (
     blank_column,
     kept_rows,
@@ -35,6 +30,7 @@ from fastreg._typing import Array, Floats, Integers
 
 MOST_WEIGHT = 1e100  # robust errors square the weights, beside the squares of the columns
 _MOST_LOG_OFFSET = 1e6  # beyond, a linear predictor is rounded more coarsely than fits converge
+_CACHED_ROWS = 1 << 13  # so that a distribution's temporary arrays stay in the processor's cache
 _FEW_CLASSES = 8  # up to here, comparing with each class beats sorting or hashing
 
 
@@ -161,8 +157,7 @@ class Survey:
 
     def classes(self) -> Labels:
         classes = Labels(distinct(self.class_parts))
-        refuse_lookalikes("y", classes.names())
-        warn_of_variants("y", classes.names())
+        check_spellings("y", classes.names())
         return classes
 
     def totals(self, schema: Schema) -> Totals:
@@ -172,12 +167,12 @@ class Survey:
             raise ValueError(
                 f"y has the label {min(unknown)!r}, which is not among the classes {labels}."
             )
-        return replace(
-            self.require_rows(),
-            n_dropped=self.n_dropped,
-            class_weights=np.array([self.class_weights.get(label, 0.0) for label in labels]),
-            n_keys={role: tuple(map(len, key)) for role, key in schema.key_labels.items()},
-        )
+        counts: dict[str, Any] = {
+            "n_dropped": self.n_dropped,
+            "class_weights": np.array([self.class_weights.get(label, 0.0) for label in labels]),
+            "n_keys": {role: tuple(map(len, key)) for role, key in schema.key_labels.items()},
+        }
+        return Totals(**vars(self.require_rows()) | counts)
 
     def _found(self, role: str, column: str | int) -> LabelSet:
         return self.found.setdefault(role, {}).setdefault(column, LabelSet())
@@ -200,11 +195,6 @@ class Survey:
             if values is not None and not values.all():
                 counted = values > 0 if counted is None else counted & (values > 0)
 
-        def total(values: Array) -> float:
-            if weights is None:
-                return float(values.sum(dtype=np.float64))
-            return float(np.einsum("i,i", weights, values, dtype=np.float64))
-
         weight, log_weight = float(n_rows), 0.0
         if weights is not None:
             weight = float(weights.sum(dtype=np.float64))
@@ -212,23 +202,31 @@ class Survey:
             log_weight = float(np.log(positive, dtype=float).sum())
         n_counted = n_rows if counted is None else int(np.count_nonzero(counted))
         if trials is not None and counted is not None:
-            weight = total(counted)
-        n_trials = weight if trials is None else total(trials)
-        column, distribution, of_y = vectors.get("y"), self.schema.distribution, (0.0, 0.0, 0.0)
-        if column is not None and self.schema.has_labels:
-            self._count_classes(column, weights, table, rows)
-        elif column is not None and not isinstance(distribution, LocationScale):
-            y = column.numbers(rows)
-            if y.dtype.kind == "f" and not np.isfinite(y).all():
-                refuse_non_finite_column(column, table, rows)
-            for rule, wrong in distribution.outside(y, trials).items():
-                _refuse(wrong, y, f"{column.title} must {rule}", table, rows)
-            constant, saturated = distribution.constants(y, trials)
-            of_y = total(y), total(constant), total(saturated)
-        self._add_sums(
-            Totals(n_counted, 0, weight, weights is not None, log_weight, n_trials, *of_y)
-        )
+            weight = _total(counted, weights)
+        n_trials = weight if trials is None else _total(trials, weights)
+        sums: list[Any] = [n_counted, 0, weight, weights is not None, log_weight, n_trials]
+        if "y" in vectors and self.schema.has_labels:
+            self._count_classes(vectors["y"], weights, table, rows)
+        elif "y" in vectors and not isinstance(self.schema.distribution, LocationScale):
+            sums += self._response_sums(vectors["y"], weights, trials, table, rows)
+        self._add_sums(Totals(*sums))
         return counted
+
+    def _response_sums(
+        self, column: Column, weights: Array | None, trials: Array | None, table: Table, rows: Rows
+    ) -> list[float]:
+        """Check that y is in the distribution's support, and sum it and its constants."""
+        distribution, y = self.schema.distribution, column.numbers(rows)
+        if y.dtype.kind == "f" and not np.isfinite(y).all():
+            refuse_non_finite_column(column, table, rows)
+        for rule, wrong in distribution.outside(y, trials).items():
+            _refuse(wrong, y, f"{column.title} must {rule}", table, rows)
+        constant = saturated = 0.0
+        for part in chunks(len(y), _CACHED_ROWS):
+            w, n = (None if vector is None else vector[part] for vector in (weights, trials))
+            constants, saturateds = distribution.constants(y[part], n)
+            constant, saturated = constant + _total(constants, w), saturated + _total(saturateds, w)
+        return [_total(y, weights), constant, saturated]
 
     def _check_offset(self, offset: Column, table: Table, rows: Rows) -> None:
         values = offset.numbers(rows)
@@ -268,10 +266,7 @@ class Survey:
             matches = y == label
             if count := int(np.count_nonzero(matches)):
                 n_found += count
-                weight = (
-                    count if weights is None else np.einsum("i,i", weights, matches, dtype=float)
-                )
-                found[label] = float(weight)
+                found[label] = float(count) if weights is None else _total(matches, weights)
         if n_found == len(y):
             self._add_classes(np.array(list(found), dtype=y.dtype), list(found.values()))
         return n_found == len(y)
@@ -283,6 +278,12 @@ class Survey:
             self.class_parts.append(labels[new])
         for label, weight in zip(values, weights, strict=True):
             self.class_weights[label] = self.class_weights.get(label, 0.0) + weight
+
+
+def _total(values: Array, weights: Array | None) -> float:
+    if weights is None:
+        return float(values.sum(dtype=np.float64))
+    return float(np.einsum("i,i", weights, values, dtype=np.float64))
 
 
 def _factorize(column: Column, table: Table, rows: Rows) -> tuple[Integers, Dictionary]:
