@@ -66,22 +66,13 @@ class BayesianLogisticRegression(Classifier):
         The most iterations of one solve.
     tol : float, default=1e-8
         Stop when a step would change the linear predictor by less, in root mean square.
-    fit_intercept : bool, default=True
-    degree : int, default=1
-        The degree of the polynomial in the numeric columns.
-    formula : str, optional
-        Such as "y ~ x * C(g)".
-    categorical_features : list or dict, optional
-        Further columns to treat as categorical. Every level gets a coefficient.
-    missing : {"raise", "drop"}, default="raise"
+    fit_intercept, degree, formula, categorical_features, missing
+        The model's terms, as in `LinearRegression`. Every level gets a coefficient.
     unknown_levels : {"prior", "raise"}, default="prior"
         Under "prior", a level that the model has not seen adds its prior variance to a
         prediction, and nothing to its mean.
-    backend : {"auto", "numba", "numpy"}, default="auto"
-    n_threads : int, optional
-        By default, all usable cores.
-    verbose : bool, default=False
-        Show a progress bar on standard error.
+    backend, n_threads, verbose
+        How it runs, as in `LinearRegression`.
 
     Attributes
     ----------
@@ -103,9 +94,8 @@ class BayesianLogisticRegression(Classifier):
     n_iter_ : ndarray of shape (1,)
     converged_ : bool
         Both of the last fit or update.
-    backend_ : str
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    n_features_in_, feature_names_in_, backend_
+        As in `LinearRegression`.
     """
 
     predictive: str = "probit"

@@ -28,13 +28,8 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
     alpha : float, default=0
         Adds ``alpha / 2 * ‖coef‖²`` to the summed negative log-likelihood. The intercept is left
         alone. A penalised fit has no standard errors.
-    cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, default="nonrobust"
-        Classical standard errors; or ones that are robust to unequal variances, to correlation
-        within the clusters given to `fit`, or to correlation between nearby rows (Newey-West).
-    hac_lags : int, optional
-        How many rows apart errors may be correlated. Required by "HAC".
-    weight_kind : {"precision", "frequency"}, default="precision"
-        Whether a weight is a row's inverse variance, or stands for that many equal rows.
+    cov_type, hac_lags, weight_kind
+        Its standard errors and weights, as in `LinearRegression`.
     firth : bool, default=False
         Whether to penalise by Jeffreys' prior, which removes most of the small-sample bias and
         gives finite estimates under separation. For two classes, with classical errors.
@@ -42,24 +37,10 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         The most Newton iterations.
     tol : float, default=1e-8
         The fit stops when a step changes the linear predictor by less, in root mean square.
-    fit_intercept : bool, default=True
-        Whether to add a constant term, named "Intercept".
-    degree : int, default=1
-        The degree of the polynomial terms of the numeric columns. Not with a formula or sparse X.
-    formula : str, optional
-        Such as ``"y ~ x * C(g)"``, for a frame.
-    categorical_features : list or dict, optional
-        Further columns to treat as categorical, or a dict from column to reference level.
-    missing : {"raise", "drop"}, default="raise"
-        What to do with a row that lacks a value.
-    unknown_levels : {"raise", "prior"}, default="raise"
-        Whether a level that the fit did not see is an error, or adds nothing to a prediction.
-    backend : {"auto", "numba", "numpy"}, default="auto"
-        "auto" uses NumPy where the work is too small to repay loading the compiled kernels.
-    n_threads : int, optional
-        All usable cores by default. The results do not depend on it.
-    verbose : bool, default=False
-        Whether to show a progress bar on standard error.
+    fit_intercept, degree, formula, categorical_features, missing, unknown_levels
+        The model's terms, as in `LinearRegression`.
+    backend, n_threads, verbose
+        How it runs, as in `LinearRegression`.
 
     Attributes
     ----------
@@ -81,15 +62,8 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         The columns whose coefficients have no finite optimum, and so no standard error.
     converged_ : bool
     n_iter_ : ndarray of shape (1,)
-    aliased_ : list of str
-        The columns left out as constant or collinear: coefficient 0, standard error NaN.
-    n_obs_, n_dropped_ : int
-        The rows of positive weight (or the sum of frequency weights), and the incomplete rows.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of str
-        Only if X had named columns.
-    backend_ : str
-        The backend that was used.
+    aliased_, n_obs_, n_dropped_, n_features_in_, feature_names_in_, backend_
+        As in `LinearRegression`.
 
     Examples
     --------
@@ -115,18 +89,13 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
 
         Parameters
         ----------
-        X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
-            The predictors, of shape (n_rows, n_columns). With a frame, each argument below may be
-            a column's name; without a formula, every other column is a predictor.
+        X, sample_weight, cluster
+            As in `LinearRegression.fit`. With a frame, each row vector may be a column's name.
         y : array of shape (n_rows,) or str, optional
             The class, or with `trials` the number of successes.
             A formula, or batches of pairs, supply their own.
-        sample_weight : array of shape (n_rows,) or str, optional
-            Not negative; see `weight_kind`. A row of weight zero is as good as absent.
         offset : array of shape (n_rows,) or str, optional
             A known part of the log odds. For two classes only.
-        cluster : array of shape (n_rows,) or (n_rows, 2), str, or list of two, optional
-            Labels of any type, in any row order, for ``cov_type="cluster"``.
         trials : array of shape (n_rows,) or str, optional
             The number of trials in each row.
 

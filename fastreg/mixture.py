@@ -80,21 +80,10 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
     tol : float, default=1e-10
         Stop when the log-likelihood is estimated to be this near its maximum.
     random_state : int, Generator or RandomState, optional
-    fit_intercept : bool, default=True
-    degree : int, default=1
-        The degree of the polynomial in the numeric columns.
-    formula : str, optional
-        Such as "y ~ x * C(g)".
-    categorical_features : list or dict, optional
-        Further columns to treat as categorical, or a dict from column to reference level.
-    missing : {"raise", "drop"}, default="raise"
-    unknown_levels : {"raise", "prior"}, default="raise"
-        Under "prior", a level that the fit did not see adds nothing to a prediction.
-    backend : {"auto", "numba", "numpy"}, default="auto"
-    n_threads : int, optional
-        By default, all usable cores.
-    verbose : bool, default=False
-        Show a progress bar on standard error.
+    fit_intercept, degree, formula, categorical_features, missing, unknown_levels
+        The model's terms, as in `LinearRegression`.
+    backend, n_threads, verbose
+        How it runs, as in `LinearRegression`.
 
     Attributes
     ----------
@@ -119,13 +108,9 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
     n_agreeing_starts_ : int
         How many random starts reached this optimum; 1 if only a rearrangement did. On many rows,
         the slower starts are not followed once five agree.
-    aliased_ : list of str
-        Collinear columns, which were left out.
-    n_obs_, n_dropped_, n_iter_ : int
-    converged_ : bool
-    backend_ : str
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    n_iter_, converged_ : int, bool
+    aliased_, n_obs_, n_dropped_, n_features_in_, feature_names_in_, backend_
+        As in `LinearRegression`.
     """
 
     n_components: int = field(default=2, kw_only=False)
