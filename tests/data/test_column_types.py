@@ -76,6 +76,8 @@ def test_run_ends(runs):
 def test_identifiers_as_levels(name):
     if not hasattr(pa, name):
         pytest.skip(f"this pyarrow has no {name}")
+    if name.endswith("_view") and pa.cpp_version_info.major < 18:
+        pytest.skip("pyarrow 17 cannot cast views")
     values = [b"a" * 16, None, b"b" * 16, b"c" * 16] * 150
     column = pa.array(values, getattr(pa, name)())
     if name != "string_view":

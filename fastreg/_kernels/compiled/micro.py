@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from fastreg._data import DTYPES
+from fastreg._data.block import DTYPES
 from fastreg._kernels.compiled.vector_ir import DOUBLE, INT64, LANES, Emitter, Value, emitted_by
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Array, Floats, Integers

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 from llvmlite import ir
 
-from fastreg._data import DTYPES
+from fastreg._data.block import DTYPES
 from fastreg._kernels.compiled.micro import CACHE_LINE, STRIDE, load_float64, view
 from fastreg._kernels.compiled.vector_ir import DOUBLE, INT32, INT64, Emitter, Value, emitted_by
 from fastreg._typing import Floats, Integers

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._data import DTYPES, Basis, Block, SparseRows, locate
+from fastreg._data import Basis, Block, SparseRows
+from fastreg._data.block import DTYPES, locate
 from fastreg._kernels.compiled.jit import inner
 from fastreg._kernels.compiled.micro import (
     CACHE_LINE,
