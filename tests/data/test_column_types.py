@@ -12,6 +12,7 @@ from scipy import sparse
 from fastreg import Batches, LinearRegression, PolynomialFeatures
 from fastreg._data import Columns, spread
 from fastreg._data.columns import labels
+from fastreg._data.columns.column import as_column
 
 pa, pd, pl = map(pytest.importorskip, ["pyarrow", "pandas", "polars"])
 pc = pytest.importorskip("pyarrow.compute")
@@ -166,3 +167,11 @@ def test_set_output_computes_lazy_input(container, kind):
     assert type(terms).__module__.startswith(container)
     assert list(terms.columns) == ["1", "a", "b", "a^2", "a b", "b^2"]
     assert_allclose(terms.to_numpy(), [[1, 2, 5, 4, 10, 25], [1, 3, 7, 9, 21, 49]])
+
+
+@pytest.mark.parametrize("name", ["x", "a*", "*", "^x$"])
+def test_a_polars_series_is_renamed_only_if_its_name_is_a_pattern(name):
+    series = pl.Series(name, [1, None, 3])
+    column = as_column(series, "X")
+    assert (column.native is series) == (name in ("x", "a*"))
+    assert_allclose(column.numbers(slice(0, 3)), [1, np.nan, 3])

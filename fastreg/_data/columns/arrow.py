@@ -41,7 +41,7 @@ def decoded(chunk: Any, rows: Integers | None = None) -> Any:
 def factorize_values(part: Any) -> tuple[Integers, Dictionary]:
     """The codes and labels of a chunked array that is not a dictionary."""
     codes, distinct = _encode(part.combine_chunks())
-    return codes, Dictionary.of(_to_labels(distinct))
+    return codes, Dictionary(_to_labels(distinct))
 
 
 def factorize_dictionaries(part: Any) -> tuple[Integers, Dictionary]:
@@ -61,7 +61,7 @@ def factorize_dictionaries(part: Any) -> tuple[Integers, Dictionary]:
         positions.append(indices + first)
     codes, distinct = _encode(pa.concat_arrays([decoded(labels) for labels in dictionaries]))
     codes = np.append(codes, np.int32(MISSING)).take(np.concatenate(positions))
-    return codes, Dictionary.declaring(distinct, _to_labels)
+    return codes, Dictionary(distinct, token=distinct, declared=True, convert=_to_labels)
 
 
 def _encode(values: Any) -> tuple[Integers, Any]:

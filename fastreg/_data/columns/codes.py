@@ -16,51 +16,34 @@ _SMALL_INTEGERS = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
-class _Categories:
-    """A pandas index or an Arrow array of labels, converted only as far as they are needed."""
-
-    native: Any
-    convert: Callable[[Any], Array]
-
-    def __call__(self, size: int) -> Array:
-        return self.convert(self.native)
-
-    def __eq__(self, other: Any) -> bool:
-        mine, theirs = self.native, other.native
-        return mine is theirs or (type(mine) is type(theirs) and bool(mine.equals(theirs)))
-
-    def __hash__(self) -> int:
-        return len(self.native)
-
-
-@dataclass(frozen=True, eq=False)
 class Dictionary:
-    """The labels behind some codes. Not all of them need occur."""
+    """The labels behind some codes. Not all of them need occur.
 
-    load: Callable[[int], Array]  # at least the first so many labels; all, if they are declared
+    A categorical may declare far more labels than a batch has rows, so they stay in their pandas
+    index or Arrow array, and only those that are needed are converted.
+    """
+
+    labels: Any  # an array, or a function that gives at least the first so many
     token: Any = None  # equal where the same code means the same label; None if unknown
     declared: bool = False  # whether the user chose their order; if so, it must pickle
+    convert: Callable[[Any], Array] = np.asarray
 
-    @classmethod
-    def of(cls, labels: Array) -> Dictionary:
-        return cls(lambda _: labels)
-
-    @classmethod
-    def declaring(cls, native: Any, convert: Callable[[Any], Array]) -> Dictionary:
-        """Of a categorical, which may declare far more labels than a batch has rows."""
-        categories = _Categories(native, convert)
-        return cls(categories, categories, declared=True)
+    def load(self, size: int) -> Array:
+        """At least the first `size` labels; all, if they are declared."""
+        return self.convert(self.labels(size) if callable(self.labels) else self.labels)
 
     def take(self, codes: Integers) -> Array:
         """The labels of some codes, none of which is missing."""
-        if isinstance(self.load, _Categories):
-            return self.load.convert(self.load.native.take(codes))
-        return self.load(int(codes.max(initial=0)) + 1)[codes]
+        if callable(self.labels):
+            return self.load(int(codes.max(initial=0)) + 1)[codes]
+        return self.convert(self.labels.take(codes))
 
     def continues(self, other: Dictionary | None) -> bool:
+        """Whether every code means the same label in both."""
         if other is None or self.token is None or type(self.token) is not type(other.token):
             return False
-        return bool(self.token == other.token)
+        equals = getattr(self.token, "equals", self.token.__eq__)
+        return self.token is other.token or bool(equals(other.token))
 
 
 def factorize_array(values: Array) -> tuple[Integers, Dictionary]:
@@ -69,7 +52,7 @@ def factorize_array(values: Array) -> tuple[Integers, Dictionary]:
         return among(present, *factorize_array(np.ma.getdata(values)[present]))
     dtype = values.dtype
     if dtype.kind == "b":
-        return values.astype(np.intp), Dictionary(lambda _: np.array([False, True]), dtype)
+        return values.astype(np.intp), Dictionary(np.array([False, True]), dtype)
     if dtype.kind in "iu" and len(values) and 0 <= values.min() <= values.max() < _SMALL_INTEGERS:
         # Rounded up, so that ascending values do not ask for a longer one in every block.
         dictionary = Dictionary(
@@ -89,7 +72,7 @@ def factorize_array(values: Array) -> tuple[Integers, Dictionary]:
         present = labels == labels
     if not present.all():
         codes = np.where(present, np.cumsum(present) - 1, MISSING)[codes]
-    return codes, Dictionary.of(labels[present])
+    return codes, Dictionary(labels[present])
 
 
 def _factorize_few(values: Array) -> tuple[Integers, Dictionary] | None:
@@ -100,10 +83,11 @@ def _factorize_few(values: Array) -> tuple[Integers, Dictionary] | None:
     codes = np.full(len(values), MISSING, dtype=np.int8)
     for code, label in enumerate(labels, start=1):
         codes += (values == label).view(np.int8) * np.int8(code)
-    return None if MISSING in codes else (codes, Dictionary.of(labels))
+    return None if MISSING in codes else (codes, Dictionary(labels))
 
 
 def among(present: Mask, codes: Integers, dictionary: Dictionary) -> tuple[Integers, Dictionary]:
+    """The codes of all the rows, from those of the rows that are present."""
     spread = np.full(len(present), MISSING)
     spread[present] = codes
     return spread, dictionary

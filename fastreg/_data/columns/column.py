@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property, partial
@@ -31,10 +30,11 @@ CHUNK_ROWS = 1 << 16
 _NUMPY_TYPES_OF_POLARS = {dtype.name.title().replace("Ui", "UI") for dtype in DTYPES}
 
 
-class Column(ABC):
-    """A column. Its `title` names it in messages."""
+class Column:
+    """A column, which `title` names in messages. By default it is read as a NumPy array is."""
 
-    kind: Kind
+    kind: Kind = "number"
+    in_place_by_chunk = False  # whether `numbers` gives views, between two of the `boundaries`
     view: Array | None = None  # all rows, where the kernels can read them in place
 
     def __init__(self, native: Any, title: str) -> None:
@@ -54,14 +54,14 @@ class Column(ABC):
         """The rows in a dtype that the kernels read, with NaN where they are missing."""
         if self.view is not None:
             return self.view[rows]
-        if self.kind != "number" and not self.missing(rows).all():
-            raise ValueError(
-                f"{self.title} must hold numbers, but has {self._describe(rows)}. "
-                "Convert it, or, if it is a predictor with labels, list it in categorical_features."
-            )
-        if self.kind != "number":
-            return np.full(len(self._select(rows)), np.nan)
-        return readable(self._numbers(rows))
+        if self.kind == "number":
+            return readable(self._numbers(rows))
+        if (missing := self.missing(rows)).all():
+            return np.full(len(missing), np.nan)
+        raise ValueError(
+            f"{self.title} must hold numbers, but has {self._describe(rows)}. "
+            "Convert it, or, if it is a predictor with labels, list it in categorical_features."
+        )
 
     def missing(self, rows: Rows) -> Mask:
         if self.kind == "number":
@@ -70,16 +70,13 @@ class Column(ABC):
 
     @property
     def is_blank(self) -> bool:
+        """Whether every row is missing. The first row alone usually tells."""
         if self.kind == "other":
             return False
         return all(self.missing(slice(0, stop)).all() for stop in (min(len(self), 1), len(self)))
 
-    @property
-    def in_place_by_chunk(self) -> bool:
-        return self.view is not None
-
     def boundaries(self) -> Sequence[int]:
-        """The rows at which the column's chunks end. Within a chunk, numbers come as views."""
+        """The rows at which the column's chunks end."""
         return ()
 
     @property
@@ -94,23 +91,22 @@ class Column(ABC):
         labels = [str(label) for label in dictionary.take(present)]
         return f"text or categories, such as {first_non_number(labels) or labels[0]!r}"
 
-    @abstractmethod
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
         """The rows as positions in a dictionary, or `MISSING`."""
+        return factorize_array(self._select(rows))
 
-    @abstractmethod
-    def _select(self, rows: Rows) -> Any: ...
+    def _select(self, rows: Rows) -> Any:
+        return self.native[rows]
 
-    @abstractmethod
-    def _numbers(self, rows: Rows) -> Array: ...
+    def _numbers(self, rows: Rows) -> Any:
+        return self._select(rows)
 
 
 class NumpyColumn(Column):
     def __init__(self, native: Array, title: str) -> None:
         super().__init__(native, title)
-        self.kind = "number"
         if is_readable(native):
-            self.view = native
+            self.view, self.in_place_by_chunk = native, True
         elif native.dtype.kind == "c":
             raise ValueError(f"Complex data not supported: {title} has the type {native.dtype}.")
         elif native.dtype.kind in "OSUT":
@@ -119,26 +115,22 @@ class NumpyColumn(Column):
             self.kind = "other"
 
     def numbers(self, rows: Rows) -> Array:
-        if self.kind == "other" and self.native.dtype == object:
-            return objects_to_numbers(self._select(rows), self.title)
-        return super().numbers(rows)
+        if self.view is not None:
+            return self.view[rows]
+        if self.kind == "number" and np.ma.isMaskedArray(self.native):
+            return readable(np.ma.filled(self.native[rows].astype(np.float64), np.nan))
+        if self.kind == "text" or self.native.dtype != object:
+            return super().numbers(rows)
+        try:
+            numbers = [np.nan if is_missing(value) else float(value) for value in self.native[rows]]
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{self.title} must hold numbers: {error}") from None
+        return np.array(numbers, dtype=np.float64)
 
     def missing(self, rows: Rows) -> Mask:
         if self.native.dtype == object and self.kind != "text":
-            return np.array([is_missing(value) for value in self._select(rows)], dtype=bool)
+            return np.array([is_missing(value) for value in self.native[rows]], dtype=bool)
         return super().missing(rows)
-
-    def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
-        return factorize_array(self._select(rows))
-
-    def _select(self, rows: Rows) -> Any:
-        return self.native[rows]
-
-    def _numbers(self, rows: Rows) -> Array:
-        values: Array = self._select(rows)
-        if np.ma.isMaskedArray(values):
-            return np.ma.filled(values.astype(np.float64), np.nan)
-        return objects_to_numbers(values, self.title) if values.dtype == object else values
 
 
 class PandasColumn(Column):
@@ -148,19 +140,15 @@ class PandasColumn(Column):
         super().__init__(native, title)
         if native.dtype.name == "category":
             self.kind = "category"
-        elif native.dtype.kind in "fiub":
-            self.kind = "number"
-        else:
+        elif native.dtype.kind not in "fiub":
             self.kind = "text" if native.dtype.type is str else "other"
 
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
         if self.kind == "category":
-            return self.native.codes[rows], Dictionary.declaring(self.native.categories, np.asarray)
+            labels = self.native.categories
+            return self.native.codes[rows], Dictionary(labels, token=labels, declared=True)
         codes, distinct = self._select(rows).factorize()
-        return codes, Dictionary.of(np.asarray(distinct))
-
-    def _select(self, rows: Rows) -> Any:
-        return self.native[rows]
+        return codes, Dictionary(np.asarray(distinct))
 
     def _numbers(self, rows: Rows) -> Array:
         return np.asarray(self._select(rows).astype(np.float64))
@@ -170,24 +158,19 @@ class PolarsColumn(Column):
     def __init__(self, native: Any, title: str) -> None:
         import polars as pl
 
-        native = native.alias("")  # Polars would take a name such as "^a$" for a pattern
+        if native.name.startswith(("^", "*")):  # Polars would take "^a$" or "*" for a pattern
+            native = native.alias("")
         super().__init__(native, title)
         dtype = native.dtype
         self._coded: Any = None
-        self._in_place = type(dtype).__name__ in _NUMPY_TYPES_OF_POLARS
-        if self._in_place or dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
-            self.kind = "number"
-            if self._in_place and native.n_chunks() == 1 and not native.has_nulls():
-                values = native.to_numpy()
-                self.view = values if is_readable(values) else None
+        self._has_numpy_type = type(dtype).__name__ in _NUMPY_TYPES_OF_POLARS
+        self.in_place_by_chunk = self._has_numpy_type and not native.has_nulls()
+        if self.in_place_by_chunk and native.n_chunks() == 1:
+            self.view = values if is_readable(values := native.to_numpy()) else None
         elif dtype == pl.String:
             self.kind = "text"
-        else:
+        elif not (self._has_numpy_type or dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
             self.kind = "category" if isinstance(dtype, pl.Categorical | pl.Enum) else "other"
-
-    @property
-    def in_place_by_chunk(self) -> bool:
-        return self._in_place and not self.native.has_nulls()
 
     def boundaries(self) -> Sequence[int]:
         return list(accumulate(self.native.chunk_lengths()))
@@ -211,7 +194,7 @@ class PolarsColumn(Column):
             return PolarsColumn(part.cast(self._coded), self.title).factorize(slice(0, len(part)))
         if part.dtype.is_nested():
             raise ValueError(f"{self.title} must hold labels, but has the type {part.dtype}.")
-        if part.dtype.is_integer() and not self._in_place:
+        if part.dtype.is_integer() and not self._has_numpy_type:
             part = part.cast(pl.Decimal(38, 0))  # NumPy has no 128-bit integers
         if not part.has_nulls():
             return factorize_array(part.to_numpy())
@@ -238,7 +221,7 @@ class PolarsColumn(Column):
         import polars as pl
 
         part = self._select(rows)
-        if part.has_nulls() or not (self._in_place or part.dtype == pl.Boolean):
+        if part.has_nulls() or not (self._has_numpy_type or part.dtype == pl.Boolean):
             part = part.cast(pl.Float64)
         return np.asarray(part.to_numpy())
 
@@ -253,24 +236,18 @@ class ArrowColumn(Column):
         dtype = self._plain_type = plain_type(native.type)
         self._is_plain = dtype == native.type
         is_number = types.is_integer(dtype) or types.is_floating(dtype)
-        self._in_place = is_number and self._is_plain
-        if self._in_place and native.num_chunks == 1 and not native.null_count:
-            values = native.chunk(0).to_numpy()
-            self.view = values if is_readable(values) else None
-        if is_number or types.is_decimal(dtype) or str(dtype) in ("bool", "null"):
-            self.kind = "number"
+        self._has_numpy_type = is_number and self._is_plain
+        self.in_place_by_chunk = self._has_numpy_type and not native.null_count
+        if self.in_place_by_chunk and native.num_chunks == 1:
+            self.view = values if is_readable(values := native.chunk(0).to_numpy()) else None
         elif types.is_dictionary(dtype):
             self.kind = "category"
-        else:
+        elif not (is_number or types.is_decimal(dtype) or str(dtype) in ("bool", "null")):
             self.kind = "text" if "string" in str(dtype) and not dtype.num_fields else "other"
 
     @property
     def type_name(self) -> str:
         return str(self.native.type)
-
-    @property
-    def in_place_by_chunk(self) -> bool:
-        return self._in_place and not self.native.null_count
 
     def boundaries(self) -> Sequence[int]:
         return list(accumulate(map(len, self.native.chunks)))
@@ -282,7 +259,7 @@ class ArrowColumn(Column):
 
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
         part = self._select(rows)
-        if self._in_place and not part.null_count:
+        if self._has_numpy_type and not part.null_count:
             return factorize_array(part.to_numpy())
         if getattr(part.type, "storage_type", part.type).num_fields:
             raise ValueError(f"{self.title} must hold labels, but has the type {self.type_name}.")
@@ -308,7 +285,7 @@ class ArrowColumn(Column):
 
     def _numbers(self, rows: Rows) -> Array:
         part = self._select(rows)
-        if part.null_count or not self._in_place:
+        if part.null_count or not self._has_numpy_type:
             part = part.cast("float64", safe=False)
         return np.asarray(part.to_numpy())
 
@@ -354,17 +331,15 @@ def as_array(values: Any) -> Array:
     return array
 
 
-def _labels_of_enum(dtype: Any, size: int) -> Array:
-    return np.asarray(dtype.categories.to_numpy())
+def _labels_of_enum(dtype: Any, size: int) -> Any:
+    return dtype.categories.to_numpy()
 
 
-def _labels_by_code(series: Any) -> Array:
+def _labels_by_code(series: Any) -> Any:
     """The labels of a Polars Categorical, by code. Neither spelling works in every version."""
     categories = series.dtype.categories
     is_new = hasattr(categories, "to_series")
-    return np.asarray(
-        (categories.to_series() if is_new else series.cat.get_categories()).to_numpy()
-    )
+    return (categories.to_series() if is_new else series.cat.get_categories()).to_numpy()
 
 
 def private_categorical() -> Any:
@@ -388,14 +363,6 @@ def is_readable(array: Array) -> bool:
 
 def readable(array: Array) -> Array:
     return array if is_readable(array) else np.array(array, dtype=np.float64)
-
-
-def objects_to_numbers(values: Array, title: str) -> Array:
-    try:
-        numbers = [np.nan if is_missing(value) else float(value) for value in values]
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{title} must hold numbers: {error}") from None
-    return np.array(numbers, dtype=np.float64)
 
 
 def _kind_of_objects(values: Array) -> Kind:

@@ -35,12 +35,6 @@ class Labels:
     def __reduce__(self) -> tuple[Any, ...]:
         return Labels, (self.values, self.dropped)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Labels) and self.names() == other.names()
-
-    def __hash__(self) -> int:
-        return len(self)
-
     def names(self) -> list[str]:
         """The labels as text. A whole number reads the same whatever its dtype."""
         if self.values.dtype.kind == "f":
@@ -101,7 +95,7 @@ class Labels:
 
 
 class LabelSet:
-    """The labels that have occurred so far."""
+    """Collects the distinct labels of a column, block by block."""
 
     def __init__(self) -> None:
         self._parts: list[Array] = []
@@ -187,6 +181,7 @@ class LabelSet:
         return found
 
     def _resolve(self) -> None:
+        """Turn the codes seen into labels."""
         if self._dictionary is not None and self._seen.any():
             self._append(plain(self._dictionary.take(np.flatnonzero(self._seen))))
             if self._dictionary.declared:

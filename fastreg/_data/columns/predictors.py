@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from narwhals import dependencies
@@ -32,14 +32,9 @@ class Numbered(Sequence[str]):
     def __len__(self) -> int:
         return self.n_columns - len(self.skipped)
 
-    @overload
-    def __getitem__(self, index: int) -> str: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[str]: ...
-    def __getitem__(self, index: int | slice) -> str | list[str]:
-        if isinstance(index, slice):
-            return [f"x{position}" for position in self._positions[index]]
-        return f"x{self._positions[index]}"
+    def __getitem__(self, index: Any) -> Any:
+        found = self._positions[index]
+        return [f"x{position}" for position in found] if isinstance(index, slice) else f"x{found}"
 
     def __iter__(self) -> Iterator[str]:
         return map("x{}".format, self._positions)
@@ -181,10 +176,8 @@ def _as_matrix(values: Any, title: str) -> Any:
         )
     if matrix.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {title} has the type {matrix.dtype}.")
-    return matrix if isinstance(matrix, np.ndarray) else _as_csr(matrix, title)
-
-
-def _as_csr(matrix: Any, title: str) -> Any:
+    if isinstance(matrix, np.ndarray):
+        return matrix
     if matrix.shape[1] > _MAX_SPARSE_COLUMNS:
         raise ValueError(
             f"{title} has {matrix.shape[1]:,} columns. The limit is {_MAX_SPARSE_COLUMNS:,}. "
