@@ -17,25 +17,18 @@ MAX_TERMS = 1 << 16
 _MAX_PRODUCTS = 1 << 19  # bounds the time that expanding takes
 
 NUMBER = re.compile(r"[0-9.]*[0-9][0-9.]*")
+_PRECEDENCE = {"*": 1, "/": 1, "%in%": 2, ":": 3}
 
-
-@dataclass(frozen=True)
-class Symbol:
-    """A column or an expression. Two are equal if they mean the same, however they are spelt."""
-
-    meaning: tuple[str, ...]
-    code: str = field(compare=False)
-
-
-Product = tuple[Symbol, ...]
-Sum = dict[frozenset[Symbol], Product]  # a:b is b:a, and keeps the order that was written first
+# A symbol is the code of a column or an expression, in one spelling for each meaning.
+Product = tuple[str, ...]
+Sum = dict[frozenset[str], Product]  # a:b is b:a, and keeps the order that was written first
 
 
 @dataclass
 class Expansion:
-    symbol_of: Callable[[str], Symbol]
-    dot: Sequence[Symbol]
-    spare: Collection[Symbol]  # what the dot leaves out, so that to remove it is no mistake
+    symbol_of: Callable[[str], str]
+    dot: Sequence[Product]
+    spare: Collection[Product]  # what the dot leaves out, so that to remove it is no mistake
     intercept: bool = True
     warnings: list[str] = field(default_factory=list)
     _negated: bool = False
@@ -52,13 +45,17 @@ class Expansion:
             while tokens and tokens[0] in ("+", "-"):
                 removes ^= tokens.popleft() == "-"
             self._negated ^= removes
-            operand = self._crossing(tokens)
+            operand = self._binary(tokens)
             self._negated ^= removes
             for key, term in operand.items():
                 if not removes:
                     terms.setdefault(key, term)
-                elif terms.pop(key, None) is None and term:
-                    self._warn_of_absent(term)
+                elif terms.pop(key, None) is None and term and term not in self.spare:
+                    self.warnings.append(
+                        f"The formula removes {':'.join(term)}, which is not among the terms "
+                        "before it, so nothing is removed. Check its spelling. To subtract "
+                        "numbers, write I(a - b)."
+                    )
             if tokens and tokens[0] not in ("+", "-"):
                 raise FormulaSyntaxError(
                     f"an operator such as + must come before {abridged(tokens[0])}. Put arithmetic "
@@ -66,30 +63,26 @@ class Expansion:
                 )
         return terms
 
-    def _crossing(self, tokens: deque[str]) -> Sum:
-        left = self._nesting(tokens)
-        while tokens and tokens[0] in ("*", "/"):
-            operator, right = tokens.popleft(), self._nesting(tokens)
-            if operator == "*":
-                added = [right, self._interaction(left, right, operator)]
-            else:
-                added = [self._interaction(_merged(left), right, operator)]
-            for key, term in chain.from_iterable(terms.items() for terms in added):
-                left.setdefault(key, term)
-        return left
-
-    def _nesting(self, tokens: deque[str]) -> Sum:
-        left = self._interacting(tokens)
-        while tokens and tokens[0] == "%in%":
-            operator, right = tokens.popleft(), self._interacting(tokens)
-            left = self._interaction(_merged(right), left, operator)
-        return left
-
-    def _interacting(self, tokens: deque[str]) -> Sum:
+    def _binary(self, tokens: deque[str], above: int = 0) -> Sum:
+        """Apply the operators whose precedence is `above` this one, by precedence climbing."""
         left = self._power(tokens)
-        while tokens and tokens[0] == ":":
-            operator, right = tokens.popleft(), self._power(tokens)
-            left = self._interaction(left, right, operator)
+        while tokens and (precedence := _PRECEDENCE.get(tokens[0], 0)) > above:
+            operator, right = tokens.popleft(), self._binary(tokens, precedence)
+            if operator == "%in%":  # a %in% b is what b / a adds to b
+                left, right = right, left
+            outer = _single(chain(*left.values())) if operator in ("/", "%in%") else left
+            crossed = self._products(outer, right, operator)
+            if len(outer) == len(right) == 1 and outer.keys() == right.keys():
+                name = ":".join(*outer.values())
+                self.warnings.append(
+                    f"In a formula {name} {operator} {name} is just {name}. For a square, write "
+                    f"I({name}**2)."
+                )
+            if operator in ("*", "/"):
+                for key, term in chain(right.items() if operator == "*" else (), crossed.items()):
+                    left.setdefault(key, term)
+            else:
+                left = crossed
         return left
 
     def _power(self, tokens: deque[str]) -> Sum:
@@ -122,10 +115,10 @@ class Expansion:
         if token[0] in "([":
             return self._sum(deque(split(token[1:-1])))
         if token == ".":
-            return _sum_of((symbol,) for symbol in self.dot)
+            return {frozenset(term): term for term in self.dot}
         if token in ("0", "1"):
             self.intercept = (token == "1") != self._negated
-            return _sum_of([()] if token == "1" else [])
+            return _single(()) if token == "1" else {}
         if NUMBER.fullmatch(token):
             raise FormulaSyntaxError(
                 f"the number {token} is not a term. Put arithmetic inside I(), and the name of a "
@@ -133,17 +126,7 @@ class Expansion:
             )
         if token[0] not in "`{" and not WORD.match(token):
             raise FormulaSyntaxError(f"{abridged(token)} stands where a term should.")
-        return _sum_of([(self.symbol_of(token),)])
-
-    def _interaction(self, left: Sum, right: Sum, operator: str) -> Sum:
-        terms = self._products(left, right, operator)
-        if len(left) == len(right) == 1 and left.keys() == right.keys():
-            name = _spelt(*left.values())
-            self.warnings.append(
-                f"In a formula {name} {operator} {name} is just {name}. For a square, write "
-                f"I({name}**2)."
-            )
-        return terms
+        return _single([self.symbol_of(token)])
 
     def _products(self, left: Sum, right: Sum, operator: str) -> Sum:
         if not (left and right and all(left) and all(right)):
@@ -162,13 +145,6 @@ class Expansion:
                 )
         return terms
 
-    def _warn_of_absent(self, term: Product) -> None:
-        if len(term) > 1 or term[0] not in self.spare:
-            self.warnings.append(
-                f"The formula removes {_spelt(term)}, which is not among the terms before it, so "
-                "nothing is removed. Check its spelling. To subtract numbers, write I(a - b)."
-            )
-
 
 def _exponent(tokens: deque[str]) -> str:
     """Take ** or ^ off the tokens, and the number after it."""
@@ -182,17 +158,7 @@ def _exponent(tokens: deque[str]) -> str:
     return exponent
 
 
-def _sum_of(terms: Iterable[Product]) -> Sum:
-    result: Sum = {}
-    for term in terms:
-        result.setdefault(frozenset(term), term)
-    return result
-
-
-def _merged(terms: Sum) -> Sum:
-    """The one product of all the terms' factors."""
-    return _sum_of([tuple(dict.fromkeys(chain.from_iterable(terms.values())))])
-
-
-def _spelt(term: Product) -> str:
-    return ":".join(symbol.code for symbol in term)
+def _single(symbols: Iterable[str]) -> Sum:
+    """The sum whose only term is the product of these."""
+    term = tuple(dict.fromkeys(symbols))
+    return {frozenset(term): term}

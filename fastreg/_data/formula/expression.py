@@ -8,16 +8,15 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from fastreg._data.columns.codes import Dictionary, factorize_array
 from fastreg._data.columns.column import Column, Rows
 from fastreg._data.formula.spelling import STRING, abridged, refusing_invalid
 from fastreg._data.formula.transforms import OPEN_SPLINES, ROW_OPTIONS, TRANSFORMS, transform
-from fastreg._typing import Array, Floats, Integers
+from fastreg._typing import Array, Floats
 from fastreg._warnings import warn
 
 _NUMPY_NAMES = (
@@ -29,6 +28,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "exp10": lambda values: 10.0**values,
     **{name: getattr(np, name) for name in _NUMPY_NAMES.split()},
 }
+# Exactly so many, as NumPy would write its result into a further argument.
+_N_ARGUMENTS = {name: getattr(function, "nin", 1) for name, function in _FUNCTIONS.items()}
+_N_ARGUMENTS |= {"clip": 3, "where": 3}
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -49,6 +51,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
 }
+_NOT_NUMBERS: dict[type, str] = {list: "a list", str: "text", dict: "several columns"}
 # What NumPy and formulaic raise for arguments that make no sense.
 _FAILURES = (TypeError, ValueError, ArithmeticError, LookupError, AttributeError, RecursionError)
 
@@ -101,20 +104,19 @@ class Expression:
 
     def _learned(self, read: Callable[[str], Array], counts: Floats | None) -> Expression:
         state: dict[str, Any] = {}
-        result = self._run(parse(self.code), read, state, counts)
-        suffixes = tuple(f"[{key}]" for key in result) if isinstance(result, dict) else ("",)
+        suffixes = tuple(self._run(parse(self.code), read, state, counts))
         return replace(self, state=state, suffixes=suffixes)
 
     def evaluate(self, read: Callable[[str], Array]) -> list[Floats]:
         state = copy.deepcopy(self.state)
         result = self._run(parse(self.code), read, state)
         # A transform that does not find its state would silently learn it from these rows.
-        if _entries(state) != _entries(self.state):
+        if any(set(state[call]) != set(self.state.get(call, ())) for call in state):
             raise ValueError(
                 f"This version of formulaic cannot replay what {self.code} learned in the fit. "
                 "Install the version that the fit used, or fit again."
             )
-        return list(result.values()) if isinstance(result, dict) else [result]
+        return list(result.values())
 
     def exceeded_range(
         self, read: Callable[[str], Array], *, strict: bool = False
@@ -124,7 +126,7 @@ class Expression:
         If `strict`, of the splines that were told to refuse such rows.
         """
         for argument, lower, upper in self._ranges("raise", "na") if strict else self.spline_ranges:
-            values = self._run(argument, read, copy.deepcopy(self.state))
+            values = self._run(argument, read, copy.deepcopy(self.state))[""]
             if ((values < lower) | (values > upper)).any():
                 return lower, upper
         return None
@@ -154,29 +156,31 @@ class Expression:
         read: Callable[[str], Array],
         state: dict[str, Any],
         counts: Floats | None = None,
-    ) -> Any:
+    ) -> dict[str, Floats]:
+        """The columns of the result, by suffix."""
         inputs = {name: np.asarray(read(name), dtype=np.float64) for name in self.columns}
         try:
             with np.errstate(all="ignore"):
                 result = _interpret(tree, inputs, state, counts)
-                result = _as_columns(result, len(inputs[self.columns[0]]))
+            parts = {"": result}
+            if isinstance(result, dict) and result:
+                parts = {f"[{key}]": part for key, part in result.items()}
+            if any(np.shape(part) != inputs[self.columns[0]].shape for part in parts.values()):
+                raise ValueError("it does not give a number for each row.")
+            parts = {suffix: np.asarray(part, dtype=np.float64) for suffix, part in parts.items()}
         except _FAILURES as error:
             raise ValueError(
                 f"The formula's {abridged(self.code)} cannot be computed: {error}"
             ) from error
         # A comparison would otherwise turn a missing value into an answer.
-        invalid = ~np.logical_and.reduce([np.isfinite(values) for values in inputs.values()])
-        if not invalid.any():
-            return result
-        if isinstance(result, dict):
-            return {key: np.where(invalid, np.nan, part) for key, part in result.items()}
-        return np.where(invalid, np.nan, result)
+        valid = np.logical_and.reduce([np.isfinite(values) for values in inputs.values()])
+        if valid.all():
+            return parts
+        return {suffix: np.where(valid, part, np.nan) for suffix, part in parts.items()}
 
 
 class ComputedColumn(Column):
     """A formula's response, such as `log(y)`."""
-
-    kind = "number"
 
     @classmethod
     def of(cls, expression: Expression, find: Callable[[str], Column], title: str) -> Column:
@@ -189,14 +193,9 @@ class ComputedColumn(Column):
     def missing(self, rows: Rows) -> Any:
         return np.logical_or.reduce([column.missing(rows) for column in self.native[1].values()])
 
-    def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
-        return factorize_array(self._select(rows))
-
     def _select(self, rows: Rows) -> Any:
         expression, inputs = self.native
         return expression.evaluate(lambda name: inputs[name].numbers(rows))[0]
-
-    _numbers = _select
 
 
 @lru_cache(maxsize=1024)
@@ -224,85 +223,55 @@ def callee(call: ast.Call) -> str:
     return ast.unparse(call.func).removeprefix("np.").removeprefix("numpy.")
 
 
+def _operation(node: ast.expr, code: str = "") -> tuple[Callable[..., Any], list[ast.expr]]:
+    """The function that computes a node, and its operands. This is all that a formula can use."""
+    called = callee(node) if isinstance(node, ast.Call) else ""
+    match node:
+        case ast.Constant(int() | float() | str() | None as value):
+            return lambda: value, []
+        case ast.Attribute(ast.Name("np"), "pi" | "e" as constant):
+            return partial(getattr, np, constant), []
+        case ast.List(elements) | ast.Tuple(elements):
+            return lambda *values: list(values), elements
+        case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in _OPERATORS:
+            return lambda *values: _apply(_OPERATORS[type(op)], *values) * 1.0, [a, b]
+        case ast.UnaryOp(sign, a) if type(sign) in _OPERATORS:
+            return lambda values: _apply(_OPERATORS[type(sign)], values) * 1.0, [a]
+        case ast.Call(_, arguments, []) if len(arguments) == _N_ARGUMENTS.get(called):
+            function = _FUNCTIONS[called]
+            return function if called == "I" else partial(_apply, function), arguments
+        case ast.Call(_, arguments, keywords) if called in TRANSFORMS:
+            if all(keyword.arg and not keyword.arg.startswith("_") for keyword in keywords):
+                return transform, [*arguments, *(keyword.value for keyword in keywords)]
+    raise ValueError(
+        f"A formula cannot use {abridged(ast.unparse(node))}, in {abridged(code)}. "
+        "It has arithmetic, comparisons and the functions "
+        f"{', '.join(sorted([*_FUNCTIONS, *TRANSFORMS]))}. "
+        "Compute anything else as a column of the frame, and pass an offset as `offset=`."
+    )
+
+
+def _apply(function: Callable[..., Any], *operands: Any) -> Any:
+    for operand in operands:
+        if kind := _NOT_NUMBERS.get(type(operand)):
+            raise TypeError(f"it has {kind} where one number for each row is needed.")
+    return function(*operands)
+
+
 def _columns(node: ast.expr, code: str) -> list[str]:
-    """The columns that a tree reads. Anything that `_interpret` does not know is refused."""
     if (name := column_name(node)) is not None:
         return [name]
-    parts: list[ast.expr]
-    match node:
-        case ast.Constant(int() | float() | str() | None):
-            parts = []
-        case ast.Attribute(ast.Name("np"), "pi" | "e"):
-            parts = []
-        case ast.List(elements) | ast.Tuple(elements):
-            parts = elements
-        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
-            type(op) in _OPERATORS
-        ):
-            parts = [left, right]
-        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
-            parts = [operand]
-        case ast.Call() if callee(node) in TRANSFORMS and all(
-            keyword.arg and not keyword.arg.startswith("_") for keyword in node.keywords
-        ):
-            parts = [*node.args, *(keyword.value for keyword in node.keywords)]
-        case ast.Call(_, arguments, []) if callee(node) in _FUNCTIONS and len(arguments) == getattr(
-            _FUNCTIONS[callee(node)], "nin", 3 if callee(node) in ("clip", "where") else 1
-        ):  # NumPy would write its result into a further argument
-            parts = arguments
-        case _:
-            raise ValueError(
-                f"A formula cannot use {abridged(ast.unparse(node))}, in {abridged(code)}. "
-                "It has arithmetic, comparisons and the functions "
-                f"{', '.join(sorted([*_FUNCTIONS, *TRANSFORMS]))}. "
-                "Compute anything else as a column of the frame, and pass an offset as `offset=`."
-            )
-    return [name for part in parts for name in _columns(part, code)]
+    return [name for operand in _operation(node, code)[1] for name in _columns(operand, code)]
 
 
 def _interpret(
-    node: ast.expr, inputs: dict[str, Floats], state: dict[str, Any], counts: Floats | None
+    node: Any, inputs: dict[str, Floats], state: dict[str, Any], counts: Floats | None
 ) -> Any:
-    def value(part: ast.expr) -> Any:
-        return _interpret(part, inputs, state, counts)
-
-    def numbers(part: ast.expr) -> Any:
-        result = _interpret(part, inputs, state, counts)
-        if isinstance(result, list | str | dict):
-            kind = {list: "a list", str: "text", dict: "several columns"}[type(result)]
-            raise TypeError(f"it has {kind} where one number for each row is needed.")
-        return result
-
     if (name := column_name(node)) is not None:
         return inputs[name]
-    match node:
-        case ast.Attribute(_, constant):
-            return getattr(np, constant)
-        case ast.List(elements) | ast.Tuple(elements):
-            return [value(element) for element in elements]
-        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-            return _OPERATORS[type(op)](numbers(left), numbers(right)) * 1.0
-        case ast.UnaryOp(op, operand):
-            return _OPERATORS[type(op)](numbers(operand)) * 1.0
-        case ast.Call(_, arguments, keywords) if callee(node) in TRANSFORMS:
-            options = {str(keyword.arg): value(keyword.value) for keyword in keywords}
-            own_state = state.setdefault(ast.unparse(node), {})
-            return transform(callee(node), [*map(value, arguments)], options, own_state, counts)
-        case ast.Call(_, [argument]) if callee(node) == "I":
-            return value(argument)
-        case ast.Call(_, arguments):
-            return _FUNCTIONS[callee(node)](*map(numbers, arguments))
-    return ast.literal_eval(node)
-
-
-def _as_columns(result: Any, n_rows: int) -> Any:
-    """One column of floats, or a dict of them."""
-    parts = list(result.values()) if isinstance(result, dict) else [result]
-    if not parts or any(np.shape(part) != (n_rows,) for part in parts):
-        raise ValueError("it does not give a number for each row.")
-    parts = [np.asarray(part, dtype=np.float64) for part in parts]
-    return dict(zip(result, parts, strict=True)) if isinstance(result, dict) else parts[0]
-
-
-def _entries(state: dict[str, Any]) -> set[tuple[str, str]]:
-    return {(call, name) for call, learned in state.items() for name in learned}
+    function, operands = _operation(node)
+    values = [_interpret(operand, inputs, state, counts) for operand in operands]
+    if function is not transform:
+        return function(*values)
+    options = {keyword.arg: values.pop(len(node.args)) for keyword in node.keywords}
+    return transform(callee(node), values, options, state.setdefault(ast.unparse(node), {}), counts)

@@ -6,10 +6,10 @@ import ast
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from fastreg._data.formula.algebra import NUMBER, Expansion, Product, Symbol
+from fastreg._data.formula.algebra import NUMBER, Expansion, Product
 from fastreg._data.formula.expression import Expression, callee, column_name, parse
 from fastreg._data.formula.spelling import (
     WORD,
@@ -82,46 +82,41 @@ def _read(text: str, names: Sequence[str], claimed: Collection[str]) -> Formula:
     left, right = tokens[: max(tilde, 0)], tokens[tilde + 1 :]
     if "~" in right or "|" in right:
         raise FormulaSyntaxError("it must have one response and one right-hand side.")
-    symbols = _Symbols()
-    response = _response(text[: _tilde_position(text, left)], symbols) if left else None
+    symbols, response = _Symbols(), None
+    if left:
+        n_quoted = "".join(left).count("~")  # a quoted name may have tildes of its own
+        response = symbols.response(text.rsplit("~", text.count("~") - n_quoted)[0].strip())
     outcome = symbols.factors[response] if response else None
     taken = {*claimed, *(outcome.columns if outcome else ())}
-    dot = [symbols.column(name) for name in names if name not in taken] if "." in text else []
-    expansion = Expansion(symbols.read, dot, {symbols.column(name) for name in taken})
+    dot = [(symbols.column(name),) for name in names if name not in taken] if "." in text else []
+    expansion = Expansion(symbols.read, dot, {(symbols.column(name),) for name in taken})
     products = expansion.expand(right)
     if response and (response,) in products:
         products.remove((response,))
         expansion.warnings.append(
-            f"The formula's response, {response.code}, is among its terms too, and was left out."
+            f"The formula's response, {response}, is among its terms too, and was left out."
         )
-    formula = Formula(
-        (outcome.expression or outcome.column) if outcome else None,
-        symbols.terms(products),
-        expansion.intercept,
-        symbols.categorical(products),
-    )
+    used = {symbol: symbols.factors[symbol] for product in products for symbol in product}
+    categorical = symbols.categorical(used)
     for message in dict.fromkeys(expansion.warnings[:10]):
         warn(message)
-    return formula
+    y = (outcome.expression or outcome.column) if outcome else None
+    return Formula(y, _terms(products, used), expansion.intercept, categorical)
 
 
-def _tilde_position(text: str, left: Sequence[str]) -> int:
-    position = -1
-    for _ in range("".join(left).count("~") + 1):  # a quoted name may have tildes of its own
-        position = text.index("~", position + 1)
-    return position
+def _terms(products: Sequence[Product], factors: dict[str, Factor]) -> tuple[Term, ...]:
+    """Names lose their backticks, unless two terms or two factors would then share one."""
 
+    def term(product: Product) -> Term:
+        parts = tuple(factors[symbol] for symbol in product)
+        return Term(":".join(part.name for part in parts), parts)
 
-def _response(text: str, symbols: _Symbols) -> Symbol:
-    """Left of the tilde, operators are arithmetic."""
-    text = text.strip()
-    if text == "." or NUMBER.fullmatch(text):
-        raise FormulaSyntaxError(f"the response must be a column. If it is one, write `{text}`.")
-    symbol = symbols.read(text)
-    expression = symbols.factors[symbol].expression
-    if expression and expression.is_stateful:
-        raise ValueError(f"The formula's response cannot be {symbol.code}: compute it first.")
-    return symbol
+    uses = Counter(factor.name for factor in factors.values())
+    uses.update(term(product).name for product in products if len(product) > 1)
+    for symbol, factor in factors.items():
+        if uses[factor.name] > 1:
+            factors[symbol] = replace(factor, name=symbol)
+    return tuple(map(term, products))
 
 
 def _is_name(token: str) -> bool:
@@ -129,19 +124,20 @@ def _is_name(token: str) -> bool:
     return is_quoted or bool(WORD.fullmatch(token) and not NUMBER.fullmatch(token))
 
 
-@dataclass
 class _Symbols:
-    """The columns and expressions that a formula mentions."""
+    """The columns and expressions that a formula mentions, each known by its code."""
 
-    factors: dict[Symbol, Factor] = field(default_factory=dict)
-    references: dict[Symbol, Any] = field(default_factory=dict)  # of each C(), or None
+    def __init__(self) -> None:
+        self.factors: dict[str, Factor] = {}
+        self.references: dict[str, Any] = {}  # of each C(), or None
+        self._first_spellings: dict[str, str] = {}
 
-    def column(self, name: str) -> Symbol:
-        symbol = Symbol(("column", name), name if name.isidentifier() else f"`{name}`")
+    def column(self, name: str) -> str:
+        symbol = name if name.isidentifier() else f"`{name}`"
         self.factors[symbol] = Factor(name, name)
         return symbol
 
-    def read(self, text: str) -> Symbol:
+    def read(self, text: str) -> str:
         if _is_name(text):
             return self.column(text.strip("`"))
         code = respell(text)
@@ -153,25 +149,22 @@ class _Symbols:
         expression = Expression(code)
         if not expression.columns:
             raise ValueError(f"The formula's {code} uses no column.")
-        symbol = Symbol(("expression", *without_quoting(code)), code)
+        symbol = self._first_spellings.setdefault(without_quoting(ast.unparse(node)), code)
         self.factors.setdefault(symbol, Factor(code.replace("`", ""), expression=expression))
         return symbol
 
-    def terms(self, products: Sequence[Product]) -> tuple[Term, ...]:
-        """Names lose their backticks, unless two terms or two factors would then share one."""
-        used = {symbol: self.factors[symbol] for product in products for symbol in product}
-        uses = Counter(factor.name for factor in used.values())
-        uses.update(":".join(used[part].name for part in parts) for parts in products if parts[1:])
-        for symbol, factor in used.items():
-            if uses[factor.name] > 1:
-                used[symbol] = replace(factor, name=symbol.code)
-        return tuple(
-            Term(":".join(used[part].name for part in parts), tuple(used[part] for part in parts))
-            for parts in products
-        )
+    def response(self, text: str) -> str:
+        """Left of the tilde, operators are arithmetic."""
+        if text == "." or NUMBER.fullmatch(text):
+            raise FormulaSyntaxError(
+                f"the response must be a column. If it is one, write `{text}`."
+            )
+        symbol = self.read(text)
+        if (expression := self.factors[symbol].expression) and expression.is_stateful:
+            raise ValueError(f"The formula's response cannot be {symbol}: compute it first.")
+        return symbol
 
-    def categorical(self, products: Sequence[Product]) -> dict[str, Any]:
-        used = {symbol: self.factors[symbol] for product in products for symbol in product}
+    def categorical(self, used: dict[str, Factor]) -> dict[str, Any]:
         declared = {
             str(used[key].column): self.references[key] for key in used if key in self.references
         }
@@ -183,14 +176,14 @@ class _Symbols:
                 )
         return declared
 
-    def _declare(self, call: ast.Call, code: str) -> Symbol:
+    def _declare(self, call: ast.Call, code: str) -> str:
         name = column_name(call.args[0]) if call.args else None
         options = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
         if name is None or len(options) > 1:
             raise ValueError(
                 f"In a formula C() takes a column's name, and perhaps Treatment(level), not {code}."
             )
-        symbol = Symbol(("C", name), f"C({self.column(name).code})")
+        symbol = f"C({self.column(name)})"
         self.factors[symbol] = Factor(f"C({name})", name)
         if options or symbol not in self.references:
             self.references[symbol] = _reference(options[0], code) if options else None

@@ -66,13 +66,13 @@ def respell(text: str) -> str:
     return _TOKEN.sub(lambda match: quoted.get(match[0], match[0]), code)
 
 
-def without_quoting(code: str) -> tuple[str, ...]:
-    """What all respellings of an expression share, whether they write x, `x` or Q('x')."""
-    pattern = rf"\bQ\(({STRING})\)|{_TOKEN.pattern}"
-    return tuple(
-        _as_name(ast.literal_eval(match[1])) if match[1] else _as_name_if_quoted(match[0])
-        for match in re.finditer(pattern, code)
-    )
+def without_quoting(code: str) -> str:
+    """The code with x for Q('x') wherever that means the same, so that spellings compare equal."""
+
+    def unquoted(match: re.Match[str]) -> str:
+        return match[1] if match[1].isidentifier() and match[1] not in _RESERVED else match[0]
+
+    return re.sub(r"\bQ\('([^']*)'\)", unquoted, code)
 
 
 def abridged(text: str) -> str:
@@ -100,14 +100,6 @@ def _is_awkward(token: str) -> bool:
         return False
     is_plain = token.isidentifier() and unicodedata.is_normalized("NFKC", token)
     return keyword.iskeyword(token) or token.startswith(_PLACEHOLDER) or not is_plain
-
-
-def _as_name(name: str) -> str:
-    return name if name.isidentifier() and name not in _RESERVED else f"`{name}`"
-
-
-def _as_name_if_quoted(token: str) -> str:
-    return _as_name(token[1:-1]) if token[0] == "`" else token
 
 
 class _BitwiseLogic(ast.NodeTransformer):

@@ -87,7 +87,7 @@ def _normalize(options: Options) -> None:
         options["knots"] = np.sort(np.ravel(options["knots"]).astype(np.float64)).tolist()
 
 
-# Each of these corrects a state that was learned from every row once.
+# formulaic knows no weights. Each of these corrects the state that it learned, for the counts.
 
 
 def _relearn_moments(x: Floats, counts: Floats, options: Options, state: State) -> None:
