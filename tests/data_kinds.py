@@ -45,7 +45,7 @@ def matrix_of(block, order=None):
 def design_of(dataset, source=None, max_rows=1000):
     """All the predictors, in public order."""
     blocks = (source or dataset.source).blocks(max_rows)
-    return np.vstack([matrix_of(block, dataset.schema.order) for block in blocks])
+    return np.vstack([matrix_of(block, dataset.schema.design.order) for block in blocks])
 
 
 def vector_of(dataset, name):

@@ -20,7 +20,7 @@ from fastreg._data.block import (
 from fastreg._data.columns.column import to_native
 from fastreg._data.columns.labels import Labels
 from fastreg._data.columns.predictors import Numbered, Predictors
-from fastreg._data.coordinates.basis import Basis
+from fastreg._data.coordinates.basis import Basis, Entries, Recoding, entries_of
 from fastreg._data.coordinates.layout import INTERCEPT, Layout
 from fastreg._data.coordinates.origins import (
     can_need_origins,
@@ -30,7 +30,6 @@ from fastreg._data.coordinates.origins import (
     with_new_levels,
 )
 from fastreg._data.coordinates.powers import Monomials, binomial_expansion, monomial_name, monomials
-from fastreg._data.coordinates.recoding import Entries, Recoding, entries_of
 from fastreg._data.dataset import Dataset, counted_sample
 from fastreg._data.formula.expression import Expression
 from fastreg._data.formula.parsing import Factor, Term
@@ -51,6 +50,6 @@ from fastreg._data.tables.encoding import Change
 from fastreg._data.tables.memory import MemorySource
 from fastreg._data.tables.request import ROLES
 from fastreg._data.tables.survey import Totals
-from fastreg._data.terms.design import Design, Variable
-from fastreg._data.terms.schema import Schema
+from fastreg._data.terms.design import Design
+from fastreg._data.terms.schema import Schema, Variable
 from fastreg._data.training import Reading, read_training

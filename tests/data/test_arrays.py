@@ -233,7 +233,7 @@ def test_mostly_non_zero_columns_of_a_sparse_matrix_become_dense(form):
     assert list(schema.sparse_names) == ["x0", "x2", "x4"]
     assert [variable.position for variable in schema.variables] == [2, 0, 3, 1, 4]
     assert_array_equal(design_of(dataset, max_rows=3), values)
-    assert_array_equal(map_rows(schema, values, columns_of, [])[:, schema.order], values)
+    assert_array_equal(map_rows(schema, values, columns_of, [])[:, schema.design.order], values)
 
 
 def test_a_million_sparse_columns_need_no_names():

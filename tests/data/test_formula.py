@@ -64,7 +64,9 @@ def test_saved_transforms_replay_on_new_rows(formula):
     expected = without_intercept(formulaic.model_matrix(formula, frame).rhs)
     schema = reloaded(read("pandas", formula).schema)
     result = map_rows(schema, frame[:5].drop(columns="y"), columns_of, [])
-    assert_allclose(result[:, slice(None) if schema.order is None else schema.order], expected[:5])
+    assert_allclose(
+        result[:, slice(None) if schema.design.order is None else schema.order], expected[:5]
+    )
 
 
 def test_names_terms_and_variables():

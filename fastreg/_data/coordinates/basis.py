@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import solve_triangular
 
-from fastreg._data.block import Block, counted
+from fastreg._data.block import Block, Columns, SparseRows, counted
 from fastreg._data.coordinates.powers import binomial_expansion, monomials
-from fastreg._data.coordinates.recoding import Recoding
 from fastreg._typing import Floats, Integers
+
+Entries = tuple[Integers, Integers, Floats]  # of a sparse matrix: rows, columns and values
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,22 +125,17 @@ class Basis:
             result[: self.n_dense] = self.rotation @ result[: self.n_dense]
         return result
 
-    def unrotate(self, coef: Floats) -> Floats:
-        """The inverse of `rotate`."""
+    def unrotate(self, coef: Floats, trans: str = "N") -> Floats:
+        """The inverse of `rotate`, or with "T" its transpose."""
         result = np.array(coef, dtype=np.float64)
         if self.rotation is not None:
             dense = result[: self.n_dense]
-            dense[:] = solve_triangular(self.rotation, dense, check_finite=False)
+            dense[:] = solve_triangular(self.rotation, dense, trans, check_finite=False)
         return result
 
     def rotate_rows(self, rows: Floats) -> Floats:
         """Rows of working terms, or a gradient, from the unrotated ones."""
-        if self.rotation is None:
-            return rows
-        result = np.array(rows, dtype=np.float64)
-        dense = result[..., : self.n_dense].T
-        dense[:] = solve_triangular(self.rotation, dense, trans="T", check_finite=False)
-        return result
+        return rows if self.rotation is None else self.unrotate(rows.T, "T").T
 
     def _unshift(self, coef: Floats, shift: Floats) -> Floats:
         if not self.intercept:
@@ -148,3 +145,77 @@ class Basis:
         else:
             coef[: self.n_dense] = binomial_expansion(shift, self.degree) @ coef[: self.n_dense]
         return coef
+
+
+def entries_of(matrix: sparse.csr_array) -> Entries:
+    found = matrix.tocoo()
+    kept = found.data != 0
+    return found.row[kept], found.col[kept], found.data[kept]
+
+
+@dataclass(frozen=True, eq=False)
+class Recoding:
+    """A sparse change of coordinates: some terms have a combination of the others added to them.
+
+    Raw terms x become x + x C, so raw coefficients are θ + C θ. C is nilpotent.
+    C is `combinations` with each column times its `scale`. The two are kept apart so that
+    indicators cancel exactly, before they are multiplied by a large origin.
+    """
+
+    origins: Floats  # of each term; zero if it needs none
+    penalised: bool  # which of the two forms in `origins.py` this is
+    combinations: Entries
+    scale: Floats
+    without_aliased: Entries | None = None  # C for coefficients, equal to it on the fit's rows
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        """C, as it applies to coefficients."""
+        rows, columns, values = self.combinations
+        return self._square(self.without_aliased or (rows, columns, values * self.scale[columns]))
+
+    def from_raw(self, raw: Floats, free: Integers | slice = slice(None)) -> Floats:
+        """θ along the first axis. Outside `free`, `raw` holds θ already."""
+        coef = raw.copy()
+        for _ in range(len(raw)):
+            found = (raw - self.matrix @ coef)[free]
+            if np.array_equal(found, coef[free], equal_nan=True):
+                break
+            coef[free] = found
+        return coef
+
+    def of_derivatives(self, intercept: bool) -> Recoding:
+        """For the terms' derivatives, among which the intercept's is zero."""
+        rows, columns, values = self.combinations
+        return replace(self, combinations=(rows, columns, values * (rows >= intercept)))
+
+    def apply(self, block: Block, intercept: bool) -> Block:
+        assert block.sparse is not None
+        n_dense = intercept + block.dense.n_columns
+        combinations, levels = self._combinations, block.sparse.to_scipy()
+        added = levels @ combinations[n_dense:]
+        for term in np.flatnonzero(np.diff(combinations.indptr[: n_dense + 1])).tolist():
+            values = np.ones(block.n_rows) if term < intercept else _column(block, term - intercept)
+            column = values, np.zeros(block.n_rows, dtype=np.int32), np.arange(block.n_rows + 1)
+            added += sparse.csr_array(column, shape=(block.n_rows, 1)) @ combinations[[term]]
+        added.data *= self.scale[added.indices]
+        if self.origins[:n_dense].any():
+            dense = block.dense.to_array() + added[:, intercept:n_dense].toarray()
+            block = replace(block, dense=Columns.of(dense))
+        if self.origins[n_dense:].any():
+            block = replace(block, sparse=SparseRows.of(levels + added[:, n_dense:]))
+        return block
+
+    @cached_property
+    def _combinations(self) -> sparse.csr_array:
+        return self._square(self.combinations)
+
+    def _square(self, entries: Entries) -> sparse.csr_array:
+        rows, columns, values = entries
+        return sparse.csr_array((values, (rows, columns)), shape=(len(self.origins),) * 2)
+
+
+def _column(block: Block, position: int) -> Floats:
+    arrays = block.dense.arrays
+    column = arrays[position] if isinstance(arrays, tuple) else arrays[:, position]
+    return column[block.dense.start : block.dense.stop].astype(np.float64)

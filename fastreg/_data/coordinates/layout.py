@@ -28,7 +28,7 @@ class Layout:
     @cached_property
     def order(self) -> Integers | None:
         """Public term k is the basis's term `order[k]`. None for the identity."""
-        order = self.schema.order
+        order = self.schema.design.order
         if order is None or self.degree > 1:
             return None
         return np.concatenate([[0], order + 1]) if self.schema.intercept else order

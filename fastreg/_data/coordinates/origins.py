@@ -20,8 +20,7 @@ import numpy as np
 from scipy import sparse
 
 from fastreg._data.block import Block
-from fastreg._data.coordinates.basis import Basis
-from fastreg._data.coordinates.recoding import Entries, Recoding, entries_of
+from fastreg._data.coordinates.basis import Basis, Entries, Recoding, entries_of
 from fastreg._data.terms.design import Design
 from fastreg._typing import Floats, Integers
 
@@ -37,7 +36,7 @@ class _Grid:
     name: str
     start: int  # among the basis's terms
     widths: dict[str, int]
-    reduced: dict[str, bool]  # of the categorical factors
+    reduced: dict[str, bool]  # for each categorical factor, whether it lacks its first level
     inputs: frozenset[str] = frozenset()  # the numeric columns that it reads
 
     @cached_property
@@ -198,39 +197,34 @@ def _indicators(target: _Grid, grids: list[_Grid]) -> list[Entries]:
     """
     always = {axis for axis, reduced in target.reduced.items() if reduced}
     optional = sorted(target.reduced.keys() - always)
+    subsets = (part for size in range(len(optional) + 1) for part in combinations(optional, size))
     parts = []
-    for size in range(len(optional) + 1):
-        for subset in combinations(optional, size):
-            contrasts = always.union(subset)
-            source = next((grid for grid in grids if grid.spans(contrasts)), None)
-            if source is None:
-                return []
-            axes = {axis: _repeated(target.widths[axis]) for axis in target.numeric}
-            for axis in source.reduced.keys() - contrasts:
-                axes[axis] = _summed(source.widths[axis])
-            for axis in contrasts:
-                levels = np.arange(1, target.widths[axis] + target.reduced[axis])
-                rows, ones = levels - source.reduced[axis], np.ones(len(levels))
-                axes[axis] = (
-                    (rows, levels - 1, ones)
-                    if target.reduced[axis]
-                    else (np.tile(rows, 2), np.append(levels, 0 * levels), np.append(ones, -ones))
-                )
-            parts.append(_product(source, target, axes))
+    for contrasts in map(always.union, subsets):
+        source = next((grid for grid in grids if grid.spans(contrasts)), None)
+        if source is None:
+            return []
+        axes = {axis: _identity(target.widths[axis]) for axis in target.numeric}
+        axes |= {axis: _summed(source.widths[axis]) for axis in source.reduced.keys() - contrasts}
+        for axis in contrasts:
+            levels = np.arange(1, target.widths[axis] + target.reduced[axis])
+            rows, ones = levels - source.reduced[axis], np.ones(len(levels))
+            axes[axis] = (
+                (rows, levels - 1, ones)
+                if target.reduced[axis]
+                else (np.tile(rows, 2), np.append(levels, 0 * levels), np.append(ones, -ones))
+            )
+        parts.append(_product(source, target, axes))
     return parts
 
 
 def _sums(target: _Grid, grids: list[_Grid], origins: Floats) -> Iterator[Entries]:
     """What turns first levels' columns into sums over the levels, less a lower term."""
-    margins = [
-        grid
-        for grid in grids
-        if grid.numeric == target.numeric and grid.reduced.keys() < target.reduced.keys()
-    ]
+    alike = (grid for grid in grids if grid.numeric == target.numeric)
+    margins = [grid for grid in alike if grid.reduced.keys() < target.reduced.keys()]
     margins.sort(key=lambda grid: -len(grid.reduced))
     done = np.zeros(len(origins), dtype=bool)
     for margin in margins + [grid for grid in grids if not grid.widths]:
-        kept = {axis: _same(target.widths[axis]) for axis in (*target.numeric, *margin.reduced)}
+        kept = {axis: _identity(target.widths[axis]) for axis in (*target.numeric, *margin.reduced)}
         summed = {axis: _summed(target.widths[axis]) for axis in target.widths.keys() - kept.keys()}
         rows, columns, values = _product(target, target, kept | summed)
         yield rows, columns, values * (~done[columns] & (rows != columns))
@@ -240,7 +234,10 @@ def _sums(target: _Grid, grids: list[_Grid], origins: Floats) -> Iterator[Entrie
 
 
 def _product(source: _Grid, target: _Grid, axes: dict[str, Entries]) -> Entries:
-    """The Kronecker product of a matrix for each axis, from one term's columns to another's."""
+    """The Kronecker product of a matrix for each axis, from one term's columns to another's.
+
+    Along an axis that the source lacks, its column is repeated.
+    """
     rows, columns, values = np.array([source.start]), np.array([target.start]), np.ones(1)
     for axis, (along_source, along_target, factors) in axes.items():
         rows = np.add.outer(rows, along_source * source.strides.get(axis, 0)).ravel()
@@ -249,13 +246,9 @@ def _product(source: _Grid, target: _Grid, axes: dict[str, Entries]) -> Entries:
     return rows, columns, values
 
 
-def _same(width: int) -> Entries:
+def _identity(width: int) -> Entries:
     return np.arange(width), np.arange(width), np.ones(width)
 
 
 def _summed(width: int) -> Entries:
     return np.arange(width), np.zeros(width, dtype=np.int64), np.ones(width)
-
-
-def _repeated(width: int) -> Entries:
-    return np.zeros(width, dtype=np.int64), np.arange(width), np.ones(width)

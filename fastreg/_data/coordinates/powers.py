@@ -73,18 +73,13 @@ def binomial_expansion(shift: Floats, degree: int) -> csr_array:
     terms = ((), *monomials(len(shift), degree))
     position = {factors: index for index, factors in enumerate(terms)}
     expansions: dict[tuple[int, ...], dict[tuple[int, ...], float]] = {(): {(): 1.0}}
-    for term in terms[1:]:
+    entries = [(0, 0, 1.0)]
+    for column, term in enumerate(terms[1:], start=1):
         expansion = expansions[term] = {}
         for factors, value in expansions[term[:-1]].items():
             raised = (*factors, term[-1])
             expansion[raised] = expansion.get(raised, 0.0) + value
             expansion[factors] = expansion.get(factors, 0.0) - shift[term[-1]] * value
-    rows, columns, values = zip(
-        *(
-            (position[factors], position[term], value)
-            for term, expansion in expansions.items()
-            for factors, value in expansion.items()
-        ),
-        strict=True,
-    )
+        entries += [(position[factors], column, value) for factors, value in expansion.items()]
+    rows, columns, values = zip(*entries, strict=True)
     return csr_array((values, (rows, columns)), shape=(len(terms), len(terms)))

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -21,17 +20,9 @@ MAX_COLUMNS = 1 << 24
 
 
 @dataclass(frozen=True)
-class Variable:
-    """One of the user's columns."""
-
-    name: str
-    levels: tuple[Any, ...] | None = None  # None if numeric; the first is the reference
-    level_names: tuple[str, ...] = ()
-    position: int | None = None  # in [dense, sparse], if it enters only as itself
-
-
-@dataclass(frozen=True)
 class Design:
+    """The columns of a model: first the dense terms, then the sparse ones, which have levels."""
+
     inputs: Sequence[str]  # the columns that are read
     labelled: bool  # whether the user named them
     terms: tuple[Term, ...] | None = None  # None if every input enters as itself
@@ -97,10 +88,10 @@ class Design:
 
     @cached_property
     def order(self) -> Integers | None:
+        """Public column k is column `order[k]` of [dense, sparse]. None for the identity."""
         order: Integers
         if self.dense_inputs:
-            is_sparse = np.ones(len(self.inputs), dtype=bool)
-            is_sparse[list(self.dense_inputs)] = False
+            is_sparse = np.isin(np.arange(len(self.inputs)), self.dense_inputs, invert=True)
             order = np.argsort(np.argsort(is_sparse, kind="stable"))
         elif self.levels:
             order = np.array([position for span in self.spans for position in span], dtype=np.intp)
@@ -109,35 +100,10 @@ class Design:
         return None if np.array_equal(order, np.arange(len(order))) else order
 
     @cached_property
-    def term_positions(self) -> dict[str, tuple[int, ...]]:
-        positions: dict[str, tuple[int, ...]] = {}
-        for term, span in zip(self.terms or (), self.spans, strict=True):
-            positions[term.name] = (*positions.get(term.name, ()), *span)
-        return positions
-
-    @cached_property
     def expressions(self) -> dict[str, Expression]:
         """Those of a formula's factors that are computed, by name."""
         factors = (factor for term in self.terms or () for factor in term.factors)
         return {factor.name: factor.expression for factor in factors if factor.expression}
-
-    def variables(self) -> tuple[Variable, ...]:
-        if self.terms is None:
-            order = range(len(self.inputs)) if self.order is None else self.order.tolist()
-            places = zip(self.inputs, order, strict=True)
-            return tuple(Variable(name, position=position) for name, position in places)
-        uses: dict[str, list[int | None]] = {name: [] for name in self.inputs}
-        for term, span in zip(self.terms, self.spans, strict=True):
-            for factor in term.factors:
-                alone = len(term.factors) == 1 and factor.expression is None
-                for name in factor.columns:
-                    uses[name].append(span.start if alone else None)
-        return tuple(
-            Variable(name, tuple(self.levels[name].values), tuple(self.levels[name].names()))
-            if name in self.levels
-            else Variable(name, position=places[0] if len(places) == 1 else None)
-            for name, places in uses.items()
-        )
 
     def _is_sparse(self, term: Term) -> bool:
         return any(factor.column in self.levels for factor in term.factors)

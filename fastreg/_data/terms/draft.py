@@ -187,6 +187,7 @@ def _without_redundancy(
 
 
 def _join_two(subterms: list[dict[str, bool]]) -> list[dict[str, bool]] | None:
+    """Replace a subterm, and its product with a reduced factor, by that with the full factor."""
     for short, long in combinations(subterms, 2):
         extra = long.items() - short.items()
         if len(extra) == 1 and len(long) == len(short) + 1:

@@ -9,9 +9,19 @@ from typing import Any
 
 from fastreg._data.columns.labels import Labels
 from fastreg._data.formula.expression import Expression
-from fastreg._data.terms.design import Design, Variable
+from fastreg._data.terms.design import Design
 from fastreg._families import LINEAR, Distribution
-from fastreg._typing import Array, Integers
+from fastreg._typing import Array
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One of the user's columns."""
+
+    name: str
+    levels: tuple[Any, ...] | None = None  # None if numeric; the first is the reference
+    level_names: tuple[str, ...] = ()
+    position: int | None = None  # in [dense, sparse], if it enters only as itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,18 +77,16 @@ class Schema:
         return self.design.sparse_names
 
     @property
-    def order(self) -> Integers | None:
-        """Public column k is column `order[k]` of [dense, sparse]. None for the identity."""
-        return self.design.order
-
-    @property
     def names(self) -> tuple[str, ...]:
         return self.design.names
 
-    @property
+    @cached_property
     def terms(self) -> dict[str, tuple[int, ...]]:
         """The positions of each term's columns in [dense, sparse]."""
-        return self.design.term_positions
+        positions: dict[str, tuple[int, ...]] = {}
+        for term, span in zip(self.design.terms or (), self.design.spans, strict=True):
+            positions[term.name] = (*positions.get(term.name, ()), *span)
+        return positions
 
     @property
     def unseen_terms(self) -> tuple[str, ...]:
@@ -87,4 +95,20 @@ class Schema:
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return self.design.variables()
+        design = self.design
+        if design.terms is None:
+            order = range(len(design.inputs)) if design.order is None else design.order.tolist()
+            places = zip(design.inputs, order, strict=True)
+            return tuple(Variable(name, position=position) for name, position in places)
+        uses: dict[str, list[int | None]] = {name: [] for name in design.inputs}
+        for term, span in zip(design.terms, design.spans, strict=True):
+            for factor in term.factors:
+                alone = len(term.factors) == 1 and factor.expression is None
+                for name in factor.columns:
+                    uses[name].append(span.start if alone else None)
+        return tuple(
+            Variable(name, tuple(design.levels[name].values), tuple(design.levels[name].names()))
+            if name in design.levels
+            else Variable(name, position=places[0] if len(places) == 1 else None)
+            for name, places in uses.items()
+        )
