@@ -34,9 +34,10 @@ from fastreg._data.dataset import Dataset, counted_sample
 from fastreg._data.formula.expression import Expression
 from fastreg._data.formula.parsing import Factor, Term
 from fastreg._data.perturbation import InputRows, input_rows
-from fastreg._data.readers.batches import Batches
+from fastreg._data.readers.base import NonFinite
 from fastreg._data.readers.graphs import compute, is_dask, merge_in_tree
 from fastreg._data.readers.partitions import PartitionSource
+from fastreg._data.readers.stream import Batches
 from fastreg._data.reading import (
     map_rows,
     numeric_schema,
@@ -45,11 +46,7 @@ from fastreg._data.reading import (
     require_finite,
     with_levels_of,
 )
-from fastreg._data.tables.checks import TOO_LARGE, NonFinite
-from fastreg._data.tables.encoding import Change
-from fastreg._data.tables.memory import MemorySource
-from fastreg._data.tables.request import ROLES
-from fastreg._data.tables.survey import Totals
+from fastreg._data.tables import DESIGN_ROLES, TOO_LARGE, Change, MemorySource, Totals
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.schema import Schema, Variable
 from fastreg._data.training import Reading, read_training

@@ -149,6 +149,10 @@ class Block:
         """A copy of the given rows."""
         return self._select(rows, lambda part: part.take(rows))
 
+    def thinned(self, max_rows: int) -> Block:
+        """Up to `max_rows` rows, spread evenly."""
+        return self if self.n_rows <= max_rows else self.take(spread(self.n_rows, max_rows))
+
     def every(self, step: int) -> Block:
         """A view of every so many rows of a dense block."""
         return self._select(slice(0, None, step), lambda part: part.every(step))
@@ -201,9 +205,6 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         parts = [getattr(block, name) for block in blocks]
         return None if parts[0] is None else np.concatenate(parts)
 
-    def key(role: str) -> tuple[Integers, ...]:
-        return tuple(map(np.concatenate, zip(*(block.keys[role] for block in blocks), strict=True)))
-
     def stacked(name: str) -> SparseRows | None:
         parts = [getattr(block, name) for block in blocks]
         if (example := next(filter(None, parts), None)) is None:
@@ -215,11 +216,12 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         return SparseRows.of(vstack(matrices, format="csr"))
 
     first = blocks[0]
+    keys = {role: zip(*(block.keys[role] for block in blocks), strict=True) for role in first.keys}
     return Block(
         Columns.of(np.concatenate([block.dense.to_array() for block in blocks])),
         stacked("sparse"),
         **{name: vector(name) for name in ("y", "weights", "offset", "trials")},
-        keys={role: key(role) for role in first.keys},
+        keys={role: tuple(map(np.concatenate, codes)) for role, codes in keys.items()},
         designs={role: concatenate([b.designs[role] for b in blocks]) for role in first.designs},
         unseen=stacked("unseen"),
     )

@@ -7,14 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from fastreg._data.block import Block, Source, concatenate, counted, spread
+from fastreg._data.block import Block, Source, concatenate, counted
 from fastreg._data.columns.column import CHUNK_ROWS
 from fastreg._data.columns.labels import Labels
-from fastreg._data.readers.base import LazySource, Surveyed
-from fastreg._data.tables.checks import TOO_LARGE
-from fastreg._data.tables.memory import MemorySource
-from fastreg._data.tables.request import ROLES
-from fastreg._data.tables.survey import Totals
+from fastreg._data.readers.base import SourceOf
+from fastreg._data.readers.lazy import LazySource
+from fastreg._data.tables import TOO_LARGE, MemorySource, Survey, Totals
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array
 
@@ -28,13 +26,10 @@ class Dataset:
     totals: Totals
 
     @classmethod
-    def of(cls, surveyed: Surveyed, schema: Schema) -> Dataset:
-        survey = surveyed.survey
-        roles = [role for role in survey.found if ROLES.get(role) == "key"]
-        keys = {role: tuple(survey.labels(role).values()) for role in roles}
-        keyed = replace(schema, key_labels=keys) if keys else schema
+    def of(cls, survey: Survey, source_of: SourceOf, schema: Schema) -> Dataset:
+        keyed = replace(schema, key_labels=keys) if (keys := survey.key_labels()) else schema
         totals = survey.totals(keyed)  # first, because it refuses labels that have no code
-        return cls(schema, surveyed.source(keyed), totals)
+        return cls(schema, source_of(schema=keyed), totals)
 
     @property
     def key_labels(self) -> Mapping[str, tuple[Labels, ...]]:
@@ -67,9 +62,5 @@ def counted_sample(data: Dataset, max_rows: int = 255) -> Block:
     block = counted(data.sample(min(max_rows * n_rows // n_counted, CHUNK_ROWS)))
     if block.n_rows < min(_FEWEST_ROWS, max_rows // 2 + 1, n_counted):
         parts = map(counted, data.source.blocks(CHUNK_ROWS))
-        block = concatenate([_thinned(part, part.n_rows * max_rows / n_counted) for part in parts])
-    return _thinned(block, max_rows)
-
-
-def _thinned(block: Block, max_rows: float) -> Block:
-    return block.take(spread(block.n_rows, math.ceil(max_rows)))
+        block = concatenate([p.thinned(math.ceil(p.n_rows * max_rows / n_counted)) for p in parts])
+    return block.thinned(max_rows)

@@ -10,10 +10,8 @@ import numpy as np
 
 from fastreg._data.block import Block, Columns, Source
 from fastreg._data.columns.column import Rows
-from fastreg._data.readers.base import LazySource
-from fastreg._data.tables.encoding import Change, encode
-from fastreg._data.tables.memory import MemorySource
-from fastreg._data.tables.table import Table
+from fastreg._data.readers.lazy import LazySource
+from fastreg._data.tables import Change, MemorySource, Table, encode
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Floats
 

@@ -14,15 +14,11 @@ from fastreg._data.columns.column import chunks, to_native
 from fastreg._data.columns.labels import Labels
 from fastreg._data.dataset import Dataset
 from fastreg._data.formula.expression import Expression
-from fastreg._data.readers.base import MemoryReader, Reader
-from fastreg._data.readers.batches import Batches, BatchReader
+from fastreg._data.readers.base import MemoryReader, Reader, RowFunction
 from fastreg._data.readers.graphs import is_dask
 from fastreg._data.readers.partitions import PartitionReader
-from fastreg._data.readers.query import QueryReader
-from fastreg._data.tables.checks import refuse_non_finite_inputs
-from fastreg._data.tables.prediction import RowFunction
-from fastreg._data.tables.request import Request
-from fastreg._data.tables.table import Table
+from fastreg._data.readers.stream import Batches, BatchReader
+from fastreg._data.tables import Request
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.draft import Draft
 from fastreg._data.terms.schema import Schema
@@ -37,6 +33,8 @@ def reader_of(X: Any, on_rows: Callable[[int], None] | None = None) -> Reader:
     if isinstance(X, Batches):
         return BatchReader(X, on_rows)
     if is_polars_lazyframe(X):
+        from fastreg._data.readers.query import QueryReader
+
         return QueryReader(X, on_rows)
     return PartitionReader(X) if is_dask(X) else MemoryReader(X)
 
@@ -71,11 +69,13 @@ def read_more(
 
     def read(weights: Any) -> Dataset:
         reads_as = schema if roles["trials"] is None else replace(schema, has_labels=False)
-        surveyed = reader_of(X).survey(Request.of(schema, **roles | {"weights": weights}), reads_as)
-        surveyed.survey.require_rows()
+        request = Request.of(schema, **roles | {"weights": weights})
+        survey, source_of = reader_of(X).survey(request, reads_as)
+        survey.require_rows(schema)
         if new_classes and (known := reads_as.class_labels):
-            reads_as = replace(schema, classes=known.extended(surveyed.survey.classes()).values)
-        return replace(Dataset.of(surveyed, reads_as), schema=schema)
+            reads_as = replace(schema, classes=known.extended(survey.classes()).values)
+        data = Dataset.of(survey, source_of, reads_as)
+        return Dataset(schema, data.source, data.totals)
 
     if roles.get("weights") is not None or (name := recall(schema, X, "weights")) is None:
         return read(roles.get("weights"))
@@ -110,16 +110,15 @@ def choose_response(y: Any, from_formula: str | Expression) -> Any:
 
 def with_levels_of(schema: Schema, X: Any, offset: Any = None) -> Schema:
     """`schema` itself, unless X has new levels and they are allowed: each then gets a column."""
-    if not schema.design.levels or schema.unknown_levels != "prior":
+    fitted = schema.design
+    if not fitted.levels or schema.unknown_levels != "prior":
         return schema
-    draft, request = Draft.continuing(schema.design), Request.of(schema, offset=offset)
-    survey = reader_of(X).survey(request, Schema(draft, missing=schema.missing)).survey
+    draft, request = Draft.continuing(fitted), Request.of(schema, offset=offset)
+    survey, _ = reader_of(X).survey(request, Schema(draft, missing=schema.missing))
     if not survey.n_kept:
         return schema
     design = draft.complete("X", survey.labels("X"), survey.n_kept)
-    is_wider = any(
-        len(design.levels[name]) > len(old) for name, old in schema.design.levels.items()
-    )
+    is_wider = any(len(design.levels[name]) > len(old) for name, old in fitted.levels.items())
     return replace(schema, design=design) if is_wider else schema
 
 
@@ -141,16 +140,13 @@ def numeric_schema(X: Any, estimator_name: str) -> Schema:
         )
     design = Design(predictors.names, predictors.labelled, headings=predictors.headings)
     schema = Schema(design, estimator_name=estimator_name)
-    if reader.in_memory:
-        _require_finite(table, schema)
+    for rows in chunks(table.n_rows) if reader.in_memory else ():
+        table.refuse_non_finite_inputs(schema, rows)
     return schema
 
 
 def require_finite(schema: Schema, X: Any) -> None:
     """Raise unless X, in memory, has the schema's columns and only finite numbers in them."""
-    _require_finite(Request({}, schema).open(X), schema)
-
-
-def _require_finite(table: Table, schema: Schema) -> None:
+    table = Request({}, schema).open(X)
     for rows in chunks(table.n_rows):
-        refuse_non_finite_inputs(table, schema, rows)
+        table.refuse_non_finite_inputs(schema, rows)

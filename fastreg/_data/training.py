@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,11 @@ from fastreg._data.dataset import Dataset
 from fastreg._data.formula.parsing import Factor, Formula, Term, read_formula
 from fastreg._data.readers.base import Reader
 from fastreg._data.reading import choose_response, reader_of, recall
-from fastreg._data.tables.checks import DROP_ADVICE, kept_rows, refuse_non_finite_column
-from fastreg._data.tables.request import Request
-from fastreg._data.tables.survey import MOST_WEIGHT, Survey
-from fastreg._data.tables.table import Table
+from fastreg._data.tables import DROP_ADVICE, Request, Survey, Table, row_sizes
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.draft import Draft, declared_categoricals
 from fastreg._data.terms.schema import Schema
-from fastreg._families import LINEAR, Distribution
+from fastreg._families import LINEAR, Distribution, LocationScale
 from fastreg._typing import Array
 from fastreg._warnings import warn
 
@@ -44,12 +42,9 @@ class Reading:
     frequency_weights: bool = False  # whether a row of weight w stands for w rows
 
     def __post_init__(self) -> None:
-        if self.missing not in ("raise", "drop"):
-            raise ValueError(f'missing must be "raise" or "drop", not {self.missing!r}.')
-        if self.unknown_levels not in ("raise", "prior"):
-            raise ValueError(
-                f'unknown_levels must be "raise" or "prior", not {self.unknown_levels!r}.'
-            )
+        for name, other in ("missing", "drop"), ("unknown_levels", "prior"):
+            if (value := getattr(self, name)) not in ("raise", other):
+                raise ValueError(f'{name} must be "raise" or "{other}", not {value!r}.')
 
 
 def read_training(
@@ -89,9 +84,10 @@ def read_training(
     else:
         drafts = {role: Draft.continuing(design) for role, design in previous.all_designs.items()}
         intercept = previous.intercept
+    is_real = isinstance(reading.distribution, LocationScale)  # these share one support
     schema_of = partial(
         Schema,
-        distribution=reading.distribution,
+        distribution=LINEAR.distribution if is_real else reading.distribution,
         has_labels=reading.classes,
         intercept=intercept,
         missing=reading.missing,
@@ -106,19 +102,19 @@ def read_training(
         drafts["X"] = replace(drafts["X"], terms=terms)
 
     request = Request(request.given, schema)
-    surveyed = reader.survey(request, schema, head)
-    survey = surveyed.survey
-    if survey.n_dropped and reading.missing != "drop" and not reader.in_memory:
-        _require_empty_rows(reader_of(X), request, survey)
+    survey, source_of = reader.survey(request, schema)
+    if survey.sums.n_dropped and reading.missing != "drop" and not reader.in_memory:
+        _require_empty_rows(reader_of(X), request, schema.design, survey.sums.n_dropped)
+    survey.require_rows(schema)
     n_observations = _count_observations(survey, reading.frequency_weights)
     designs = {
         role: drafts[role].complete(head.designs[role].title, survey.labels(role), n_observations)
         for role in schema.designs
     }
-    labels = _classes(survey, classes, previous)
+    labels = _classes(survey, reading, classes, previous)
     found = survey.labels("X")
     design = drafts["X"].complete("X", found, n_observations, intercept, reading.all_levels)
-    return Dataset.of(surveyed, schema_of(design, designs=designs, classes=labels))
+    return Dataset.of(survey, source_of, schema_of(design, designs=designs, classes=labels))
 
 
 def _read_formula(reading: Reading, reader: Reader, request: Request) -> Formula:
@@ -141,9 +137,8 @@ def _drafts(
     further = {role: other for role, other in head.designs.items() if role != "X"}
     names, declared, terms = predictors.names, {}, None
     if reading.categorical_features is not None:
-        known = list(reader.names() or names)
-        for other in further.values():
-            known += [name for name in other.names if other.labelled and name not in known]
+        others = (other.names for other in further.values() if other.labelled)
+        known = list(dict.fromkeys(chain(reader.names() or names, *others)))
         declared = declared_categoricals(reading.categorical_features, known)
     if formula is not None:
         names, terms = formula.columns, formula.terms
@@ -157,12 +152,11 @@ def _drafts(
             f"Found array with 0 feature(s) (shape=({head.n_rows}, 0)) while a minimum of 1 is "
             "required: X has no predictors."
         )
-    return {"X": Draft.of(predictors, names, declared, terms)} | {
-        role: Draft.of(
-            other, request.names(role) or other.names, declared if other.labelled else {}
-        )
-        for role, other in further.items()
-    }
+    drafts = {"X": Draft.of(predictors, names, declared, terms)}
+    for role, other in further.items():
+        names = request.names(role) or other.names
+        drafts[role] = Draft.of(other, names, declared if other.labelled else {})
+    return drafts
 
 
 def _remembered_columns(
@@ -203,13 +197,15 @@ def _trained_terms(table: Table | None, schema: Schema, reading: Reading) -> tup
         )
 
     def read(rows: Rows, name: str) -> Array:
-        refuse_non_finite_column(table.predictors.column(name), table, rows)
-        return table.numbers(rows, name)
+        return table.finite_numbers(table.predictors.column(name), rows)
 
-    kept = kept_rows(table, schema, slice(0, table.n_rows))
-    rows, counts = _counted_rows(table, schema, kept), None
-    if reading.frequency_weights and "weights" in table.vectors:
-        counts = table.vectors["weights"].numbers(rows).astype(np.float64)
+    kept = table.kept_rows(schema, slice(0, table.n_rows))
+    weights, _, counted = row_sizes(table, kept)
+    rows = kept if isinstance(counted, slice) else np.r_[kept][counted]
+    if not count_rows(rows):
+        return terms  # the survey names the cause
+    has_counts = reading.frequency_weights and weights is not None
+    counts = np.asarray(weights, dtype=np.float64)[counted] if has_counts else None
     for name, expression in learning.items():
         learning[name] = expression.trained(partial(read, rows), counts, partial(read, kept))
 
@@ -219,27 +215,12 @@ def _trained_terms(table: Table | None, schema: Schema, reading: Reading) -> tup
     return tuple(Term(term.name, tuple(map(trained, term.factors))) for term in terms)
 
 
-def _counted_rows(table: Table, schema: Schema, rows: Rows) -> Rows:
-    """Those of the rows that have positive weight and trials."""
-    is_valid = True
-    for role in [role for role in ("weights", "trials") if role in table.vectors]:
-        values = table.vectors[role].numbers(rows)
-        is_valid &= bool(((values >= 0) & (values <= MOST_WEIGHT)).all())
-        if not values.all():
-            rows = np.flatnonzero(values) if isinstance(rows, slice) else rows[values != 0]
-    if not is_valid or not count_rows(rows):  # the survey names the cause
-        survey = Survey(schema)
-        survey.add(table)
-        survey.require_rows()
-    return rows
-
-
-def _require_empty_rows(reader: Reader, request: Request, survey: Survey) -> None:
+def _require_empty_rows(reader: Reader, request: Request, design: Design, n_skipped: int) -> None:
     """Lazy data is read without its unused columns. Skipped rows must be empty in those too."""
-    names, design = reader.names() or (), survey.schema.design
+    names = reader.names()
     if names and len(request.columns(names)) < len(names):
-        whole = reader.survey(Request(request.given), Schema(Design(design.inputs, True))).survey
-        if n_incomplete := survey.n_dropped - whole.n_dropped:
+        whole, _ = reader.survey(Request(request.given), Schema(Design(design.inputs, True)))
+        if n_incomplete := n_skipped - whole.sums.n_dropped:
             raise ValueError(
                 f"Input X contains NaN in every column that the model reads, in {n_incomplete:,} "
                 f"rows that have other values. {DROP_ADVICE}"
@@ -248,12 +229,14 @@ def _require_empty_rows(reader: Reader, request: Request, survey: Survey) -> Non
 
 def _count_observations(survey: Survey, frequency_weights: bool) -> int:
     """The rows, or what they stand for if that is more: their trials, times their frequencies."""
-    sums = survey.require_rows()
+    sums = survey.sums
     total = sums.trials if frequency_weights else sums.trials / sums.weight * sums.n_rows
     return max(survey.n_kept, round(min(total, sys.maxsize)))
 
 
-def _classes(survey: Survey, declared: Any, previous: Schema | None) -> Array | None:
+def _classes(
+    survey: Survey, reading: Reading, declared: Any, previous: Schema | None
+) -> Array | None:
     labels = None if declared is None else distinct([plain(as_array(declared).ravel())])
     if previous is not None and previous.classes is not None:
         if labels is not None and not np.array_equal(labels, previous.classes):
@@ -262,6 +245,6 @@ def _classes(survey: Survey, declared: Any, previous: Schema | None) -> Array | 
                 f"which was {previous.classes!r}."
             )
         return previous.classes
-    if not survey.schema.has_labels:
+    if not reading.classes:
         return None
     return survey.classes().values if labels is None else labels

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fastreg._data import ROLES, Design, Expression, Factor, Labels, Numbered, Schema, Term
+from fastreg._data import DESIGN_ROLES, Design, Expression, Factor, Labels, Numbered, Schema, Term
 from fastreg._families import LINEAR, LOGISTIC, POISSON
 from fastreg._storage.fields import Fields, Plain
 
@@ -47,8 +47,8 @@ def read_schema(fields: Fields, estimator_name: str) -> Schema:
     if "offset" in vectors:
         columns["offset"] = names["offset"]
     further = {}
-    for role in ROLES:
-        if ROLES[role] == "design" and (other := designs.optional_part(role)):
+    for role in DESIGN_ROLES:
+        if other := designs.optional_part(role):
             other.get("intercept")  # always true, but a field that is not read counts as unknown
             further[role] = _read_design(other)
             if other["by_name"]:

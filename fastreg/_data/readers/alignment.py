@@ -17,11 +17,17 @@ import numpy as np
 
 from fastreg._data.columns.column import as_array
 from fastreg._data.readers.graphs import Opaque, compute, delayed, is_dask
-from fastreg._data.tables.request import require_rows
+from fastreg._data.tables import require_rows
 from fastreg._warnings import warn
 
 # An array keeps only the graph of the frame that it was made from, so shuffles go by their keys.
 _SHUFFLE = re.compile(r"(disk|task|simple|p2p)shuffle-|hashjoinp2p-")
+_MATCHED_BY_POSITION = (
+    "X and {0} are matched by position, but Dask shuffles their rows separately (in a merge, a "
+    "grouping or a sort), and may order them differently each time, so the result may be wrong. "
+    "Keep {0} as a column of X's Dask frame, or call persist() on the shuffled frame before "
+    "taking arrays or values from it."
+)
 
 # Delayed: a partition of X with the vectors that are read with it, then each of the other vectors.
 # They are separate arguments of a task: for each one inside a tuple, Dask would go through the
@@ -33,17 +39,19 @@ class Alignment:
     def __init__(self, X: Any, vectors: Sequence[tuple[str, Any]]) -> None:
         """`vectors` has the title and the values of each."""
         self.X = X
-        vectors = [
-            (title, as_array(v) if isinstance(v, list | tuple) else v) for title, v in vectors
-        ]
+        vectors = [(name, as_array(v) if isinstance(v, list | tuple) else v) for name, v in vectors]
         joint = [_is_from_same_frame(X, values) for _, values in vectors]
         self.joint = [values for (_, values), same in zip(vectors, joint, strict=True) if same]
         self.separate = [vector for vector, same in zip(vectors, joint, strict=True) if not same]
         # The place of each vector among the values that `unpack` gives after X.
         self.places = tuple(np.argsort(np.argsort(np.logical_not(joint), kind="stable")).tolist())
-        self._is_shuffled = False
+        ours = _shuffles(X) if self.separate else set()
+        self._is_shuffled = bool(ours)
         for title, values in self.separate:
-            self._check_order(title, values)
+            theirs = _shuffles(values)
+            self._is_shuffled |= bool(theirs)
+            if ours != theirs and (has_unknown_order(X) or has_unknown_order(values)):
+                warn(_MATCHED_BY_POSITION.format(title))
 
     def partitions(self) -> list[Partition]:
         others = [self._partitioned(title, values) for title, values in self.separate]
@@ -67,23 +75,6 @@ class Alignment:
             others = [counts.cumsum(), delayed(Opaque)(*whole)]
         shared = Opaque(function, len(self.joint))
         return map_partitions(_map_partition, X, shared, *self.joint, *others, meta=meta)
-
-    def _check_order(self, title: str, values: Any) -> None:
-        ours, theirs = self._shuffles, _shuffles(values)
-        self._is_shuffled |= bool(ours or theirs)
-        if ours != theirs and not (
-            (not ours or _is_sorted(self.X)) and (not theirs or _is_sorted(values))
-        ):
-            warn(
-                f"X and {title} are matched by position, but Dask shuffles their rows separately "
-                "(in a merge, a grouping or a sort), and may order them differently each time, so "
-                f"the result may be wrong. Keep {title} as a column of X's Dask frame, or call "
-                "persist() on the shuffled frame before taking arrays or values from it."
-            )
-
-    @cached_property
-    def _shuffles(self) -> set[str]:
-        return _shuffles(self.X)
 
     @cached_property
     def _parts(self) -> list[Any]:
@@ -140,9 +131,14 @@ class Alignment:
         return _lengths(self._parts)
 
 
-def has_unknown_order(X: Any) -> bool:
-    """Whether another computation of X may order its rows differently."""
-    return bool(_shuffles(X)) and not _is_sorted(X)
+def has_unknown_order(values: Any) -> bool:
+    """Whether another computation of the values may order their rows differently."""
+    if not _shuffles(values):
+        return False
+    if _is_array(values) or not values.known_divisions:
+        return True
+    # An index without ties fixes the order, as after `set_index`.
+    return not all(compute(*map(delayed(_ascends), values.to_delayed())))
 
 
 def unpack(first: Any, *others: Any) -> list[Any]:
@@ -184,13 +180,6 @@ def _shuffles(values: Any) -> set[str]:
         for key, node in values.__dask_graph__().items()
         if isinstance(key, tuple) and _SHUFFLE.match(key[0]) and isinstance(node, Task | tuple)
     }
-
-
-def _is_sorted(collection: Any) -> bool:
-    """Whether a frame's index fixes the order of its rows, as after `set_index` without ties."""
-    if _is_array(collection) or not collection.known_divisions:
-        return False
-    return all(compute(*map(delayed(_ascends), collection.to_delayed())))
 
 
 def _ascends(part: Any) -> bool:

@@ -1,40 +1,69 @@
-"""What every reader offers, the reader of data in memory, and what lazy sources share."""
+"""What every reader offers, and the reader of data in memory."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from fastreg._data.block import Block
+from fastreg._data.block import Block, BlockSource, Columns, Source, SparseRows
+from fastreg._data.columns.column import CHUNK_ROWS
 from fastreg._data.columns.predictors import Predictors
-from fastreg._data.readers.sampling import TableSample
-from fastreg._data.tables.checks import may_skip_rows
-from fastreg._data.tables.memory import MemorySource
-from fastreg._data.tables.prediction import RowFunction
-from fastreg._data.tables.request import Request
-from fastreg._data.tables.survey import Survey
-from fastreg._data.tables.table import Table
+from fastreg._data.readers.lazy import LazySource
+from fastreg._data.tables import TOO_LARGE, MemorySource, Request, Survey, Table
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array
+from fastreg._warnings import warn
+
+SourceOf = Callable[..., MemorySource | LazySource]  # takes the complete `schema`, by that name
 
 
-@dataclass(frozen=True)
-class Surveyed:
-    """The result of a first pass, which yields the same rows again under a complete schema."""
-
-    survey: Survey
-    source: Callable[[Schema], MemorySource | LazySource]
+class NonFinite(ArithmeticError):  # noqa: N818 - a signal between layers, never seen by users
+    """Raised by a function of the rows to have them searched for a NaN or an infinity."""
 
 
+@dataclass
+class RowFunction:
+    """Gives a value, or a row of values called `names`, for each row of a source."""
+
+    schema: Schema
+    function: Callable[[Source], Array]  # raises `NonFinite` to have the cause found and reported
+    names: Sequence[str]
+
+    def of_table(self, table: Table) -> Array:
+        """With NaN for the rows that are dropped."""
+        source = MemorySource(table, self.schema)
+        return source.scatter(self.of_kept_rows(source))
+
+    def of_kept_rows(self, source: MemorySource) -> Array:
+        _warn_of_extrapolation(source)
+        with suppress(NonFinite):
+            return self.function(source) if source.n_rows else self.of_no_rows()
+        source.search_non_finite()
+        raise ValueError(TOO_LARGE)
+
+    def of_no_rows(self) -> Array:
+        """An empty result, whose dtype and shape come from a made-up row."""
+        schema, n_sparse = self.schema, len(self.schema.sparse_names)
+        sparse = SparseRows.of(csr_array((1, n_sparse))) if n_sparse else None
+        designs = {role: Block(_zeros(other.n_columns)) for role, other in schema.designs.items()}
+        block = Block(_zeros(len(schema.dense_names)), sparse, designs=designs)
+        with np.errstate(all="ignore"):
+            return self.function(BlockSource(block))[:0]
+
+
+@dataclass
 class Reader(ABC):
-    """One kind of X."""
+    """One kind of X, for one call."""
 
+    X: Any
+    on_rows: Callable[[int], None] | None = None  # called with the size of each surveyed batch
     in_memory = False
 
     @abstractmethod
@@ -46,29 +75,29 @@ class Reader(ABC):
         """Some rows, perhaps none, that show the columns' types. In memory, all the rows."""
 
     @abstractmethod
-    def survey(self, request: Request, schema: Schema, head: Table | None = None) -> Surveyed:
-        """The first pass. The `head`, if it was read, saves opening data in memory again."""
+    def survey(self, request: Request, schema: Schema) -> tuple[Survey, SourceOf]:
+        """The first pass, and what makes a source of the same rows."""
 
     @abstractmethod
     def map_rows(self, request: Request, function: RowFunction) -> Any:
         """The function's values for each row, as lazy as X is."""
 
 
-@dataclass
 class MemoryReader(Reader):
-    X: Any
     in_memory = True
+    _table: Table | None = None  # opened once, because opening may convert X and warn
 
     def names(self) -> Sequence[str] | None:
         predictors = Predictors(self.X, "X")
         return predictors.names if predictors.labelled else None
 
     def head(self, request: Request) -> Table:
-        return request.open(self.X)
+        self._table = self._table or request.open(self.X)
+        return self._table
 
-    def survey(self, request: Request, schema: Schema, head: Table | None = None) -> Surveyed:
-        table, survey = head or request.open(self.X), Survey(schema)
-        return Surveyed(survey, partial(MemorySource, table, kept=survey.add(table), cache=True))
+    def survey(self, request: Request, schema: Schema) -> tuple[Survey, SourceOf]:
+        table, survey = self.head(request), Survey()
+        return survey, partial(MemorySource, table, kept=survey.add(table, schema), cache=True)
 
     def map_rows(self, request: Request, function: RowFunction) -> Array:
         table, schema = request.open(self.X), function.schema
@@ -76,58 +105,22 @@ class MemoryReader(Reader):
             try:  # empty rows are sought only once a value turns out to be missing
                 return function.of_kept_rows(MemorySource(table, schema, [table.n_rows]))
             except ValueError:
-                if not may_skip_rows(table, schema):
+                if not table.may_skip_rows(schema):
                     raise
         return function.of_table(table)
 
 
-@dataclass(frozen=True)
-class LazySource(ABC):
-    """Rows that are read again on every pass, one table at a time."""
-
-    survey: Survey
-    sampled: TableSample
-    schema: Schema = field(kw_only=True)
-    in_order: bool = field(default=False, kw_only=True)  # whether to refuse a new order of the rows
-    in_memory = False
-
-    @abstractmethod
-    def parts(self, keys: bool = False) -> Generator[MemorySource, None, None]:
-        """One pass in this process."""
-
-    @property
-    def n_rows(self) -> int:
-        return self.survey.n_kept
-
-    def blocks(self, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
-        for part in self.parts(keys):
-            yield from part.blocks(max_rows, keys=keys)
-
-    def sample(self, max_rows: int, *, keys: bool = False) -> Block:
-        return self.sampled.block(self.schema, max_rows) or next(self.blocks(max_rows, keys=keys))
-
-    def search_non_finite(self) -> None:
-        with closing(self.parts()) as parts:
-            for part in parts:
-                part.search_non_finite()
-
-    def scatter(self, values: Array) -> Array:
-        if not self.survey.n_dropped:
-            return values
-        scattered, start = [], 0
-        for part in self.parts():
-            scattered.append(part.scatter(values[start : start + part.n_rows]))
-            start += part.n_rows
-        return np.concatenate(scattered)
+def _zeros(n_columns: int) -> Columns:
+    return Columns.of(np.zeros((1, n_columns)))
 
 
-def with_types(request: Request, first: Table, later: Iterator[Table]) -> Table:
-    """`first`, where a column that has no value, and so no sure type, is a later table's."""
-    predictors = first.predictors
-    names = request.columns(predictors.names) if predictors.is_frame else []
-    blank = [name for name in names if predictors.column(name).is_blank]
-    while blank and (table := next(later, None)):
-        for name in [name for name in blank if not table.predictors.column(name).is_blank]:
-            predictors.opened[name] = table.predictors.column(name)
-            blank.remove(name)
-    return first
+def _warn_of_extrapolation(source: MemorySource) -> None:
+    for name, expression in source.schema.design.expressions.items():
+        for rows in source.row_chunks(CHUNK_ROWS) if expression.spline_ranges else ():
+            if bounds := expression.exceeded_range(partial(source.table.numbers, rows)):
+                warn(
+                    f"Some rows lie outside the range of {name}, {bounds[0]:g} to {bounds[1]:g}, "
+                    "so their predictions are extrapolated and may be far off. To accept that, "
+                    "give the spline extrapolation='extend'; 'clip' holds it level."
+                )
+                break

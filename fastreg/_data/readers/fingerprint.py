@@ -9,10 +9,11 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from fastreg._data.columns.column import Column, chunks
 from fastreg._data.columns.labels import Labels, plain
-from fastreg._data.tables.table import Table
+from fastreg._data.tables import Table
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array, Floats
 
@@ -57,9 +58,8 @@ class Fingerprint:
     def add(self, table: Table, schema: Schema) -> None:
         predictors = table.predictors
         width = 1 if predictors.is_frame or predictors.is_sparse else len(predictors.names)
-        step = max(_VALUES_AT_ONCE // width, 1)
         with np.errstate(all="ignore"):
-            for rows in chunks(table.n_rows, step):
+            for rows in chunks(table.n_rows, max(_VALUES_AT_ONCE // width, 1)):
                 self._add(table, schema, rows)
         self.n_rows += table.n_rows
 
@@ -82,7 +82,8 @@ class Fingerprint:
         parts = []
         for design, predictors in table.parts(schema):
             if predictors.is_numeric_matrix and not design.levels:
-                parts.append(predictors.native[rows])
+                matrix = predictors.native[rows]
+                parts.append(csr_array(matrix) if predictors.is_sparse else matrix)
             else:
                 parts += [self._numbers(predictors.column(name), rows) for name in design.inputs]
         vectors = {role: self._numbers(column, rows) for role, column in table.vectors.items()}
@@ -93,9 +94,7 @@ class Fingerprint:
         sums = _dots(multipliers, parts)
         self.sums = self.sums + sums
         if self.in_order:
-            self._add_order(
-                self.n_rows + rows.start, multipliers, parts[0] if parts else multipliers
-            )
+            self._add_order(self.n_rows + rows.start, [multipliers, *parts[:1]])
         if self.is_first:
             # Only their order of magnitude matters, so some of the rows will do.
             step = 1 + len(multipliers) // 1024
@@ -104,7 +103,7 @@ class Fingerprint:
             self.magnitudes = self.magnitudes + np.abs(_dots(multipliers, some)) + np.abs(sums)
             self.rounded = self.rounded or self._may_be_rounded(table, parts)
             if self.rounded:
-                squares = [_squared(part) for part in some]
+                squares = [part.astype(np.float64) ** 2 for part in some]
                 self.squares = self.squares + np.abs(_dots(multipliers**2 / step, squares))
 
     def _may_be_rounded(self, table: Table, parts: Sequence[Any]) -> bool:
@@ -116,7 +115,7 @@ class Fingerprint:
             column.type_name.lower() in _FLOAT32 for column in columns
         )
 
-    def _add_order(self, first: int, *columns: Any) -> None:
+    def _add_order(self, first: int, columns: Sequence[Any]) -> None:
         """Weigh the first rows, and a few of the later ones, by their places in the pass."""
         stop = first + len(columns[0])
         later = max(-(-first // _ORDER_STEP), _ORDER_STEP) * _ORDER_STEP
@@ -162,11 +161,6 @@ def _dot(multipliers: Floats, values: Any) -> Any:
         return values.T @ multipliers
     # Not BLAS, whose threads would spin beside the kernels'.
     return np.einsum("i,i...->...", multipliers, values.astype(np.float64, copy=False))
-
-
-def _squared(values: Any) -> Any:
-    values = values.astype(np.float64)
-    return values**2 if isinstance(values, np.ndarray) else values.power(2)
 
 
 def _finite(values: Any) -> Any:

@@ -10,15 +10,11 @@ from typing import Any
 
 from fastreg._data.block import Block, concatenate
 from fastreg._data.readers.alignment import Alignment, Partition, cut, has_unknown_order, unpack
-from fastreg._data.readers.base import LazySource, Reader, Surveyed, with_types
+from fastreg._data.readers.base import Reader, RowFunction, SourceOf
 from fastreg._data.readers.fingerprint import Fingerprint
 from fastreg._data.readers.graphs import Opaque, compute, delayed, merge_in_tree
-from fastreg._data.readers.sampling import TableSample
-from fastreg._data.tables.memory import MemorySource, dtype_with_nan
-from fastreg._data.tables.prediction import RowFunction
-from fastreg._data.tables.request import Request
-from fastreg._data.tables.survey import Survey
-from fastreg._data.tables.table import Table
+from fastreg._data.readers.lazy import LazySource, TableSample, with_types
+from fastreg._data.tables import MemorySource, Request, Survey, Table, dtype_with_nan
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array
 from fastreg._warnings import warn
@@ -33,7 +29,7 @@ class PartitionReader(Reader):
         if getattr(X, "ndim", None) != 2:
             raise ValueError("A Dask X must be a frame or a 2D array. Reshape your data.")
         self.is_frame = hasattr(X, "columns")
-        self.X = X if self.is_frame else X.rechunk({1: -1})
+        super().__init__(X if self.is_frame else X.rechunk({1: -1}))
 
     def names(self) -> Sequence[str] | None:
         labelled = self.is_frame and all(isinstance(name, str) for name in self.X.columns)
@@ -47,30 +43,26 @@ class PartitionReader(Reader):
         )
         return with_types(request, next(heads), heads)
 
-    def survey(self, request: Request, schema: Schema, head: Table | None = None) -> Surveyed:
+    def survey(self, request: Request, schema: Schema) -> tuple[Survey, SourceOf]:
         open_partition, alignment = self._align(request)
         partitions = alignment.partitions()
         shared, task = Opaque(open_partition, schema, len(partitions)), delayed(_survey)
         found = merge_in_tree([task(shared, index, *each) for index, each in enumerate(partitions)])
-        known = list(zip(partitions, found.fingerprints, found.kept, strict=True))
+        known = list(zip(partitions, found.rows, strict=True))
         source = partial(PartitionSource, found.survey, found.sample, self.X, open_partition, known)
-        return Surveyed(found.survey, lambda complete: source(schema=complete))
+        return found.survey, source
 
     def map_rows(self, request: Request, function: RowFunction) -> Any:
         import dask.array
 
         open_partition, alignment = self._align(request)
-        empty = function.of_no_rows()
-        if function.schema.missing == "drop":
-            empty = empty.astype(dtype_with_nan(empty.dtype))
-        shared = Opaque(function, open_partition, empty.dtype)
+        shared = Opaque(function, open_partition)
+        empty = _with_room_for_nan(function.of_no_rows(), function.schema)
         if self.is_frame:
             meta = _labelled(empty, self.X._meta.index, function.names)
             return alignment.map_frame(partial(_map_partition, shared), meta)
-        parts = [
-            delayed(_map_partition)(shared, index, *partition)
-            for index, partition in enumerate(alignment.partitions())
-        ]
+        task = delayed(_map_partition)
+        parts = [task(shared, index, *each) for index, each in enumerate(alignment.partitions())]
         arrays = [
             dask.array.from_delayed(part, (length, *empty.shape[1:]), empty.dtype)
             for part, length in zip(parts, self.X.chunks[0], strict=True)
@@ -89,7 +81,7 @@ class PartitionReader(Reader):
 class PartitionSource(LazySource):
     X: Any
     open_partition: Callable[..., Table]
-    partitions: list[tuple[Partition, Fingerprint, list[int]]]  # with the rows kept of each chunk
+    partitions: list[tuple[Partition, tuple[Fingerprint, int]]]  # with the count of rows kept
 
     def map(self, function: Callable[..., Any], *, keys: bool = False) -> list[Any]:
         """`function(source)` of each partition that has rows, delayed: a task for each."""
@@ -124,9 +116,9 @@ class PartitionSource(LazySource):
         schema = self.schema if keys else replace(self.schema, key_labels={})
         shared = Opaque(self.open_partition, schema, self.in_order)
         return [
-            (shared, Opaque(index, fingerprint, kept), *partition)
-            for index, (partition, fingerprint, kept) in enumerate(self.partitions)
-            if (sum(kept) if only_kept else fingerprint.n_rows)
+            (shared, Opaque(index, fingerprint, n_kept), *partition)
+            for index, (partition, (fingerprint, n_kept)) in enumerate(self.partitions)
+            if (n_kept if only_kept else fingerprint.n_rows)
         ]
 
 
@@ -134,14 +126,12 @@ class PartitionSource(LazySource):
 class _FirstPass:
     survey: Survey
     sample: TableSample
-    fingerprints: list[Fingerprint]
-    kept: list[list[int]]
+    rows: list[tuple[Fingerprint, int]]  # of each partition, with the count of those kept
 
     def merge(self, other: _FirstPass) -> None:
         self.survey.merge(other.survey)
         self.sample.merge(other.sample)
-        self.fingerprints += other.fingerprints
-        self.kept += other.kept
+        self.rows += other.rows
 
 
 def _open(request: Request, places: Sequence[int], index: int, *partition: Any) -> Table:
@@ -156,22 +146,23 @@ def _head(*partition: Any) -> list[Any]:
 
 def _survey(shared: Opaque, index: int, *partition: Any) -> _FirstPass:
     open_partition, schema, n_partitions = shared.values
-    table, survey, fingerprint = open_partition(index, *partition), Survey(schema), Fingerprint()
-    sample = TableSample(schema, SAMPLE_ROWS // n_partitions + 3, SAMPLE_BYTES // n_partitions)
-    kept = survey.add(table)
+    table, survey, fingerprint = open_partition(index, *partition), Survey(), Fingerprint()
+    sample = TableSample(SAMPLE_ROWS // n_partitions + 3, SAMPLE_BYTES // n_partitions)
+    survey.add(table, schema)
     if table.n_rows:
-        sample.add(table)
+        sample.add(table, schema)
         fingerprint.add(table, schema)
-    return _FirstPass(survey, sample, [fingerprint], [kept])
+    return _FirstPass(survey, sample, [(fingerprint, survey.n_kept)])
 
 
 def _source(shared: Opaque, surveyed: Opaque, *partition: Any) -> MemorySource:
-    (open_partition, schema, in_order), (index, fingerprint, kept) = shared.values, surveyed.values
+    open_partition, schema, in_order = shared.values
+    index, fingerprint, n_kept = surveyed.values
     table, seen = open_partition(index, *partition), fingerprint.again(in_order)
     seen.add(table, schema)
     fingerprint.require_same(seen)
     # A shuffle may order a partition's rows anew, and so move the incomplete ones.
-    return MemorySource(table, schema, kept if sum(kept) == table.n_rows else None)
+    return MemorySource(table, schema, [n_kept] if n_kept == table.n_rows else None)
 
 
 def _call(task: Opaque, *arguments: Any) -> Any:
@@ -179,13 +170,17 @@ def _call(task: Opaque, *arguments: Any) -> Any:
 
 
 def _map_partition(shared: Opaque, index: int, *partition: Any) -> Any:
-    function, open_partition, dtype = shared.values
+    function, open_partition = shared.values
     table = open_partition(index, *partition)
-    source = MemorySource(table, function.schema)
-    dtype = dtype if source.n_rows == table.n_rows else dtype_with_nan(dtype)
-    values = source.scatter(function.of_kept_rows(source)).astype(dtype, copy=False)
+    values = _with_room_for_nan(function.of_table(table), function.schema)
     is_frame = table.predictors.is_frame
     return _labelled(values, partition[0].index, function.names) if is_frame else values
+
+
+def _with_room_for_nan(values: Array, schema: Schema) -> Array:
+    """Where rows may be dropped, every partition has the dtype of those that drop some."""
+    drops = schema.missing == "drop"
+    return values.astype(dtype_with_nan(values.dtype), copy=False) if drops else values
 
 
 def _labelled(values: Array, index: Any, names: Sequence[str]) -> Any:

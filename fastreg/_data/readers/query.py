@@ -1,23 +1,22 @@
-"""Read a Polars query batch by batch, and add predictions to it."""
+"""Read a Polars query batch by batch, and add predictions to it. Importing this imports Polars."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property, partial
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from fastreg._data.columns.column import private_categorical
+from fastreg._data.readers.base import RowFunction
 from fastreg._data.readers.fingerprint import Fingerprint
-from fastreg._data.readers.stream import StreamReader, require_names
-from fastreg._data.tables.memory import MemorySource
-from fastreg._data.tables.prediction import RowFunction
-from fastreg._data.tables.request import Request
-from fastreg._data.tables.table import Table
+from fastreg._data.readers.stream import StreamReader
+from fastreg._data.tables import MemorySource, Request, Table
 
 _AGGREGATION = re.compile(r"AGGREGATE|[._](sum|mean|std|var|product|skew|kurtosis|cov|corr\w*)\(")
 _IS_END, _ROW, _RESULT = "__fastreg_is_end", "__fastreg_row", "__fastreg_result"
@@ -26,25 +25,22 @@ _SHORTEST_CHUNK = 16_384
 
 
 class QueryReader(StreamReader):
-    def __init__(self, query: Any, on_rows: Callable[[int], None] | None = None) -> None:
-        self.on_rows, self._query, self._dtypes = on_rows, query, query.collect_schema()
-
     def names(self) -> list[str]:
         return list(self._dtypes)
 
     def head(self, request: Request) -> Table:
-        require_names(request, "a LazyFrame")
+        request.require_names("a LazyFrame")
         return request.open(self._dtypes.to_frame())
 
     def fingerprint(self) -> Fingerprint:
         # Polars adds up rows in another order on each run.
-        aggregated = bool(_AGGREGATION.search(self._query.explain(optimized=False)))
+        aggregated = bool(_AGGREGATION.search(self.X.explain(optimized=False)))
         return Fingerprint(stable_codes=True, aggregated=aggregated)
 
     def tables(self, request: Request) -> Generator[Table, None, None]:
         self.head(request)
         names, first_row = request.columns(self.names()), 0
-        query = self._query.select(_select(self._dtypes, names, self._coded[0]))
+        query = self.X.select(_select(self._dtypes, names, self._coded[0]))
         with closing(_batches(query, min(_BATCH_VALUES // len(names) + 1, 1 << 18))) as batches:
             for frame in chain.from_iterable(map(_contiguous, batches)):
                 table = request.open(frame)
@@ -52,8 +48,6 @@ class QueryReader(StreamReader):
                 yield table
 
     def map_rows(self, request: Request, function: RowFunction) -> Any:
-        import polars as pl
-
         self.head(request)
         dtypes = self._dtypes
         # Categories as text, because other threads add to their mapping while a batch is read.
@@ -63,17 +57,17 @@ class QueryReader(StreamReader):
         dtype = pl.String if empty.dtype.kind in "OU" else pl.Series(empty.ravel()).dtype
         # The fields are numbered, because Polars would take some names for patterns.
         fields = {str(place): name for place, name in enumerate(function.names)}
-        of_batch, struct = (
-            partial(_map_batch, request, function, dtype),
-            dict.fromkeys(fields, dtype),
-        )
-        result = pl.struct(_ROW, *inputs).map_batches(
-            of_batch, pl.Struct(struct), is_elementwise=True
-        )
-        with_result = self._query.with_row_index(_ROW).with_columns(result.alias(_RESULT))
+        struct = pl.Struct(dict.fromkeys(fields, dtype))
+        of_batch = partial(_map_batch, request, function, dtype)
+        result = pl.struct(_ROW, *inputs).map_batches(of_batch, struct, is_elementwise=True)
+        with_result = self.X.with_row_index(_ROW).with_columns(result.alias(_RESULT))
         return with_result.with_columns(
             pl.col(_RESULT).struct.field(field).alias(name) for field, name in fields.items()
         ).drop(_ROW, _RESULT)
+
+    @cached_property
+    def _dtypes(self) -> Any:
+        return self.X.collect_schema()
 
     @cached_property
     def _coded(self) -> tuple[dict[str, Any], Any]:
@@ -81,16 +75,12 @@ class QueryReader(StreamReader):
 
         Polars forgets codes with their last series, so an empty frame keeps them between passes.
         """
-        import polars as pl
-
         dtypes = self._dtypes
         coded = {name: private_categorical() for name in dtypes if dtypes[name] == pl.String}
         return coded, pl.Schema({**dtypes, **coded}).to_frame()
 
 
 def _map_batch(request: Request, function: RowFunction, dtype: Any, batch: Any) -> Any:
-    import polars as pl
-
     frame = batch.struct.unnest()
     # A frame without columns may lose its rows too.
     table = request.open(frame.drop(_ROW) if frame.width > 1 else frame)
@@ -108,13 +98,9 @@ def _map_batch(request: Request, function: RowFunction, dtype: Any, batch: Any) 
 
 def _select(available: Iterable[str], names: Sequence[str], dtypes: Mapping[str, Any]) -> list[Any]:
     """Columns, some of them cast. By position: Polars takes "*" and "^a$" for patterns."""
-    import polars as pl
-
     positions = {name: position for position, name in enumerate(available)}
-    columns = {name: pl.nth(positions[name]) for name in names}
-    return [
-        column.cast(dtypes[name]) if name in dtypes else column for name, column in columns.items()
-    ]
+    columns = ((pl.nth(positions[name]), dtypes.get(name)) for name in names)
+    return [column if dtype is None else column.cast(dtype) for column, dtype in columns]
 
 
 def _batches(query: Any, n_rows: int) -> Generator[Any, None, None]:
@@ -123,8 +109,6 @@ def _batches(query: Any, n_rows: int) -> Generator[Any, None, None]:
     `collect_batches` can end early without one, so a last row is added to mark the true end.
     `sink_batches` reports errors, but hangs if its callback waits for other work in Polars.
     """
-    import polars as pl
-
     last_row = query.collect_schema().to_frame().lazy().select(pl.all().first())  # of nulls
     marked = pl.concat(
         [query.with_columns(**{_IS_END: False}), last_row.with_columns(**{_IS_END: True})]

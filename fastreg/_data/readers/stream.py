@@ -1,31 +1,69 @@
-"""Rows that arrive in batches, and are read again on every pass."""
+"""Rows that arrive in batches and are read again on every pass, as the user's own do."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_polars_lazyframe
 
 from fastreg._data.block import Block
-from fastreg._data.readers.base import LazySource, Reader, Surveyed
+from fastreg._data.columns.column import to_native
+from fastreg._data.readers.base import MemoryReader, Reader, RowFunction, SourceOf
 from fastreg._data.readers.fingerprint import CHANGED, Fingerprint
-from fastreg._data.readers.sampling import TableSample
-from fastreg._data.tables.memory import MemorySource
-from fastreg._data.tables.request import Request
-from fastreg._data.tables.survey import Survey
-from fastreg._data.tables.table import Table
+from fastreg._data.readers.lazy import LazySource, TableSample, with_types
+from fastreg._data.tables import MemorySource, Request, Survey, Table
 from fastreg._data.terms.draft import Draft
 from fastreg._data.terms.schema import Schema
+from fastreg._typing import Array
 
 SAMPLE_ROWS, SAMPLE_BYTES = 500_000, 96 << 20
 
 
+class Batches:
+    """Data that is read batch by batch, and read again on each pass of a fit.
+
+    Pass it as `X`. Only a few batches are in memory at once, and the fit is that of all their rows
+    together.
+
+    Parameters
+    ----------
+    make_iterator : callable
+        Takes no arguments. Each call yields the same rows again, in any order: either as frames,
+        with `y` and the other row vectors given by column name, or as `(X, y)` pairs.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastreg import Batches, LinearRegression
+    >>> def pairs():
+    ...     for start in (0, 10, 20):
+    ...         x = np.arange(start, start + 10.0)
+    ...         yield x[:, None], 2 * x + 1
+    >>> LinearRegression().fit(Batches(pairs)).params_.round(6)
+    array([1., 2.])
+    """
+
+    def __init__(self, make_iterator: Callable[[], Iterable[Any]]) -> None:
+        if not callable(make_iterator):
+            raise TypeError(
+                "Batches takes a function that returns a new iterator on each call, because a fit "
+                f"reads its data several times, not a {type(make_iterator).__name__}."
+            )
+        self.make_iterator = make_iterator
+
+    def __repr__(self) -> str:
+        return f"Batches({self.make_iterator!r})"
+
+
 class StreamReader(Reader):
     reuses_memory = False  # whether a batch may be overwritten while a kernel still reads it
-    on_rows: Callable[[int], None] | None
 
     @abstractmethod
     def tables(self, request: Request) -> Generator[Table, None, None]:
@@ -34,24 +72,21 @@ class StreamReader(Reader):
     def fingerprint(self) -> Fingerprint:
         return Fingerprint()
 
-    def survey(self, request: Request, schema: Schema, head: Table | None = None) -> Surveyed:
-        survey, fingerprint = Survey(schema), self.fingerprint()
-        sample = TableSample(schema, SAMPLE_ROWS, SAMPLE_BYTES)
+    def survey(self, request: Request, schema: Schema) -> tuple[Survey, SourceOf]:
+        survey, fingerprint = Survey(), self.fingerprint()
+        sample = TableSample(SAMPLE_ROWS, SAMPLE_BYTES)
         with closing(self.tables(request)) as tables:
             for table in tables:
-                survey.add(table)
+                survey.add(table, schema)
                 fingerprint.add(table, schema)
-                sample.add(table)
+                sample.add(table, schema)
                 if self.on_rows:
                     self.on_rows(table.n_rows)
-
-        def source(complete: Schema) -> StreamSource:
-            if isinstance(schema.design, Draft):
-                # A level that the survey missed means that the rows changed, which a pass reports.
-                complete = replace(complete, unknown_levels="prior")
-            return StreamSource(survey, sample, self, request, fingerprint, schema=complete)
-
-        return Surveyed(survey, source)
+        source = partial(StreamSource, survey, sample, self, request, fingerprint)
+        if not isinstance(schema.design, Draft):
+            return survey, source
+        # A level that the survey missed means that the rows changed, which a pass reports.
+        return survey, lambda schema: source(schema=replace(schema, unknown_levels="prior"))
 
 
 @dataclass(frozen=True)
@@ -63,7 +98,7 @@ class StreamSource(LazySource):
     def parts(self, keys: bool = False) -> Generator[MemorySource, None, None]:
         seen = self.fingerprint.again(self.in_order)
         # Where the survey dropped nothing, a missing value is a change, and need not be sought.
-        skips = self.survey.n_dropped > 0
+        skips = self.survey.sums.n_dropped > 0
         request = self.request if keys or skips else self.request.without_keys()
         with closing(self.reader.tables(request)) as tables:
             for table in tables:
@@ -72,7 +107,7 @@ class StreamSource(LazySource):
         self.fingerprint.require_same(seen)
 
     def blocks(self, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
-        n_rows, classes = 0, self.schema.class_labels
+        n_rows, classes, copies = 0, self.schema.class_labels, self.reader.reuses_memory
         with closing(self.parts(keys)) as parts:
             for part in parts:
                 n_rows += part.n_rows
@@ -83,14 +118,69 @@ class StreamSource(LazySource):
                     y = block.y
                     if classes and y is not None and not 0 <= y.min() <= y.max() < len(classes):
                         raise ValueError(CHANGED.format("a new label in y"))
-                    yield (
-                        block.take(np.arange(block.n_rows)) if self.reader.reuses_memory else block
-                    )
+                    yield block.take(np.arange(block.n_rows)) if copies else block
 
 
-def require_names(request: Request, kind: str) -> None:
-    for title, _ in request.values():
-        raise ValueError(
-            f"With {kind}, {title} must be the name of a column: the order of the rows may change "
-            "from pass to pass, so separate values cannot be matched to them."
-        )
+class BatchReader(StreamReader):
+    reuses_memory = True
+    _peeked: Iterator[tuple[Any, Any]] | None = None  # the pass that `_first` began
+
+    def names(self) -> Sequence[str] | None:
+        return MemoryReader(self._first[0]).names()
+
+    def head(self, request: Request) -> Table:
+        def afresh() -> Iterator[Table]:
+            self._peeked = None
+            yield from self.tables(request)
+
+        return with_types(request, _open(request, *self._first), afresh())
+
+    def tables(self, request: Request, with_y: bool = True) -> Generator[Table, None, None]:
+        pairs, self._peeked = self._peeked or self._pairs(), None
+        has_y, first_row = None, 0
+        for X, y in pairs:
+            if has_y is not None and has_y != (y is not None):
+                raise ValueError("Some of the batches are (X, y) pairs, and others are not.")
+            has_y, table = y is not None, _open(request, X, y if with_y else None)
+            table.first_row, first_row = first_row, first_row + table.n_rows
+            yield table
+
+    def map_rows(self, request: Request, function: RowFunction) -> Array:
+        parts = [function.of_table(table) for table in self.tables(request, with_y=False)]
+        return np.concatenate(parts) if parts else function.of_no_rows()
+
+    @cached_property
+    def _first(self) -> tuple[Any, Any]:
+        """The first batch, from the iterator with which the next pass goes on."""
+        pairs = self._pairs()
+        if (first := next(pairs, None)) is None:
+            raise ValueError("X has no rows: its iterator yielded none.")
+        self._peeked = chain([first], pairs)
+        return first
+
+    def _pairs(self) -> Iterator[tuple[Any, Any]]:
+        for batch in self.X.make_iterator():
+            if isinstance(batch, list) and batch and len(getattr(batch[0], "shape", ())) == 2:
+                batch = tuple(batch)
+            if isinstance(batch, tuple) and len(batch) != 2:
+                raise ValueError(
+                    f"A batch must be a frame or an (X, y) pair, not a tuple of {len(batch)}. "
+                    "For other row vectors, yield frames and give their columns' names."
+                )
+            X, y = batch if isinstance(batch, tuple) else (batch, None)
+            if is_polars_lazyframe(X):
+                raise TypeError(
+                    "A batch must be in memory, but is a LazyFrame. Collect each one, or join "
+                    "them with polars.concat and pass that query in place of Batches."
+                )
+            if not np.shape(X) or np.shape(X)[0]:
+                yield X, y
+
+
+def _open(request: Request, X: Any, y: Any) -> Table:
+    request.require_names("Batches")
+    if y is None:
+        return request.open(X)
+    if "y" in request.given:
+        raise ValueError("The batches are (X, y) pairs, so neither y nor a formula may name y.")
+    return replace(request, given={"y": (to_native(y),), **request.given}).open(X)

@@ -17,7 +17,6 @@ from fastreg._data.columns.labels import UNKNOWN, Labels
 from fastreg._data.columns.predictors import Predictors
 from fastreg._data.columns.text import appearance
 from fastreg._data.formula.parsing import Factor, Term
-from fastreg._data.tables.checks import refuse_missing
 from fastreg._data.tables.table import Table
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.schema import Schema
@@ -40,10 +39,8 @@ def encode(table: Table, schema: Schema, rows: Rows, change: Change | None = Non
     dense, sparse_part, unseen = main.predictors()
     classes = schema.class_labels
     vectors: dict[str, Any] = {
-        role: _class_codes(column, classes, rows)
-        if role == "y" and classes
-        else column.numbers(rows)
-        for role, column in table.vectors.items()
+        role: _class_codes(each, classes, rows) if role == "y" and classes else each.numbers(rows)
+        for role, each in table.vectors.items()
     }
     designs = {
         role: Block(_DesignRows(design, table.designs[role], table, rows, allow_unknown).dummies())
@@ -57,10 +54,8 @@ def with_keys(block: Block, table: Table, schema: Schema, rows: Rows) -> Block:
         # Only a row of weight zero can have a label that was not counted, and any code suits it.
         return labels.recode(*column.factorize(rows)).clip(min=0)
 
-    keys = schema.key_labels.items()
-    return replace(
-        block, keys={role: tuple(map(codes, key, table.keys[role])) for role, key in keys}
-    )
+    keys = {role: (*map(codes, key, table.keys[role]),) for role, key in schema.key_labels.items()}
+    return replace(block, keys=keys)
 
 
 def is_in_place(table: Table, schema: Schema) -> bool:
@@ -94,18 +89,21 @@ class _DesignRows:
     _computed: dict[str, Sequence[Array]] = field(default_factory=dict)
 
     def predictors(self) -> tuple[Columns, SparseRows | None, SparseRows | None]:
-        design, source = self.design, self.source
-        if design.terms is None and source.is_numeric_matrix:
-            if source.is_sparse and design.dense_inputs is not None:
-                return *_split_sparse(source.native, self.rows, design.dense_inputs), None
-            return *self._split(source.native[self.rows]), None
-        if design.terms is None:
+        design, source, held_dense = self.design, self.source, self.design.dense_inputs
+        if design.terms is not None:
+            dense = [values for term in design.dense_terms for _, values in self._products(term)]
+            return self._columns(dense), *self._levels()
+        if source.is_sparse and held_dense is not None:
+            return *_split_sparse(source.native, self.rows, held_dense), None
+        if source.is_numeric_matrix:
+            matrix = source.native[self.rows]
+            columns = Columns.of(readable(matrix.toarray() if source.is_sparse else matrix))
+        else:
             columns = self._columns([self._numbers(name) for name in design.inputs])
-            if design.dense_inputs is None:
-                return columns, None, None
-            return *self._split(columns.to_array()), None
-        dense = [values for term in design.dense_terms for _, values in self._products(term)]
-        return self._columns(dense), *self._levels()
+        if held_dense is None:
+            return columns, None, None
+        matrix = sparse.csr_array(columns.to_array())  # dense rows for a fit of a sparse matrix
+        return *_split_sparse(matrix, slice(0, matrix.shape[0]), held_dense), None
 
     def dummies(self) -> Columns:
         """All the columns as dense ones, in public order."""
@@ -118,14 +116,6 @@ class _DesignRows:
     def _columns(self, arrays: list[Array]) -> Columns:
         n_rows = count_rows(self.rows)
         return Columns(tuple(arrays) if arrays else np.empty((n_rows, 0)), 0, n_rows)
-
-    def _split(self, matrix: Any) -> tuple[Columns, SparseRows | None]:
-        held_dense = self.design.dense_inputs
-        if held_dense is None:
-            matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
-            return Columns.of(readable(matrix)), None
-        matrix = sparse.csr_array(matrix if sparse.issparse(matrix) else readable(matrix))
-        return _split_sparse(matrix, slice(0, matrix.shape[0]), held_dense)
 
     def _numbers(self, name: str) -> Array:
         if name not in self._read:
@@ -142,13 +132,14 @@ class _DesignRows:
             column = self.source.column(name)
             local, dictionary = column.factorize(self.rows)
             codes = self._read[name] = self.design.levels[name].recode(local, dictionary)
-            refuse_missing(column, self.table, self.rows, codes)
-            if not self.allow_unknown and codes.min(initial=0) == UNKNOWN:
-                position = int(codes.argmin())
-                code = int(local[position])
-                label = dictionary.load(code + 1)[code : code + 1].tolist()[0]
-                row = self.table.describe_row(self.rows, position)
-                _refuse_unknown(column.title, label, row, self.design.levels[name])
+            if codes.min(initial=0) < 0:
+                self.table.refuse_missing(column, self.rows, codes)
+                if not self.allow_unknown:
+                    position = int(codes.argmin())
+                    code = int(local[position])
+                    label = dictionary.load(code + 1)[code : code + 1].tolist()[0]
+                    row = self.table.describe_row(self.rows, position)
+                    _refuse_unknown(column.title, label, row, self.design.levels[name])
         return self._read[name]  # type: ignore[no-any-return]
 
     def _values(self, factor: Factor) -> Sequence[Array]:
@@ -243,14 +234,10 @@ def _split_sparse(
         n_before = np.searchsorted(held_dense, indices).astype(np.int32)
         is_dense = np.append(held_dense, -1)[n_before] == indices
         dense_indptr = np.append(0, np.cumsum(is_dense))[indptr]
-        dense = sparse.csr_array(
-            (values[is_dense], n_before[is_dense], dense_indptr), shape
-        ).toarray()
-        indptr, indices, values = (
-            indptr - dense_indptr,
-            (indices - n_before)[~is_dense],
-            values[~is_dense],
-        )
+        dense_parts = values[is_dense], n_before[is_dense], dense_indptr
+        dense = sparse.csr_array(dense_parts, shape).toarray()
+        indptr -= dense_indptr
+        indices, values = (indices - n_before)[~is_dense], values[~is_dense]
     n_sparse = matrix.shape[1] - len(held_dense)
     return Columns.of(dense), SparseRows(indptr, indices, values, n_sparse) if n_sparse else None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -12,12 +12,6 @@ import numpy as np
 
 from fastreg._data.block import Block, BlockSource, concatenate, spread
 from fastreg._data.columns.column import CHUNK_ROWS, Rows, chunks, count_rows
-from fastreg._data.tables.checks import (
-    kept_rows,
-    may_skip_rows,
-    refuse_non_finite_inputs,
-    refuse_non_finite_terms,
-)
 from fastreg._data.tables.encoding import are_in_place, encode, is_in_place, with_keys
 from fastreg._data.tables.table import Table
 from fastreg._data.terms.schema import Schema
@@ -38,14 +32,15 @@ class MemorySource:
     ) -> None:
         """`kept` counts the kept rows of each `CHUNK_ROWS`, if that is known already."""
         self.table, self.schema = table, schema
-        if kept is None and may_skip_rows(table, schema):
-            kept = [count_rows(kept_rows(table, schema, chunk)) for chunk in chunks(table.n_rows)]
+        if kept is None and table.may_skip_rows(schema):
+            kept = [count_rows(table.kept_rows(schema, chunk)) for chunk in chunks(table.n_rows)]
         self.n_rows: int = table.n_rows if kept is None else sum(kept)
-        self._kept = kept if self.n_rows < table.n_rows else None
+        # Where each chunk starts among the kept rows. Empty if all the rows are kept.
+        self._kept_edges = [0, *accumulate(kept)] if kept and self.n_rows < table.n_rows else []
         self._last_chunk: tuple[int, Integers] | None = None
         self._cached: dict[int, Block] = {}
         self._cache_bytes = _CACHE_BYTES if cache and self._is_slow_to_encode() else 0
-        in_place = self._kept is None and is_in_place(table, schema)
+        in_place = not self._kept_edges and is_in_place(table, schema)
         self._whole = encode(table, schema, slice(0, self.n_rows)) if in_place else None
 
     def blocks(self, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
@@ -65,19 +60,16 @@ class MemorySource:
         stop = min(stop, self.n_rows)
         index = bisect_right(self._edges, start) - 1
         first = self._edges[index]
-        if start < stop <= self._edges[index + 1] and (
-            index in self._cached or self._cache_bytes > 0
-        ):
+        is_cached = index in self._cached or self._cache_bytes > 0
+        if is_cached and start < stop <= self._edges[index + 1]:
             return self._segment(index).slice(start - first, stop - first)
         return encode(self.table, self.schema, self._rows(start, stop))
 
     def sample(self, max_rows: int, *, keys: bool = False) -> Block:
         predictors, n_rows = self.table.predictors, self.n_rows
         if self._whole is not None and not keys:
-            if n_rows <= max_rows:
-                return self._whole
             if n_rows < 8 * max_rows:
-                return self._whole.take(spread(n_rows, max_rows))
+                return self._whole.thinned(max_rows)
             # An odd step sees both kinds of rows where two alternate.
             return self._whole.every(-(-n_rows // max_rows) | 1)
         rows = self._table_rows(spread(n_rows, max_rows))
@@ -88,15 +80,17 @@ class MemorySource:
         return with_keys(block, self.table, self.schema, rows) if keys else block
 
     def search_non_finite(self) -> None:
-        """Raise for the first value that is not finite, if there is one."""
+        """Raise for the first value that is not finite, or that a formula makes so, as log(0)."""
         step = max(1, 4 * _SEGMENT_BYTES // (8 * self._entries_per_row() + 8))
         for rows in self.row_chunks(step):
-            refuse_non_finite_inputs(self.table, self.schema, rows)
-            refuse_non_finite_terms(self.table, self.schema.design, rows)
+            self.table.refuse_non_finite_inputs(self.schema, rows)
+            for name, expression in self.schema.design.expressions.items():
+                for values in expression.evaluate(partial(self.table.numbers, rows)):
+                    self.table.refuse_non_finite(values, f"X (the formula's {name})", rows, "")
 
     def scatter(self, values: Array) -> Array:
         """Results for the kept rows as results for all rows, with NaN for the dropped ones."""
-        if self._kept is None:
+        if not self._kept_edges:
             return values
         dtype = dtype_with_nan(values.dtype)
         scattered = np.full((self.table.n_rows, *values.shape[1:]), np.nan, dtype=dtype)
@@ -110,33 +104,28 @@ class MemorySource:
 
     def _table_rows(self, rows: Integers) -> Integers:
         """Where some kept rows, in ascending order, lie in the table."""
-        if self._kept is None:
+        if not self._kept_edges:
             return rows
         edges = self._kept_edges
         groups = np.split(rows, np.searchsorted(rows, edges[1:-1]))
-        parts = [
-            self._kept_of(chunk)[group - edges[chunk]]
-            for chunk, group in enumerate(groups)
-            if len(group)
-        ]
+        parts = [self._kept_of(k)[group - edges[k]] for k, group in enumerate(groups) if len(group)]
         return np.concatenate(parts) if parts else rows
 
     def _rows(self, start: int, stop: int) -> Rows:
         """Where the kept rows `start:stop` lie in the table."""
-        if self._kept is None:
+        if not self._kept_edges:
             return np.s_[start:stop]
         rows = self._table_rows(np.arange(start, stop, dtype=np.int64))
         unbroken = len(rows) and rows[-1] - rows[0] == len(rows) - 1
         return np.s_[int(rows[0]) : int(rows[-1]) + 1] if unbroken else rows
 
     def _kept_of(self, chunk: int) -> Integers:
-        assert self._kept is not None
         last = self._last_chunk
         if last is None or last[0] != chunk:
             start = chunk * CHUNK_ROWS
             rows: Any = np.s_[start : min(start + CHUNK_ROWS, self.table.n_rows)]
-            if self._kept[chunk] < count_rows(rows):
-                rows = kept_rows(self.table, self.schema, rows)
+            if self._kept_edges[chunk + 1] - self._kept_edges[chunk] < count_rows(rows):
+                rows = self.table.kept_rows(self.schema, rows)
             last = self._last_chunk = chunk, np.r_[rows].astype(np.int64, copy=False)
         return last[1]
 
@@ -156,17 +145,13 @@ class MemorySource:
         return block
 
     @cached_property
-    def _kept_edges(self) -> list[int]:
-        return [0, *accumulate(self._kept or ())]
-
-    @cached_property
     def _edges(self) -> list[int]:
         """Where the segments start, and the last one ends."""
         # A frame costs some microseconds for each column of each segment.
         shortest = _SHORTEST_CHUNK // 2 if self.table.predictors.is_frame else 16
         size = _SEGMENT_BYTES * (4 if self._cache_bytes else 1)  # a cache holds them all anyway
         step = min(max(size // self._copied_bytes_per_row, shortest), 2 * CHUNK_ROWS)
-        breaks = self._kept_edges if self._kept else self._chunk_edges or [0, self.n_rows]
+        breaks = self._kept_edges or self._chunk_edges or [0, self.n_rows]
         edges = []
         for start, stop in pairwise(breaks):
             n_segments = -(-(stop - start) // step)
@@ -193,11 +178,11 @@ class MemorySource:
     def _copied_bytes_per_row(self) -> int:
         predictors, design = self.table.predictors, self.schema.design
         n_copied = self._entries_per_row()
-        if self._kept is None and predictors.is_frame and self._chunk_edges:
+        if not self._kept_edges and predictors.is_frame and self._chunk_edges:
             plain = design.dense_names if design.terms else design.inputs
             names = predictors.positions.keys() & plain
             n_copied -= sum(predictors.column(name).in_place_by_chunk for name in names)
-        elif self._kept is None and are_in_place(design, predictors):
+        elif not self._kept_edges and are_in_place(design, predictors):
             n_copied = 0
         n_copied += len(design.sparse_terms) + 1
         return 8 * (n_copied + sum(other.n_columns for other in self.schema.designs.values()))

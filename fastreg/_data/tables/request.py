@@ -30,6 +30,7 @@ ROLES = {
     "group": "key",
     "concomitant": "design",
 }
+DESIGN_ROLES = [role for role, kind in ROLES.items() if kind == "design"]
 _TITLES = {role: role for role in ROLES} | {"weights": "sample_weight"}  # as users pass them
 
 
@@ -43,18 +44,19 @@ class Request:
     @classmethod
     def of(cls, schema: Schema | None = None, **roles: Any) -> Request:
         """Fill in what the fit was given by name, and insist on what it was given as values."""
-        roles = {role: given for role, given in roles.items() if given is not None}
+        ordered = dict.fromkeys(ROLES) | roles
         if schema is not None:
-            for role in roles:
-                if ROLES[role] == "design" and role not in schema.designs:
-                    raise ValueError(f"`{role}` was given, but the model was fitted without one.")
-            if schema.has_offset and roles.setdefault("offset", schema.columns["offset"]) is None:
+            for role in ("offset", *schema.designs):
+                ordered[role] = schema.columns.get(role) if ordered[role] is None else ordered[role]
+            if schema.has_offset and ordered["offset"] is None:
                 raise ValueError("The model was fitted with an offset, so pass `offset` here too.")
-            for role in schema.designs:
-                if roles.setdefault(role, schema.columns.get(role)) is None:
+            for role in DESIGN_ROLES:
+                if role in schema.designs and ordered[role] is None:
                     raise ValueError(f"The model was fitted with `{role}`, so pass it here too.")
-        order = sorted(roles, key=list(ROLES).index)
-        return cls({role: _parts(role, to_native(roles[role])) for role in order}, schema)
+                if role not in schema.designs and ordered[role] is not None:
+                    raise ValueError(f"`{role}` was given, but the model was fitted without one.")
+        given = {role: _parts(role, each) for role, each in ordered.items() if each is not None}
+        return cls(given, schema)
 
     def names(self, role: str) -> tuple[str, ...] | None:
         """The columns of X that a role names, if it has nothing but names."""
@@ -80,6 +82,13 @@ class Request:
         }
         return Request(given, self.schema)
 
+    def require_names(self, kind: str) -> None:
+        for title, _ in self.values():
+            raise ValueError(
+                f"With {kind}, {title} must be the name of a column: the order of the rows may "
+                "change from pass to pass, so separate values cannot be matched to them."
+            )
+
     def without_keys(self) -> Request:
         if self.schema is None or not self.schema.design.labelled:
             return self  # matched by position, the keys' columns would pass for predictors
@@ -99,8 +108,9 @@ class Request:
         predictors = Predictors(X, "X")
         table = Table({"X": predictors})
         for role, parts in self.given.items():
-            if ROLES[role] == "design" and self.names(role) is None:
-                table.designs[role] = _design(parts[0], role, predictors)
+            if ROLES[role] == "design" and not self.names(role):
+                values = parts[0] if parts else np.empty((predictors.n_rows, 0))
+                table.designs[role] = _design(values, role, predictors)
                 continue
             columns = tuple(_vector(part, _TITLES[role], predictors) for part in parts)
             if ROLES[role] == "vector":
@@ -110,15 +120,14 @@ class Request:
             else:
                 table.designs[role] = predictors
         if schema := self.schema:
+            model = schema.estimator_name or "the model"
             for role, design in schema.all_designs.items():
-                table.designs[role] = self._match(
-                    table.designs[role], design, schema.estimator_name
-                )
+                table.designs[role] = self._match(table.designs[role], design, model)
         return table
 
     def _match(self, predictors: Predictors, design: Design, model: str) -> Predictors:
         """By label where both have labels, and otherwise by position."""
-        title, model = predictors.title, model or "the model"
+        title = predictors.title
         if design.labelled and (predictors.labelled or not predictors.names):
             for name in design.inputs:
                 predictors.column(name)
@@ -141,11 +150,8 @@ class Request:
             raise ValueError(f"{title} cannot be sparse: {model} has categoricals or a formula.")
         if predictors.labelled == design.labelled:
             return predictors
-        if design.labelled:
-            message = f"{title} does not have valid feature names, but {model} was fitted with"
-        else:
-            message = f"{title} has feature names, but {model} was fitted without"
-        warn(f"{message} feature names")
+        has, had = ("does not have valid", "with") if design.labelled else ("has", "without")
+        warn(f"{title} {has} feature names, but {model} was fitted {had} feature names")
         inputs = iter(design.inputs)
         names = [f"={name}" if name in claimed else next(inputs) for name in names]
         return Predictors(predictors.native, title, names)
@@ -164,6 +170,7 @@ def _is_values(part: Any) -> bool:
 
 
 def _parts(role: str, given: Any) -> tuple[Any, ...]:
+    given = to_native(given)
     is_list = isinstance(given, list | tuple)
     if ROLES[role] == "design" and is_list and all(isinstance(name, str) for name in given):
         return tuple(given)

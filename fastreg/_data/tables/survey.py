@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from operator import add
 from typing import Any
 
@@ -14,27 +15,21 @@ from fastreg._data.columns.codes import MISSING, Dictionary
 from fastreg._data.columns.column import CHUNK_ROWS, Column, Rows, chunks, count_rows
 from fastreg._data.columns.labels import Labels, LabelSet, distinct, plain
 from fastreg._data.columns.text import MAX_TEXT_LEVELS, check_spellings, refuse_identifiers
-from fastreg._data.tables.checks import (
-    blank_column,
-    kept_rows,
-    may_skip_rows,
-    refuse_empty_column,
-    refuse_missing,
-    refuse_non_finite_column,
-)
+from fastreg._data.tables.request import ROLES
 from fastreg._data.tables.table import Table
 from fastreg._data.terms.draft import Draft
 from fastreg._data.terms.schema import Schema
 from fastreg._families import LocationScale
 from fastreg._typing import Array, Floats, Integers
 
-MOST_WEIGHT = 1e100  # robust errors square the weights, beside the squares of the columns
+_MOST_WEIGHT = 1e100  # robust errors square the weights, beside the squares of the columns
 _MOST_LOG_OFFSET = 1e6  # beyond, a linear predictor is rounded more coarsely than fits converge
+_LARGEST = float(np.finfo(np.float64).max)
 _CACHED_ROWS = 1 << 13  # so that a distribution's temporary arrays stay in the processor's cache
 _FEW_CLASSES = 8  # up to here, comparing with each class beats sorting or hashing
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Totals:
     """Sums over the kept rows."""
 
@@ -63,97 +58,94 @@ class Totals:
 class Survey:
     """Tables are added one by one, and surveys of different rows merge.
 
-    It finds the levels of the schema's designs that are drafts.
+    It holds no schema, whose levels would travel back from every Dask partition.
     """
 
-    schema: Schema
     n_kept: int = 0
-    n_dropped: int = 0
+    sums: Totals = field(default_factory=Totals)
     blank: str | None = None  # a column that is missing throughout the first rows
-    sums: Totals | None = None  # without the dropped rows, the classes and the keys
     class_weights: dict[Any, float] = field(default_factory=dict)
     class_parts: list[Array] = field(default_factory=list)
-    # By role, then by the name of a design's column or the position of a key's.
-    found: dict[str, dict[Any, LabelSet]] = field(default_factory=dict)
+    # By role, and the name of a design's column or the position of a key's.
+    found: dict[tuple[str, Any], LabelSet] = field(default_factory=partial(defaultdict, LabelSet))
 
-    def add(self, table: Table) -> list[int]:
-        """Take in a table. Returns the rows kept of each `CHUNK_ROWS`, if any is left out."""
-        schema = self.schema
+    def add(self, table: Table, schema: Schema) -> list[int]:
+        """Take in a table, and find the levels of the designs that are drafts.
+
+        Returns the rows kept of each `CHUNK_ROWS`, if any is left out.
+        """
         drafts = {role: d for role, d in schema.all_designs.items() if isinstance(d, Draft)}
         categorical = [
-            (self._found(role, name), table.designs[role].column(name))
+            (self.found[role, name], table.designs[role].column(name))
             for role, draft in drafts.items()
             for name in draft.levels
         ]
-        keys = [
-            (self._found(role, position), column)
-            for role, key in table.keys.items()
-            for position, column in enumerate(key)
-        ]
-        skips = may_skip_rows(table, schema)
+        skips = table.may_skip_rows(schema)
         unchecked = {"y"} if isinstance(schema.distribution, LocationScale) else set()
-        reads = skips or categorical or keys or table.vectors.keys() - unchecked
+        reads = skips or categorical or table.keys or table.vectors.keys() - unchecked
         kept = []
         for chunk in chunks(table.n_rows, CHUNK_ROWS if reads else max(table.n_rows, 1)):
-            rows = kept_rows(table, schema, chunk) if skips else chunk
+            rows = table.kept_rows(schema, chunk) if skips else chunk
             kept.append(count_rows(rows))
             self.n_kept += kept[-1]
-            self.n_dropped += count_rows(chunk) - kept[-1]
+            self.sums.n_dropped += count_rows(chunk) - kept[-1]
             if schema.missing == "drop" and categorical and not isinstance(rows, slice):
                 dropped = np.delete(np.r_[chunk].astype(np.int64), rows - chunk.start)
                 for found, column in categorical:
                     found.add_dropped(*column.factorize(dropped))
             if kept[-1]:
-                counted = self._add_vectors(table, rows)
+                counted = self._add_vectors(table, schema, rows)
                 for found, column in categorical:
                     found.add(*_factorize(column, table, rows))
-                for found, column in keys:
-                    codes, dictionary = _factorize(column, table, rows)
-                    found.add(codes if counted is None else codes[counted], dictionary)
-            elif self.n_dropped == count_rows(chunk):
-                self.blank = blank_column(table, schema, chunk)
+                for role, key in table.keys.items():
+                    for position, column in enumerate(key):
+                        codes, dictionary = _factorize(column, table, rows)
+                        self.found[role, position].add(codes[counted], dictionary)
+            elif self.sums.n_dropped == count_rows(chunk):
+                self.blank = table.blank_column(schema, chunk)
         for role, draft in drafts.items():
             for name in draft.undeclared:  # now, before a stream's identifiers fill the memory
-                if (n_levels := self._found(role, name).at_least()) > MAX_TEXT_LEVELS:
+                if (n_levels := self.found[role, name].at_least()) > MAX_TEXT_LEVELS:
                     refuse_identifiers(f"The column {name!r}", n_levels, self.n_kept)
         return kept
 
     def merge(self, other: Survey) -> None:
         self.n_kept += other.n_kept
-        self.n_dropped += other.n_dropped
+        self.sums = self.sums.merge(other.sums)
         self.blank = self.blank or other.blank
-        if other.sums:
-            self._add_sums(other.sums)
         for part in other.class_parts:
             self._add_classes(part, [other.class_weights[label] for label in part.tolist()])
-        for role, columns in other.found.items():
-            for column, found in columns.items():
-                self._found(role, column).merge(found)
+        for column, found in other.found.items():
+            self.found[column].merge(found)
 
-    def require_rows(self) -> Totals:
-        """The sums, once it is certain that some rows count."""
-        if self.sums is None and self.n_dropped:
+    def require_rows(self, schema: Schema) -> None:
+        """Raise unless some rows count."""
+        sums = self.sums
+        if not self.n_kept and sums.n_dropped:
             cause = f" {self.blank} is empty from the first row on." if self.blank else ""
             raise ValueError(
-                f"All {self.n_dropped} rows have a missing value, so none is left.{cause}"
+                f"All {sums.n_dropped} rows have a missing value, so none is left.{cause}"
             )
-        if (sums := self.sums) is None:
+        if not self.n_kept:
             raise ValueError(
-                f"Found array with 0 sample(s) (shape=(0, {self.schema.n_features_in})) while a "
+                f"Found array with 0 sample(s) (shape=(0, {schema.n_features_in})) while a "
                 "minimum of 1 is required: X has no rows."
             )
         if not sums.n_rows:
             cause = "sample_weight" if sums.weighted and not sums.weight else "trials"
             raise ValueError(f"Every row has zero weight: {cause} must contain a non-zero number.")
-        if (mean := sums.weight / sums.n_rows) < 1 / MOST_WEIGHT:
+        if (mean := sums.weight / sums.n_rows) < 1 / _MOST_WEIGHT:
             raise ValueError(
                 f"sample_weight is too small to compute with: its mean is {mean:.3g}, and must be "
-                f"at least {1 / MOST_WEIGHT:g}. Rescale it."
+                f"at least {1 / _MOST_WEIGHT:g}. Rescale it."
             )
-        return sums
 
     def labels(self, role: str) -> dict[Any, Labels]:
-        return {column: found.labels() for column, found in self.found.get(role, {}).items()}
+        return {name: found.labels() for (of, name), found in self.found.items() if of == role}
+
+    def key_labels(self) -> dict[str, tuple[Labels, ...]]:
+        roles = [role for role, position in self.found if ROLES.get(role) == "key" and not position]
+        return {role: tuple(self.labels(role).values()) for role in roles}
 
     def classes(self) -> Labels:
         classes = Labels(distinct(self.class_parts))
@@ -161,81 +153,46 @@ class Survey:
         return classes
 
     def totals(self, schema: Schema) -> Totals:
-        """In the order of a complete schema's classes, and with the counts of its keys."""
+        """The sums, completed with the weights of a schema's classes and the counts of its keys."""
         labels = schema.class_labels.values.tolist() if schema.class_labels else []
         if unknown := self.class_weights.keys() - labels:
             raise ValueError(
                 f"y has the label {min(unknown)!r}, which is not among the classes {labels}."
             )
-        counts: dict[str, Any] = {
-            "n_dropped": self.n_dropped,
-            "class_weights": np.array([self.class_weights.get(label, 0.0) for label in labels]),
-            "n_keys": {role: tuple(map(len, key)) for role, key in schema.key_labels.items()},
-        }
-        return Totals(**vars(self.require_rows()) | counts)
+        self.sums.class_weights = np.array([self.class_weights.get(each, 0.0) for each in labels])
+        self.sums.n_keys = {role: tuple(map(len, key)) for role, key in schema.key_labels.items()}
+        return self.sums
 
-    def _found(self, role: str, column: str | int) -> LabelSet:
-        return self.found.setdefault(role, {}).setdefault(column, LabelSet())
+    def _add_vectors(self, table: Table, schema: Schema, rows: Rows) -> Rows:
+        """Check and sum the row vectors. Returns the positions of the rows that count."""
+        vectors, sums, distribution = table.vectors, self.sums, schema.distribution
+        is_real = isinstance(distribution, LocationScale)
+        weights, trials, counted = row_sizes(table, rows)
+        most = _LARGEST if is_real else _MOST_LOG_OFFSET
+        _bounded(vectors.get("offset"), -most, most, table, rows)
 
-    def _add_sums(self, sums: Totals) -> None:
-        self.sums = self.sums.merge(sums) if self.sums else sums
-
-    def _add_vectors(self, table: Table, rows: Rows) -> Array | None:
-        """Check and sum the row vectors. Returns which rows count, unless all do."""
-        vectors, n_rows = table.vectors, count_rows(rows)
-        weights = _non_negative(vectors.get("weights"), table, rows)
-        trials = _non_negative(vectors.get("trials"), table, rows)
-        if weights is not None and float(weights.max()) > MOST_WEIGHT:
-            rule = f"{vectors['weights'].title} must not exceed {MOST_WEIGHT:g}"
-            _refuse(weights > MOST_WEIGHT, weights, rule, table, rows)
-        if offset := vectors.get("offset"):
-            self._check_offset(offset, table, rows)
-        counted = None
-        for values in (weights, trials):
-            if values is not None and not values.all():
-                counted = values > 0 if counted is None else counted & (values > 0)
-
-        weight, log_weight = float(n_rows), 0.0
+        n_counted = count_rows(rows) if isinstance(counted, slice) else len(counted)
+        weight = n_counted if weights is None else _total(positive := weights[counted])
+        sums.n_rows += n_counted
+        sums.weight += weight
+        sums.trials += weight if trials is None else _total(trials, weights)
         if weights is not None:
-            weight = float(weights.sum(dtype=np.float64))
-            positive = weights if counted is None else weights[counted]
-            log_weight = float(np.log(positive, dtype=float).sum())
-        n_counted = n_rows if counted is None else int(np.count_nonzero(counted))
-        if trials is not None and counted is not None:
-            weight = _total(counted, weights)
-        n_trials = weight if trials is None else _total(trials, weights)
-        sums: list[Any] = [n_counted, 0, weight, weights is not None, log_weight, n_trials]
-        if "y" in vectors and self.schema.has_labels:
+            sums.weighted = True
+            sums.log_weight += _total(np.log(positive, dtype=np.float64))
+
+        if "y" in vectors and schema.has_labels:
             self._count_classes(vectors["y"], weights, table, rows)
-        elif "y" in vectors and not isinstance(self.schema.distribution, LocationScale):
-            sums += self._response_sums(vectors["y"], weights, trials, table, rows)
-        self._add_sums(Totals(*sums))
+        elif "y" in vectors and not is_real:
+            y = table.finite_numbers(vectors["y"], rows)
+            for rule, wrong in distribution.outside(y, trials).items():
+                _refuse(vectors["y"], f"must {rule}", wrong, table, rows)
+            sums.response += _total(y, weights)
+            for part in chunks(len(y), _CACHED_ROWS):
+                w, n = (None if vector is None else vector[part] for vector in (weights, trials))
+                constants, saturated = distribution.constants(y[part], n)
+                sums.log_constant += _total(constants, w)
+                sums.saturated += _total(saturated, w)
         return counted
-
-    def _response_sums(
-        self, column: Column, weights: Array | None, trials: Array | None, table: Table, rows: Rows
-    ) -> list[float]:
-        """Check that y is in the distribution's support, and sum it and its constants."""
-        distribution, y = self.schema.distribution, column.numbers(rows)
-        if y.dtype.kind == "f" and not np.isfinite(y).all():
-            refuse_non_finite_column(column, table, rows)
-        for rule, wrong in distribution.outside(y, trials).items():
-            _refuse(wrong, y, f"{column.title} must {rule}", table, rows)
-        constant = saturated = 0.0
-        for part in chunks(len(y), _CACHED_ROWS):
-            w, n = (None if vector is None else vector[part] for vector in (weights, trials))
-            constants, saturateds = distribution.constants(y[part], n)
-            constant, saturated = constant + _total(constants, w), saturated + _total(saturateds, w)
-        return [_total(y, weights), constant, saturated]
-
-    def _check_offset(self, offset: Column, table: Table, rows: Rows) -> None:
-        values = offset.numbers(rows)
-        is_log = not isinstance(self.schema.distribution, LocationScale)
-        most = _MOST_LOG_OFFSET if is_log else np.finfo(float).max
-        if not -most <= float(values.min()) <= float(values.max()) <= most:
-            refuse_non_finite_column(offset, table, rows)
-            rule = f"{offset.title} is a logarithm, of odds or a mean, and must be within ±{most:g}"
-            _refuse((values < -most) | (values > most), values, rule, table, rows)
 
     def _count_classes(self, y: Column, weights: Array | None, table: Table, rows: Rows) -> None:
         if y.view is not None and self._count_by_comparing(y.view[rows], weights):
@@ -247,7 +204,7 @@ class Survey:
         labels = plain(dictionary.take(present))
         if labels.dtype.kind == "f":
             if y.kind == "number":
-                refuse_non_finite_column(y, table, rows)
+                table.finite_numbers(y, rows)
             if (fractional := labels != np.floor(labels)).any():
                 raise ValueError(
                     f"Unknown label type: continuous. {y.title} has the value "
@@ -280,7 +237,15 @@ class Survey:
             self.class_weights[label] = self.class_weights.get(label, 0.0) + weight
 
 
-def _total(values: Array, weights: Array | None) -> float:
+def row_sizes(table: Table, rows: Rows) -> tuple[Array | None, Array | None, Rows]:
+    """Some rows' weights and trials, checked, and the positions where neither is zero."""
+    weights = _bounded(table.vectors.get("weights"), 0, _MOST_WEIGHT, table, rows)
+    trials = _bounded(table.vectors.get("trials"), 0, _LARGEST, table, rows)
+    masks = [each > 0 for each in (weights, trials) if each is not None and not each.all()]
+    return weights, trials, np.flatnonzero(reduce(np.logical_and, masks)) if masks else np.s_[:]
+
+
+def _total(values: Array, weights: Array | None = None) -> float:
     if weights is None:
         return float(values.sum(dtype=np.float64))
     return float(np.einsum("i,i", weights, values, dtype=np.float64))
@@ -289,24 +254,30 @@ def _total(values: Array, weights: Array | None) -> float:
 def _factorize(column: Column, table: Table, rows: Rows) -> tuple[Integers, Dictionary]:
     codes, dictionary = column.factorize(rows)
     if codes.min() == MISSING:
-        refuse_empty_column(column, table)
-        refuse_missing(column, table, rows, codes)
+        table.refuse_empty_column(column)
+        table.refuse_missing(column, rows, codes)
     return codes, dictionary
 
 
-def _non_negative(column: Column | None, table: Table, rows: Rows) -> Array | None:
+def _bounded(
+    column: Column | None, least: float, most: float, table: Table, rows: Rows
+) -> Array | None:
+    """The values of a row vector that is given: a size, from zero up, or else an offset."""
     if column is None:
         return None
     values = column.numbers(rows)
-    if not 0 <= values.min() <= values.max() < np.inf:
-        refuse_non_finite_column(column, table, rows)
-        _refuse(values < 0, values, f"{column.title} must not be negative", table, rows)
+    if not least <= float(values.min(initial=0)) <= float(values.max(initial=0)) <= most:
+        table.finite_numbers(column, rows)
+        if least:
+            rule = f"is a logarithm, of odds or a mean, and must be within ±{most:g}"
+            _refuse(column, rule, (values < least) | (values > most), table, rows)
+        _refuse(column, "must not be negative", values < 0, table, rows)
+        _refuse(column, f"must not exceed {most:g}", values > most, table, rows)
     return values
 
 
-def _refuse(wrong: Array, values: Array, rule: str, table: Table, rows: Rows) -> None:
+def _refuse(column: Column, rule: str, wrong: Array, table: Table, rows: Rows) -> None:
     if wrong.any():
         position = int(wrong.argmax())
-        raise ValueError(
-            f"{rule}, but is {values[position]} at {table.describe_row(rows, position)}."
-        )
+        value, row = column.numbers(rows)[position], table.describe_row(rows, position)
+        raise ValueError(f"{column.title} {rule}, but is {value} at {row}.")
