@@ -20,23 +20,20 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from fastreg._data import Basis, Dataset, Layout, Reading, read_more, read_training
-from fastreg._engine import Engine, Runtime
-from fastreg._engine.passes import row_work
+from fastreg._data import Basis, Dataset, Layout, Reading, map_rows, read_more, read_training
+from fastreg._engine import Engine, Runtime, row_work
 from fastreg._engine.progress import progress_bar
 from fastreg._families import Distribution, Family
 from fastreg._fit import Fit, LikelihoodFit
-from fastreg._inference import ReportTable, Summary, coefficient_table, prediction, report
-from fastreg._inference.covariance import check_rows, other_standard_errors, standard_errors
+from fastreg._inference import ReportTable, Summary, coefficient_table, covariance, prediction
 from fastreg._inference.dispersion import overdispersion
 from fastreg._inference.distributions import interval, standardised, two_sided_pvalue
-from fastreg._inference.effects import MarginalEffects
-from fastreg._inference.estimability import rank_warnings
-from fastreg._inference.hypotheses import hypothesis_test
+from fastreg._inference.effects import MarginalEffects, marginal_effects
+from fastreg._inference.estimability import checking_rows, rank_warnings
 from fastreg._inference.metrics import accuracy, r_squared
 from fastreg._inference.names import listing
 from fastreg._inference.prediction import PredictionRule, Transform
-from fastreg._inference.wald import WaldTest
+from fastreg._inference.wald import WaldTest, hypothesis_test
 from fastreg._kernels import BACKENDS
 from fastreg._parameters import (
     check_choice,
@@ -48,7 +45,7 @@ from fastreg._parameters import (
     check_number,
 )
 from fastreg._solvers.coordinates import first_basis, with_origin_advice
-from fastreg._solvers.glm import GlmFit, fit_glm, null_loss
+from fastreg._solvers.glm import GlmFit, deviance, fit_glm, null_loss
 from fastreg._solvers.null_space import null_space_of_rows
 from fastreg._solvers.penalty import Penalty
 from fastreg._storage import save
@@ -248,7 +245,10 @@ class Model(Saveable, BaseEstimator):
         return PredictionRule.plug_in(self._fit, transform)
 
     def _predict(self, rule: PredictionRule, X: Any, names: Sequence[str], offset: Any) -> Any:
-        return prediction.predict(self._fit, self._runtime, rule, X, names, offset)
+        """`names` are the result's columns, if X is lazy."""
+        fit, runtime = self._fit, self._runtime
+        function = checking_rows(fit, runtime, partial(rule.of_source, runtime))
+        return map_rows(fit.schema, X, function, names, offset=offset)
 
     def _tables(
         self, level: float, exponentiate: bool, titles: Sequence[str] = ("",), tests: bool = True
@@ -525,9 +525,7 @@ class LinearModel(LikelihoodModel):
             covariance. It prints as a table, and has `to_dict()`.
         """
         fit = self._finite_fit("marginal_effects", level)
-        return report.marginal_effects(
-            fit, X, variables, level, weights=sample_weight, offset=offset
-        )
+        return marginal_effects(fit, X, variables, level, weights=sample_weight, offset=offset)
 
     def with_covariance(
         self,
@@ -570,7 +568,7 @@ class LinearModel(LikelihoodModel):
         vars(model).update(fit.parameters | vars(self._runtime))
         model._check_parameters(cluster)
         data = read_more(fit.schema, X, y, cluster=cluster, **roles)
-        model._fit, model.cov_, model.stderr_, warnings = other_standard_errors(
+        model._fit, model.cov_, model.stderr_, warnings = covariance.other_standard_errors(
             fit, self._runtime, data
         )
         model._warn(warnings)
@@ -607,7 +605,7 @@ class LinearModel(LikelihoodModel):
         self._check_parameters(roles.get("cluster"))
         data, layout = self._read(X, y, family.distribution, all_levels=self.alpha > 0, **roles)
         if self.cov_type != "nonrobust":
-            check_rows(self._parameters(), data)
+            covariance.check_rows(self._parameters(), data)
         return data, layout
 
     def _ridge(self, basis: Basis) -> Penalty | None:
@@ -622,7 +620,7 @@ class LinearModel(LikelihoodModel):
         draft.n_obs_, draft.aliased_ = fit.n_obs, list(fit.aliased)
         warnings = with_origin_advice(rank_warnings(fit), data, fit.estimate, fit.is_penalised)
         if not fit.is_penalised:
-            draft._fit, draft.cov_, draft.stderr_, more = standard_errors(
+            draft._fit, draft.cov_, draft.stderr_, more = covariance.standard_errors(
                 fit, engine, data, inverse
             )
             draft.df_resid_ = fit.df_resid
@@ -641,7 +639,7 @@ class LinearModel(LikelihoodModel):
             "aic": self.aic_,
             "bic": self.bic_,
         }
-        return likelihood | weights | report.covariance_statistics(fit)
+        return likelihood | weights | covariance.summary_statistics(fit)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -679,7 +677,7 @@ class GeneralizedLinearModel(LinearModel):
             "n_iter": int(np.ravel(self.n_iter_)[0]),
             "converged": self.converged_,
         }
-        return self._summary(title, tables, statistics, notes + report.covariance_notes(self._fit))
+        return self._summary(title, tables, statistics, notes + covariance.summary_notes(self._fit))
 
     def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
         """A confidence interval for each row's expected count, or probability of the second class.
@@ -740,8 +738,8 @@ class GeneralizedLinearModel(LinearModel):
         draft.separated_ = fit.names_of(np.asarray(found.separated.any(axis=0)))
         draft.n_iter_ = np.array([found.n_iter]) if isinstance(self, Classifier) else found.n_iter
         draft.converged_ = found.converged
-        draft.deviance_ = report.deviance(data.totals, found.loss)
-        draft.null_deviance_ = report.deviance(data.totals, null)
+        draft.deviance_ = deviance(data.totals, found.loss)
+        draft.null_deviance_ = deviance(data.totals, null)
         if not self.alpha:
             draft._set_likelihood(data.totals.log_constant - found.loss, found.estimate.rank)
         if draft.separated_:
@@ -771,8 +769,7 @@ class GeneralizedLinearModel(LinearModel):
             space = null_space_of_rows(engine, data, estimate.basis, estimate.active)
         is_final = found.converged or found.separated.any()
         if not self.alpha and is_final and not data.schema.has_labels:
-            deviance = report.deviance(data.totals, found.loss)
-            ratio = overdispersion(data, estimate, family, deviance, self._has_frequency_weights)
+            ratio = overdispersion(data, estimate, family, found.loss, self._has_frequency_weights)
         return LikelihoodFit(
             parameters=self._parameters(),
             layout=layout,

@@ -12,9 +12,9 @@ import numpy as np
 from fastreg._data import Basis, Layout, Schema, Totals
 from fastreg._families import Family
 from fastreg._solvers.cholesky import Cholesky
-from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.least_squares import LeastSquares
 from fastreg._solvers.null_space import NullSpace, RowCheck
+from fastreg._solvers.objective import Estimate
 from fastreg._typing import Floats, Mask
 
 
@@ -117,7 +117,7 @@ class LikelihoodFit(Fit):
     def is_penalised(self) -> bool:
         return bool(self.parameters["alpha"])
 
-    @property
+    @cached_property
     def n_obs(self) -> float:
         return count_observations(self.totals, self.has_frequency_weights)
 

@@ -43,11 +43,8 @@ class MixtureSelection:
 
     def _table(self) -> ReportTable:
         columns = dict(self.table_)
-        chosen = self.best_.n_components
-        names = [
-            f"K = {count}" + " (best)" * (count == chosen)
-            for count in columns.pop("n_components").tolist()
-        ]
+        counts, chosen = columns.pop("n_components").tolist(), self.best_.n_components
+        names = [f"K = {count}" + " (best)" * (count == chosen) for count in counts]
         return ReportTable(names, columns)
 
 

@@ -18,8 +18,7 @@ from fastreg._bayes.laplace import PosteriorProblem
 from fastreg._bayes.stated_prior import DEFAULT_ALPHA
 from fastreg._bayes.updating import first_fit, next_fit
 from fastreg._data import Basis, Dataset, Layout, recall
-from fastreg._engine import Runtime
-from fastreg._engine.passes import row_work
+from fastreg._engine import Runtime, row_work
 from fastreg._families import LOGISTIC
 from fastreg._inference import Summary
 from fastreg._inference.distributions import interval
@@ -321,16 +320,16 @@ class BayesianLogisticRegression(Classifier):
         return self._read(X, y, LOGISTIC.distribution, all_levels=True, **roles)
 
     @contextmanager
-    def _problem(self, data: Dataset, basis: Basis) -> Iterator[PosteriorProblem]:
+    def _problem(self, data: Dataset, layout: Layout, basis: Basis) -> Iterator[PosteriorProblem]:
         check_matrix_size(basis.size)
         work = _TYPICAL_PASSES[self.method] * data.source.n_rows * row_work(basis)
         with self._runtime.engine(work, basis.size) as engine:
-            yield PosteriorProblem(engine, data, basis, self.max_iter, self.tol)
+            yield PosteriorProblem(engine, data, layout, basis, self.max_iter, self.tol)
 
     def _begin(self, data: Dataset, layout: Layout) -> Self:
         basis, _ = first_basis(data, layout.degree, penalised=True)
-        with self._problem(data, basis) as problem:
-            fit, alpha, warnings = first_fit(problem, layout, self._parameters())
+        with self._problem(data, layout, basis) as problem:
+            fit, alpha, warnings = first_fit(problem, self._parameters())
             draft = self._draft_posterior(fit, problem)
         if not hasattr(alpha, "keys") and not np.ndim(alpha):
             draft.alpha_ = float(alpha)
@@ -344,8 +343,8 @@ class BayesianLogisticRegression(Classifier):
         layout = replace(layout, schema=schema)
         positions = layout.positions_of(last.layout)
         basis = continued_basis(last.basis, data, positions, penalised=True)
-        with self._problem(data, basis) as problem:
-            fit, warnings = next_fit(problem, layout, self._parameters(), last, positions, steps)
+        with self._problem(data, layout, basis) as problem:
+            fit, warnings = next_fit(problem, self._parameters(), last, positions, steps)
             draft = self._draft_posterior(fit, problem)
         draft.n_obs_ += self.n_obs_
         draft.n_dropped_ += self.n_dropped_

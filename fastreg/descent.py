@@ -9,19 +9,11 @@ import numpy as np
 
 from fastreg._base import Classifier, Model, Regressor
 from fastreg._data import Basis, Dataset, Layout
-from fastreg._descent import (
-    Descent,
-    Ending,
-    Problem,
-    State,
-    descend_automatically,
-    descend_by_the_book,
-    first_state,
-    update_automatically,
-)
+from fastreg._descent.automatic import descend_automatically, update_automatically
 from fastreg._descent.fitted import DescentFit, warnings_of
-from fastreg._engine import Engine
-from fastreg._engine.passes import row_work
+from fastreg._descent.problem import Descent, Ending, Problem, State, first_state
+from fastreg._descent.textbook import descend_by_the_book
+from fastreg._engine import Engine, row_work
 from fastreg._families import LINEAR, LOGISTIC, Family
 from fastreg._inference import Summary
 from fastreg._memory import check_memory

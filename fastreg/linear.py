@@ -10,14 +10,13 @@ import numpy as np
 
 from fastreg._base import LinearModel, Regressor
 from fastreg._data import Dataset, Layout, counted_sample
-from fastreg._engine import Engine
-from fastreg._engine.passes import row_work
+from fastreg._engine import Engine, row_work
 from fastreg._families import LINEAR
 from fastreg._fit import LeastSquaresFit
 from fastreg._inference import Summary
-from fastreg._inference.hypotheses import overall_test
+from fastreg._inference.covariance import summary_notes
 from fastreg._inference.prediction import predict_interval
-from fastreg._inference.report import covariance_notes
+from fastreg._inference.wald import overall_test
 from fastreg._parameters import check_choice, check_matrix_size
 from fastreg._solvers.coordinates import continued_basis, first_basis
 from fastreg._solvers.least_squares import (
@@ -205,7 +204,7 @@ class LinearRegression(Regressor, LinearModel):
         statistics |= self._statistics()
         if not fit.is_penalised:
             statistics |= overall_test(fit, self.stderr_, self.cov_)
-        return self._summary("Linear regression", tables, statistics, covariance_notes(fit))
+        return self._summary("Linear regression", tables, statistics, summary_notes(fit))
 
     def predict_interval(
         self,

@@ -13,16 +13,14 @@ from sklearn.base import RegressorMixin
 
 from fastreg._base import LikelihoodModel
 from fastreg._data import Dataset, Layout
-from fastreg._engine import Engine
-from fastreg._engine.passes import row_work
+from fastreg._engine import Engine, row_work
 from fastreg._families import Family
 from fastreg._fit import count_observations
 from fastreg._inference import Summary, coefficient_table
 from fastreg._memory import check_memory
 from fastreg._mixture import fitted
-from fastreg._mixture.fit import MixtureSolution, fit_mixture
+from fastreg._mixture.fit import MixtureSolution, Options, fit_mixture, read_start
 from fastreg._mixture.inference import diagnose, estimates, membership_names
-from fastreg._mixture.options import Options, read_start
 from fastreg._mixture.prediction import MixturePredictor, check_grouping
 from fastreg._parameters import (
     check_choice,
@@ -244,8 +242,9 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
             A LazyFrame gains the columns `responsibility_0`, ... instead. Dask input stays lazy.
         """
         names = [f"responsibility_{k}" for k in range(len(self._fit.coef))]
-        answer, rows = MixturePredictor.responsibilities, (X, y, group, concomitant, offset, trials)
-        return fitted.answer_rows(self._fit, self._runtime, answer, names, *rows)
+        roles = {"group": group, "concomitant": concomitant, "offset": offset, "trials": trials}
+        answer = MixturePredictor.responsibilities
+        return fitted.answer_rows(self._fit, self._runtime, answer, names, X, y=y, **roles)
 
     def assign(
         self,
@@ -269,8 +268,9 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         ndarray of shape (n_rows,)
             A LazyFrame gains the column `component` instead.
         """
-        answer, rows = MixturePredictor.likeliest, (X, y, group, concomitant, offset, trials)
-        return fitted.answer_rows(self._fit, self._runtime, answer, ["component"], *rows)
+        roles = {"group": group, "concomitant": concomitant, "offset": offset, "trials": trials}
+        answer = MixturePredictor.likeliest
+        return fitted.answer_rows(self._fit, self._runtime, answer, ["component"], X, y=y, **roles)
 
     def log_density(
         self,
@@ -297,8 +297,11 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         ndarray of shape (n_rows,)
             A LazyFrame gains the column `log_density` instead.
         """
-        answer, rows = MixturePredictor.log_density, (X, y, group, concomitant, offset, trials)
-        return fitted.answer_rows(self._fit, self._runtime, answer, ["log_density"], *rows)
+        roles = {"group": group, "concomitant": concomitant, "offset": offset, "trials": trials}
+        answer = MixturePredictor.log_density
+        return fitted.answer_rows(
+            self._fit, self._runtime, answer, ["log_density"], X, y=y, **roles
+        )
 
     def score(
         self,
@@ -345,7 +348,8 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         """
         if responsibilities is None:
             roles = {"concomitant": concomitant, "offset": offset}
-            return fitted.predict_means(self._fit, self._runtime, X, **roles)
+            mean = MixturePredictor.mean
+            return fitted.predict_rows(self._fit, self._runtime, mean, ["prediction"], X, **roles)
         means = self.predict_components(X, offset=offset)
         if not isinstance(means, np.ndarray):
             raise TypeError(
@@ -371,7 +375,9 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         ndarray of shape (n_rows, n_components)
             A LazyFrame gains the columns `prediction_0`, ... instead.
         """
-        return fitted.predict_components(self._fit, self._runtime, X, offset)
+        fit, means = self._fit, MixturePredictor.means
+        names = [f"prediction_{k}" for k in range(len(fit.coef))]
+        return fitted.predict_rows(fit, self._runtime, means, names, X, offset=offset)
 
     def sample(
         self,

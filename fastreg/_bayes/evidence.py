@@ -20,9 +20,8 @@ from scipy.special import expit
 from fastreg._bayes.laplace import Posterior, PosteriorProblem, refit_laplace, success_shares
 from fastreg._bayes.prior import Prior
 from fastreg._data import Block
-from fastreg._engine.passes import Weighting, gram, row_work
+from fastreg._engine import Weighting, gram, row_work
 from fastreg._families import LOGISTIC
-from fastreg._solvers.estimate import Estimate
 from fastreg._typing import Floats, Mask
 
 # All in log α.
@@ -181,9 +180,7 @@ class _AlphaSearch:
         estimate, covariance = at.posterior.estimate, at.posterior.covariance
         basis = estimate.basis
         slopes = slice(basis.intercept, None)
-        skew = basis.to_raw(
-            covariance @ _log_determinant_gradient(self.problem, estimate, covariance)
-        )
+        skew = basis.to_raw(covariance @ _log_determinant_gradient(self.problem, at.posterior))
         vectors = np.array([estimate.raw()[0] - self.prior.mean, skew])[:, slopes]
         if basis.size <= _MOST_AXES:
             variances, axes = np.linalg.eigh(basis.covariance_to_raw(covariance)[slopes, slopes])
@@ -222,11 +219,10 @@ def overruled(problem: PosteriorProblem, learned: Learned) -> Mask:
     return np.asarray(is_significant & (variances < learned.alpha))
 
 
-def _log_determinant_gradient(
-    problem: PosteriorProblem, estimate: Estimate, covariance: Floats
-) -> Floats:
+def _log_determinant_gradient(problem: PosteriorProblem, posterior: Posterior) -> Floats:
     """The gradient of ½ log det H in the coefficients: ½ Σ p q (q − p) (xᵀ S x) x."""
-    engine, basis, coef = problem.engine, estimate.basis, estimate.coef
+    engine, covariance = problem.engine, posterior.covariance
+    basis, coef = posterior.estimate.basis, posterior.estimate.coef
 
     def weigh(block: Block) -> Weighting:
         eta, variance = engine.kernels.project(block, basis, coef, covariance)

@@ -14,9 +14,9 @@ from fastreg._bayes.averages import AVERAGES
 from fastreg._bayes.laplace import Posterior
 from fastreg._bayes.prior import Prior
 from fastreg._bayes.stated_prior import NewLevelPrior
-from fastreg._data import Block, Layout, NonFinite, map_rows, with_levels_of, with_new_levels
+from fastreg._data import Block, NonFinite, map_rows, with_levels_of, with_new_levels
 from fastreg._engine import Runtime
-from fastreg._families import LOGISTIC, Link
+from fastreg._families import Link
 from fastreg._fit import Fit
 from fastreg._inference.distributions import interval
 from fastreg._inference.prediction import PredictionRule, Transform
@@ -34,18 +34,6 @@ class BayesianFit(Fit):
     new_level_prior: NewLevelPrior
 
     has_frequency_weights = True
-
-    @classmethod
-    def of(
-        cls,
-        parameters: dict[str, Any],
-        layout: Layout,
-        posterior: Posterior,
-        prior: Prior,
-        new: NewLevelPrior,
-    ) -> BayesianFit:
-        shared = parameters, layout, LOGISTIC, posterior.estimate.basis, posterior.estimate.coef
-        return cls(*shared, posterior=posterior, prior=prior, new_level_prior=new)
 
 
 def averaging(fit: BayesianFit, method: str, transform: Transform) -> PredictionRule:

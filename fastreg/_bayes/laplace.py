@@ -9,15 +9,13 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from fastreg._bayes.prior import Belief
-from fastreg._data import Basis, Block, Dataset
-from fastreg._engine import Engine
-from fastreg._engine.passes import Weighting, gram
+from fastreg._data import Basis, Block, Dataset, Layout
+from fastreg._engine import Engine, Weighting, gram
 from fastreg._families import LOGISTIC
 from fastreg._solvers.conditioning import whiten
-from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.glm import fit_glm, null_model
 from fastreg._solvers.newton import Start, minimise
-from fastreg._solvers.objective import Objective
+from fastreg._solvers.objective import Estimate, Objective
 from fastreg._typing import Floats, Mask
 
 _LARGEST_MEAN = 1e154  # whose square is finite
@@ -60,6 +58,7 @@ class PosteriorProblem:
 
     engine: Engine
     data: Dataset
+    layout: Layout
     basis: Basis  # not rotated
     max_iter: int
     tol: float

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from fastreg._data import Basis
-from fastreg._solvers.estimate import Estimate
+from fastreg._solvers.objective import Estimate
 from fastreg._solvers.penalty import Penalty, recoding_of
 from fastreg._typing import Floats, Integers
 
@@ -38,6 +38,13 @@ class Prior:
     precision: Floats
     mean: Floats
     anchor: Floats | None  # None without an intercept
+
+    def anchored(self, basis: Basis, anchor: Floats | None) -> Prior:
+        """From a prior on the raw terms, in which the intercept's mean may be unsaid: NaN."""
+        mean = self.mean.copy()
+        if anchor is not None:
+            mean[0] = 0.0 if math.isnan(mean[0]) else anchor @ basis.from_raw(mean)
+        return Prior(self.precision, mean, anchor)
 
     def belief(self, basis: Basis) -> Belief:
         """`basis` is not rotated."""
@@ -113,13 +120,7 @@ def _forget(
     n_triangular = size + 1 if origin.recoding is None else 0
     restored[:, size] = restored[:, :size] @ gap
     restored *= math.sqrt(1 - retention)
-    both = lapack.dtpqrt(
-        n_triangular,
-        min(size + 1, _REFLECTORS_AT_ONCE),
-        kept,
-        restored,
-        overwrite_a=1,
-        overwrite_b=1,
-    )[0]
+    at_once = min(size + 1, _REFLECTORS_AT_ONCE)
+    both = lapack.dtpqrt(n_triangular, at_once, kept, restored, overwrite_a=1, overwrite_b=1)[0]
     upper = both[:size, :size]
     return upper, mean + solve_triangular(upper, both[:size, size], check_finite=False)

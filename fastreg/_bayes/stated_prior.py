@@ -54,30 +54,17 @@ class NewLevelPrior:
         return np.asarray(joined)
 
 
-@dataclass(frozen=True, eq=False)
-class StatedPrior:
-    """What the parameters say of each raw term. The mean of the intercept may be unsaid: NaN."""
-
-    precision: Floats
-    mean: Floats
-    new_level_prior: NewLevelPrior
-
-    def anchored(self, basis: Basis, anchor: Floats | None) -> Prior:
-        """The prior, given the means of the terms."""
-        mean = self.mean.copy()
-        if anchor is not None:
-            mean[0] = 0.0 if math.isnan(mean[0]) else anchor @ basis.from_raw(mean)
-        return Prior(self.precision, mean, anchor)
-
-
-def read_prior(layout: Layout, alpha: Any, prior_mean: Any, intercept_alpha: float) -> StatedPrior:
+def read_prior(
+    layout: Layout, alpha: Any, prior_mean: Any, intercept_alpha: float
+) -> tuple[Prior, NewLevelPrior]:
+    """What the parameters say of each raw term, before it is `anchored`, and of new levels."""
     precision, level_precision = _per_term("alpha", alpha, DEFAULT_ALPHA, layout)
     mean, level_mean = _per_term("prior_mean", prior_mean, 0.0, layout)
     if layout.schema.intercept:
         if not math.isnan(precision[0]):
             raise ValueError("alpha does not cover the intercept: set intercept_alpha instead.")
         precision[0] = intercept_alpha
-    return StatedPrior(precision, mean, NewLevelPrior(level_precision, level_mean))
+    return Prior(precision, mean, None), NewLevelPrior(level_precision, level_mean)
 
 
 def _per_term(name: str, given: Any, default: float, layout: Layout) -> tuple[Floats, Floats]:

@@ -1,30 +1,39 @@
-"""From the stated prior to a first posterior, and from one posterior to the next."""
+"""From the stated prior to a first posterior, and on to the next, each with its warnings."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from fastreg._bayes.diagnostics import warnings_of_alpha, warnings_of_bound, warnings_of_posterior
-from fastreg._bayes.evidence import maximise_evidence
+from fastreg._bayes.evidence import Learned, maximise_evidence, overruled
 from fastreg._bayes.fitted import BayesianFit
-from fastreg._bayes.laplace import PosteriorProblem, fit_laplace, refit_laplace, term_means
+from fastreg._bayes.laplace import (
+    Posterior,
+    PosteriorProblem,
+    fit_laplace,
+    refit_laplace,
+    term_means,
+)
 from fastreg._bayes.one_outcome import with_half_an_outcome
 from fastreg._bayes.prior import carry_forward
 from fastreg._bayes.stated_prior import DEFAULT_ALPHA, read_prior
 from fastreg._bayes.variational import fit_variational, learn_variational
-from fastreg._data import Layout
-from fastreg._typing import Integers
+from fastreg._data import Dataset, Layout
+from fastreg._families import LOGISTIC
+from fastreg._inference.names import listing
+from fastreg._typing import Integers, Mask
+from fastreg.exceptions import ConvergenceWarning, RankWarning
 
 
 def first_fit(
-    problem: PosteriorProblem, layout: Layout, parameters: dict[str, Any]
+    problem: PosteriorProblem, parameters: dict[str, Any]
 ) -> tuple[BayesianFit, Any, list[Warning]]:
     """The fit, its alpha as given or as learned, and its warnings."""
-    basis, is_laplace = problem.basis, parameters["method"] == "laplace"
+    layout, basis, is_laplace = problem.layout, problem.basis, parameters["method"] == "laplace"
     learn = isinstance(parameters["alpha"], str) and parameters["alpha"] == "auto"
     alpha, warnings = DEFAULT_ALPHA if learn else parameters["alpha"], []
-    stated = read_prior(layout, alpha, parameters["prior_mean"], parameters["intercept_alpha"])
-    prior, new_levels = stated.anchored(basis, term_means(problem)), stated.new_level_prior
+    means, of_intercept = parameters["prior_mean"], parameters["intercept_alpha"]
+    prior, new_levels = read_prior(layout, alpha, means, of_intercept)
+    prior = prior.anchored(basis, term_means(problem))
     belief = prior.belief(basis)
     posterior = fit_laplace(problem, belief)
     if learn and basis.size > basis.intercept:
@@ -32,28 +41,30 @@ def first_fit(
         learned = search(problem, prior, posterior)
         posterior, alpha = learned.posterior, learned.alpha
         prior, new_levels = prior.with_alpha(alpha), new_levels.with_alpha(alpha)
-        warnings = warnings_of_alpha(problem, learned, layout)
+        warnings = _warnings_of_alpha(problem, learned)
     elif not is_laplace:
         posterior = fit_variational(problem, belief, posterior.estimate)
     if is_laplace:
         belief = prior.belief(basis) if learn else belief
         posterior = with_half_an_outcome(problem, belief, posterior, prior.anchor)
     else:
-        warnings += warnings_of_bound(problem.data)
-    fit = BayesianFit.of(parameters, layout, posterior, prior, new_levels)
-    return fit, alpha, warnings + warnings_of_posterior(posterior, layout)
+        warnings += _warnings_of_bound(problem.data)
+    basis, coef = posterior.estimate.basis, posterior.estimate.coef
+    shared = parameters, layout, LOGISTIC, basis, coef
+    fit = BayesianFit(*shared, posterior=posterior, prior=prior, new_level_prior=new_levels)
+    return fit, alpha, warnings + _warnings_of_posterior(posterior, layout)
 
 
 def next_fit(
     problem: PosteriorProblem,
-    layout: Layout,
     parameters: dict[str, Any],
     last: BayesianFit,
     positions: Integers,
     steps: float,
 ) -> tuple[BayesianFit, list[Warning]]:
     """The last posterior is the prior, after `steps` of forgetting. Its terms have `positions`."""
-    prior = last.new_level_prior.widen(last.prior, layout, positions)
+    new_levels = last.new_level_prior
+    prior = new_levels.widen(last.prior, problem.layout, positions)
     estimate, retention = last.posterior.estimate, parameters["forgetting"] ** steps
     belief = carry_forward(estimate, last.prior, retention, prior, positions, problem.basis)
     posterior = refit_laplace(problem, belief, belief.penalty.centre)
@@ -61,5 +72,57 @@ def next_fit(
         posterior = fit_variational(problem, belief, posterior.estimate)
     else:
         posterior = with_half_an_outcome(problem, belief, posterior, prior.anchor)
-    fit = BayesianFit.of(parameters, layout, posterior, prior, last.new_level_prior)
-    return fit, warnings_of_posterior(posterior, layout)
+    basis, coef = posterior.estimate.basis, posterior.estimate.coef
+    shared = parameters, problem.layout, LOGISTIC, basis, coef
+    fit = BayesianFit(*shared, posterior=posterior, prior=prior, new_level_prior=new_levels)
+    return fit, _warnings_of_posterior(posterior, problem.layout)
+
+
+def _warnings_of_posterior(posterior: Posterior, layout: Layout) -> list[Warning]:
+    notes: list[Warning] = []
+    if (lost := posterior.lost_in_rounding()).any():
+        message = (
+            "These columns are collinear, and so large beside their prior that rounding decides "
+            f"the posterior: {_names(lost, layout)}. Centre, rescale or drop them, or raise alpha."
+        )
+        notes.append(RankWarning(message))
+    if not posterior.converged:
+        cause = f"The fit did not converge in {posterior.n_iter} iterations"
+        notes.append(ConvergenceWarning(f"{cause}. Raise max_iter, tol or alpha."))
+    return notes
+
+
+def _warnings_of_alpha(problem: PosteriorProblem, learned: Learned) -> list[Warning]:
+    if (held := overruled(problem, learned)).any():
+        message = (
+            f"The learned alpha, {learned.alpha:.3g}, holds these coefficients near their prior "
+            f"mean, although the rows show an effect: {_names(held, problem.layout)}. One alpha "
+            "cannot suit them and the other columns too. Put the columns on similar scales, or "
+            "give alpha by column."
+        )
+    elif learned.unbounded:
+        message = (
+            "These rows show no effect of any column, so the evidence sets no upper limit to "
+            f"alpha. It was left at {learned.alpha:.3g}, which later updates keep, however much it "
+            "holds them back. Set alpha to a number, or begin with more rows."
+        )
+    else:
+        return []
+    return [ConvergenceWarning(message)]
+
+
+def _warnings_of_bound(first: Dataset) -> list[Warning]:
+    """With one outcome the bound puts the intercept far in its prior's tail, and is sure of it."""
+    totals, is_counted = first.totals, first.schema.classes is None
+    is_mixed = 0 < totals.response < totals.trials if is_counted else totals.class_weights.all()
+    if is_mixed or not first.schema.intercept:
+        return []
+    message = (
+        "The first rows all have the same outcome, so the variational posterior is far too sure "
+        'of it, and updates will barely move it. Use method="laplace", or begin with more rows.'
+    )
+    return [ConvergenceWarning(message)]
+
+
+def _names(terms: Mask, layout: Layout) -> str:
+    return listing(layout.names()[layout.to_public(terms)].tolist())

@@ -23,10 +23,9 @@ from fastreg._bayes.evidence import Hyperprior, Learned, maximise_evidence
 from fastreg._bayes.laplace import Posterior, PosteriorProblem, success_shares
 from fastreg._bayes.prior import Belief, Prior
 from fastreg._data import Basis, Block
-from fastreg._engine import Engine
-from fastreg._engine.passes import Weighting, gram, row_work
+from fastreg._engine import Engine, Weighting, gram, row_work
 from fastreg._solvers.cholesky import Cholesky
-from fastreg._solvers.estimate import Estimate
+from fastreg._solvers.objective import Estimate
 from fastreg._typing import Floats
 
 HYPER_SHAPE, HYPER_RATE = 1e-2, 1e-4  # of the Gamma prior on α

@@ -10,23 +10,29 @@ search makes the loss fall. A full batch is the same without the rows' part.
 
 from __future__ import annotations
 
+import math
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from fastreg._descent.problem import Descent, Ending, Problem
-from fastreg._descent.quasi_newton import QuasiNewton
 from fastreg._descent.scaling import Scaling, TermMoments, estimate_moments
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import MOST_CURVATURE, TOTAL_CURVATURE, AveragedState, Schedule
-from fastreg._solvers.lbfgs import Solver
+from fastreg._solvers.lbfgs import Secants, Solver
+from fastreg._solvers.objective import Point
 from fastreg._typing import Floats
 
 _FIRST_STEP = 0.5  # of the step that would fit an average row exactly
 _STEADY_ROWS = 30  # for each term, before the step begins to decay
 _EPOCHS_PER_SCALING = 8
 _NO_SNAPSHOT = np.empty(0)
+_REMEMBERED_MOVES = 6
+_MOST_TRIALS = 30
+_FLAT_ENOUGH = 0.9  # of the first slope: the strong Wolfe condition
+_LOSS_ROUNDING = 1e-13
 
 
 def update_automatically(problem: Problem) -> Descent:
@@ -45,7 +51,7 @@ def descend_automatically(problem: Problem, *, warm: bool) -> Descent:
     if plain_first and problem.max_epochs == 1 and problem.tol is None:
         return update_automatically(problem)
     moments, scaling = _standardise(problem)
-    rows, lbfgs = _StochasticEpochs(problem, scaling.damped(moments)), QuasiNewton(problem)
+    rows, lbfgs = _StochasticEpochs(problem, scaling.damped(moments)), _QuasiNewton(problem)
     point = problem.at(rows.average()[0] if plain_first else problem.start.coef)
     if not point.is_finite:
         problem.data.refuse_non_finite()
@@ -96,9 +102,8 @@ class _StochasticEpochs:
         """A plain epoch: the average of the iterates, and the last one."""
         problem, scaling, start = self._problem, self._scaling, self._problem.start
         counters = np.array([start.n_visits, start.n_visits, 0.0, 0.0, 0.0])
-        state = AveragedState(
-            scaling.from_coef(start.iterate), scaling.from_coef(start.coef), counters
-        )
+        iterate, average = scaling.from_coef(start.iterate), scaling.from_coef(start.coef)
+        state = AveragedState(iterate, average, counters)
         decay = 1 / (_STEADY_ROWS * scaling.size * problem.batch_size)
         self._sweep(state, decay, start.n_visits + problem.n_rows, _NO_SNAPSHOT, _NO_SNAPSHOT)
         if not np.isfinite(state.average).all():
@@ -107,13 +112,11 @@ class _StochasticEpochs:
 
     def solver(self, snapshot: Floats) -> Solver:
         """A variance-reduced epoch, which takes a gradient g to about H⁻¹g."""
-        scaling, n_rows = self._scaling, self._problem.n_rows
+        scaling, n_rows, size = self._scaling, self._problem.n_rows, len(self._scaling.scale)
 
         def solve(gradient: Floats) -> Floats:
             full_gradient = scaling.from_gradient(gradient) / n_rows
-            state = AveragedState(
-                np.zeros(len(full_gradient)), np.zeros(len(full_gradient)), np.zeros(5)
-            )
+            state = AveragedState(np.zeros(size), np.zeros(size), np.zeros(5))
             self._sweep(state, 0.0, n_rows, scaling.from_coef(snapshot), full_gradient)
             return -scaling.to_coef(state.average)
 
@@ -142,3 +145,58 @@ class _StochasticEpochs:
                 problem.engine.descent_kernels.sweep_runs(state, window, problem.family, schedule)
         mean = state.counters[TOTAL_CURVATURE] / problem.n_rows
         self._curvature = float(max(mean / _FIRST_STEP, state.counters[MOST_CURVATURE]))
+
+
+class _QuasiNewton:
+    """Makes an epoch's move lower the loss: an L-BFGS correction, then a line search."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._secants = Secants(maxlen=_REMEMBERED_MOVES)
+
+    def advance(self, point: Point, scaling: Scaling, solve: Solver | None = None) -> Point:
+        """A point whose loss is no higher, from `solve`'s guess at H⁻¹g or a full-batch step."""
+        full_batch = partial(self._scaled_gradient, scaling)
+        with np.errstate(all="ignore"):
+            move = self._secants.step(point.gradient, solve or full_batch)
+            if not move @ point.gradient < 0:
+                self._secants.clear()
+                move = -full_batch(point.gradient)
+            found = _search(self._problem, point, move)
+            if not self._secants.add(found.coef - point.coef, found.gradient - point.gradient):
+                self._secants.clear()
+        return found
+
+    def _scaled_gradient(self, scaling: Scaling, gradient: Floats) -> Floats:
+        """A gradient step, with Barzilai and Borwein's length."""
+        length = 1 / self._problem.n_rows
+        if self._secants:
+            _, change, curvature = self._secants[-1]
+            length = curvature / np.square(scaling.from_gradient(change)).sum()
+        return length * scaling.to_coef(scaling.from_gradient(gradient))
+
+
+def _search(problem: Problem, start: Point, move: Floats) -> Point:
+    """A lower point along the move, where the slope is flatter. Mostly it is the move's end."""
+    first_slope = move @ start.gradient
+    best, lower, length, short, long = start, start, 1.0, 0.0, math.inf
+    for _ in range(_MOST_TRIALS):
+        coef = start.coef + length * move
+        if (coef == lower.coef).all():
+            break
+        trial = problem.at(coef)
+        slope = move @ trial.gradient
+        # Near the optimum, rounding hides the fall, but the slope still shows it.
+        if trial.value <= start.value * (1 + _LOSS_ROUNDING):
+            if abs(slope) <= -_FLAT_ENOUGH * first_slope:
+                return trial
+            best = trial if trial.value < best.value else best
+        if slope < 0:
+            lower, short = trial, length
+            length = min(8 * length, (short + long) / 2)
+        else:
+            # To the minimum of the parabola through both losses and the lower slope.
+            long, fall = length, (short - length) * np.vdot(move, lower.gradient)
+            share = fall / (fall + trial.value - lower.value) / 2
+            length = short + (long - short) * np.fmin(np.fmax(share, 1e-2), 0.7)
+    return best

@@ -90,9 +90,8 @@ def measure_rows(
             if coef is not None:
                 eta = coef[:n_dense] @ terms + window.rows[:, OFFSET]
                 eta += window.sparse.to_scipy() @ coef[n_dense:] if window.sparse else 0.0
-                weights = (
-                    weights * family.link.inverse(eta.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)).slope
-                )
+                eta = eta.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
+                weights = weights * family.link.inverse(eta).slope
             weighted = np.multiply(terms, weights, order="C")
             largest_row = max(largest_row, (weights * window.rows[:, NORM]).max())
             if gram is not None:
@@ -143,10 +142,8 @@ class Scaling:
     @classmethod
     def of(cls, moments: TermMoments, basis: Basis, curvature: float, alpha: float) -> Scaling:
         """`curvature` is what the loss typically has in the linear predictor."""
-        n_dense, penalty = (
-            basis.n_dense,
-            Penalty.ridge(basis, alpha / moments.n_rows) if alpha else None,
-        )
+        n_dense = basis.n_dense
+        penalty = Penalty.ridge(basis, alpha / moments.n_rows) if alpha else None
         diagonal = np.zeros(basis.size) if penalty is None else penalty.diagonal
         total = curvature / moments.n_rows * moments.squares + diagonal
         coupled = penalty is not None and len(penalty.rows) > 0

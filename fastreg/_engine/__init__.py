@@ -1,6 +1,7 @@
 """Runs the kernels over a source, one pass at a time."""
 
 from fastreg._engine.engine import Engine
+from fastreg._engine.passes import Weighting, gram, row_work
 from fastreg._engine.runtime import Runtime
 
-__all__ = ["Engine", "Runtime"]
+__all__ = ["Engine", "Runtime", "Weighting", "gram", "row_work"]

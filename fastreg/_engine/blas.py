@@ -21,7 +21,7 @@ class ThreadLimit:
     def __init__(self, user_api: str) -> None:
         self._user_api = user_api
         self._lock = threading.Lock()
-        self._found: tuple[Any, Any] | None = None
+        self._found: tuple[Any, ...] | None = None
         self._users = 0
         self._limiter: Any = None
 
@@ -60,21 +60,16 @@ class ThreadLimit:
     def forget_other_threads(self) -> None:
         self._lock = threading.Lock()
 
-    def _libraries(self) -> tuple[Any, Any]:
+    def _libraries(self) -> tuple[Any, ...]:
         """Those whose limit the process shares, and those with a limit for each thread."""
         with self._lock:  # threadpoolctl tells them apart by changing the limits for a moment
             if self._found is None:
                 libraries = ThreadpoolController().select(user_api=self._user_api)
-                shared: list[str] = []
-                per_thread: list[str] = []
+                paths: tuple[list[str], list[str]] = [], []
                 for info in libraries.info(debugging_info=True):
-                    is_local = info["thread_limit_scope"] == "current_thread"
-                    (per_thread if is_local else shared).append(info["filepath"])
+                    paths[info["thread_limit_scope"] == "current_thread"].append(info["filepath"])
                 _cede_control(libraries)
-                self._found = (
-                    libraries.select(filepath=shared),
-                    libraries.select(filepath=per_thread),
-                )
+                self._found = tuple(libraries.select(filepath=each) for each in paths)
             return self._found
 
 

@@ -2,11 +2,14 @@
 
 Rows are cut into blocks, and blocks assigned to lanes (partial sums), by the data's shape alone.
 Each lane is summed in order, and so are the lanes: results are bit-identical at every thread count.
+
+A Dask partition is summarised where it lies, so only summaries travel. Everything that a task needs
+is in its graph, so the scheduler can run it again if a worker dies.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,8 +17,7 @@ from typing import Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
-from fastreg._data import Block, PartitionSource, Source
-from fastreg._engine.dask import map_partitions, summarise_partitions
+from fastreg._data import Block, PartitionSource, Source, compute, merge_in_tree
 from fastreg._engine.progress import Progress
 from fastreg._engine.threads import map_in_order
 from fastreg._kernels import Kernels, load_kernels, load_part
@@ -31,6 +33,7 @@ _MOST_ROWS = 1 << 18
 _WANTED_BLOCKS = 16
 _MOST_LANES = 32
 _LANE_BUDGET = 256 << 20  # bytes
+_PARTITIONS_AT_ONCE = 32  # whose results wait in this process
 
 
 class Mergeable(Protocol):
@@ -40,6 +43,12 @@ class Mergeable(Protocol):
 
 Total = TypeVar("Total", bound=Mergeable)
 Result = TypeVar("Result")
+
+
+class Summaries(list[Total]):
+    def merge(self, other: Self) -> None:
+        for mine, theirs in zip(self, other, strict=True):
+            mine.merge(theirs)
 
 
 class Accumulator(Mergeable, Protocol):
@@ -152,7 +161,7 @@ class Engine:
         """The result for each block, in row order."""
         if isinstance(source, PartitionSource):
             run = partial(self._worker.map, function=function, row_work=row_work, keys=keys)
-            return map_partitions(source, lambda part: list(run(part)), keys=keys)
+            return _results_in_order(source.map(lambda part: list(run(part)), keys=keys))
         return self._run(source, lambda _, block: function(block), row_work, keys=keys)
 
     def per_row(
@@ -209,7 +218,7 @@ class Engine:
     ) -> Total:
         if self.progress:
             self.progress.begin(source.n_rows)
-        total = summarise_partitions(source, partial(summarise, keys=keys), keys=keys)
+        total: Total = merge_in_tree(source.map(partial(summarise, keys=keys), keys=keys))
         if self.progress:
             self.progress.advance(source.n_rows)
         return total
@@ -239,6 +248,12 @@ class Engine:
                 min(window, most_pending),
                 helping=source.in_memory,
             )
+
+
+def _results_in_order(tasks: Sequence[Any]) -> Generator[Any, None, None]:
+    for start in range(0, len(tasks), _PARTITIONS_AT_ONCE):
+        for results in compute(*tasks[start : start + _PARTITIONS_AT_ONCE]):
+            yield from results
 
 
 def block_rows(n_rows: int, row_work: float) -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fastreg._data import Basis, Block, NonFinite, PartitionSource, Source, mask_empty_trials
-from fastreg._engine.engine import Engine
+from fastreg._engine.engine import Engine, Summaries
 from fastreg._engine.keyed import EveryCell, KeyedSums, OccupiedCells
 from fastreg._engine.row_values import ArrayValues, RowValues, Shape
 from fastreg._families import Family
@@ -35,12 +35,6 @@ class Weighting(NamedTuple):
     loss: float = 0.0
 
 
-class _Grams(list[Gram]):
-    def merge(self, other: "_Grams") -> None:
-        for mine, theirs in zip(self, other, strict=True):
-            mine.merge(theirs)
-
-
 def gram(
     engine: Engine,
     source: Source,
@@ -61,17 +55,15 @@ def gram(
     """
     role, n_labels = by or (None, 1)
 
-    def start() -> _Grams:
+    def start() -> Summaries[Gram]:
         shape = weights, targets, basis.size
-        return _Grams(Gram.zeros(*shape, engine.kernels.zeros) for _ in range(n_labels))
+        return Summaries(Gram.zeros(*shape, engine.kernels.zeros) for _ in range(n_labels))
 
-    def add(totals: _Grams, block: Block) -> None:
+    def add(totals: Summaries[Gram], block: Block) -> None:
         for key, rows in _by_key(block, role) if role else [(0, block)]:
             for _, part in parts(rows, weights + targets):
-                weighting = weigh(part)
-                engine.kernels.add_products(
-                    totals[key], select(part) if select else part, basis, *weighting[:2]
-                )
+                weighting, terms = weigh(part), select(part) if select else part
+                engine.kernels.add_products(totals[key], terms, basis, *weighting[:2])
                 totals[key].loss += weighting.loss
 
     return engine.fold(

@@ -38,9 +38,8 @@ class SplitRows:
 
     def combined(self, matrix: Any) -> SplitRows:
         """The product of a sparse matrix with these rows."""
-        return SplitRows(
-            matrix @ self.dense, None if self.rest is None else (matrix @ self.rest).tocsr()
-        )
+        rest = None if self.rest is None else (matrix @ self.rest).tocsr()
+        return SplitRows(matrix @ self.dense, rest)
 
     def summed(self, places: Integers, count: int) -> SplitRows:
         """`count` rows, each the sum of those that have its place."""

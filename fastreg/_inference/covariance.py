@@ -1,4 +1,4 @@
-"""The standard errors of an unpenalised fit, classical or robust."""
+"""The standard errors of an unpenalised fit, classical or robust, and what a summary notes."""
 
 from __future__ import annotations
 
@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg._data import Dataset, Totals
-from fastreg._engine import Engine, Runtime
-from fastreg._engine.passes import row_work
+from fastreg._engine import Engine, Runtime, row_work
 from fastreg._fit import Covariance, LikelihoodFit, count_observations
 from fastreg._inference.distributions import standard_error
 from fastreg._inference.names import listing, names_by_term
-from fastreg._inference.sandwich import Robust, Sandwich, check_sound, sandwich
+from fastreg._inference.sandwich import sandwich
 from fastreg._inference.vanishing import is_withheld, sparse_terms, vanishing_cause
 from fastreg._typing import Floats, Mask
 
@@ -24,6 +23,10 @@ UNDERSTATED_VARIANCE = "Robust errors leave out much of the variance of these, a
 _TWO_WAY_CAUSE = (
     "It subtracts one covariance from the sum of two, which can fall below zero where a cluster "
     "column has few clusters or is also a categorical predictor. To avoid it, cluster on one."
+)
+_CLUSTER_LEVELS = (
+    "The errors of the clusters' own levels are too small, or vanish: scores sum to zero within "
+    "each cluster."
 )
 _OTHER_DATA = "with_covariance needs the data of the fit, with its weights, offset and trials, but"
 _LEAST_FIXED_EFFECTS = 10  # from which the clusters' own levels are taken to be mere controls
@@ -38,14 +41,23 @@ class Errors(NamedTuple):
 
 def check_rows(parameters: dict[str, Any], data: Dataset) -> None:
     """Refuse a `cov_type` that the rows' totals already rule out."""
-    check_sound(_wanted(parameters, data.totals), data)
+    if 1 in data.totals.n_keys.get("cluster", ()):
+        raise ValueError(
+            "cluster has a column with a single cluster. The scores of all the rows sum to zero, "
+            "so clustered errors need at least two, and are reliable with some dozens."
+        )
+    n_obs = count_observations(data.totals, parameters["weight_kind"] == "frequency")
+    if (lags := parameters["hac_lags"] or 0) >= n_obs:
+        raise ValueError(f"hac_lags is {lags}, but must be below the {n_obs:,} observations.")
 
 
 def standard_errors(
     fit: LikelihoodFit, engine: Engine, data: Dataset, inverse: Floats | None = None
 ) -> Errors:
     """Those of the fit's `cov_type`. `inverse`, the Hessian's if it is at hand, is overwritten."""
-    return _errors(fit, data, _sandwich(fit, engine, data), inverse)
+    if fit.parameters["cov_type"] != "nonrobust":
+        fit = replace(fit, covariance=sandwich(engine, data, fit)[0])
+    return _errors(fit, inverse)
 
 
 def other_standard_errors(fit: LikelihoodFit, runtime: Runtime, data: Dataset) -> Errors:
@@ -54,35 +66,39 @@ def other_standard_errors(fit: LikelihoodFit, runtime: Runtime, data: Dataset) -
         raise ValueError("with_covariance needs y.")
     _check_same_totals(fit, data.totals)
     check_rows(fit.parameters, data)
-    work = 2 * data.source.n_rows * row_work(fit.basis, len(fit.coef))
-    with runtime.engine(work, fit.coef.size) as engine:
-        robust = _sandwich(fit, engine, data)
-    if robust is not None:
-        _check_same_loss(fit, robust.loss)
+    covariance, work = Covariance(), 2 * data.source.n_rows * row_work(fit.basis, len(fit.coef))
+    if fit.parameters["cov_type"] != "nonrobust":
+        with runtime.engine(work, fit.coef.size) as engine:
+            covariance, loss = sandwich(engine, data, fit)
+        _check_same_loss(fit, loss)
     outdated = NEGATIVE_VARIANCE, VANISHING_VARIANCE, UNDERSTATED_VARIANCE
     kept = tuple(text for text in fit.warnings if not any(cause in text for cause in outdated))
-    return _errors(replace(fit, covariance=Covariance(), warnings=kept), data, robust)
+    return _errors(replace(fit, covariance=covariance, warnings=kept))
 
 
-def _wanted(parameters: dict[str, Any], totals: Totals) -> Robust:
-    frequency, lags = parameters["weight_kind"] == "frequency", int(parameters["hac_lags"] or 0)
-    return Robust(parameters["cov_type"], lags, frequency, count_observations(totals, frequency))
+def summary_statistics(fit: LikelihoodFit) -> dict[str, Any]:
+    statistics = {"cov_type": fit.parameters["cov_type"]}
+    if counts := fit.covariance.n_clusters:
+        statistics["n_clusters"] = counts[0] if len(counts) == 1 else list(counts)
+    if fit.parameters["hac_lags"] is not None:
+        statistics["hac_lags"] = fit.parameters["hac_lags"]
+    return statistics
 
 
-def _sandwich(fit: LikelihoodFit, engine: Engine, data: Dataset) -> Sandwich | None:
-    """The robust covariance, if one is wanted and any coefficient can have it."""
-    if fit.parameters["cov_type"] == "nonrobust" or fit.unestimated.all():
-        return None
-    return sandwich(engine, data, fit.estimate, fit.family, _wanted(fit.parameters, data.totals))
+def summary_notes(fit: LikelihoodFit) -> list[str]:
+    notes = [_CLUSTER_LEVELS] if fit.covariance.has_cluster_levels else []
+    if not (ratio := fit.overdispersion):
+        return notes
+    note = f"There is overdispersion: y has about {ratio:,.1f} times the model's variance"
+    if fit.parameters["cov_type"] != "nonrobust":
+        return [*notes, f"{note}. The robust errors allow for it, but AIC and BIC do not."]
+    without = ", without firth" if fit.parameters.get("firth") else ""
+    remedy = f'Use cov_type="HC1", or "cluster" where rows are grouped{without}.'
+    return [*notes, f"{note}, so the standard errors and p-values are too small. {remedy}"]
 
 
-def _errors(
-    fit: LikelihoodFit, data: Dataset, robust: Sandwich | None, inverse: Floats | None = None
-) -> Errors:
-    layout, n_clusters = fit.layout, data.totals.n_keys.get("cluster", ())
-    working, missed = (None, None) if robust is None else (robust.covariance, robust.missed)
-    if robust is not None or n_clusters:
-        fit = replace(fit, covariance=Covariance(working, missed, n_clusters))
+def _errors(fit: LikelihoodFit, inverse: Floats | None = None) -> Errors:
+    layout, missed, n_clusters = fit.layout, fit.covariance.missed, fit.covariance.n_clusters
     cov = layout.public_covariance(fit.basis, fit.working_covariance(inverse))
     if (blank := fit.unestimated).any():
         places = layout.to_public(blank).ravel()
@@ -98,12 +114,10 @@ def _errors(
         if marked.any() and _are_cluster_levels(fit, marked):
             fit = replace(fit, covariance=replace(fit.covariance, has_cluster_levels=True))
         elif marked.any():
+            causes = {VANISHING_VARIANCE: lost, UNDERSTATED_VARIANCE: marked & ~lost}
             findings = [
                 f"{text}: {listing(names_by_term(layout, mask))}."
-                for text, mask in (
-                    (VANISHING_VARIANCE, lost),
-                    (UNDERSTATED_VARIANCE, marked & ~lost),
-                )
+                for text, mask in causes.items()
                 if mask.any()
             ]
             warnings.append(UserWarning(" ".join([*findings, vanishing_cause(n_clusters)])))

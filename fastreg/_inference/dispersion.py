@@ -14,7 +14,8 @@ from scipy.special import chdtrc
 from fastreg._data import Block, Dataset, Totals, counted_sample
 from fastreg._families import Family
 from fastreg._kernels.terms import tiles
-from fastreg._solvers.estimate import Estimate
+from fastreg._solvers.glm import deviance
+from fastreg._solvers.objective import Estimate
 
 _LEAST_ROWS, _MOST_ROWS = 511, 4095  # of the sample
 _LEAST_DISPERSION = 1.25  # at which errors are a tenth too small
@@ -31,14 +32,14 @@ def _sample_size(totals: Totals, family: Family) -> int:
 
 
 def overdispersion(
-    data: Dataset, estimate: Estimate, family: Family, deviance: float, frequency: bool
+    data: Dataset, estimate: Estimate, family: Family, loss: float, frequency: bool
 ) -> float | None:
     """The variance of y over the model's, if it is clearly and materially above 1."""
     n_obs = data.totals.weight if frequency else data.totals.n_rows
     if n_obs <= estimate.rank:
         return None
     shrinkage = 1 - estimate.rank / n_obs  # of the residuals' squares, by the fit
-    is_suspect = deviance > _LEAST_DISPERSION * (n_obs - estimate.rank)
+    is_suspect = deviance(data.totals, loss) > _LEAST_DISPERSION * (n_obs - estimate.rank)
     n_rows = _MOST_ROWS if is_suspect else _sample_size(data.totals, family)
     found = _score_test(counted_sample(data, n_rows), estimate, family, shrinkage, frequency)
     if found and n_rows < _MOST_ROWS:  # confirm it, and estimate it better

@@ -6,9 +6,9 @@ With means μ(η) and s = ∂η/∂v, a variable's effect is the average of μ�
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,19 +18,36 @@ from fastreg._data import (
     InputRows,
     NonFinite,
     PartitionSource,
+    Schema,
     Source,
     Variable,
     input_rows,
+    merge_in_tree,
     monomials,
+    read_more,
 )
-from fastreg._engine.dask import summarise_partitions
-from fastreg._families import Family
-from fastreg._inference.summary import Summary
+from fastreg._families import Link
+from fastreg._fit import LikelihoodFit, count_observations
+from fastreg._inference.covariance import (
+    NEGATIVE_VARIANCE,
+    UNDERSTATED_VARIANCE,
+    VANISHING_VARIANCE,
+    summary_statistics,
+)
+from fastreg._inference.distributions import standard_error
+from fastreg._inference.names import listing
+from fastreg._inference.prediction import naming_non_finite
+from fastreg._inference.summary import Summary, coefficient_table
+from fastreg._inference.vanishing import is_withheld
+from fastreg._kernels.summaries import Additive
 from fastreg._kernels.terms import Tile, load
-from fastreg._solvers.estimate import Estimate
 from fastreg._typing import Array, Floats
 
 _VALUES_AT_ONCE = 1 << 17
+_NOT_IDENTIFIED = (
+    "These depend on a coefficient that the data does not identify, so they are arbitrary and "
+    "have no error"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,41 +66,92 @@ class MarginalEffects(Summary):
     stderr: Floats
 
 
-def effect_names(variables: Sequence[Variable]) -> list[str]:
-    return [
-        f"{variable.name}{suffix}"
-        for variable in variables
-        for suffix in (
-            [f"[{name}]" for name in variable.level_names[1:]] if variable.levels else [""]
-        )
+def marginal_effects(
+    fit: LikelihoodFit, X: Any, variables: Any, level: float, **roles: Any
+) -> MarginalEffects:
+    """With standard errors by the delta method."""
+    chosen, covariance = _variables(fit.schema, variables), fit.covariance
+    data = read_more(fit.schema, X, **roles)
+    with naming_non_finite(data):
+        effects, gradients = _average_effects(data.source, fit, chosen)
+    variance = ((gradients @ fit.working_covariance()) * gradients).sum(axis=-1)
+    # An effect that no estimated coefficient moves is that of an aliased column.
+    unknown = ~gradients[..., fit.factor.active].any(axis=-1)
+    if fit.null_space is not None:
+        unknown |= fit.null_space.moves_gradients(gradients)
+    excess = np.zeros(unknown.shape)
+    if covariance.missed is not None:
+        excess = ((gradients @ covariance.missed) * gradients).sum(axis=-1) * ~unknown
+    vanishing = is_withheld(excess, variance, covariance.withholds_understated)
+    stderr = np.where(unknown | vanishing, np.nan, standard_error(variance, covariance.is_two_way))
+
+    names = np.array(
+        [name for variable in chosen for name in _effect_names(variable)], dtype=object
+    )
+    causes = {
+        _NOT_IDENTIFIED: unknown & bool(fit.aliased),
+        VANISHING_VARIANCE: vanishing,
+        UNDERSTATED_VARIANCE: (excess > 0) & ~vanishing,
+        NEGATIVE_VARIANCE: np.isnan(stderr) & ~unknown & ~vanishing,
+    }
+    notes = [
+        f"{cause}: {listing(names[marked.any(axis=0)].tolist())}."
+        for cause, marked in causes.items()
+        if marked.any()
     ]
+    is_single = len(effects) == 1
+    titles = [""] if is_single else [f"P({label})" for label in np.asarray(fit.schema.classes)]
+    tables = [
+        coefficient_table(names, effect, error, level=level, df=fit.df, title=title)
+        for effect, error, title in zip(effects, stderr, titles, strict=True)
+    ]
+    n_obs = count_observations(data.totals, fit.has_frequency_weights)
+    return MarginalEffects(
+        "Average marginal effects",
+        {"n_obs": n_obs} | summary_statistics(fit),
+        tables,
+        notes=notes,
+        warnings=fit.warnings,
+        names=names,
+        estimate=effects[0] if is_single else effects,
+        stderr=stderr[0] if is_single else stderr,
+    )
 
 
-def average_effects(
-    source: Source, estimate: Estimate, family: Family, variables: Sequence[Variable]
+def _variables(schema: Schema, wanted: Any) -> list[Variable]:
+    known = {variable.name: variable for variable in schema.variables}
+    names = known if wanted is None else [wanted] if isinstance(wanted, str) else list(wanted)
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(
+            f"variables has {listing(unknown)}, but the model's are {listing(list(known))}."
+        )
+    return [known[name] for name in names]
+
+
+def _effect_names(variable: Variable) -> list[str]:
+    levels = variable.level_names[1:] if variable.levels else None
+    return [variable.name] if levels is None else [f"{variable.name}[{name}]" for name in levels]
+
+
+def _average_effects(
+    source: Source, fit: LikelihoodFit, variables: list[Variable]
 ) -> tuple[Floats, Floats]:
     """The effects (n_means, n_effects), and their gradients in the working coefficients."""
-    basis = replace(estimate.basis, rotation=None)
-    averages = _Averages(
-        basis, estimate.basis.unrotate(estimate.coef.T).T, family, tuple(variables)
-    )
-    is_lazy = isinstance(source, PartitionSource)
-    total = summarise_partitions(source, averages.sums) if is_lazy else averages.sums(source)  # type: ignore[arg-type]
-    effects, gradients = averages.finish(total)
-    gradients = estimate.basis.rotate_rows(gradients.reshape(-1, basis.size))
-    return effects.T, gradients.reshape(*effects.shape, estimate.coef.size).swapaxes(0, 1)
+    basis, coef = replace(fit.basis, rotation=None), fit.basis.unrotate(fit.coef.T).T
+    averages = _Averages(basis, coef, fit.family.link, variables)
+    if isinstance(source, PartitionSource):
+        effects, gradients = averages.finish(merge_in_tree(source.map(averages.sums)))
+    else:
+        effects, gradients = averages.finish(averages.sums(source))
+    gradients = fit.basis.rotate_rows(gradients.reshape(-1, basis.size))
+    return effects.T, gradients.reshape(*effects.shape, coef.size).swapaxes(0, 1)
 
 
 @dataclass(eq=False)
-class _Sums:
+class _Sums(Additive):
     weight: float
     values: Floats  # (n_rows, n_means)
     gradients: Floats  # (n_rows, n_means, n_outputs, n_terms)
-
-    def merge(self, other: _Sums) -> None:
-        self.weight += other.weight
-        self.values += other.values
-        self.gradients += other.gradients
 
     def add(self, row: int, tile: Tile, factors: Floats) -> None:
         """Add Xᵀ times `factors`, of shape (n_means, n_outputs, n_rows), to a gradient."""
@@ -100,12 +168,12 @@ class _Averages:
 
     basis: Basis
     coef: Floats
-    family: Family
-    variables: tuple[Variable, ...]
+    link: Link
+    variables: list[Variable]
 
     def sums(self, source: Source) -> _Sums:
         n_outputs = len(self.coef)
-        n_means = len(self.family.link.mean(np.ones((n_outputs, 1))))
+        n_means = len(self.link.mean(np.ones((n_outputs, 1))))
         shape = n_outputs + sum(map(self._own_rows, self.variables)), n_means
         total = _Sums(0.0, np.zeros(shape), np.zeros((*shape, *self.coef.shape)))
         width = self.basis.n_dense + 4 + n_means * n_outputs
@@ -150,8 +218,7 @@ class _Averages:
         tile = load(piece.block(), self.basis)
         weights, eta = tile.weights * tile.trials, self._predictor(tile)
         total.weight += weights.sum()
-        link = self.family.link
-        mean = link.inverse(eta)
+        link, mean = self.link, self.link.inverse(eta)
         first = weights * mean.slope.reshape(-1, *eta.shape)
 
         def add_step(row: int, step: Floats) -> None:

@@ -9,8 +9,7 @@ from functools import partial
 import numpy as np
 
 from fastreg._data import Block, BlockSource, Source
-from fastreg._engine import Engine, Runtime
-from fastreg._engine.passes import row_work
+from fastreg._engine import Engine, Runtime, row_work
 from fastreg._fit import Fit
 from fastreg._inference.names import listing, named_positions, names_by_term
 from fastreg._solvers.null_space import RowCheck

@@ -15,15 +15,13 @@ from fastreg._families import Link
 from fastreg._fit import Fit
 from fastreg._inference.estimability import warn_of_rows
 from fastreg._inference.prediction import likeliest, mean, naming_non_finite
+from fastreg._kernels.summaries import Additive
 from fastreg._typing import Floats
 
 
 @dataclass
-class Sum:
+class Sum(Additive):
     value: float
-
-    def merge(self, other: Sum) -> None:
-        self.value += other.value
 
 
 @dataclass

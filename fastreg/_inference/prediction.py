@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -48,14 +48,6 @@ class PredictionRule:
             return engine.per_row(source, partial(self.of_block, engine), row_work=work)
 
 
-def predict(
-    fit: Fit, runtime: Runtime, rule: PredictionRule, X: Any, names: Sequence[str], offset: Any
-) -> Any:
-    """`names` are the result's columns, if X is lazy."""
-    function = checking_rows(fit, runtime, partial(rule.of_source, runtime))
-    return map_rows(fit.schema, X, function, names, offset=offset)
-
-
 @contextmanager
 def naming_non_finite(data: Dataset) -> Iterator[None]:
     """Turn a kernel's `NonFinite` into an error that names the row and the column."""
@@ -92,9 +84,8 @@ def predict_interval(
     finish = partial(_limits, fit.family.link, level, fit.df, covariance.is_two_way, noise)
     rule = PredictionRule(fit.basis, fit.coef, finish, fit.working_covariance())
     function = checking_rows(fit, runtime, partial(rule.of_source, runtime), blank=True)
-    if (
-        covariance.missed is not None and not noise
-    ):  # a new row's own error outweighs what is missed
+    # A new row's own error outweighs what robust errors miss.
+    if covariance.missed is not None and not noise:
         for wholly in (True, False):
             check = partial(_misses_variance, fit.basis, covariance, wholly)
             warning = partial(_missed_warning, covariance.n_clusters, wholly)

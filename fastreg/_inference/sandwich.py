@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastreg._data import Block, Dataset, Totals
+from fastreg._data import Basis, Block, Dataset
 from fastreg._engine import Engine
 from fastreg._engine.passes import Weighting, gram, is_small_table, keyed_sums, row_work
 from fastreg._engine.row_values import ScoredBlock, Shape
 from fastreg._families import Family
+from fastreg._fit import Covariance, LikelihoodFit
 from fastreg._inference.scores import Series
 from fastreg._inference.vanishing import least_variance, missed_variance, vanished_columns
 from fastreg._kernels.summaries import mirror_lower
 from fastreg._solvers.conditioning import LEAST_SQUARE, check_underflow
-from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.glm import null_model
 from fastreg._typing import Floats
 
@@ -27,81 +27,47 @@ _FEW_SPARSE_TERMS = 16  # cost less in a dense table than as entries
 _MOST_LEVERAGE = 1 - 1e-7  # nearer to 1, the distance is mostly rounding
 
 
-@dataclass(frozen=True)
-class Robust:
-    """Which covariance is wanted, for which rows."""
-
-    cov_type: str
-    hac_lags: int
-    frequency: bool  # whether a weight stands for that many rows
-    n_obs: float
-
-
-class Sandwich(NamedTuple):
-    covariance: Floats  # of the working coefficients
-    missed: Floats | None  # see `missed_variance`
-    loss: float  # that its pass found
-
-
-def check_sound(wanted: Robust, data: Dataset) -> None:
-    """Refuse what the survey of the rows already rules out."""
-    if 1 in data.totals.n_keys.get("cluster", ()):
-        raise ValueError(
-            "cluster has a column with a single cluster. The scores of all the rows sum to zero, "
-            "so clustered errors need at least two, and are reliable with some dozens."
-        )
-    if wanted.hac_lags >= wanted.n_obs:
-        raise ValueError(
-            f"hac_lags is {wanted.hac_lags}, but must be below the {wanted.n_obs:,} observations."
-        )
-
-
-def sandwich(
-    engine: Engine, data: Dataset, estimate: Estimate, family: Family, wanted: Robust
-) -> Sandwich:
-    n_obs, rank = wanted.n_obs, estimate.rank
-    if n_obs <= (n_terms := np.count_nonzero(estimate.active)):
+def sandwich(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Covariance, float]:
+    """The covariance of the fit's `cov_type`, and the loss that its pass found."""
+    cov_type, n_clusters = fit.parameters["cov_type"], data.totals.n_keys.get("cluster", ())
+    if fit.unestimated.all():
+        return Covariance(n_clusters=n_clusters), fit.loss
+    n_obs, upper, active = fit.n_obs, fit.factor.upper, fit.factor.active
+    if n_obs <= (n_terms := np.count_nonzero(fit.active)):
         raise ValueError(
             f"Robust errors come from residuals, and {n_obs:,} observations leave none for "
             f'{n_terms:,} terms. Use fewer terms, or cov_type="nonrobust".'
         )
-    gather = {"cluster": _by_cluster, "HAC": _over_time}.get(wanted.cov_type, _by_row)
+    gather = {"cluster": _by_cluster, "HAC": _over_time}.get(cov_type, _by_row)
     with np.errstate(invalid="ignore", over="ignore"):
-        meat, loss = gather(engine, data, estimate, family, wanted)
+        meat, loss = gather(engine, data, fit)
     if not math.isfinite(loss + meat.trace()):
         data.refuse_non_finite()
-    _check_resolved(estimate, family, data.totals, loss)
-    if wanted.cov_type == "HC1":
-        if n_obs <= rank:
-            raise ValueError(f"HC1 needs more observations than the {rank:,} coefficients.")
-        meat *= n_obs / (n_obs - rank)
-    elif wanted.cov_type == "cluster" and family.is_linear:
-        meat *= (n_obs - 1) / (n_obs - rank)
+    _check_resolved(fit, loss)
+    if cov_type == "HC1":
+        if fit.df_resid <= 0:
+            raise ValueError(f"HC1 needs more observations than the {len(upper):,} coefficients.")
+        meat *= n_obs / fit.df_resid
+    elif cov_type == "cluster" and fit.family.is_linear:
+        meat *= (n_obs - 1) / fit.df_resid
 
-    upper, active = estimate.factor.upper, estimate.factor.active
-    if not rank:
-        return Sandwich(np.zeros(meat.shape), None, loss)
-    floor = least_variance(estimate, family, data.totals, loss, n_obs)
-    columns = vanished_columns(meat, floor, estimate, data)
+    floor = least_variance(fit, loss)
+    columns = vanished_columns(meat, floor, fit, n_clusters)
     meat = meat if active.all() else meat[np.ix_(active, active)]
     meat = _on_both_sides(upper, meat, "T")
-    missed = missed_variance(meat, floor, estimate, data.totals.n_keys.get("cluster", ()), columns)
-    meat = mirror_lower(_on_both_sides(upper, meat, "N"))
-    if active.all():
-        return Sandwich(np.ascontiguousarray(meat), missed, loss)
-    covariance = np.zeros((len(active), len(active)))
-    covariance[np.ix_(active, active)] = meat
-    return Sandwich(covariance, missed, loss)
+    missed = missed_variance(meat, floor, fit.factor, n_clusters, columns)
+    meat = np.ascontiguousarray(mirror_lower(_on_both_sides(upper, meat, "N")))
+    return Covariance(fit.factor.padded(meat), missed, n_clusters), loss
 
 
-def _check_resolved(estimate: Estimate, family: Family, totals: Totals, loss: float) -> None:
+def _check_resolved(fit: LikelihoodFit, loss: float) -> None:
     """Refuse a meat so small that it underflows, and would pass for that of an exact fit."""
     # Its diagonal is about that of the Hessian, times a row's share of one of these.
-    weight = min(totals.weight, null_model(family, totals)[1])
-    if total := loss if family.is_linear else weight:
-        squares = np.einsum("ij,ij->j", estimate.factor.upper, estimate.factor.upper)
+    weight = min(fit.totals.weight, null_model(fit.family, fit.totals)[1])
+    if total := loss if fit.family.is_linear else weight:
+        squares = fit.factor.diagonal()
         least = squares.min(initial=1.0, where=squares > LEAST_SQUARE)  # the rest are separated
-        check_underflow(total / totals.n_rows * float(least))
+        check_underflow(total / fit.totals.n_rows * float(least))
 
 
 def _on_both_sides(upper: Floats, symmetric: Floats, trans: str) -> Floats:
@@ -114,37 +80,35 @@ def _on_both_sides(upper: Floats, symmetric: Floats, trans: str) -> Floats:
 
 
 def _derivatives(
-    engine: Engine, estimate: Estimate, family: Family, block: Block
+    engine: Engine, basis: Basis, family: Family, coef: Floats, block: Block
 ) -> tuple[float, Floats, Floats]:
     if family.is_linear and block.y is not None and block.offset is not None:
         # Added to the prediction instead, a large offset would round it.
         with np.errstate(invalid="ignore"):
             block = replace(block, y=np.subtract(block.y, block.offset, dtype=float), offset=None)
-    return engine.kernels.row_derivatives(block, estimate.basis, family, estimate.coef)
+    return engine.kernels.row_derivatives(block, basis, family, coef)
 
 
-def _score(engine: Engine, estimate: Estimate, family: Family, block: Block) -> ScoredBlock:
-    loss, slope, _ = _derivatives(engine, estimate, family, block)
-    return ScoredBlock(engine.kernels, block, estimate.basis, loss, slope)
+def _scorer(engine: Engine, fit: LikelihoodFit) -> Callable[[Block], ScoredBlock]:
+    basis, family, coef = fit.basis, fit.family, fit.coef  # a Dask task should not carry the fit
+    return lambda block: ScoredBlock(
+        engine.kernels, block, basis, *_derivatives(engine, basis, family, coef, block)[:2]
+    )
 
 
-def _shape(estimate: Estimate, all_dense: bool) -> Shape:
-    basis = estimate.basis
-    all_dense = all_dense or basis.n_sparse <= _FEW_SPARSE_TERMS
-    return Shape(len(estimate.coef), basis.size, basis.size if all_dense else basis.n_dense)
+def _shape(fit: LikelihoodFit, all_dense: bool) -> Shape:
+    all_dense = all_dense or fit.basis.n_sparse <= _FEW_SPARSE_TERMS
+    return Shape(len(fit.coef), fit.basis.size, fit.basis.size if all_dense else fit.basis.n_dense)
 
 
-def _by_cluster(
-    engine: Engine, data: Dataset, estimate: Estimate, family: Family, wanted: Robust
-) -> tuple[Floats, float]:
+def _by_cluster(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Floats, float]:
     """With two columns: the meat of each, less that of their pairs, which both have counted.
 
     That difference need not be positive semi-definite. It is left as it is, as R's vcovCL does.
     """
-    n_keys, work = data.totals.n_keys["cluster"], row_work(estimate.basis, len(estimate.coef))
-    shape = _shape(estimate, is_small_table(n_keys, estimate.coef.size))
-    scores = partial(_score, engine, estimate, family)
-    total = keyed_sums(engine, data.source, scores, shape, n_keys, work=work)
+    n_keys, work = data.totals.n_keys["cluster"], row_work(fit.basis, len(fit.coef))
+    shape = _shape(fit, is_small_table(n_keys, fit.coef.size))
+    total = keyed_sums(engine, data.source, _scorer(engine, fit), shape, n_keys, work=work)
     (cells, sums), meat = total.result(), shape.zero_gram()
     sums.add_gram(meat, (-1) ** (len(n_keys) - 1) * len(cells) / (len(cells) - 1))
     if len(n_keys) == 2:
@@ -153,43 +117,34 @@ def _by_cluster(
     return shape.by_output(meat), total.loss
 
 
-def _over_time(
-    engine: Engine, data: Dataset, estimate: Estimate, family: Family, wanted: Robust
-) -> tuple[Floats, float]:
-    shape = _shape(estimate, estimate.basis.n_sparse <= 8 * wanted.hac_lags)
-    total = engine.accumulate(
-        data.in_order(),
-        partial(_score, engine, estimate, family),
-        lambda: Series(shape, wanted.hac_lags, wanted.frequency),
-        row_work=row_work(estimate.basis, len(estimate.coef)),
-    )
+def _over_time(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Floats, float]:
+    lags, work = int(fit.parameters["hac_lags"]), row_work(fit.basis, len(fit.coef))
+    shape = _shape(fit, fit.basis.n_sparse <= 8 * lags)
+    start = partial(Series, shape, lags, fit.has_frequency_weights)
+    total = engine.accumulate(data.in_order(), _scorer(engine, fit), start, row_work=work)
     return shape.by_output(total.result()), total.loss
 
 
-def _by_row(
-    engine: Engine, data: Dataset, estimate: Estimate, family: Family, wanted: Robust
-) -> tuple[Floats, float]:
-    basis, (n_outputs, size) = estimate.basis, estimate.coef.shape
-    pairs = [(a, b) for a in range(n_outputs) for b in range(a + 1)]
-    inverses = []
-    if wanted.cov_type in ("HC2", "HC3"):
-        inverse = estimate.factor.inverse().reshape(n_outputs, size, n_outputs, size)
+def _by_row(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Floats, float]:
+    basis, family, coef, (n_outputs, size) = fit.basis, fit.family, fit.coef, fit.coef.shape
+    cov_type, frequency = fit.parameters["cov_type"], fit.has_frequency_weights
+    firsts, seconds = np.tril_indices(n_outputs)
+    pairs, inverses = list(zip(firsts, seconds, strict=True)), []
+    if cov_type in ("HC2", "HC3"):
+        inverse = fit.factor.inverse().reshape(n_outputs, size, n_outputs, size)
         inverses = [(inverse[a, :, b] + inverse[b, :, a]) / 2 for a, b in pairs]
         del inverse
-    firsts, seconds = np.tril_indices(n_outputs)
 
     def weigh(block: Block) -> Weighting:
         """The product of the slopes, for each pair of outputs."""
-        loss, slope, curvature = _derivatives(engine, estimate, family, block)
-        if wanted.frequency and block.weights is not None:
+        loss, slope, curvature = _derivatives(engine, basis, family, coef, block)
+        if frequency and block.weights is not None:
             # w rows, each with a w-th of the slope and curvature, add w · (slope / w)².
             counts = np.where(block.weights > 0, block.weights, 1).astype(np.float64)
             slope, curvature = slope / np.sqrt(counts), curvature / counts
         if inverses and math.isfinite(loss):
-            variance = [
-                engine.kernels.project(block, basis, estimate.coef[:0], S)[1] for S in inverses
-            ]
-            slope = _undo_leverage(slope, curvature, np.array(variance), wanted.cov_type)
+            variance = [engine.kernels.project(block, basis, coef[:0], S)[1] for S in inverses]
+            slope = _undo_leverage(slope, curvature, np.array(variance), cov_type)
         with np.errstate(over="ignore", invalid="ignore"):
             products = slope * slope if n_outputs == 1 else slope[firsts] * slope[seconds]
         return Weighting(products, slope[:0], loss)

@@ -13,9 +13,9 @@ import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 from scipy.sparse import csr_array
 
-from fastreg._data import Dataset, Schema, Totals
-from fastreg._families import Family
-from fastreg._solvers.estimate import Estimate
+from fastreg._data import Schema
+from fastreg._fit import LikelihoodFit
+from fastreg._solvers.cholesky import Cholesky
 from fastreg._typing import Floats, Mask
 
 _VANISHED = 1e-9  # a score's variance, over that which the residuals' typical size would give
@@ -23,19 +23,17 @@ _MOST_MISSED = 1 / 3  # of an estimate's classical variance
 _LEAST_SPARSE_SIZE = 200  # from which sparse products repay their overhead
 
 
-def least_variance(
-    estimate: Estimate, family: Family, totals: Totals, loss: float, n_obs: float
-) -> float:
+def least_variance(fit: LikelihoodFit, loss: float) -> float:
     """The meat over the Hessian, below which a score has vanished. 0 for an exact fit."""
-    if family.is_linear:
-        deviance, rounding = 2 * loss, 1e-24 * estimate.factor.squared_norm(estimate.coef.ravel())
+    if fit.family.is_linear:
+        deviance, rounding = 2 * loss, 1e-24 * fit.factor.squared_norm(fit.coef.ravel())
     else:
-        deviance, rounding = 2 * (totals.saturated + loss), 1e-12 * abs(loss)
-    return _VANISHED * deviance / n_obs if deviance > rounding else 0.0
+        deviance, rounding = 2 * (fit.totals.saturated + loss), 1e-12 * abs(loss)
+    return _VANISHED * deviance / fit.n_obs if deviance > rounding else 0.0
 
 
 def missed_variance(
-    whitened: Floats, floor: float, estimate: Estimate, n_keys: Sequence[int], columns: Floats
+    whitened: Floats, floor: float, factor: Cholesky, n_keys: Sequence[int], columns: Floats
 ) -> Floats | None:
     """A matrix S with gᵀ S g > 0 where the sandwich misses much of the variance of gᵀθ, or None.
 
@@ -49,18 +47,18 @@ def missed_variance(
     if not floor:
         return None
     if whitened.max() <= floor and whitened.min() >= -floor:
-        return _excess(estimate, floor, np.empty((size, 0)), complement=True)
+        return _excess(factor, floor, np.empty((size, 0)), complement=True)
     if len(n_keys) < 2:
-        factor, order, rank, _ = lapack.dpstrf(whitened, tol=floor)
+        pivoted, order, rank, _ = lapack.dpstrf(whitened, tol=floor)
         if rank == size:
             return None
         if not n_keys or rank < n_keys[0] - 1:
-            upper, back = np.triu(factor[:rank]), np.argsort(order)
+            upper, back = np.triu(pivoted[:rank]), np.argsort(order)
             if rank < size / 2:
-                return _excess(estimate, floor, upper.T[back], complement=True)
+                return _excess(factor, floor, upper.T[back], complement=True)
             solved = solve_triangular(upper[:, :rank], upper[:, rank:], check_finite=False)
-            return _excess(estimate, floor, np.vstack([-solved, np.eye(size - rank)])[back])
-    return _excess(estimate, floor, columns) if columns.size else None
+            return _excess(factor, floor, np.vstack([-solved, np.eye(size - rank)])[back])
+    return _excess(factor, floor, columns) if columns.size else None
 
 
 def is_withheld(excess: Floats, variance: Floats, strict: Mask | bool) -> Mask:
@@ -82,28 +80,26 @@ def vanishing_cause(n_clusters: tuple[int, ...]) -> str:
     )
 
 
-def vanished_columns(meat: Floats, floor: float, estimate: Estimate, data: Dataset) -> Floats:
+def vanished_columns(
+    meat: Floats, floor: float, fit: LikelihoodFit, n_keys: Sequence[int]
+) -> Floats:
     """Whitened, those without a score among: each raw column, and each reference level."""
-    basis, upper, n_keys = (
-        estimate.basis,
-        estimate.factor.upper,
-        data.totals.n_keys.get("cluster", ()),
-    )
-    if not n_keys or (len(n_keys) == 1 and n_keys[0] > estimate.rank):
+    basis, upper = fit.basis, fit.factor.upper
+    if not n_keys or (len(n_keys) == 1 and n_keys[0] > len(upper)):
         return upper[:, :0]
     dense = [[column] for column in range(1, basis.n_dense)]  # each may be a dummy
-    groups = [*dense, *sparse_terms(data.schema, basis.size)] if basis.intercept else []
+    groups = [*dense, *sparse_terms(fit.schema, basis.size)] if basis.intercept else []
     raw = np.eye(basis.size, basis.size + len(groups))
     for position, columns in enumerate(groups, basis.size):
         raw[0, position], raw[columns, position] = 1.0, -1.0
     working = basis.from_raw(raw)
-    working[~estimate.active] = 0
+    working[~fit.active] = 0
     rows = working.T if basis.size < _LEAST_SPARSE_SIZE else csr_array(working.T)
     found = []
-    for output, block in enumerate(np.hsplit(upper, len(estimate.coef))):
+    for output, block in enumerate(np.hsplit(upper, len(fit.coef))):
         own = slice(output * basis.size, (output + 1) * basis.size)
         variances = np.abs(np.einsum("ij,ji->i", rows @ meat[own, own], working))
-        whitened = rows[:, estimate.active] @ block.T
+        whitened = rows[:, fit.active] @ block.T
         found.append(whitened[variances < floor * np.einsum("ij,ij->i", whitened, whitened)])
     return np.vstack(found).T
 
@@ -116,11 +112,8 @@ def sparse_terms(schema: Schema, size: int) -> list[list[int]]:
     return [[column + gap for column in columns] for columns in terms]
 
 
-def _excess(
-    estimate: Estimate, floor: float, directions: Floats, complement: bool = False
-) -> Floats:
+def _excess(factor: Cholesky, floor: float, directions: Floats, complement: bool = False) -> Floats:
     """The classical covariance along whitened directions, or across them, less the allowance."""
-    factor = estimate.factor
     along = np.zeros((len(factor.active), 0))
     if directions.size:
         unit = directions / np.linalg.norm(directions, axis=0)

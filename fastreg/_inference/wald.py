@@ -1,16 +1,22 @@
-"""Joint tests of linear restrictions on the coefficients."""
+"""Joint tests of linear restrictions: read a hypothesis, and test it if the fit can."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
+from fastreg._fit import Fit, LeastSquaresFit, LikelihoodFit
 from fastreg._inference.distributions import joint_pvalue
-from fastreg._solvers.estimate import Estimate
+from fastreg._inference.estimability import warn_of_hypothesis
+from fastreg._inference.names import listing, named_positions
+from fastreg._inference.vanishing import is_withheld, vanishing_cause
 from fastreg._typing import Floats, Integers
+from fastreg._warnings import warn
 
 _SINGULAR = 1e-11  # share of a combination's variance that the others leave unexplained
 
@@ -36,13 +42,120 @@ class WaldTest:
     df_denominator: float
 
 
-def wald_test(distance: Floats, covariance: Floats, df: float) -> WaldTest:
+def hypothesis_test(
+    fit: Fit, params: Floats, stderr: Floats, cov: Floats, restriction: Any, value: Any
+) -> WaldTest:
+    names, involved, rows = _read_restriction(fit, restriction)
+    # A negative or vanishing variance gives no standard error, but a combination may have one.
+    unknown = np.isnan(stderr).ravel() & np.isnan(cov.diagonal())
+    if len(blank := involved[unknown[involved]] % fit.basis.size):
+        untestable = listing(fit.layout.names()[np.unique(blank)].tolist())
+        raise ValueError(f"These have no standard error, so they cannot be tested: {untestable}.")
+    count = len(involved if rows is None else rows)
+    value = _finite_numbers("value", value)
+    if value.shape not in ((), (count,)):
+        raise ValueError(f"value must be a number, or one for each of {count} restrictions.")
+    warn_of_hypothesis(fit, names, involved, rows)
+    if isinstance(fit, LikelihoodFit) and not _has_variance(fit, involved, rows):
+        return WaldTest(math.nan, count, math.nan, fit.df)
+    return _test(fit, params, cov, involved, rows, np.broadcast_to(value, count))
+
+
+def overall_test(fit: LeastSquaresFit, stderr: Floats, cov: Floats) -> dict[str, float]:
+    """The F test that every slope is zero, where there is one."""
+    rss, tss, first = fit.solution.rss, fit.solution.tss, int(fit.basis.intercept)
+    n_slopes = fit.estimate.rank - first
+    if n_slopes < 1 or not (fit.df > 0 and rss and tss):
+        return {}
+    if fit.covariance.robust is None:
+        statistic = max(tss - rss, 0.0) / n_slopes / fit.dispersion
+    else:
+        slopes = first + np.flatnonzero(~np.isnan(cov.diagonal()[first:]))
+        if np.isnan(stderr[slopes]).any():
+            return {}
+        try:
+            statistic = _test(fit, fit.raw_coef(), cov, slopes, None, np.zeros(n_slopes)).statistic
+        except np.linalg.LinAlgError:  # too few clusters for so many slopes
+            return {}
+    return {"f_statistic": statistic, "f_pvalue": joint_pvalue(statistic, n_slopes, fit.df)}
+
+
+def _read_restriction(fit: Fit, restriction: Any) -> tuple[Sequence[str], Integers, Floats | None]:
+    """Any names; the positions in `params_.ravel()` that it involves; and its rows over those.
+
+    The rows are None for the identity.
+    """
+    entries = np.atleast_1d(np.asarray(restriction, dtype=object))
+    if not entries.size:
+        raise ValueError("restriction is empty.")
+    if all(isinstance(entry, str) for entry in entries):
+        names = entries.tolist()
+        columns = named_positions(fit.layout, names, ~fit.layout.to_public(fit.active))
+        return names, np.arange(fit.coef.size).reshape(fit.coef.shape)[:, columns].ravel(), None
+    rows = _finite_numbers("restriction", np.atleast_2d(entries))
+    if rows.shape[1:] != (fit.coef.size,):
+        raise ValueError(
+            f"restriction needs a column for each of the {fit.coef.size} coefficients, "
+            f"but has shape {rows.shape}."
+        )
+    _check_independent(rows)
+    involved = np.flatnonzero(rows.any(axis=0))
+    return (), involved, rows[:, involved]
+
+
+def _has_variance(fit: LikelihoodFit, involved: Integers, rows: Floats | None) -> bool:
+    """Whether the restrictions can be tested. Warns if robust errors miss their variance."""
+
+    def variances(working: Floats) -> Floats:
+        raw = fit.layout.public_covariance(fit.basis, working)[np.ix_(involved, involved)]
+        return np.asarray(raw.diagonal() if rows is None else ((rows @ raw) * rows).sum(axis=1))
+
+    covariance = fit.covariance
+    if covariance.missed is None or not ((excess := variances(covariance.missed)) > 0).any():
+        return True
+    # Jointly, several of the clusters' levels have a combination that vanishes.
+    strict = covariance.withholds_understated or bool(covariance.n_clusters and len(excess) > 1)
+    withheld = is_withheld(excess, variances(fit.working_covariance()), strict).any()
+    verdict = "cannot test this hypothesis" if withheld else "may make this p-value too small"
+    warn(f"Robust errors {verdict}. {vanishing_cause(covariance.n_clusters)}")
+    return not withheld
+
+
+def _test(
+    fit: Fit, params: Floats, cov: Floats, involved: Integers, rows: Floats | None, value: Floats
+) -> WaldTest:
+    if isinstance(fit, LikelihoodFit):
+        # On timestamps or high powers, raw coefficients are correlated to within rounding.
+        basis, positions = fit.basis, np.arange(fit.coef.size).reshape(fit.coef.shape)
+        terms = fit.layout.to_public(positions).ravel()[involved]
+        has_intercept = basis.intercept and (terms % basis.size == 0).any()
+        is_plain = basis.degree == 1 and basis.rotation is None and basis.recoding is None
+        if has_intercept or not is_plain:
+            return _wald_test(*_working_restriction(fit, terms, rows, value), fit.df)
+    estimate, cov = params.ravel()[involved], cov[np.ix_(involved, involved)]
+    if rows is not None:
+        rows, value = _orthonormal(rows, value, _scales(cov))
+        estimate, cov = rows @ estimate, rows @ cov @ rows.T
+    return _wald_test(estimate - value, cov, fit.df)
+
+
+def _finite_numbers(name: str, values: Any) -> Floats:
+    try:
+        numbers = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must hold numbers, in rows of equal length: {error}") from error
+    if not np.isfinite(numbers).all():
+        raise ValueError(f"{name} must be finite.")
+    return numbers
+
+
+def _wald_test(distance: Floats, covariance: Floats, df: float) -> WaldTest:
     """Test that estimates with this covariance, which is overwritten, have mean zero."""
     count = len(distance)
     if not covariance.diagonal().any():  # an exact fit
         statistic = math.inf if distance.any() else math.nan
     else:
-        scale = scales(covariance)
+        scale = _scales(covariance)
         covariance /= scale
         covariance /= scale[:, None]
         upper, failed = lapack.dpotrf(covariance.T, overwrite_a=True)
@@ -58,13 +171,13 @@ def wald_test(distance: Floats, covariance: Floats, df: float) -> WaldTest:
     return WaldTest(statistic, count, joint_pvalue(statistic, count, df), df)
 
 
-def scales(covariance: Floats) -> Floats:
+def _scales(covariance: Floats) -> Floats:
     """A unit for each estimate, whatever the sign of its variance."""
     variance = np.abs(covariance.diagonal())
     return np.sqrt(np.where(variance > 0, variance, 1.0))
 
 
-def orthonormal(rows: Floats, value: Floats, scale: Floats) -> tuple[Floats, Floats]:
+def _orthonormal(rows: Floats, value: Floats, scale: Floats) -> tuple[Floats, Floats]:
     """The same restrictions, rows · θ = value, with rows that are orthonormal on θ / scale.
 
     Raw coefficients can be correlated to within rounding, where these combinations are not.
@@ -78,49 +191,46 @@ def orthonormal(rows: Floats, value: Floats, scale: Floats) -> tuple[Floats, Flo
     return result, solve_triangular(R, value[pivots], trans="T", check_finite=False)
 
 
-def working_restriction(
-    estimate: Estimate, covariance: Floats, involved: Integers, rows: Floats | None, value: Floats
+def _working_restriction(
+    fit: LikelihoodFit, involved: Integers, rows: Floats | None, value: Floats
 ) -> tuple[Floats, Floats]:
     """How far rows · raw[involved] is from `value`, and the covariance of that distance.
 
     The restrictions move to the working coefficients, whose covariance is well conditioned.
     """
-    basis, n_outputs = estimate.basis, len(estimate.coef)
-    is_mixed = np.arange(estimate.coef.size) % basis.size < basis.n_dense
-    if (
-        basis.recoding is not None
-        and np.diff(basis.recoding.matrix.indptr)[involved % basis.size].any()
-    ):
-        is_mixed[:] = True
+    basis, n_outputs, covariance = fit.basis, len(fit.coef), fit.working_covariance()
+    is_mixed = np.arange(fit.coef.size) % basis.size < basis.n_dense
+    if basis.recoding is not None:
+        is_mixed |= np.diff(basis.recoding.matrix.indptr)[involved % basis.size].any()
     alone, alone_value = involved[:0], value[:0]
     if rows is None:  # the other terms' coefficients are the same in both coordinates
         mixed = is_mixed[involved]
         alone, alone_value = involved[~mixed], value[~mixed]
         involved, rows, value = involved[mixed], np.eye(mixed.sum()), value[mixed]
 
-    full = np.zeros((len(rows), estimate.coef.size))
+    full = np.zeros((len(rows), fit.coef.size))
     full[:, involved] = rows
     dense = full.reshape(len(rows), n_outputs, basis.size)[:, :, : basis.n_dense]
     added = 0.0 if basis.recoding is None else full.reshape(-1, basis.size) @ basis.recoding.matrix
     dense[:] = dense @ replace(basis, rotation=None, recoding=None).dense_to_raw()
     full.reshape(-1, basis.size)[:] += added
-    full[:, ~estimate.factor.active] = 0
+    full[:, ~fit.factor.active] = 0
     if len(full) and basis.rotation is not None:
         sizes = np.linalg.norm(basis.rotation, axis=0)
         sizes = np.tile(np.append(sizes, np.ones(basis.n_sparse)), n_outputs)
-        full, value = orthonormal(full, value, 1 / sizes)
+        full, value = _orthonormal(full, value, 1 / sizes)
         full = basis.rotate_rows(full.reshape(-1, basis.size)).reshape(full.shape)
     if len(full):
-        full, value = orthonormal(full, value, scales(covariance))
+        full, value = _orthonormal(full, value, _scales(covariance))
 
-    coef, half = estimate.coef.ravel(), full @ covariance
+    coef, half = fit.coef.ravel(), full @ covariance
     distance = np.concatenate([full @ coef - value, coef[alone] - alone_value])
     return distance, np.block(
         [[half @ full.T, half[:, alone]], [half[:, alone].T, covariance[np.ix_(alone, alone)]]]
     )
 
 
-def check_independent(rows: Floats) -> None:
+def _check_independent(rows: Floats) -> None:
     balanced = rows / np.maximum(np.abs(rows).max(axis=0), 1e-300)
     balanced /= np.maximum(np.abs(balanced).max(axis=1, keepdims=True), 1e-300)
     if np.linalg.matrix_rank(balanced) < len(rows):

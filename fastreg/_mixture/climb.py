@@ -121,9 +121,8 @@ def converge(
         # The last step needs no pass to check it, and all but squares what remains of a small gain.
         is_last = information.is_curved and model.length(point.params, step) < _SHORT
         # The coefficients' rounding bounds how near its optimum a narrow component can get.
-        unreachable = float(
-            (point.moments.counts * model.relative_rounding(point.params) ** 2).sum()
-        )
+        rounding = model.relative_rounding(point.params)
+        unreachable = float((point.moments.counts * rounding**2).sum())
         converged = remaining <= max(tol * likelihood.row_weight, is_last * nearby) + unreachable
         ended = converged or stalls == _MOST_STALLS or n_iter >= max_iter
         noise = _noise(likelihood, point)
@@ -177,10 +176,8 @@ def _approach(
         remaining = estimated.step(gradient)[1]
         if n_iter and not _NEARBY * likelihood.weight / 2 < remaining < _FAST * last:
             return point, n_iter
-        params = model.moved(
-            model.maximise(point.params, point.moments), estimated.beyond_em(gradient)
-        )
-        following = _unless_lower(likelihood, point, params)
+        em = model.maximise(point.params, point.moments)
+        following = _unless_lower(likelihood, point, model.moved(em, estimated.beyond_em(gradient)))
         if following is None:
             return _em_step(likelihood, point) or point, n_iter + 1
         point, last = following, remaining

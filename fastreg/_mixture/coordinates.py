@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastreg._data import Basis, Block, Dataset, mask_empty_trials
-from fastreg._engine import Engine
-from fastreg._engine.passes import row_work
+from fastreg._engine import Engine, row_work
 from fastreg._families import LINEAR
 from fastreg._kernels.mixture import Components, Moments
 from fastreg._mixture.membership import Constant, Local, Logit

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from fastreg._data import Basis, Dataset
+from fastreg._data import Basis, Dataset, Layout
 from fastreg._engine import Engine
-from fastreg._families import LocationScale
+from fastreg._families import Family, LocationScale
 from fastreg._mixture.climb import Optimum, Runs, converge, iterate
 from fastreg._mixture.coordinates import coordinates, membership_model, resolution
 from fastreg._mixture.information import observed_information
 from fastreg._mixture.likelihood import Likelihood, group_inputs
 from fastreg._mixture.membership import Constant
 from fastreg._mixture.model import Mixture
-from fastreg._mixture.options import InitialValues, Options
 from fastreg._mixture.sample import SearchSample, draw_rows
-from fastreg._mixture.search import CLOSE, Finalists, MultiStart, gaps_to_best
+from fastreg._mixture.search import CLOSE, MultiStart, gaps_to_best
 from fastreg._solvers.conditioning import EPSILON
 from fastreg._solvers.least_squares import net_response
 from fastreg._typing import Floats, Integers
@@ -26,6 +27,41 @@ _SAMPLE_ROWS = 4096, 32768
 _SAMPLE_VALUES = 1 << 19  # beyond which only the number of parameters enlarges the sample
 _STARTS_PER_COMPONENT = 12
 _FLOOR = 1e-12  # of y's spread
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    n_components: int
+    family: Family
+    equal_variance: bool
+    membership: str
+    n_starts: int | None
+    start: dict[str, Floats] | None  # see `read_start`
+    max_iter: int
+    tol: float
+    rng: np.random.Generator
+
+
+def read_start(init: Any, n_components: int, layout: Layout) -> dict[str, Floats]:
+    """The user's "params", raw but in the basis's order, and any "sigma" and "weights"."""
+    given = dict(init) if isinstance(init, Mapping) else {"params": init}
+    shapes = {"params": (n_components, len(layout.names())), "sigma": (n_components,)}
+    shapes["weights"] = shapes["sigma"]
+    if "params" not in given or given.keys() - shapes.keys():
+        raise ValueError(
+            f'init needs "params", and may have "sigma" and "weights": not {[*given]}.'
+        )
+    for name, values in given.items():
+        try:
+            given[name] = values = np.array(values, dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"The {name} of init must be an array of numbers: {error}") from error
+        if values.shape != shapes[name]:
+            raise ValueError(f"The {name} of init need shape {shapes[name]}, not {values.shape}.")
+        if not np.isfinite(values).all() or (name != "params" and values.min() <= 0):
+            rule = "finite" if name == "params" else "finite and above 0"
+            raise ValueError(f"The {name} of init must be {rule}.")
+    return given | {"params": layout.from_public(given["params"])}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +83,8 @@ def fit_mixture(
         if whole.model.has_scale:
             floor = np.maximum(whole.model.floor, resolution(net_response(sample.block)))
             sample = sample.with_model(replace(whole.model, floor=floor))
-        finalists = _search(sample, _pooled(whole, sample, centre), options)
-        return _finish(whole, sample, finalists, options)
+        runs, n_agreeing = _search(sample, _pooled(whole, sample, centre), options)
+        return _finish(whole, sample, runs, n_agreeing, options)
 
 
 def _prepare(
@@ -102,12 +138,12 @@ def _pooled(whole: Likelihood, sample: SearchSample, centre: Floats) -> Floats:
     return model.join(coef, sigma, model.membership.neutral()[None, None])
 
 
-def _search(sample: SearchSample, pooled: Floats, options: Options) -> Finalists:
+def _search(sample: SearchSample, pooled: Floats, options: Options) -> tuple[Runs, int]:
     n_components = options.n_components
     if options.start is not None:
-        return Finalists(Runs.at(_given(sample, pooled, options.start)), 1)
+        return Runs.at(_given(sample, pooled, options.start)), 1
     if n_components == 1:
-        return Finalists(Runs.at(pooled), 1)
+        return Runs.at(pooled), 1
     # Where the sample is all there is, nothing corrects its choice, and iterations are cheap.
     effort = 2 if sample.share == 1 and sample.block.n_rows <= 1024 else 1
     n_starts = options.n_starts or _STARTS_PER_COMPONENT * (n_components + 2 * (effort - 1))
@@ -115,15 +151,15 @@ def _search(sample: SearchSample, pooled: Floats, options: Options) -> Finalists
     return search.run(sample)
 
 
-def _given(sample: SearchSample, pooled: Floats, start: InitialValues) -> Floats:
+def _given(sample: SearchSample, pooled: Floats, start: dict[str, Floats]) -> Floats:
     model = sample.model
-    params = np.repeat(pooled, len(start.coef), axis=1)
+    params = np.repeat(pooled, len(start["params"]), axis=1)
     coef, sigma, gate = model.split(params[0])
-    coef[:] = model.basis.from_raw(start.coef.T).T * model.active
-    if start.weights is not None:
-        gate[:, 0] = np.log(start.weights)
-    if start.sigma is not None:
-        sigma[:] = np.sqrt(np.square(start.sigma).mean()) if model.equal_variance else start.sigma
+    coef[:] = model.basis.from_raw(start["params"].T).T * model.active
+    if "weights" in start:
+        gate[:, 0] = np.log(start["weights"])
+    if (given := start.get("sigma")) is not None:
+        sigma[:] = np.sqrt(np.square(given).mean()) if model.equal_variance else given
     elif model.has_scale:  # the typical distance to the nearest line
         eta, _ = sample.likelihood.engine.kernels.project(sample.block, model.basis, coef)
         sigma[:] = np.sqrt(np.square(np.asarray(sample.block.y) - eta).min(axis=0).mean())
@@ -134,10 +170,9 @@ def _given(sample: SearchSample, pooled: Floats, start: InitialValues) -> Floats
 
 
 def _finish(
-    whole: Likelihood, sample: SearchSample, finalists: Finalists, options: Options
+    whole: Likelihood, sample: SearchSample, runs: Runs, n_agreeing: int, options: Options
 ) -> MixtureSolution:
     """Converge from the best start; and from others, if they are close or it ends in a spike."""
-    runs, row_weight = finalists.runs, sample.likelihood.row_weight
     flaws = sample.degenerate(runs.params, runs.counts).max(axis=1)
     fits: list[MixtureSolution] = []
     for index, params in enumerate(runs.params[:, None]):
@@ -155,15 +190,13 @@ def _finish(
         optimum = converge(
             likelihood, params, estimated, max_iter=options.max_iter, tol=options.tol
         )
-        point = optimum.point
-        found = sample.degenerate(point.params, point.moments.counts, of_all=True)[0]
-        merit = (
-            point.log_likelihood - sample.narrowness_penalty(point.params, point.moments.counts)[0]
-        )
+        params, counts = optimum.point.params, optimum.point.moments.counts
+        found = sample.degenerate(params, counts, of_all=True)[0]
+        merit = optimum.point.log_likelihood - sample.narrowness_penalty(params, counts)[0]
         fits.append(MixtureSolution(model, optimum, found, merit, 1))
     best = min(fits, key=lambda fit: (fit.flaws.max(), -fit.merit))
-    gap = abs(best.merit - fits[0].merit)
-    return replace(best, n_agreeing=finalists.n_agreeing) if gap < 0.01 * row_weight else best
+    gap = abs(best.merit - fits[0].merit) / sample.likelihood.row_weight
+    return replace(best, n_agreeing=n_agreeing) if gap < 0.01 else best
 
 
 def _floors(model: Mixture, sample: SearchSample, params: Floats) -> Floats:

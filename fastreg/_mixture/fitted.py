@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,30 +10,18 @@ from typing import Any
 import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
 
-from fastreg._data import (
-    Batches,
-    Block,
-    Dataset,
-    Expression,
-    Source,
-    is_dask,
-    map_rows,
-    read_more,
-    recall,
-)
+from fastreg._data import Batches, Block, Dataset, Expression, is_dask, map_rows, read_more, recall
 from fastreg._engine import Engine, Runtime
 from fastreg._fit import Fit
-from fastreg._inference.estimability import OfSource, checking_rows, rank_warnings, warn_of_rows
+from fastreg._inference.estimability import checking_rows, rank_warnings, warn_of_rows
 from fastreg._inference.prediction import naming_non_finite
 from fastreg._mixture.inference import membership_names
 from fastreg._mixture.membership import Local, Logit
 from fastreg._mixture.model import Mixture
-from fastreg._mixture.prediction import MixturePredictor, check_grouping
+from fastreg._mixture.prediction import Answer, MixturePredictor, check_grouping
 from fastreg._solvers.coordinates import with_rank_advice
 from fastreg._solvers.null_space import NullSpace, RowCheck, null_space_of_rows
 from fastreg._typing import Array, Floats, Mask
-
-Answer = Callable[[MixturePredictor, Engine, Block], Array]
 
 _DRAWN_ROWS = 1 << 14
 
@@ -84,48 +72,37 @@ def with_null_spaces(
     return fit, with_rank_advice(warnings, data, fit.basis) if fit.aliased else warnings
 
 
-def predict_means(fit: MixtureFit, runtime: Runtime, X: Any, **roles: Any) -> Any:
-    function = _of_source(fit, runtime, MixturePredictor.mean, fit.predictor())
-    return map_rows(fit.schema, X, function, ["prediction"], **roles)
-
-
-def predict_components(fit: MixtureFit, runtime: Runtime, X: Any, offset: Any) -> Any:
-    function = _of_source(fit, runtime, MixturePredictor.means, fit.predictor())
-    names = [f"prediction_{k}" for k in range(len(fit.coef))]
-    return map_rows(replace(fit.schema, designs={}), X, function, names, offset=offset)
+def predict_rows(
+    fit: MixtureFit, runtime: Runtime, answer: Answer, names: Sequence[str], X: Any, **roles: Any
+) -> Any:
+    """An answer from X alone. The concomitant is read only if it is among the `roles`."""
+    schema = fit.schema if "concomitant" in roles else replace(fit.schema, designs={})
+    function = checking_rows(fit, runtime, partial(fit.predictor().of_source, runtime, answer))
+    return map_rows(schema, X, function, names, **roles)
 
 
 def answer_rows(
-    fit: MixtureFit,
-    runtime: Runtime,
-    answer: Answer,
-    names: Sequence[str],
-    X: Any,
-    y: Any,
-    group: Any,
-    concomitant: Any,
-    offset: Any,
-    trials: Any,
+    fit: MixtureFit, runtime: Runtime, answer: Answer, names: Sequence[str], X: Any, **roles: Any
 ) -> Any:
     """An answer that takes in the evidence of y, pooled over each group. Lazy where X is."""
     predictor, schema = fit.predictor(), fit.schema
-    roles = {"concomitant": concomitant, "offset": offset}
-    group, name, weights = recall(schema, X, "group", group), recall(schema, X, "weights"), None
-    if answer is MixturePredictor.log_density:
-        _require_y(fit, X, y)
-    elif group is not None and name is not None:
-        # Frequencies multiply a group's evidence. The floor keeps a group that has none.
-        weights = Expression(f"maximum(Q({name!r}), 1e-30)")
+    group = roles["group"] = recall(schema, X, "group", roles["group"])
+    if is_density := answer is MixturePredictor.log_density:
+        _require_y(fit, X, roles["y"])
     is_lazy = is_polars_lazyframe(X) or is_dask(X)
     if group is not None or not is_lazy:
-        data = _read(fit, X, y, group=group, weights=weights, trials=trials, **roles)
+        # Frequencies multiply a group's evidence. The floor keeps a group that has none.
+        data = _read(fit, X, weighted=group is not None and not is_density, **roles)
+        if data.totals.weighted and data.totals.n_rows < data.source.n_rows:
+            floored = Expression(f"maximum(Q({schema.columns['weights']!r}), 1e-30)")
+            data = _read(fit, X, weights=floored, **roles)
         with predictor.engine(runtime, data.source) as engine:
             predictor = predictor.with_groups(engine, data)
-        roles |= {"group": group, "key_labels": data.key_labels}
-    function = _of_source(fit, runtime, answer, predictor)
+        roles["key_labels"] = data.key_labels
+    function = checking_rows(fit, runtime, partial(predictor.of_source, runtime, answer))
     if is_lazy:
-        y, trials = recall(schema, X, "y", y), recall(schema, X, "trials", trials)
-        return map_rows(schema, X, function, names, y=y, trials=trials, **roles)
+        roles |= {role: recall(schema, X, role, roles[role]) for role in ("y", "trials")}
+        return map_rows(schema, X, function, names, **roles)
     with naming_non_finite(data):
         return data.scatter(function(data.source))
 
@@ -134,7 +111,7 @@ def mean_log_density(
     fit: MixtureFit, runtime: Runtime, X: Any, y: Any, weights: Any, **roles: Any
 ) -> float:
     _require_y(fit, X, y)
-    data = _read(fit, X, y, weights=recall(fit.schema, X, "weights", weights), **roles)
+    data = _read(fit, X, weighted=True, y=y, weights=weights, **roles)
     with fit.predictor().engine(runtime, data.source) as engine, naming_non_finite(data):
         predictor = fit.predictor().with_groups(engine, data)
         warn_of_rows(fit, engine, data.source)
@@ -144,7 +121,7 @@ def mean_log_density(
 def draw_outcomes(
     fit: MixtureFit, runtime: Runtime, X: Any, rng: np.random.Generator, **roles: Any
 ) -> Array:
-    data, predictor, draws = _read(fit, X, None, **roles), fit.predictor(), []
+    data, predictor, draws = _read(fit, X, **roles), fit.predictor(), []
     check_grouping(isinstance(fit.model.membership, Local), data)
     # One uniform number picks the component of a row, or of a whole group.
     n_groups = data.totals.n_keys.get("group")
@@ -161,29 +138,15 @@ def _concomitant(block: Block) -> Block | None:
     return block.designs.get("concomitant")
 
 
-def _read(fit: MixtureFit, X: Any, y: Any, group: Any, **roles: Any) -> Dataset:
-    """More rows. Weights are read only if they are given, and a named group if X has it."""
+def _read(fit: MixtureFit, X: Any, group: Any, weighted: bool = False, **roles: Any) -> Dataset:
+    """More rows, with the fit's named group if X has it, and if `weighted` its named weights."""
     if roles["trials"] is not None and not fit.family.distribution.has_classes:
         raise ValueError('trials needs family="logistic".')
     columns = {role: name for role, name in fit.schema.columns.items() if role != "weights"}
-    schema = replace(fit.schema, columns=columns)
-    return read_more(schema, X, y, group=recall(schema, X, "group", group), **roles)
+    schema = fit.schema if weighted else replace(fit.schema, columns=columns)
+    return read_more(schema, X, group=recall(schema, X, "group", group), **roles)
 
 
 def _require_y(fit: MixtureFit, X: Any, y: Any) -> None:
     has_y = recall(fit.schema, X, "y", y) is not None
     fit.predictor().require_y(has_y or isinstance(X, Batches))  # batches may bring their own
-
-
-def _of_source(
-    fit: MixtureFit, runtime: Runtime, answer: Answer, predictor: MixturePredictor
-) -> OfSource:
-    return checking_rows(fit, runtime, partial(_per_row, runtime.quiet(), answer, predictor))
-
-
-def _per_row(
-    runtime: Runtime, answer: Answer, predictor: MixturePredictor, source: Source
-) -> Array:
-    work, keys = predictor.row_work(), predictor.by_group is not None
-    with predictor.engine(runtime, source) as engine:
-        return engine.per_row(source, partial(answer, predictor, engine), row_work=work, keys=keys)

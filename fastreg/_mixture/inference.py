@@ -37,12 +37,11 @@ class MixtureEstimates:
 def estimates(fit: MixtureSolution, layout: Layout) -> MixtureEstimates:
     model, point, information = fit.model, fit.optimum.point, fit.optimum.information
     size, step = model.basis.size, fit.optimum.last_step
-    weights = information.weights + information.weight_gradient @ step.ravel()
+    gradient = information.weight_gradient
+    weights = information.weights + gradient @ step.ravel()
     order = np.argsort(-weights, kind="stable")
     covariance, flat = information.covariance()
-    weights_variance = (information.weight_gradient @ covariance * information.weight_gradient).sum(
-        1
-    )
+    weights_variance = (gradient @ covariance * gradient).sum(axis=1)
     covariance = covariance.reshape(flat.shape * 2)[order][:, :, order]
     flat, free, flaws = flat[order], information.free[order], fit.flaws[order]
     working = model.moved(point.params, step)[0, order]
@@ -97,9 +96,8 @@ def _membership_stderr(membership: Constant, gate: Floats, covariance: Floats) -
     def at(step: Floats) -> Floats:
         return membership.public(membership.moved(gate, step))
 
-    jacobian = np.stack(
-        [(at(step) - at(-step)) / 2 for step in np.eye(size).reshape(-1, *shape)], 2
-    )
+    steps = np.eye(size).reshape(-1, *shape)
+    jacobian = np.stack([(at(step) - at(-step)) / 2 for step in steps], axis=2)
     variance = (jacobian @ covariance.reshape(size, size) * jacobian).sum(axis=2)
     if isinstance(membership, Logit):
         variance[:, ~membership.active] = np.nan

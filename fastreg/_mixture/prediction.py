@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +17,8 @@ from fastreg._mixture.likelihood import Likelihood, group_inputs, row_posterior
 from fastreg._mixture.membership import Local
 from fastreg._mixture.model import Mixture
 from fastreg._typing import Array, Floats
+
+Answer = Callable[["MixturePredictor", Engine, Block], Array]
 
 
 def check_grouping(is_local: bool, data: Dataset) -> None:
@@ -38,13 +41,17 @@ class MixturePredictor:
     def engine(self, runtime: Runtime, source: Source) -> AbstractContextManager[Engine]:
         return runtime.engine(source.n_rows * self.row_work() / 10)
 
+    def of_source(self, runtime: Runtime, answer: Answer, source: Source) -> Array:
+        work, keys = self.row_work(), self.by_group is not None
+        with self.engine(runtime.quiet(), source) as engine:
+            return engine.per_row(source, partial(answer, self, engine), row_work=work, keys=keys)
+
     def of(self, engine: Engine, block: Block) -> tuple[Floats, Floats]:
         """The responsibilities (n_components, n_rows), and each row's log density."""
         _check_counts(self.model, block)
         if self.by_group is not None and block.keys:
-            responsibilities, log_density = (
-                table[..., block.keys["group"][0]] for table in self.by_group
-            )
+            groups = block.keys["group"][0]
+            responsibilities, log_density = (table[..., groups] for table in self.by_group)
         else:
             both = row_posterior(engine, self.model, self.params, block)
             responsibilities, log_density = both[0][0], both[1][0] + _constants(self.model, block)
@@ -117,9 +124,8 @@ class MixturePredictor:
         weight, constant = likelihood.group_sums(2, partial(_ones_and_constants, model), 500)
         if np.isnan(log_likelihood).any():
             data.refuse_non_finite()
-        return replace(
-            self, by_group=(responsibilities[0], (log_likelihood[0] + constant) / weight)
-        )
+        log_density = (log_likelihood[0] + constant) / weight
+        return replace(self, by_group=(responsibilities[0], log_density))
 
 
 def _check_counts(model: Mixture, block: Block) -> None:

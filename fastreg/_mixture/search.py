@@ -26,12 +26,6 @@ def gaps_to_best(sample: SearchSample, runs: Runs) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Finalists:
-    runs: Runs  # distinct, the best first
-    n_agreeing: int
-
-
-@dataclass(frozen=True, eq=False)
 class MultiStart:
     pooled: Floats  # the fit of one component
     n_components: int
@@ -40,21 +34,20 @@ class MultiStart:
     max_iter: int
     rng: np.random.Generator
 
-    def run(self, sample: SearchSample) -> Finalists:
-        """Most of the work is done on part of the sample; the whole shows the small components."""
+    def run(self, sample: SearchSample) -> tuple[Runs, int]:
+        """The distinct runs, the best first, and how many starts agree on that one.
+
+        Most of the work is done on part of the sample; the whole shows the small components.
+        """
         size = self.n_components * (sample.model.rank + 1)
         small = sample.thinned(max(_FIRST_ROWS, 40 * size))
         starts = random_starts(small, self.pooled, self.n_starts, self.n_components, self.rng)
         first = self._short_runs(small, starts)
-        if (
-            small is not sample
-            and np.count_nonzero(gaps_to_best(small, first) <= 2 * SAME) >= _CONSENSUS
-        ):
+        n_agreeing = np.count_nonzero(gaps_to_best(small, first) <= 2 * SAME)
+        if small is not sample and n_agreeing >= _CONSENSUS:
             runs = self._distinct(small, first)
-        else:
-            first = self._iterate(
-                small, first, 25
-            )  # those that stopped early may agree, or be best
+        else:  # those that stopped early may agree, or be best
+            first = self._iterate(small, first, 25)
             runs = self._rearrange(small, first, self.effort + self.n_components // 4)
         before = after = runs[:3]
         if small is not sample:
@@ -67,11 +60,10 @@ class MultiStart:
 
         # A start agrees if it reached, on its own rows, an optimum that led to the final one.
         tolerance = 2 * SAME if small is sample else 1.0
-        origins = before.log_likelihood[
-            gaps_to_best(sample, Runs.joined(runs[:1], after))[1:] < tolerance
-        ]
+        led_to_best = gaps_to_best(sample, Runs.joined(runs[:1], after))[1:] < tolerance
+        origins = before.log_likelihood[led_to_best]
         gaps = np.abs(first.log_likelihood[:, None] - origins) / small.likelihood.row_weight
-        return Finalists(runs, max(int((gaps <= 2 * SAME).any(axis=1).sum()), 1))
+        return runs, max(int((gaps <= 2 * SAME).any(axis=1).sum()), 1)
 
     def _iterate(self, sample: SearchSample, runs: Runs, n_iter: int) -> Runs:
         return iterate(sample.likelihood, runs, min(n_iter * self.effort, self.max_iter))

@@ -71,13 +71,15 @@ class Cholesky:
 
     def inverse(self) -> Floats:
         """H⁻¹, with zeros for the other coefficients."""
-        if not self.upper.size:
-            return np.zeros((len(self.active), len(self.active)))
-        inverse = mirror_lower(lapack.dpotri(self.upper)[0].T)
-        if self.active.all():
-            return inverse
+        upper = self.upper
+        return self.padded(mirror_lower(lapack.dpotri(upper)[0].T) if upper.size else upper)
+
+    def padded(self, matrix: Floats) -> Floats:
+        """A matrix over all the coefficients, from one over the active ones."""
+        if len(matrix) == len(self.active):
+            return matrix
         result = np.zeros((len(self.active), len(self.active)))
-        result[np.ix_(self.active, self.active)] = inverse
+        result[np.ix_(self.active, self.active)] = matrix
         return result
 
     def log_determinant(self) -> float:

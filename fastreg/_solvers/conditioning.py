@@ -64,7 +64,7 @@ def condition(
 
 def check_underflow(squares: Floats | float) -> None:
     """Refuse sums of squares, known to be above zero, that float64 cannot hold in full."""
-    if np.any(squares < LEAST_SQUARE):
+    if np.less(squares, LEAST_SQUARE).any():
         raise ValueError(
             "The values are too small to compute with: their products underflow float64. Rescale "
             "the smallest of the columns, y and the weights."
@@ -156,10 +156,8 @@ def whiten(
         moved = rotated.at(rotated.rotate(point.coef))
         correction = cholesky(_gram(moved, basis)[:size, :size], active, JITTER)
         upper = correction @ upper
-        is_white = (
-            np.square(inverse_factor(correction)).sum(axis=1).max(initial=0) < _MOST_INFLATION
-        )
-        if is_white and _are_resolved(inverse_factor(upper), noise[active]):
+        inflation = np.square(inverse_factor(correction)).sum(axis=1).max(initial=0)
+        if inflation < _MOST_INFLATION and _are_resolved(inverse_factor(upper), noise[active]):
             break
     return rotated, moved
 
@@ -186,9 +184,8 @@ def _independent(upper: Floats, noise: Floats) -> Mask:
             along += part
         combination = solve_triangular(factor[:rank, :rank], along) if rank else along
         length = np.linalg.norm(residual)
-        independent[column] = length > np.hypot(
-            noise[column], np.linalg.norm(noise[kept] * combination)
-        )
+        rounding = np.hypot(noise[column], np.linalg.norm(noise[kept] * combination))
+        independent[column] = length > rounding
         if independent[column]:
             directions[rank], factor[: rank + 1, rank] = residual / length, (*along, length)
             kept.append(column)

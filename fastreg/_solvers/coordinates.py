@@ -18,7 +18,7 @@ from fastreg._data import (
     with_new_levels,
 )
 from fastreg._solvers.cholesky import variance_inflation
-from fastreg._solvers.estimate import Estimate
+from fastreg._solvers.objective import Estimate
 from fastreg._typing import Floats, Integers
 from fastreg.exceptions import RankWarning
 
@@ -80,8 +80,7 @@ def _advice(data: Dataset, basis: Basis) -> str | None:
     design = data.schema.design
     if not can_need_origins(design, basis):
         return None
-    names = terms_with_large_origins(design, basis, counted_sample(data))
-    if not names:
+    if not (names := terms_with_large_origins(design, basis, counted_sample(data))):
         return None
     return (
         f"The values of {names[0]!r} lie far from zero beside their spread: centre the column, by "

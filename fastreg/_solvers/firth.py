@@ -17,17 +17,15 @@ from functools import partial
 import numpy as np
 
 from fastreg._data import Basis, Block, Dataset, counted_sample
-from fastreg._engine import Engine
-from fastreg._engine.passes import row_work
+from fastreg._engine import Engine, row_work
 from fastreg._families import LOGISTIC
 from fastreg._kernels.summaries import Additive, Derivatives
 from fastreg._kernels.terms import load, project
 from fastreg._solvers.cholesky import Cholesky
-from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.glm import GlmFit, fit_glm, null_model, null_start
 from fastreg._solvers.lbfgs import Secants
 from fastreg._solvers.newton import Start, minimise, search
-from fastreg._solvers.objective import Objective, Point
+from fastreg._solvers.objective import Estimate, Objective, Point
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.start import start_from_null, term_squares
 from fastreg._typing import Floats, Integers, Mask
@@ -85,9 +83,8 @@ class _Jeffreys(Objective):
                     total.restarts = _best(total.restarts + found)
             weights = np.ones(1) if block.weights is None else block.weights.astype(np.float64)
             trials = weights * (1.0 if block.trials is None else block.trials) + leverage
-            augmented = replace(
-                block, y=weights * block.y + leverage / 2, weights=None, trials=trials
-            )
+            successes = weights * block.y + leverage / 2
+            augmented = replace(block, y=successes, weights=None, trials=trials)
             kernels.add_derivatives(total.derivatives, augmented, basis, LOGISTIC, matrix)
 
         sums = engine.fold(

@@ -10,12 +10,11 @@ from fastreg._data import Basis, Dataset, Totals, counted_sample
 from fastreg._engine import Engine
 from fastreg._families import Family
 from fastreg._solvers.conditioning import recondition
-from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.newton import Start, minimise
-from fastreg._solvers.objective import Objective
+from fastreg._solvers.objective import Estimate, Objective
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.separation import diagnose, with_hidden_recession
-from fastreg._solvers.start import choose_start, start_at
+from fastreg._solvers.start import choose_start
 from fastreg._typing import Floats, Integers, Mask
 
 
@@ -37,17 +36,13 @@ def fit_glm(
     penalty: Penalty | None = None,
     order: Integers | None = None,
     *,
-    start: Floats | None = None,
     max_iter: int,
     tol: float,
 ) -> GlmFit:
-    """Minimise the family's loss plus the penalty. `basis` and `start` are not rotated."""
+    """Minimise the family's loss plus the penalty. `basis` is not rotated."""
     objective = Objective(engine, data.source, basis, family, penalty)
     null, information = null_model(family, data.totals)
-    if start is None:
-        first = choose_start(objective, data, null_start(objective, data, null), information, order)
-    else:
-        first = start_at(objective, data, objective.at(start.ravel()), order)
+    first = choose_start(objective, data, null_start(objective, data, null), information, order)
     found = minimise(first, information, max_iter=max_iter, tol=tol)
     found = with_hidden_recession(first, found, information)
     if found.recession is None and (better := recondition(first.objective, found.factor)):
@@ -56,10 +51,8 @@ def fit_glm(
         again = minimise(first, information, max_iter=max_iter, tol=tol)
         found = replace(again, n_iter=min(found.n_iter + again.n_iter, max_iter))
     found, separated = diagnose(first, found, information)
-    estimate = Estimate(
-        first.objective.basis, found.point.coef.reshape(-1, basis.size), found.factor
-    )
     point, separated = found.point, separated.reshape(-1, basis.size)
+    estimate = Estimate(first.objective.basis, point.coef.reshape(separated.shape), found.factor)
     return GlmFit(estimate, point.loss, point.value, found.n_iter, found.converged, separated)
 
 
@@ -80,6 +73,10 @@ def null_loss(engine: Engine, data: Dataset, family: Family) -> float:
     start = Start.at(objective, objective.at(null_start(objective, data, null)))
     # The loss is exact to the cube of the last step.
     return minimise(start, information, max_iter=200, tol=1e-5).point.loss
+
+
+def deviance(totals: Totals, loss: float) -> float:
+    return max(2 * (totals.saturated + loss), 0.0)
 
 
 def outcome_weights(totals: Totals) -> Floats:

@@ -18,8 +18,7 @@ from fastreg._engine import Engine, passes
 from fastreg._families import LINEAR
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.conditioning import EPSILON, check_underflow, condition
-from fastreg._solvers.estimate import Estimate
-from fastreg._solvers.objective import Objective, Point
+from fastreg._solvers.objective import Estimate, Objective, Point
 from fastreg._solvers.penalty import Penalty, recoding_of
 from fastreg._typing import Floats, Integers
 
@@ -88,7 +87,7 @@ def fit_least_squares(
     y_mean, tss = _centre(objective, point, data.totals.weight)
 
     objective, point, active = condition(objective, point, order)
-    basis, hessian = replace(basis, recoding=objective.basis.recoding), point.hessian
+    basis, hessian = objective.basis, point.hessian
     assert hessian is not None
     factor = Cholesky.of(hessian, active)
     aliased_columns = hessian[:, ~active][active]
@@ -101,11 +100,10 @@ def fit_least_squares(
     step = -factor.solve(point.gradient)
     coef, minimum = point.coef + step, 2 * point.value + float(point.gradient @ step)
     inverse = factor.inverse()
-    rss = minimum - 2 * _penalty_at(objective, coef)
-    params = objective.basis.to_raw(coef)
+    rss, params = minimum - 2 * objective.penalty_at(coef), basis.to_raw(coef)
     size = 2 * point.value + float((norms * step) @ step)  # of the terms that cancel in `rss`
     if (
-        objective.basis.rotation is not None
+        basis.rotation is not None
         or EPSILON * size > _RSS_TOLERANCE * rss
         or _needs_refinement(basis, params, inverse, norms, size, rss, data.totals.n_rows)
     ):
@@ -113,8 +111,8 @@ def fit_least_squares(
         coef, params = objective.rotate(high), _to_raw(basis, high, low)[0]
         if basis.recoding is not None:
             params += basis.recoding.matrix @ high
-        minimum = rss + 2 * _penalty_at(objective, coef)
-    estimate = Estimate(objective.basis, coef[None], factor)
+        minimum = rss + 2 * objective.penalty_at(coef)
+    estimate = Estimate(basis, coef[None], factor)
     return LeastSquares(estimate, params, minimum, rss, aliased_columns, y_mean, tss), inverse
 
 
@@ -193,11 +191,6 @@ def _centre(objective: Objective, point: Point, weight: float) -> tuple[float, f
     if objective.penalty is not None:
         slope -= objective.penalty.at(point.coef[None])[1][0, 0]
     return point.coef[0] - slope / weight, max(2 * point.loss - slope * (slope / weight), 0.0)
-
-
-def _penalty_at(objective: Objective, coef: Floats) -> float:
-    penalty = objective.working_penalty
-    return 0.0 if penalty is None else penalty.at(coef[None])[0]
 
 
 def _refine(objective: Objective, factor: Cholesky, coef: Floats) -> tuple[Floats, Floats, float]:

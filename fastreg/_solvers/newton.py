@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._engine.passes import row_work
+from fastreg._engine import row_work
 from fastreg._solvers.cholesky import Cholesky, cholesky
 from fastreg._solvers.lbfgs import Secants
 from fastreg._solvers.objective import Objective, Point
@@ -181,9 +181,7 @@ def _recedes(objective: Objective, point: Point, step: Floats, information: floa
 def _advance(objective: Objective, point: Point, step: Floats) -> Point:
     """The end of a last, tiny step, from the quadratic model."""
     coef, value = point.coef + step, point.value + float(point.gradient @ step) / 2
-    penalty = objective.working_penalty
-    extra = 0.0 if penalty is None else penalty.at(coef.reshape(-1, objective.basis.size))[0]
-    return Point(coef, value - extra, value, 0 * step, None)
+    return Point(coef, value - objective.penalty_at(coef), value, 0 * step, None)
 
 
 def _hessian_cost(objective: Objective, n_outputs: int) -> float:

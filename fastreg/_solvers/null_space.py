@@ -15,8 +15,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from fastreg._data import Basis, Block, Dataset, Source
-from fastreg._engine import Engine
-from fastreg._engine.passes import Weighting, gram, row_work
+from fastreg._engine import Engine, Weighting, gram, row_work
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.least_squares import LeastSquares
 from fastreg._typing import Floats, Mask
@@ -101,7 +100,7 @@ def null_space_of_least_squares(
     basis, factor = fit.estimate.basis, fit.estimate.factor
     upper, active, regressions = factor.upper, factor.active, fit.aliased_columns
     squares = np.empty(basis.size)
-    squares[active] = np.einsum("ij,ij->j", upper, upper)
+    squares[active] = factor.diagonal()
     squares[~active] = np.square(regressions).sum(axis=0)
     if upper.size:
         regressions = solve_triangular(upper, regressions, check_finite=False)

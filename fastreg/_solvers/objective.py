@@ -1,9 +1,9 @@
-"""What the solvers minimise: a family's loss summed over a source, plus a penalty."""
+"""What the solvers minimise, a family's loss over a source plus a penalty, and what they find."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +11,9 @@ import numpy as np
 from fastreg._data import Basis, Source
 from fastreg._engine import Engine, passes
 from fastreg._families import Family
+from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.penalty import Penalty
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Point:
         return math.isfinite(self.value + curvature) and bool(np.isfinite(self.gradient).all())
 
     def without_hessian(self) -> Point:
-        return replace(self, hessian=None)
+        return Point(self.coef, self.loss, self.value, self.gradient, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,10 @@ class Objective:
             self.engine.show_loss(value)
         return Point(coef, total.loss, value, gradient.ravel(), second)
 
+    def penalty_at(self, coef: Floats) -> float:
+        penalty = self.working_penalty
+        return 0.0 if penalty is None else penalty.at(coef.reshape(-1, self.basis.size))[0]
+
     def second_order_change(self, coef: Floats, step: Floats) -> Floats:
         """The sample's estimate of the gradient's second-order change along `step`."""
         assert self.sample is not None
@@ -88,3 +93,30 @@ class Objective:
 
     def unrotate(self, coef: Floats) -> Floats:
         return self.basis.unrotate(coef.reshape(-1, self.basis.size).T).T.ravel()
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    basis: Basis
+    coef: Floats  # (n_outputs, n_terms)
+    factor: Cholesky  # of the objective's Hessian there, over `coef.ravel()`
+
+    @property
+    def active(self) -> Mask:
+        """Which terms are estimated, and not aliased."""
+        return self.factor.active[: self.basis.size]
+
+    @property
+    def rank(self) -> int:
+        """The number of estimated coefficients, over all outputs."""
+        return len(self.factor.upper)
+
+    def raw(self) -> Floats:
+        """The coefficients of the raw terms, shape (n_outputs, n_terms)."""
+        return self.basis.to_raw(self.coef.T).T
+
+    def log_determinant(self) -> float:
+        """Of the Hessian in the unrotated coefficients."""
+        rotation = self.basis.rotation
+        jacobian = 0.0 if rotation is None else float(np.log(abs(rotation.diagonal())).sum())
+        return self.factor.log_determinant() + 2 * jacobian

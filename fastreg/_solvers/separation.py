@@ -43,9 +43,8 @@ def with_hidden_recession(start: Start, found: Minimum, information: float) -> M
     least = min(_LOST * first.squared_norm(direction), _FLAT * information)
     if not found.factor.squared_norm(direction) < least:
         return found
-    if (
-        abs(found.point.gradient @ direction) > _FLAT * information
-    ):  # misfitted rows have none either
+    # Misfitted rows have no curvature either.
+    if abs(found.point.gradient @ direction) > _FLAT * information:
         return found
     seen = 0.0 if found.recession is None else found.recession
     return replace(found, converged=False, recession=seen + direction / 8)

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastreg._data import Basis, BlockSource, Dataset
-from fastreg._engine.passes import row_work
+from fastreg._engine import row_work
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.conditioning import condition
 from fastreg._solvers.newton import Start, minimise

@@ -20,9 +20,9 @@ from fastreg._mixture.fitted import MixtureFit
 from fastreg._mixture.membership import Constant, Local, Logit
 from fastreg._mixture.model import Mixture
 from fastreg._solvers.cholesky import Cholesky
-from fastreg._solvers.estimate import Estimate
 from fastreg._solvers.least_squares import LeastSquares
 from fastreg._solvers.null_space import NullSpace
+from fastreg._solvers.objective import Estimate
 from fastreg._storage.fields import Fields, Plain
 
 _LINKS = {

@@ -13,6 +13,7 @@ import numpy as np
 from fastreg._base import Classifier, Model
 from fastreg._data import Block, Dataset, NonFinite
 from fastreg._engine import Engine, passes
+from fastreg._engine.engine import Summaries
 from fastreg._families import Distribution, LocationScale
 from fastreg._fit import Fit
 from fastreg._inference.prediction import PredictionRule, naming_non_finite
@@ -75,9 +76,8 @@ def residuals(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None, **ve
     centres, heights, _ = bins.means()
     ax.plot(centres, heights, markersize=4, label="Mean in a bin", **canvas.series(1))
     across = "Predicted probability" if distribution.has_classes else "Fitted value"
-    canvas.label(
-        ax, across, "Residual" if isinstance(distribution, LocationScale) else "Pearson residual"
-    )
+    up = "Residual" if isinstance(distribution, LocationScale) else "Pearson residual"
+    canvas.label(ax, across, up)
     canvas.legend(ax)
     return ax
 
@@ -128,16 +128,11 @@ def calibration(
 
 @contextmanager
 def _comparing(model: Model, data: Dataset) -> Iterator[tuple[Engine, Comparison]]:
-    fit = model._fit
-    with (
-        model._runtime.engine(data.source.n_rows * _row_work(fit)) as engine,
-        naming_non_finite(data),
-    ):
+    fit, work = model._fit, data.source.n_rows * _row_work(model._fit)
+    with model._runtime.engine(work) as engine, naming_non_finite(data):
         if isinstance(fit, MixtureFit):
-            yield (
-                engine,
-                partial(_with_component, engine, fit.predictor().with_groups(engine, data)),
-            )
+            mixture = fit.predictor().with_groups(engine, data)
+            yield engine, partial(_with_component, engine, mixture)
         else:
             yield engine, partial(_with_mean, engine, model._rule(fit.family.link.mean))
 
@@ -201,21 +196,10 @@ class _Bins:
         return x / weight, y / weight, weight**2 / squares
 
 
-class _Curves(list[_Bins]):
-    def merge(self, other: _Curves) -> None:
-        for bins, later in zip(self, other, strict=True):
-            bins.merge(later)
-
-
 def _furthest(points: Floats) -> Floats:
     if points.shape[1] <= _EXTREMES:
         return points
     return points[:, np.argpartition(np.abs(points[1]), -_EXTREMES)[-_EXTREMES:]]
-
-
-def _bin_block(compare: Comparison, repeats: bool, edges: list[Floats], block: Block) -> _Curves:
-    curves = zip(edges, *compare(block), strict=True)
-    return _Curves(_Bins.of(block, repeats, *curve) for curve in curves)
 
 
 def _edges(x: Floats, counts: Floats, n_bins: int) -> Floats:
@@ -228,12 +212,16 @@ def _edges(x: Floats, counts: Floats, n_bins: int) -> Floats:
 
 def _in_bins(
     engine: Engine, fit: Fit, data: Dataset, compare: Comparison, n_bins: int
-) -> tuple[Block, _Curves]:
+) -> tuple[Block, Summaries[_Bins]]:
     """A sample of the rows, which places the bins' edges, and the sums over all rows."""
     keys, repeats = bool(data.totals.n_keys), fit.has_frequency_weights
     sample = data.sample(MOST_POINTS, keys=keys)
     counts = _trials(sample, weighted=repeats)
     n_bins = int(min(n_bins, max(counts.sum() // _ROWS_PER_BIN, 2)))
     edges = [_edges(means, counts, n_bins) for means in compare(sample)[0]]
-    summarise = partial(_bin_block, compare, repeats, edges)
+
+    def summarise(block: Block) -> Summaries[_Bins]:
+        curves = zip(edges, *compare(block), strict=True)
+        return Summaries(_Bins.of(block, repeats, *curve) for curve in curves)
+
     return sample, engine.collect(data.source, summarise, row_work=_row_work(fit), keys=keys)

@@ -7,10 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import ndtr, ndtri
 
-from fastreg._data import Basis, Reading, read_training
+from fastreg._data import Basis, Layout, Reading, read_training
 from fastreg._engine import Engine
 from fastreg._families import POISSON, Distribution, Family, Link, Mean
-from fastreg._inference.sandwich import Robust, sandwich
+from fastreg._fit import LikelihoodFit
+from fastreg._inference.sandwich import sandwich
 from fastreg._solvers.glm import fit_glm, null_loss
 
 sm = pytest.importorskip("statsmodels.api")
@@ -82,5 +83,8 @@ def test_it_fits_through_the_same_solver_and_errors(backend, names, monkeypatch)
     assert_allclose(bread, expected.cov_params(), rtol=1e-6)
     gain = 2 * (null_loss(engine, data, family) - fit.loss)
     assert_allclose(gain, expected.null_deviance - expected.deviance)
-    robust = sandwich(engine, data, fit.estimate, family, Robust("HC0", 0, False, 500))[0]
+    basis, coef, factor = vars(fit.estimate).values()
+    shared = {"cov_type": "HC0"}, Layout(data.schema, 1), family, basis, coef
+    whole = LikelihoodFit(*shared, factor=factor, totals=data.totals, loss=fit.loss)
+    robust = sandwich(engine, data, whole)[0].robust
     assert_allclose(robust, bread @ scores.T @ scores @ bread, rtol=1e-6)
