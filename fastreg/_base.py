@@ -1,8 +1,9 @@
 """The estimators' base classes, and every method that several estimators share.
 
 An estimator reads its parameters, calls a solver, and publishes a `Fit` as `_fit`. Its fitted
-attributes are declared as fields that `__init__` leaves out. A fit assigns them on a draft, which
-replaces the earlier results in one step, so that a failed fit changes nothing.
+attributes are declared to mypy alone: as real fields, they would break `dataclasses.asdict` and the
+repr of a user's dataclass. A fit assigns them on a draft, which replaces the earlier results in one
+step, so that a failed fit changes nothing.
 """
 
 from __future__ import annotations
@@ -30,7 +31,6 @@ from fastreg._inference.dispersion import overdispersion
 from fastreg._inference.distributions import interval, standardised, two_sided_pvalue
 from fastreg._inference.effects import MarginalEffects, marginal_effects
 from fastreg._inference.estimability import checking_rows, rank_warnings
-from fastreg._inference.metrics import accuracy, r_squared
 from fastreg._inference.names import listing
 from fastreg._inference.prediction import PredictionRule, Transform
 from fastreg._inference.wald import WaldTest, hypothesis_test
@@ -112,19 +112,20 @@ class Model(Saveable, BaseEstimator):
     n_threads: int | None = None
     verbose: bool = False
 
-    _fit: Fit = field(init=False)
-    params_: Floats = field(init=False)
-    param_names_: Array = field(init=False)
-    coef_: Floats = field(init=False)
-    intercept_: Any = field(init=False)
-    n_iter_: Any = field(init=False)
-    converged_: bool = field(init=False)
-    n_obs_: float = field(init=False)
-    n_dropped_: int = field(init=False)
-    n_features_in_: int = field(init=False)
-    feature_names_in_: Array = field(init=False)
-    classes_: Array = field(init=False)
-    backend_: str = field(init=False)
+    if TYPE_CHECKING:
+        _fit: Fit = field(init=False)
+        params_: Floats = field(init=False)
+        param_names_: Array = field(init=False)
+        coef_: Floats = field(init=False)
+        intercept_: Any = field(init=False)
+        n_iter_: Any = field(init=False)
+        converged_: bool = field(init=False)
+        n_obs_: float = field(init=False)
+        n_dropped_: int = field(init=False)
+        n_features_in_: int = field(init=False)
+        feature_names_in_: Array = field(init=False)
+        classes_: Array = field(init=False)
+        backend_: str = field(init=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -323,7 +324,7 @@ class Regressor(RegressorMixin, Model):
         float
         """
         data = read_more(self._fit.schema, X, y, weights=sample_weight, offset=offset)
-        return r_squared(self._fit, self._runtime, data)
+        return prediction.r_squared(self._fit, self._runtime, data)
 
 
 class Classifier(ClassifierMixin, Model):
@@ -415,7 +416,7 @@ class Classifier(ClassifierMixin, Model):
         """
         roles = {"weights": sample_weight, "offset": offset, "trials": trials}
         data = read_more(self._fit.schema, X, y, new_classes=True, **roles)
-        return accuracy(self._fit, self._runtime, data)
+        return prediction.accuracy(self._fit, self._runtime, data)
 
     def _class_columns(self, prefix: str) -> list[str]:
         return [f"{prefix}_{label}" for label in self.classes_]
@@ -425,12 +426,13 @@ class Classifier(ClassifierMixin, Model):
 class LikelihoodModel(Model):
     """A maximum-likelihood model, whose `stderr_` and `cov_` describe sampling error."""
 
-    stderr_: Floats = field(init=False)
-    cov_: Floats = field(init=False)
-    log_likelihood_: float = field(init=False)
-    aic_: float = field(init=False)
-    bic_: float = field(init=False)
-    aliased_: list[str] = field(init=False)
+    if TYPE_CHECKING:
+        stderr_: Floats = field(init=False)
+        cov_: Floats = field(init=False)
+        log_likelihood_: float = field(init=False)
+        aic_: float = field(init=False)
+        bic_: float = field(init=False)
+        aliased_: list[str] = field(init=False)
 
     @property
     def pvalues_(self) -> Floats:
@@ -490,8 +492,9 @@ class LinearModel(LikelihoodModel):
     weight_kind: str = "precision"
     alpha: float = 0.0
 
-    _fit: LikelihoodFit = field(init=False)
-    df_resid_: float = field(init=False)
+    if TYPE_CHECKING:
+        _fit: LikelihoodFit = field(init=False)
+        df_resid_: float = field(init=False)
 
     def marginal_effects(
         self,
@@ -649,9 +652,10 @@ class GeneralizedLinearModel(LinearModel):
     max_iter: int = 100
     tol: float = 1e-8
 
-    deviance_: float = field(init=False)
-    null_deviance_: float = field(init=False)
-    separated_: list[str] = field(init=False)
+    if TYPE_CHECKING:
+        deviance_: float = field(init=False)
+        null_deviance_: float = field(init=False)
+        separated_: list[str] = field(init=False)
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """The table of coefficients, with the fit's statistics and warnings.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from fastreg._base import Classifier
 from fastreg._bayes.averages import AVERAGES
 from fastreg._bayes.fitted import BayesianFit, averaging, credible_limits, draw_coef, draw_means
 from fastreg._bayes.laplace import PosteriorProblem
-from fastreg._bayes.stated_prior import DEFAULT_ALPHA
+from fastreg._bayes.prior import DEFAULT_ALPHA
 from fastreg._bayes.updating import first_fit, next_fit
 from fastreg._data import Basis, Dataset, Layout, recall
 from fastreg._engine import Runtime, row_work
@@ -107,10 +107,11 @@ class BayesianLogisticRegression(Classifier):
     tol: float = 1e-8
     unknown_levels: str = "prior"
 
-    _fit: BayesianFit = field(init=False)
-    stderr_: Floats = field(init=False)
-    alpha_: float | Floats = field(init=False)
-    log_evidence_: float = field(init=False)
+    if TYPE_CHECKING:
+        _fit: BayesianFit = field(init=False)
+        stderr_: Floats = field(init=False)
+        alpha_: float | Floats = field(init=False)
+        log_evidence_: float = field(init=False)
 
     _has_frequency_weights = True
 

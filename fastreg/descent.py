@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -42,9 +42,10 @@ class _GradientDescent(Model):
     random_state: Any = None
     record_path: bool = False
 
-    _fit: DescentFit = field(init=False)
-    params_path_: Floats = field(init=False)
-    loss_path_: Floats = field(init=False)
+    if TYPE_CHECKING:
+        _fit: DescentFit = field(init=False)
+        params_path_: Floats = field(init=False)
+        loss_path_: Floats = field(init=False)
 
     _family: ClassVar[Family]
     _kind: ClassVar[str]  # of regression

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -104,10 +104,11 @@ class LinearRegression(Regressor, LinearModel):
     (array([0.7, 2.2]), array([0.794, 0.424]))
     """
 
-    _fit: LeastSquaresFit = field(init=False)
-    sigma_: float = field(init=False)
-    r2_: float = field(init=False)
-    r2_adj_: float = field(init=False)
+    if TYPE_CHECKING:
+        _fit: LeastSquaresFit = field(init=False)
+        sigma_: float = field(init=False)
+        r2_: float = field(init=False)
+        r2_adj_: float = field(init=False)
 
     def fit(
         self,

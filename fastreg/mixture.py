@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -20,8 +20,8 @@ from fastreg._inference import Summary, coefficient_table
 from fastreg._memory import check_memory
 from fastreg._mixture import fitted
 from fastreg._mixture.fit import MixtureSolution, Options, fit_mixture, read_start
+from fastreg._mixture.fitted import MixturePredictor, check_grouping
 from fastreg._mixture.inference import diagnose, estimates, membership_names
-from fastreg._mixture.prediction import MixturePredictor, check_grouping
 from fastreg._parameters import (
     check_choice,
     check_classes,
@@ -122,16 +122,17 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
     tol: float = 1e-10
     random_state: Any = None
 
-    _fit: fitted.MixtureFit = field(init=False)
-    weights_: Floats = field(init=False)
-    weights_stderr_: Floats = field(init=False)
-    sigma_: Floats = field(init=False)
-    sigma_stderr_: Floats = field(init=False)
-    membership_params_: Floats = field(init=False)
-    membership_stderr_: Floats = field(init=False)
-    membership_names_: Array = field(init=False)
-    icl_: float = field(init=False)
-    n_agreeing_starts_: int = field(init=False)
+    if TYPE_CHECKING:
+        _fit: fitted.MixtureFit = field(init=False)
+        weights_: Floats = field(init=False)
+        weights_stderr_: Floats = field(init=False)
+        sigma_: Floats = field(init=False)
+        sigma_stderr_: Floats = field(init=False)
+        membership_params_: Floats = field(init=False)
+        membership_stderr_: Floats = field(init=False)
+        membership_names_: Array = field(init=False)
+        icl_: float = field(init=False)
+        n_agreeing_starts_: int = field(init=False)
 
     _has_frequency_weights = True
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
@@ -87,9 +87,10 @@ class PolynomialFeatures(Saveable, TransformerMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    _schema: Schema = field(init=False)
-    _terms: Monomials = field(init=False)
-    n_features_in_: int = field(init=False)
+    if TYPE_CHECKING:
+        _schema: Schema = field(init=False)
+        _terms: Monomials = field(init=False)
+        n_features_in_: int = field(init=False)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Note the columns of X.

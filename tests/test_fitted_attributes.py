@@ -1,6 +1,8 @@
 """Fitted attributes are declared, so that mypy knows them, and a fit sets them all or none."""
 
 import dataclasses
+import inspect
+import re
 import subprocess
 import sys
 import warnings
@@ -33,8 +35,19 @@ def unfitted(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_every_attribute_is_declared(name):
     model = unfitted(name).fit(X, Y)
-    declared = {field.name for field in dataclasses.fields(model)}
+    classes = [kind for kind in type(model).__mro__ if kind.__module__.startswith("fastreg")]
+    declared = set(re.findall(r"(?m)^ +(\w+): .+ = ", "".join(map(inspect.getsource, classes))))
     assert vars(model).keys() - declared == {"_fitted_names"}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_only_the_parameters_are_fields_of_a_users_dataclass(name):
+    @dataclasses.dataclass(kw_only=True)
+    class Mine(getattr(fastreg, name)):
+        extra: int = 1
+
+    assert dataclasses.asdict(Mine()) == Mine().get_params()
+    assert "extra=1" in repr(Mine())
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -12,8 +12,7 @@ import numpy as np
 
 from fastreg._bayes.averages import AVERAGES
 from fastreg._bayes.laplace import Posterior
-from fastreg._bayes.prior import Prior
-from fastreg._bayes.stated_prior import NewLevelPrior
+from fastreg._bayes.prior import NewLevelPrior, Prior
 from fastreg._data import Block, NonFinite, map_rows, with_levels_of, with_new_levels
 from fastreg._engine import Runtime
 from fastreg._families import Link

@@ -1,19 +1,22 @@
-"""Gaussian priors: the first one, and the one that a posterior hands on to the next update."""
+"""Gaussian priors: from `alpha` and `prior_mean`, for new levels, and from the last posterior."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from fastreg._data import Basis
+from fastreg._data import Basis, Layout
 from fastreg._solvers.objective import Estimate
 from fastreg._solvers.penalty import Penalty, recoding_of
 from fastreg._typing import Floats, Integers
 
 _REFLECTORS_AT_ONCE = 32
+DEFAULT_ALPHA = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,3 +127,138 @@ def _forget(
     both = lapack.dtpqrt(n_triangular, at_once, kept, restored, overwrite_a=1, overwrite_b=1)[0]
     upper = both[:size, :size]
     return upper, mean + solve_triangular(upper, both[:size, size], check_finite=False)
+
+
+@dataclass(frozen=True, eq=False)
+class NewLevelPrior:
+    """The prior of a level that has not been seen, for each categorical term."""
+
+    precision: Floats
+    mean: Floats
+
+    def with_alpha(self, alpha: float) -> NewLevelPrior:
+        return replace(self, precision=np.full(len(self.precision), alpha))
+
+    def widen(self, prior: Prior, layout: Layout, positions: Integers) -> Prior:
+        """`prior`, whose terms have `positions` in `layout`, with the other terms' too."""
+        precision, mean = _by_level(self.precision, layout), _by_level(self.mean, layout)
+        precision[positions], mean[positions] = prior.precision, prior.mean
+        if prior.anchor is None:
+            return Prior(precision, mean, None)
+        anchor = np.zeros(len(mean))
+        anchor[positions] = prior.anchor
+        return Prior(precision, mean, anchor)
+
+    def join(
+        self,
+        draws: Floats,
+        layout: Layout,
+        basis: Basis,
+        positions: Integers,
+        generator: np.random.Generator,
+    ) -> Floats:
+        """`draws`, whose terms have `positions` in `layout`, with draws of the other terms."""
+        deviation = _by_level(self.precision**-0.5, layout)
+        joined = deviation * generator.standard_normal((len(draws), len(deviation)))
+        joined[:, positions] = draws
+        if basis.recoding is not None:
+            new = np.setdiff1d(np.arange(basis.size), positions)
+            joined = basis.recoding.from_raw(joined.T, new).T
+        return np.asarray(joined)
+
+
+def read_prior(
+    layout: Layout, alpha: Any, prior_mean: Any, intercept_alpha: float
+) -> tuple[Prior, NewLevelPrior]:
+    """What the parameters say of each raw term, before it is `anchored`, and of new levels."""
+    precision, level_precision = _per_term("alpha", alpha, DEFAULT_ALPHA, layout)
+    mean, level_mean = _per_term("prior_mean", prior_mean, 0.0, layout)
+    if layout.schema.intercept:
+        if not math.isnan(precision[0]):
+            raise ValueError("alpha does not cover the intercept: set intercept_alpha instead.")
+        precision[0] = intercept_alpha
+    return Prior(precision, mean, None), NewLevelPrior(level_precision, level_mean)
+
+
+def _per_term(name: str, given: Any, default: float, layout: Layout) -> tuple[Floats, Floats]:
+    """A value for each of the basis's terms, and one for each categorical term's unseen levels.
+
+    The intercept's is NaN unless it was given.
+    """
+    values, spans = np.full(len(layout.term_names()), np.nan), _spans(layout)
+    slopes = values[layout.schema.intercept :]
+    if hasattr(given, "keys"):
+        slopes[:], unseen = default, np.full(len(spans), default)
+        _fill_by_name(name, dict(given), layout, values, unseen)
+        return values, unseen
+    array = _numbers(name, given)
+    if not array.ndim:
+        slopes[:] = array
+        return values, np.full(len(spans), array)
+    if array.shape not in {slopes.shape, values.shape, (1, len(slopes))}:
+        raise ValueError(
+            f"{name} has the shape {array.shape}, but the model has {len(slopes)} coefficients "
+            "beside any intercept. Give a value for each, or a dict by column."
+        )
+    values[len(values) - array.size :] = array.ravel()
+    values = layout.from_public(values)
+    return values, np.array([np.median(values[span]) for span in spans])
+
+
+def _fill_by_name(
+    name: str, given: dict[Any, Any], layout: Layout, values: Floats, unseen: Floats
+) -> None:
+    """Whole terms come first, so that a coefficient's own name overrides its term's."""
+    schema = layout.schema
+    inputs = schema.design.inputs
+    entries = {}
+    for key, value in given.items():
+        if isinstance(value, str) or (number := _numbers(name, value)).ndim:
+            raise ValueError(f"Each value in the dict {name} must be one number, not {value!r}.")
+        by_position = isinstance(key, Integral) and 0 <= int(key) < len(inputs)
+        entries[inputs[int(key)] if by_position else key] = float(number)
+
+    position = {term: index for index, term in enumerate(layout.term_names())}
+    columns = (*schema.dense_names, *schema.sparse_names)
+    for key, value in entries.items():
+        term = key if key in schema.terms or key in position else f"C({key})"
+        if term not in schema.terms and key not in position:
+            raise ValueError(
+                f"{name} has the key {key!r}, which names no column, term or coefficient. The "
+                f"coefficients begin {layout.names()[:8].tolist()}."
+            )
+        values[[position[columns[column]] for column in schema.terms.get(term, ())]] = value
+        if term in schema.unseen_terms:
+            unseen[schema.unseen_terms.index(term)] = value
+    for key in entries.keys() & position.keys():
+        values[position[key]] = entries[key]
+
+
+def _spans(layout: Layout) -> list[slice]:
+    """Where each categorical term lies among the basis's terms, counted from the end."""
+    design, spans, stop = layout.schema.design, [], 0
+    for term in reversed(design.sparse_terms):
+        start = stop - design.term_width(term)
+        spans.append(slice(start, stop or None))
+        stop = start
+    return spans[::-1]
+
+
+def _by_level(of_terms: Floats, layout: Layout) -> Floats:
+    """Each categorical term's value at each of its levels, and zero at the other terms."""
+    values = np.zeros(len(layout.term_names()))
+    for span, value in zip(_spans(layout), of_terms, strict=True):
+        values[span] = value
+    return values
+
+
+def _numbers(name: str, given: Any) -> Floats:
+    array = np.asarray(given)
+    if array.dtype.kind not in "fiu":
+        forms = '"auto", a number' if name == "alpha" else "a number"
+        error = ValueError if isinstance(given, str) else TypeError
+        raise error(f"{name} must be {forms}, an array or a dict by column, not {given!r}.")
+    if not np.isfinite(array).all() or (name == "alpha" and not (array > 0).all()):
+        rule = "finite and above 0" if name == "alpha" else "finite"
+        raise ValueError(f"{name} must be {rule}, not {given!r}.")
+    return array.astype(np.float64)

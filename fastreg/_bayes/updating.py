@@ -12,10 +12,9 @@ from fastreg._bayes.laplace import (
     fit_laplace,
     refit_laplace,
     term_means,
+    with_half_an_outcome,
 )
-from fastreg._bayes.one_outcome import with_half_an_outcome
-from fastreg._bayes.prior import carry_forward
-from fastreg._bayes.stated_prior import DEFAULT_ALPHA, read_prior
+from fastreg._bayes.prior import DEFAULT_ALPHA, carry_forward, read_prior
 from fastreg._bayes.variational import fit_variational, learn_variational
 from fastreg._data import Dataset, Layout
 from fastreg._families import LOGISTIC

@@ -15,20 +15,17 @@ class DescentFit(Fit):
 def warnings_of(descent: Descent, is_automatic: bool) -> list[Warning]:
     epochs = f"{descent.state.n_epochs:,} epochs"
     remedy = "" if is_automatic else ', or set learning_rate="auto"'
-    match descent.ending:
-        case Ending.SEPARATED:
-            message = (
-                "The columns predict every outcome perfectly, so the coefficients have no finite "
-                "optimum. Set alpha above 0, or use LogisticRegression(firth=True)."
-            )
-            return [SeparationWarning(message)]
-        case Ending.STALLED:
-            message = (
-                f"The loss stopped falling after {epochs}, short of its minimum. Lower "
-                f"learning_rate and standardise the columns{remedy}."
-            )
-            return [ConvergenceWarning(message)]
-        case Ending.UNFINISHED:
-            message = f"The fit did not converge in {epochs}. Raise max_iter or tol{remedy}."
-            return [ConvergenceWarning(message)]
-    return []
+    warnings: dict[Ending, Warning] = {
+        Ending.SEPARATED: SeparationWarning(
+            "The columns predict every outcome perfectly, so the coefficients have no finite "
+            "optimum. Set alpha above 0, or use LogisticRegression(firth=True)."
+        ),
+        Ending.STALLED: ConvergenceWarning(
+            f"The loss stopped falling after {epochs}, short of its minimum. Lower "
+            f"learning_rate and standardise the columns{remedy}."
+        ),
+        Ending.UNFINISHED: ConvergenceWarning(
+            f"The fit did not converge in {epochs}. Raise max_iter or tol{remedy}."
+        ),
+    }
+    return [warnings[descent.ending]] if descent.ending in warnings else []

@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar, cast
+from typing import Any, Generic, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from fastreg._engine.progress import Progress
 from fastreg._engine.threads import map_in_order
 from fastreg._kernels import Kernels, load_kernels, load_part
 from fastreg._kernels.mixture import MixtureKernels
-from fastreg._kernels.summaries import TILE_ROWS
+from fastreg._kernels.summaries import TILE_ROWS, Additive
 from fastreg._kernels.sweeps import DescentKernels
 from fastreg._typing import Array
 
@@ -45,7 +45,14 @@ Total = TypeVar("Total", bound=Mergeable)
 Result = TypeVar("Result")
 
 
+@dataclass
+class Sum(Additive, Generic[Result]):
+    value: Result  # a number, or a list to extend
+
+
 class Summaries(list[Total]):
+    """Several summaries of the same rows."""
+
     def merge(self, other: Self) -> None:
         for mine, theirs in zip(self, other, strict=True):
             mine.merge(theirs)

@@ -10,8 +10,7 @@ import numpy as np
 
 from fastreg._data import Basis, Block, NonFinite, PartitionSource, Source, mask_empty_trials
 from fastreg._engine.engine import Engine, Summaries
-from fastreg._engine.keyed import EveryCell, KeyedSums, OccupiedCells
-from fastreg._engine.row_values import ArrayValues, RowValues, Shape
+from fastreg._engine.keyed import ArrayValues, EveryCell, KeyedSums, OccupiedCells, RowValues, Shape
 from fastreg._families import Family
 from fastreg._kernels.mixture import parts
 from fastreg._kernels.summaries import Derivatives, Gram, Residuals

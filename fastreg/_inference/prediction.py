@@ -1,4 +1,4 @@
-"""What a fit predicts for rows: functions of their linear predictors, and intervals."""
+"""What a fit predicts for rows, with intervals; and how well it does, as R² or accuracy."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ import numpy as np
 
 from fastreg._data import Basis, Block, Dataset, NonFinite, Source, map_rows
 from fastreg._engine import Engine, Runtime, passes
+from fastreg._engine.engine import Sum, Total
 from fastreg._families import Link
 from fastreg._families.links import with_first_class
 from fastreg._fit import Covariance, Fit, LikelihoodFit
 from fastreg._inference.distributions import interval, standard_error
-from fastreg._inference.estimability import Checked, check_work, checking_rows
+from fastreg._inference.estimability import Checked, check_work, checking_rows, warn_of_rows
 from fastreg._inference.vanishing import is_withheld, vanishing_cause
 from fastreg._typing import Array, Floats, Mask
 
@@ -131,3 +132,67 @@ def _missed_warning(n_clusters: tuple[int, ...], wholly: bool, count: int) -> Wa
         f"Robust errors miss variance of the means of {count:,} row(s), so {result}. "
         f"{vanishing_cause(n_clusters)}"
     )
+
+
+@dataclass
+class _SumsOfSquares:
+    """Weighted sums of squares of y, about its mean and about the predictions."""
+
+    weight: float
+    mean: float
+    total: float
+    residual: float
+
+    @classmethod
+    def of(cls, link: Link, block: Block, eta: Floats) -> _SumsOfSquares:
+        y, weights = np.asarray(block.y, dtype=np.float64), block.row_weights()
+        weight = weights.sum()
+        centre = y[0] + weights @ (y - y[0]) / weight if weight else 0.0
+        squares = (float(weights @ (y - fitted) ** 2) for fitted in (centre, mean(link, eta)))
+        return cls(weight, centre, *squares)
+
+    def merge(self, other: _SumsOfSquares) -> None:
+        """Chan's update, which has no cancellation."""
+        share = other.weight / (self.weight + other.weight) if other.weight else 0.0
+        self.total += other.total + (other.mean - self.mean) ** 2 * self.weight * share
+        self.mean += (other.mean - self.mean) * share
+        self.weight += other.weight
+        self.residual += other.residual
+
+
+def r_squared(fit: Fit, runtime: Runtime, data: Dataset) -> float:
+    squares = _compare(fit, runtime, data, partial(_SumsOfSquares.of, fit.family.link))
+    if not squares.total:
+        return float(squares.residual == 0)
+    return float(1 - squares.residual / squares.total)
+
+
+def accuracy(fit: Fit, runtime: Runtime, data: Dataset) -> float:
+    return float(_compare(fit, runtime, data, _correct).value / data.totals.trials)
+
+
+def _correct(block: Block, eta: Floats) -> Sum[float]:
+    y, predicted = np.asarray(block.y), likeliest(eta)
+    right = y == predicted if block.trials is None else np.where(predicted, y, block.trials - y)
+    return Sum(float(block.row_weights() @ right))
+
+
+def _compare(
+    fit: Fit, runtime: Runtime, data: Dataset, summarise: Callable[[Block, Floats], Total]
+) -> Total:
+    """One pass that summarises each block beside its linear predictors."""
+    basis, coef = fit.basis, fit.coef
+    work = passes.row_work(basis, len(coef), hessian=False)
+    with runtime.engine(data.source.n_rows * work) as engine, naming_non_finite(data):
+
+        def compare(block: Block) -> Total:
+            eta = passes.finite_projection(engine, block, basis, coef)[0]
+            if block.y is None:
+                raise ValueError("score needs y.")
+            if not np.isfinite(block.y).all():
+                raise NonFinite
+            return summarise(block, eta)
+
+        total = engine.collect(data.source, compare, row_work=work)
+        warn_of_rows(fit, engine, data.source)
+        return total

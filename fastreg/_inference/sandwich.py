@@ -12,8 +12,8 @@ from scipy.linalg import solve_triangular
 
 from fastreg._data import Basis, Block, Dataset
 from fastreg._engine import Engine
+from fastreg._engine.keyed import ScoredBlock, Shape
 from fastreg._engine.passes import Weighting, gram, is_small_table, keyed_sums, row_work
-from fastreg._engine.row_values import ScoredBlock, Shape
 from fastreg._families import Family
 from fastreg._fit import Covariance, LikelihoodFit
 from fastreg._inference.scores import Series

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
-from fastreg._engine.row_values import ScoredBlock, Shape, SplitRows
+from fastreg._engine.keyed import ScoredBlock, Shape, SplitRows
 from fastreg._typing import Floats, Integers
 
 _VALUES_AT_ONCE = 1 << 17
@@ -34,9 +34,8 @@ class Series:
     def add(self, rows: ScoredBlock) -> None:
         self.loss += rows.loss
         weights = rows.block.weights if self.repeats else None
-        step = max(
-            _VALUES_AT_ONCE // (self.shape.n_outputs * self.shape.width + 1), 1024, self.lags
-        )
+        width = self.shape.n_outputs * self.shape.width
+        step = max(_VALUES_AT_ONCE // (width + 1), 1024, self.lags)
         if weights is not None or self.shape.n_rest:
             growth = self.lags if weights is None else min(int(weights.max()), self.lags)
             step = max(step // (growth + 1), 1 if weights is not None else self.lags, 1)

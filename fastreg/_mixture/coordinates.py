@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +14,7 @@ from fastreg._kernels.mixture import Components, Moments
 from fastreg._mixture.membership import Constant, Local, Logit
 from fastreg._solvers.cholesky import cholesky
 from fastreg._solvers.conditioning import condition, whitened
+from fastreg._solvers.null_space import Select, predictors
 from fastreg._solvers.objective import Objective, Point
 from fastreg._typing import Floats, Integers, Mask
 
@@ -31,7 +31,7 @@ def _concomitant(block: Block) -> Block:
 class _Squares(Objective):
     """Least squares on part of each block, by the mixture's kernel: no other need be compiled."""
 
-    select: Callable[[Block], Block] | None = None
+    select: Select = predictors
 
     def at(self, coef: Floats, *, hessian: bool = True) -> Point:
         engine, basis, select = self.engine, self.basis, self.select
@@ -39,8 +39,7 @@ class _Squares(Objective):
 
         def summarise(block: Block) -> Moments:
             total = Moments.zeros(components.coef.shape, engine.kernels.zeros)
-            rows = mask_empty_trials(block)
-            rows = select(rows) if select else rows
+            rows = select(mask_empty_trials(block))
             engine.mixture_kernels.add_moments(total, rows, basis, components, np.zeros((1, 1)))
             return total
 
@@ -54,7 +53,7 @@ def coordinates(
     data: Dataset,
     basis: Basis,
     order: Integers | None = None,
-    select: Callable[[Block], Block] | None = None,
+    select: Select = predictors,
 ) -> tuple[Basis, Mask, Floats]:
     """A well-conditioned basis, its terms that are not aliased, and their mean products."""
     objective = _Squares(engine, data.source, basis, LINEAR, select=select)

@@ -107,16 +107,9 @@ def _prepare(
         rounding = EPSILON * (size + 4 * typical)
         floor = max(_FLOOR * typical, 8 * rounding)
         spread = max(float(np.sqrt(np.square(y - middle).mean())), typical)
-    model = Mixture(
-        options.family,
-        options.equal_variance,
-        membership_model(options.membership, engine, data, block),
-        basis,
-        active,
-        mean_square,
-        np.array([floor]),
-        rounding,
-    )
+    membership = membership_model(options.membership, engine, data, block)
+    form = options.family, options.equal_variance, membership
+    model = Mixture(*form, basis, active, mean_square, np.array([floor]), rounding)
     n_groups = totals.n_keys.get("group")
     inputs = group_inputs(engine, data.source, model, *n_groups) if n_groups else None
     n_masked = data.source.n_rows - totals.n_rows
@@ -185,7 +178,8 @@ def _finish(
         if sample.share < 1:
             part = sample.with_model(model).likelihood
             estimated = observed_information(part, params, part.moments(params))
-            estimated = estimated.times(whole.weight / part.weight)
+            scale = (whole.weight / part.weight) ** 0.5  # to the information of all the rows
+            estimated = replace(estimated, directions=estimated.directions / scale)
         likelihood = replace(whole, model=model)
         optimum = converge(
             likelihood, params, estimated, max_iter=options.max_iter, tol=options.tol

@@ -61,10 +61,6 @@ class Information:
         along = gradient.ravel() @ self.directions
         return np.asarray(self.directions @ (along * stretch)).reshape(gradient.shape)
 
-    def times(self, factor: float) -> Information:
-        """That of so many times the rows, for taking steps."""
-        return replace(self, directions=self.directions / factor**0.5)
-
     def covariance(self) -> tuple[Floats, Mask]:
         """I⁻¹, and the parameters along which the likelihood is flat, or is no maximum."""
         curved = self.shares > 100 * _FLAT

@@ -9,7 +9,8 @@ import numpy as np
 
 from fastreg._data import Block, BlockSource, Dataset, concatenate, spread
 from fastreg._engine import Engine
-from fastreg._engine.row_values import counted_rows
+from fastreg._engine.engine import Sum
+from fastreg._engine.keyed import counted_rows
 from fastreg._mixture.likelihood import Likelihood, row_posterior
 from fastreg._mixture.model import Mixture
 from fastreg._typing import Floats, Integers, Mask
@@ -129,7 +130,10 @@ def draw_rows(engine: Engine, data: Dataset, max_rows: int) -> Block:
         return block.take(np.arange(block.n_rows))
     n_groups = totals.n_keys["group"][0] if totals.n_keys else 0
     draw = partial(_some_rows, max_rows / totals.n_rows, n_groups, totals.weight / totals.n_rows)
-    return concatenate(list(engine.map(data.source, draw, row_work=500, keys=bool(n_groups))))
+    drawn = engine.collect(
+        data.source, lambda block: Sum([draw(block)]), row_work=500, keys=bool(n_groups)
+    )
+    return concatenate(drawn.value)
 
 
 def _some_rows(share: float, n_groups: int, row_weight: float, block: Block) -> Block:

@@ -8,8 +8,7 @@ import numpy as np
 
 from fastreg._bayes.fitted import BayesianFit
 from fastreg._bayes.laplace import Posterior
-from fastreg._bayes.prior import Prior
-from fastreg._bayes.stated_prior import NewLevelPrior
+from fastreg._bayes.prior import NewLevelPrior, Prior
 from fastreg._data import Basis, Entries, Layout, Monomials, Recoding, Schema, Totals
 from fastreg._descent.fitted import DescentFit
 from fastreg._descent.problem import State

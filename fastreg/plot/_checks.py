@@ -17,8 +17,7 @@ from fastreg._engine.engine import Summaries
 from fastreg._families import Distribution, LocationScale
 from fastreg._fit import Fit
 from fastreg._inference.prediction import PredictionRule, naming_non_finite
-from fastreg._mixture.fitted import MixtureFit
-from fastreg._mixture.prediction import MixturePredictor
+from fastreg._mixture.fitted import MixtureFit, MixturePredictor
 from fastreg._parameters import check_integer
 from fastreg._typing import Floats
 from fastreg.plot import _canvas as canvas

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from fastreg import LinearRegression, LogisticRegression
 from fastreg._data import Reading, read_training
 from fastreg._engine import Engine
-from fastreg._inference.metrics import Sum
+from fastreg._engine.engine import Sum
 
 distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")

@@ -113,6 +113,19 @@ def test_draws_for_a_shuffled_frame_warn_of_their_order():
     assert_allclose(model.sample(held, random_state=0), held.y.compute(), atol=50)
 
 
+@pytest.mark.parametrize("weights", [np.nan, 0.0, -1.0, "unknown"])
+def test_a_mixture_counts_each_row_once_where_the_named_weights_are_unusable(weights):
+    rng, group = np.random.default_rng(0), np.arange(120) // 3
+    x = rng.normal(size=120)
+    frame = pd.DataFrame({"x": x, "y": x * (group % 2) + rng.normal(size=120) / 3, "g": group})
+    model = RegressionMixture(formula="y ~ x", backend="numpy", n_init=2, random_state=0)
+    model.fit(frame.assign(w=2), sample_weight="w", group="g")
+    for method in (model.score, model.responsibilities):
+        with pytest.warns(UserWarning, match="'w'.*counts once"):
+            found = method(frame.assign(w=weights))
+        assert_allclose(found, method(frame.assign(w=1)))
+
+
 @pytest.mark.parametrize("weights", [np.nan, 0.0, "unknown"])
 def test_new_rows_are_scored_though_the_named_weights_are_unusable(weights):
     model = fit("y ~ a", FRAME.assign(w=2), sample_weight="w")

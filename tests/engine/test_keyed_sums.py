@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from fastreg._data import Reading, read_training
 from fastreg._engine import Engine, passes
-from fastreg._engine.row_values import ArrayValues, Shape
+from fastreg._engine.keyed import ArrayValues, Shape
 
 KINDS = ["polars", "batches", "dask"]
 
