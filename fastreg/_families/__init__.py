@@ -1,7 +1,7 @@
 """A family is a distribution for y, and a link from its mean μ to the linear predictor η."""
 
-from fastreg._families.distributions import Distribution, LocationScale, StudentT
-from fastreg._families.family import LINEAR, LOGISTIC, MULTINOMIAL, POISSON, Family
+from fastreg._families.distributions import Distribution, LocationScale
+from fastreg._families.family import LINEAR, LOGISTIC, MULTINOMIAL, POISSON, Family, kinds_of
 from fastreg._families.links import Link, Mean
 
 __all__ = [
@@ -14,5 +14,5 @@ __all__ = [
     "Link",
     "LocationScale",
     "Mean",
-    "StudentT",
+    "kinds_of",
 ]

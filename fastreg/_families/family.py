@@ -20,7 +20,7 @@ class Family:
 
     @classmethod
     def named(cls, distribution: str, link: str, parameter: float = 0.0) -> Family:
-        return cls(_kinds(Distribution)[distribution](parameter), _kinds(Link)[link]())
+        return cls(kinds_of(Distribution)[distribution](parameter), kinds_of(Link)[link]())
 
     @cached_property
     def name(self) -> str:
@@ -57,11 +57,11 @@ class Family:
         )
 
 
-def _kinds(base: Any) -> dict[str, Any]:
+def kinds_of(base: Any) -> dict[str, Any]:
     """The classes below `base`, by name."""
     kinds = {base.name: base} if hasattr(base, "name") else {}
     for below in base.__subclasses__():
-        kinds |= _kinds(below)
+        kinds |= kinds_of(below)
     return kinds
 
 

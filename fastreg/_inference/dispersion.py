@@ -52,7 +52,7 @@ def _score_test(
 ) -> float | None:
     excess = expected = noise = 0.0
     with np.errstate(all="ignore"):
-        for tile in tiles(rows, estimate.basis):
+        for _, tile in tiles(rows, estimate.basis):
             eta = tile.times(estimate.coef)[0] + tile.offset
             # A precision multiplies a row's exposure or trials; a frequency repeats the row.
             copies, size = (tile.weights, 1.0) if frequency else (1.0, tile.weights)

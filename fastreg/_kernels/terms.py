@@ -99,10 +99,13 @@ def load(block: Block, basis: Basis) -> Tile:
     )
 
 
-def tiles(block: Block, basis: Basis, every: int = 1, n_pairs: int = 1) -> Iterator[Tile]:
-    """The block in tiles of bounded size; with `every`, one run of `TILE_ROWS` in that many.
+def tiles(
+    block: Block, basis: Basis, every: int = 1, n_pairs: int = 1
+) -> Iterator[tuple[slice, Tile]]:
+    """The block in tiles of bounded size, each with the rows that it spans.
 
-    Each row of a tile will get a curvature for each of `n_pairs` pairs of outputs.
+    With `every`, a tile has one run of `TILE_ROWS` in that many. Each of its rows will get a
+    curvature for each of `n_pairs` pairs of outputs.
     """
     n_runs = max(_TILE_VALUES // (TILE_ROWS * (basis.n_dense + 8)), 8)
     n_runs = min(n_runs, max(_MOST_CURVATURES // (TILE_ROWS * n_pairs), 1))
@@ -111,7 +114,7 @@ def tiles(block: Block, basis: Basis, every: int = 1, n_pairs: int = 1) -> Itera
         part = block if span >= block.n_rows else block.slice(start, start + span)
         if every > 1:
             part = part.take(np.flatnonzero(np.arange(part.n_rows) // TILE_ROWS % every == 0))
-        yield load(part, basis)
+        yield slice(start, start + span), load(part, basis)
 
 
 def project(
@@ -119,12 +122,9 @@ def project(
 ) -> tuple[Floats, Floats]:
     eta = np.empty((len(coef), block.n_rows))
     variance = np.empty(0 if covariance is None else block.n_rows)
-    start = 0
     with np.errstate(all="ignore"):
-        for tile in tiles(block, basis):
-            rows = slice(start, start + len(tile.y))
+        for rows, tile in tiles(block, basis):
             eta[:, rows] = tile.times(coef) + tile.offset
             if covariance is not None:
                 variance[rows] = tile.quadratic_form(covariance)
-            start = rows.stop
     return eta, variance

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from fastreg._bayes.fitted import BayesianFit
 from fastreg._bayes.laplace import Posterior
 from fastreg._bayes.prior import NewLevelPrior, Prior
@@ -13,7 +11,7 @@ from fastreg._data import Basis, Entries, Layout, Monomials, Recoding, Schema, T
 from fastreg._descent.fitted import DescentFit
 from fastreg._descent.problem import State
 from fastreg._descent.scaling import TermMoments
-from fastreg._families import Family
+from fastreg._families import Distribution, Family, Link, kinds_of
 from fastreg._fit import Covariance, Fit, LeastSquaresFit, LikelihoodFit
 from fastreg._mixture.fitted import MixtureFit
 from fastreg._mixture.membership import Constant, Local, Logit
@@ -24,13 +22,6 @@ from fastreg._solvers.null_space import NullSpace
 from fastreg._solvers.objective import Estimate
 from fastreg._storage.fields import Fields, Plain
 
-_LINKS = {
-    "gaussian": "identity",
-    "student_t": "identity",
-    "binomial": "logit",
-    "multinomial": "softmax",
-    "poisson": "log",
-}
 # Fields that have the names of the attributes that they hold.
 _TOTALS = (
     "n_rows n_dropped weighted weight log_weight trials response class_weights log_constant "
@@ -74,7 +65,7 @@ def write_glm(fit: LikelihoodFit) -> Plain:
 
 
 def read_glm(fields: Fields, schema: Schema) -> LikelihoodFit:
-    fit = _read_likelihood_fit(fields, schema, fields["loss"], "binomial", "multinomial", "poisson")
+    fit = _read_likelihood_fit(fields, schema, fields["loss"])
     return replace(fit, overdispersion=fields.get("overdispersion"))
 
 
@@ -173,7 +164,7 @@ def write_mixture(fit: MixtureFit) -> Plain:
 def read_mixture(fields: Fields, schema: Schema) -> MixtureFit:
     part = fields.part("mixture")
     n_components, gate = len(part["sigma"]), part.part("membership")
-    fit = _read_fit(fields, schema, *_LINKS.keys() - {"multinomial"}, n_rows=n_components)
+    fit = _read_fit(fields, schema, n_rows=n_components)
     membership, space = _read_membership(gate, schema)
     model = Mixture(
         family=fit.family,
@@ -229,12 +220,12 @@ def _write_fit(fit: Fit) -> Plain:
 
 
 def _read_fit(fields: Fields, schema: Schema, *distributions: str, n_rows: int = 1) -> Fit:
-    """It must have one of the distributions. `n_rows` is that of the coefficients."""
+    """It must have one of any distributions given. `n_rows` is that of the coefficients."""
     family = fields.part("family")
-    distribution = family.choice("distribution", distributions)
-    link = family.choice("link", [_LINKS[distribution]])
-    if distribution == "multinomial":
-        n_rows = np.size(np.asarray(schema.classes)) - 1
+    distribution = family.choice("distribution", distributions or kinds_of(Distribution))
+    link = family.choice("link", kinds_of(Link))
+    if schema.classes is not None and len(schema.classes) > 2:
+        n_rows = len(schema.classes) - 1
     n_columns, n_sparse = len(schema.dense_names), len(schema.sparse_names)
     basis = _read_basis(fields.part("basis"), schema.intercept, n_columns, n_sparse)
     return Fit(

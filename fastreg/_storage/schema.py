@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from fastreg._data import DESIGN_ROLES, Design, Expression, Factor, Labels, Numbered, Schema, Term
-from fastreg._families import LINEAR, LOGISTIC, POISSON
+from fastreg._families import Distribution, kinds_of
 from fastreg._storage.fields import Fields, Plain
 
-# For each kind of response, a distribution that has its support.
-_KINDS = {
-    "real": LINEAR.distribution,
-    "count": POISSON.distribution,
-    "class": LOGISTIC.distribution,
-    "successes": LOGISTIC.distribution,
-}
+# The distribution whose support each kind of response has. Any other is a kind of its own name.
+_KINDS = {"real": "gaussian", "count": "poisson", "class": "binomial", "successes": "binomial"}
 _VECTORS = {"offset": "offset", "trials": "trials", "weights": "frequency_weights"}
 
 
@@ -40,7 +35,8 @@ def write_schema(schema: Schema) -> Plain:
 
 def read_schema(fields: Fields, estimator_name: str) -> Schema:
     designs, response, vectors = map(fields.part, ("designs", "response", "vectors"))
-    main, kind = designs.part("main"), response.choice("kind", tuple(_KINDS))
+    main, distributions = designs.part("main"), kinds_of(Distribution)
+    kind = response.choice("kind", [*_KINDS, *distributions])
     names = {role: vectors.get(field) for role, field in _VECTORS.items()}
     names["group"] = fields.part("keys").get("group")
     columns = {role: name for role, name in names.items() if name is not None}
@@ -56,7 +52,7 @@ def read_schema(fields: Fields, estimator_name: str) -> Schema:
     column = response["column"]
     return Schema(
         _read_design(main),
-        distribution=_KINDS[kind],
+        distribution=distributions[_KINDS.get(kind, kind)](),
         has_labels=kind == "class",
         intercept=main["intercept"],
         missing=fields.choice("missing", ("raise", "drop")),
@@ -72,7 +68,8 @@ def read_schema(fields: Fields, estimator_name: str) -> Schema:
 def _kind(schema: Schema) -> str:
     if schema.distribution.has_classes:
         return "class" if schema.has_labels else "successes"
-    return "count" if schema.distribution == POISSON.distribution else "real"
+    name = schema.distribution.name
+    return next((kind for kind, support in _KINDS.items() if support == name), name)
 
 
 def _write_design(design: Design, intercept: bool) -> Plain:

@@ -11,7 +11,7 @@ from fastreg._typing import Floats
 
 def add_residuals(total: Residuals, block: Block, basis: Basis, high: Floats, low: Floats) -> None:
     dense, sparse = slice(basis.n_dense), slice(basis.n_dense, None)
-    for tile in tiles(block, basis):
+    for _, tile in tiles(block, basis):
         fitted, fitted_low = dot(high[dense], low[dense], tile.dense.T)
         # The sparse part is never ill conditioned enough to need compensation.
         rest = tile.offset if tile.sparse is None else tile.offset + tile.sparse @ high[sparse]
