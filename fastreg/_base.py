@@ -6,8 +6,6 @@ repr of a user's dataclass. A fit assigns them on a draft, which replaces the ea
 step, so that a failed fit changes nothing.
 """
 
-from __future__ import annotations
-
 import copy
 import math
 import os

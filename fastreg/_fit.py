@@ -1,7 +1,5 @@
 """A fitted model as a value: all that prediction, inference, updates and saving start from."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property

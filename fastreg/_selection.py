@@ -1,7 +1,5 @@
 """Choose the number of a mixture's components."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass

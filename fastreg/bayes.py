@@ -1,7 +1,5 @@
 """Bayesian logistic regression: a Gaussian posterior to predict from, update and sample."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager

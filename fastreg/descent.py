@@ -1,7 +1,5 @@
 """Linear and logistic regression by batch, mini-batch or per-sample gradient descent."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 

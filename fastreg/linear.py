@@ -1,7 +1,5 @@
 """Least squares."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self

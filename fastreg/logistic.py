@@ -1,7 +1,5 @@
 """Logistic regression: binary, binomial and multinomial."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Self
 

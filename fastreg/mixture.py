@@ -1,7 +1,5 @@
 """Mixtures of regressions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field

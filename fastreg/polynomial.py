@@ -1,7 +1,5 @@
 """Polynomial terms as a matrix. The models' `degree` gives the same terms without one."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

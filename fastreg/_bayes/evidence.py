@@ -7,8 +7,6 @@ units can give the evidence another peak, which the same form reveals. Rows that
 separate are far from quadratic, so there the other peaks are sought by refitting.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple

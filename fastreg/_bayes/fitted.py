@@ -1,7 +1,5 @@
 """A fitted posterior, and what it predicts: averages, credible intervals and draws."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace

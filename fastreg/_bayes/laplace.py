@@ -1,7 +1,5 @@
 """The Laplace posterior of a logistic model: a Gaussian at the mode, with the curvature there."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """From the stated prior to a first posterior, and on to the next, each with its warnings."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from fastreg._bayes.evidence import Learned, maximise_evidence, overruled

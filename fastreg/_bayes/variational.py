@@ -8,8 +8,6 @@ The textbook update never lowers it, but converges slowly where outcomes are rar
 first tries Newton's step in m, with Anderson acceleration, and keeps it only if the bound rises.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Encode rows again with one input changed, for contrasts and numerical derivatives."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace

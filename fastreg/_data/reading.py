@@ -1,7 +1,5 @@
 """Read more rows in the form that a fit's schema describes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Read the data of a fit: draft its designs, survey its rows, and complete its schema."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -8,8 +8,6 @@ falls geometrically. Their moves are corrected by the earlier ones, as in L-BFGS
 search makes the loss fall. A full batch is the same without the rows' part.
 """
 
-from __future__ import annotations
-
 import math
 from contextlib import closing
 from dataclasses import replace

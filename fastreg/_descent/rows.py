@@ -1,7 +1,5 @@
 """The rows of an epoch, as windows that are small enough to shuffle in cache."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Generator, Iterator
 from contextlib import closing

@@ -1,7 +1,5 @@
 """Descent with a constant step on the raw columns: θ ← θ − η g, with g a batch's mean gradient."""
 
-from __future__ import annotations
-
 import math
 from contextlib import closing
 from dataclasses import replace

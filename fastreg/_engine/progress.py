@@ -1,7 +1,5 @@
 """The progress bar of `verbose=True`: the pass, its rows and their rate, and the latest loss."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 

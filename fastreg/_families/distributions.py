@@ -4,8 +4,6 @@ A row's log-likelihood is its constant less its loss, and its deviance is twice 
 and its saturated log-likelihood. y is a total over the row's trials, of which most rows have one.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

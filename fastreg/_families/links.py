@@ -1,7 +1,5 @@
 """Link functions, η = g(μ). Each has a compiled inverse of the same name in `compiled/links.py`."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple

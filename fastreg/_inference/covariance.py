@@ -1,7 +1,5 @@
 """The standard errors of an unpenalised fit, classical or robust, and what a summary notes."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -6,8 +6,6 @@ is compared with an unbiased estimate of its variance from the same row, which i
 count, so that one rare event cannot raise the alarm.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.special import chdtrc
 

@@ -4,8 +4,6 @@ With means μ(η) and s = ∂η/∂v, a variable's effect is the average of μ�
 μ″ s x + μ′ ∂x/∂v. A level's effect is the change in the average of μ from the reference level.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any

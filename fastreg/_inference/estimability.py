@@ -1,7 +1,5 @@
 """Warnings for what a fit with aliased columns does not identify: terms, rows and hypotheses."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Robust covariances: H⁻¹ M H⁻¹, where one pass sums products of the rows' scores into M."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A fit's report: as text, as HTML, and as plain values."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Sequence

@@ -5,8 +5,6 @@ single cluster (or row), its score is therefore zero in every cluster, whatever 
 the sandwich leaves out the variance in that direction.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Joint tests of linear restrictions: read a hypothesis, and test it if the fit can."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -3,8 +3,6 @@
 Mixtures and descent have contracts of their own, in `mixture.py` and `sweeps.py`.
 """
 
-from __future__ import annotations
-
 import warnings
 from functools import cache
 from importlib import import_module

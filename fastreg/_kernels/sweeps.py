@@ -1,7 +1,5 @@
 """What the descent kernels read and carry. A sweep is sequential, so it has no summary."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol

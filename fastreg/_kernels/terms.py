@@ -1,7 +1,5 @@
 """Some rows of the design matrix in NumPy, and the few operations that make every model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A mixture's working coordinates, from one pass over all the rows."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Fit a mixture: coordinates, a search on a sample, and the maximum on all the rows."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """A mixture's estimates as users see them: raw, sorted by weight, and with standard errors."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

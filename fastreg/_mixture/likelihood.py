@@ -1,7 +1,5 @@
 """The E-step over a source, by row or by group."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

@@ -5,8 +5,6 @@ a log weight. A unit is a row or a group. Newton's steps, scores and information
 coordinates for each component, and take the gate of one mixture.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

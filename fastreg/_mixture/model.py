@@ -3,8 +3,6 @@
 Parameters are arrays of shape (n_starts, n_components, ·): coefficients, sigma, then the gate.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Find the best optimum on a sample: short EM runs from many starts, then split and merge."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

@@ -6,8 +6,6 @@ the pass is repeated: shifted Cholesky QR. The product of the factors is then as
 of a Householder QR, and rank is judged on that. Ordinary data needs no further pass.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

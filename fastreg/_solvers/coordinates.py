@@ -1,7 +1,5 @@
 """Choose the basis of a fit or an update from a sample of its rows."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

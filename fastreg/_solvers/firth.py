@@ -7,8 +7,6 @@ The objective is not convex. Outliers in a column can give it several minima: on
 rows' fit, and for each outlier one with a slope so small that it adds to H. These are compared.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from dataclasses import dataclass, field, replace

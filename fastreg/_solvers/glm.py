@@ -1,7 +1,5 @@
 """Fit a generalised linear model: a start, good coordinates, Newton's method, and a diagnosis."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

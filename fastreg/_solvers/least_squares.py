@@ -4,8 +4,6 @@ One pass and a Cholesky factor serve when the error bounds of the coefficients a
 sum of squares are both small. Otherwise the solution is refined with compensated residuals.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

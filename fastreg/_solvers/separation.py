@@ -1,7 +1,5 @@
 """Which coefficients have no finite optimum, once Newton's method has stopped."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

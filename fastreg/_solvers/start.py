@@ -3,8 +3,6 @@
 A sample decides only how many passes follow. The optimum is always that of all the rows.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The saved file: a ZIP archive of one JSON document and some `.npy` arrays."""
 
-from __future__ import annotations
-
 import json
 import os
 import zipfile

@@ -1,7 +1,5 @@
 """A fitted estimator as the fields of format 2, which docs/saving.md lists, and back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any

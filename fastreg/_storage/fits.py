@@ -1,7 +1,5 @@
 """Bind each kind of `Fit` to the fields under `fit`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from fastreg._bayes.fitted import BayesianFit

@@ -4,8 +4,6 @@ Format 1 held the private objects of release 0.1.0 under the names of their clas
 Neither format changes, so neither does this module, which imports no model's class.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

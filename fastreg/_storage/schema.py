@@ -1,7 +1,5 @@
 """Bind a `Schema` and its terms to the fields under `schema`."""
 
-from __future__ import annotations
-
 from fastreg._data import DESIGN_ROLES, Design, Expression, Factor, Labels, Numbered, Schema, Term
 from fastreg._families import Distribution, kinds_of
 from fastreg._storage.fields import Fields, Plain

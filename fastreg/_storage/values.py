@@ -1,7 +1,5 @@
 """Python values as JSON. What JSON lacks is an object with one key: a tag that begins with "$"."""
 
-from __future__ import annotations
-
 import datetime
 import math
 from collections.abc import Callable, Collection

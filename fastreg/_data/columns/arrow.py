@@ -1,7 +1,5 @@
 """Arrow's encodings, as the plain arrays that its compute functions take."""
 
-from __future__ import annotations
-
 from typing import Any
 from uuid import UUID
 

@@ -1,7 +1,5 @@
 """Text that is probably not meant as the labels that it would become."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence

@@ -9,8 +9,6 @@ origin would swamp it. The first level's column therefore becomes the sum over t
 term that the sum repeats, which is zero; or, where there is no such term, less the origin.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

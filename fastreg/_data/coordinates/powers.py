@@ -1,7 +1,5 @@
 """Polynomial terms: their order, their names, and how a shift of the inputs mixes them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

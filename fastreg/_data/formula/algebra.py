@@ -3,8 +3,6 @@
 From the loosest to the tightest, the operators are + and -, * and /, %in%, :, and ^ or **.
 """
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence

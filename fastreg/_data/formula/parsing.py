@@ -1,7 +1,5 @@
 """Read a formula into its response and its terms."""
 
-from __future__ import annotations
-
 import ast
 from collections import Counter
 from collections.abc import Collection, Sequence

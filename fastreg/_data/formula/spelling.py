@@ -1,7 +1,5 @@
 """Split a formula into tokens, and respell its expressions as the code that a model keeps."""
 
-from __future__ import annotations
-
 import ast
 import keyword
 import re

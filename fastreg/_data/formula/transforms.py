@@ -1,7 +1,5 @@
 """formulaic's transforms, which learn from the training rows, and how they learn from counts."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from functools import cache

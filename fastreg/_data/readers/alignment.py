@@ -5,8 +5,6 @@ files differently, or each run its shuffle, which orders rows by their arrival. 
 own frame are read in one expression with it. The others are matched by position.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """What every reader offers, and the reader of data in memory."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress

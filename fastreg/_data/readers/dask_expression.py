@@ -1,7 +1,5 @@
 """A node for Dask's query optimiser. Importing this module imports Dask."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Run Dask's delayed tasks."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Sequence
 from typing import Any

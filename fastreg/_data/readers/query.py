@@ -1,7 +1,5 @@
 """Read a Polars query batch by batch, and add predictions to it. Importing this imports Polars."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing

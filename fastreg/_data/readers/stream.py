@@ -1,7 +1,5 @@
 """Rows that arrive in batches and are read again on every pass, as the user's own do."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing

@@ -1,7 +1,5 @@
 """Turn some rows of a table into a block."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce

@@ -1,7 +1,5 @@
 """The source of a table in memory. What cannot be read in place is encoded segment by segment."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial

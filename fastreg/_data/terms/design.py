@@ -1,7 +1,5 @@
 """How the user's columns become the dense and the sparse columns of a block."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -1,7 +1,5 @@
 """What a fitted model remembers of its data's form, in order to read more of it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
