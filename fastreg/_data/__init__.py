@@ -1,9 +1,5 @@
 """Reading the user's data: any kind of X and its row vectors, as blocks of rows."""
 
-# Every name imported here is exported.
-# mypy: implicit-reexport
-# ruff: noqa: F401
-
 from fastreg._data.block import (
     DTYPES,
     Block,

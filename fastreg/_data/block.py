@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from fastreg._typing import Array, Floats, Integers
+from fastreg._typing import Array, Floats, Integers, Mask
 
 # What the kernels read in place, at any stride. A source converts anything else, block by block.
 DTYPES = tuple(np.dtype(code) for code in "f8 f4 i8 i4 i2 i1 u8 u4 u2 u1".split())
@@ -140,6 +141,11 @@ class Block:
         """The number of trials that each row stands for, its weight included."""
         return self.row_weights() if self.trials is None else self.row_weights() * self.trials
 
+    def is_counted(self) -> Mask:
+        """Which rows have both weight and trials. The others may hold any value."""
+        masks = (vector > 0 for vector in (self.weights, self.trials) if vector is not None)
+        return reduce(np.logical_and, masks, np.ones(self.n_rows, dtype=bool))
+
     def slice(self, start: int, stop: int) -> Block:
         """A view of the rows `start:stop`."""
         stop = min(stop, self.n_rows)
@@ -228,11 +234,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
 
 
 def counted(block: Block) -> Block:
-    """The rows whose weight and trials are not zero. The others may hold any value."""
-    masks = [vector != 0 for vector in (block.weights, block.trials) if vector is not None]
-    if all(mask.all() for mask in masks):
-        return block
-    return block.take(np.flatnonzero(np.all(masks, axis=0)))
+    return block if (kept := block.is_counted()).all() else block.take(np.flatnonzero(kept))
 
 
 def mask_empty_trials(block: Block) -> Block:

@@ -3,5 +3,3 @@
 from fastreg._engine.engine import Engine
 from fastreg._engine.passes import Weighting, gram, row_work
 from fastreg._engine.runtime import Runtime
-
-__all__ = ["Engine", "Runtime", "Weighting", "gram", "row_work"]

@@ -115,7 +115,7 @@ class ScoredBlock:
         return self.block.keys[self.role]
 
     def counted(self) -> Mask:
-        return counted_rows(self.block)
+        return self.block.is_counted()
 
     def slice(self, start: int, stop: int) -> ScoredBlock:
         block, slope = self.block.slice(start, stop), self.slope[:, start:stop]
@@ -159,15 +159,6 @@ class ArrayValues:
 
 
 RowValues = ScoredBlock | ArrayValues
-
-
-def counted_rows(block: Block) -> Mask:
-    """A row without weight or trials is as good as absent."""
-    counted = np.ones(block.n_rows, dtype=bool)
-    for values in (block.weights, block.trials):
-        if values is not None:
-            counted &= values > 0
-    return counted
 
 
 def _cells(rows: RowValues, n_keys: Sequence[int]) -> Integers:

@@ -3,16 +3,3 @@
 from fastreg._families.distributions import Distribution, LocationScale
 from fastreg._families.family import LINEAR, LOGISTIC, MULTINOMIAL, POISSON, Family, kinds_of
 from fastreg._families.links import Link, Mean
-
-__all__ = [
-    "LINEAR",
-    "LOGISTIC",
-    "MULTINOMIAL",
-    "POISSON",
-    "Distribution",
-    "Family",
-    "Link",
-    "LocationScale",
-    "Mean",
-    "kinds_of",
-]

@@ -10,7 +10,6 @@ import numpy as np
 from fastreg._data import Block, BlockSource, Dataset, concatenate, spread
 from fastreg._engine import Engine
 from fastreg._engine.engine import Sum
-from fastreg._engine.keyed import counted_rows
 from fastreg._mixture.likelihood import Likelihood, row_posterior
 from fastreg._mixture.model import Mixture
 from fastreg._typing import Floats, Integers, Mask
@@ -137,7 +136,7 @@ def draw_rows(engine: Engine, data: Dataset, max_rows: int) -> Block:
 
 
 def _some_rows(share: float, n_groups: int, row_weight: float, block: Block) -> Block:
-    kept = counted_rows(block)
+    kept = block.is_counted()
     if block.keys:
         group_share = min(max(share, _FEWEST_GROUPS / n_groups), 1.0)
         kept &= block.keys["group"][0] * _GOLDEN % 1 < group_share

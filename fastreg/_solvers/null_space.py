@@ -137,7 +137,7 @@ def _tolerating(
 
     def largest(block: Block) -> float:
         departures = _departure(_at_probes(engine, select(block), basis, probes))
-        return float(departures.max(initial=0, where=block.row_trials() > 0))
+        return float(departures.max(initial=0, where=block.is_counted()))
 
     work = row_work(basis, len(probes), hessian=False)
     found = max(engine.map(source, largest, row_work=work))

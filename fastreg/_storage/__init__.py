@@ -1,5 +1,3 @@
 """Saving and loading fitted estimators, without pickle."""
 
 from fastreg._storage.archive import load, save
-
-__all__ = ["load", "save"]

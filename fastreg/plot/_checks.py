@@ -66,7 +66,7 @@ def residuals(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None, **ve
         sample, (bins,) = _in_bins(engine, final._fit, data, compare, _RESIDUAL_BINS)
         (means,), (errors,) = compare(sample)
 
-    ax, drawn = canvas.axes(ax), sample.row_trials() > 0
+    ax, drawn = canvas.axes(ax), sample.is_counted()
     ax.axhline(0, color=canvas.GREY, linewidth=1)
     canvas.scatter(ax, means[drawn], errors[drawn], 0, drawn.sum())
     if sample.n_rows < data.source.n_rows:

@@ -99,7 +99,7 @@ class Points:
     @classmethod
     def of(cls, model: Any, X: Any, y: Any, vectors: dict[str, Any]) -> Points:
         points = (cls._of_pipeline if is_pipeline(model) else cls._of_model)(model, X, y, vectors)
-        block, kept = points.block, np.flatnonzero(points.block.row_trials())
+        block, kept = points.block, np.flatnonzero(points.block.is_counted())
         if not all(np.isfinite(part).all() for part in (block.dense.to_array(), outcome_of(block))):
             points.data.refuse_non_finite()
         if not len(kept):

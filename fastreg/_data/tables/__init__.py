@@ -1,9 +1,5 @@
 """Rows in memory: checked, surveyed, and encoded as blocks."""
 
-# Every name imported here is exported.
-# mypy: implicit-reexport
-# ruff: noqa: F401
-
 from fastreg._data.tables.encoding import Change, encode
 from fastreg._data.tables.memory import MemorySource, dtype_with_nan
 from fastreg._data.tables.request import DESIGN_ROLES, ROLES, Request, require_rows

@@ -115,6 +115,15 @@ def load_rows(
     out[:width, :TILE_ROWS] = (rows - shift[:width]).T
 
 
+def _emit_fetch_line(e: Emitter, address: Value) -> None:
+    e.prefetch(e.at(address))
+
+
+@emitted_by(_emit_fetch_line)
+def fetch_line(address: int) -> None:
+    """Hint that one cache line will be used soon. A wrong address does no harm."""
+
+
 def _emit_prefetch(e: Emitter, lines: Value, row: Value) -> None:
     for line in range(FETCHED_LINES):
         address, stride = (e.load(e.at(lines, (2 * line + k, 8)), None, INT64) for k in (0, 1))

@@ -10,14 +10,3 @@ from fastreg._kernels.reference.glm import (
 from fastreg._kernels.reference.polynomial import expand
 from fastreg._kernels.reference.residuals import add_residuals
 from fastreg._kernels.terms import project
-
-__all__ = [
-    "add_derivatives",
-    "add_products",
-    "add_residuals",
-    "add_scores",
-    "expand",
-    "project",
-    "row_derivatives",
-    "zeros",
-]
