@@ -9,7 +9,7 @@ from fastreg._data import Basis, Entries, Layout, Monomials, Recoding, Schema, T
 from fastreg._descent.fitted import DescentFit
 from fastreg._descent.problem import State
 from fastreg._descent.scaling import TermMoments
-from fastreg._families import Distribution, Family, Link, kinds_of
+from fastreg._families import LINEAR, LOGISTIC, Distribution, Family, Link, kinds_of
 from fastreg._fit import Covariance, Fit, LeastSquaresFit, LikelihoodFit
 from fastreg._mixture.fitted import MixtureFit
 from fastreg._mixture.membership import Constant, Local, Logit
@@ -45,7 +45,7 @@ def write_least_squares(fit: LeastSquaresFit) -> Plain:
 
 def read_least_squares(fields: Fields, schema: Schema) -> LeastSquaresFit:
     part = fields.part("least_squares")
-    fit = _read_likelihood_fit(fields, schema, float(part["rss"]) / 2, "gaussian")
+    fit = _read_likelihood_fit(fields, schema, float(part["rss"]) / 2, LINEAR)
     solution = LeastSquares(
         fit.estimate,
         params=part.floats("raw_coefficients", fit.basis.size),
@@ -82,7 +82,7 @@ def write_bayesian(fit: BayesianFit) -> Plain:
 
 
 def read_bayesian(fields: Fields, schema: Schema) -> BayesianFit:
-    fit, prior = _read_fit(fields, schema, "binomial"), fields.part("prior")
+    fit, prior = _read_fit(fields, schema, LOGISTIC), fields.part("prior")
     estimate = Estimate(fit.basis, fit.coef, _read_hessian(fields, fit))
     size, n_categorical = fit.basis.size, len(schema.unseen_terms)
     return BayesianFit(
@@ -116,7 +116,7 @@ def write_descent(fit: DescentFit) -> Plain:
 
 
 def read_descent(fields: Fields, schema: Schema) -> DescentFit:
-    fit = _read_fit(fields, schema, "gaussian", "binomial")
+    fit = _read_fit(fields, schema, LINEAR, LOGISTIC)
     basis, part, moments = fit.basis, fields.part("descent"), None
     if sums := part.optional_part("moments"):
         moments = TermMoments(
@@ -217,11 +217,11 @@ def _write_fit(fit: Fit) -> Plain:
     }
 
 
-def _read_fit(fields: Fields, schema: Schema, *distributions: str, n_rows: int = 1) -> Fit:
-    """It must have one of any distributions given. `n_rows` is that of the coefficients."""
-    family = fields.part("family")
-    distribution = family.choice("distribution", distributions or kinds_of(Distribution))
-    link = family.choice("link", kinds_of(Link))
+def _read_fit(fields: Fields, schema: Schema, *families: Family, n_rows: int = 1) -> Fit:
+    """It must have one of any families given. `n_rows` is that of the coefficients."""
+    family, links = fields.part("family"), {f.distribution.name: [f.link.name] for f in families}
+    distribution = family.choice("distribution", links or kinds_of(Distribution))
+    link = family.choice("link", links.get(distribution, kinds_of(Link)))
     if schema.classes is not None and len(schema.classes) > 2:
         n_rows = len(schema.classes) - 1
     n_columns, n_sparse = len(schema.dense_names), len(schema.sparse_names)
@@ -254,9 +254,9 @@ def _write_likelihood_fit(fit: LikelihoodFit) -> Plain:
 
 
 def _read_likelihood_fit(
-    fields: Fields, schema: Schema, loss: float, *distributions: str
+    fields: Fields, schema: Schema, loss: float, *families: Family
 ) -> LikelihoodFit:
-    fit, sums = _read_fit(fields, schema, *distributions), fields.part("totals")
+    fit, sums = _read_fit(fields, schema, *families), fields.part("totals")
     n_keys = {"cluster": tuple(sums["n_clusters"])} if sums["n_clusters"] else {}
     covariance, separated, size = Covariance(), None, fit.coef.size
     if part := fields.optional_part("covariance"):
