@@ -234,7 +234,9 @@ def concatenate(blocks: Sequence[Block]) -> Block:
 
 
 def counted(block: Block) -> Block:
-    return block if (kept := block.is_counted()).all() else block.take(np.flatnonzero(kept))
+    if (block.weights is None and block.trials is None) or (kept := block.is_counted()).all():
+        return block
+    return block.take(np.flatnonzero(kept))
 
 
 def mask_empty_trials(block: Block) -> Block:
@@ -252,4 +254,4 @@ def spread(n_rows: int, max_rows: int) -> Integers:
     # Multiples of the golden ratio coincide with no period that the rows may have.
     fractions = np.arange(max_rows) * 0.6180339887498949
     fractions -= np.floor(fractions)
-    return np.asarray(edges[:-1] + (fractions * np.diff(edges)).astype(np.intp))
+    return np.asarray(edges[:-1] + (fractions * (edges[1:] - edges[:-1])).astype(np.intp))

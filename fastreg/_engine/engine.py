@@ -102,6 +102,11 @@ class Engine:
         if isinstance(source, PartitionSource):
             run = partial(self._worker.fold, start=start, add=add, row_work=row_work, every=every)
             return self._on_partitions(source, partial(run, summary_bytes=summary_bytes), keys)
+        if source.in_memory and source.n_rows * row_work < _LEAST_WORK:  # too little for lanes
+            total = start()
+            for block in self.blocks(source, _MOST_ROWS, keys=keys):
+                add(total, block)
+            return total
         # Each lane's summary must be zeroed and merged, so large summaries get few lanes.
         affordable = min(_LANE_BUDGET, source.n_rows * row_work / every / 128) / (summary_bytes + 1)
         n_lanes = int(min(max(affordable, 2), _MOST_LANES))

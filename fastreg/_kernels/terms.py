@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from fastreg._data import Basis, Block
 from fastreg._kernels.summaries import TILE_ROWS
-from fastreg._typing import Array, Floats
+from fastreg._typing import Floats
 
 _TILE_VALUES = 1 << 17
 _MOST_CURVATURES = 1 << 23
@@ -84,16 +84,14 @@ def load(block: Block, basis: Basis) -> Tile:
     for term, (left, right) in enumerate(basis.products, n_linear):
         dense[:, term] = dense[:, left] * dense[:, right]
 
-    def vector(values: Array | None, default: float) -> Floats:
-        return np.full(block.n_rows, default) if values is None else values.astype(np.float64)
-
+    zeros, ones = np.zeros(len(dense)), np.ones(len(dense))
     return Tile(
         basis.rotate_rows(dense),
         block.sparse.to_scipy() if block.sparse and basis.n_sparse else None,
-        y=vector(block.y, 0.0),
-        weights=vector(block.weights, 1.0),
-        offset=vector(block.offset, 0.0),
-        trials=vector(block.trials, 1.0),
+        y=zeros if block.y is None else block.y.astype(np.float64),
+        weights=ones if block.weights is None else block.weights.astype(np.float64),
+        offset=zeros if block.offset is None else block.offset.astype(np.float64),
+        trials=ones if block.trials is None else block.trials.astype(np.float64),
     )
 
 

@@ -54,7 +54,7 @@ class Basis:
         """The number of dense terms, the intercept included."""
         return self.intercept + math.comb(len(self.shift) + self.degree, self.degree) - 1
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.n_dense + self.n_sparse
 
