@@ -1,21 +1,20 @@
 """The passes of every model with a linear predictor."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from fastreg._data import Basis, Block
 from fastreg._families import Family
 from fastreg._kernels.reference.families import row_function
 from fastreg._kernels.summaries import Derivatives, Gram
 from fastreg._kernels.terms import Tile, tiles
-from fastreg._typing import Floats, Integers
+from fastreg._typing import Floats
 
 
 def zeros(shape: tuple[int, ...], n_term_axes: int) -> Floats:
     return np.zeros(shape)
 
 
-def _differentiate(tile: Tile, family: Family, coef: Floats) -> tuple[float, Floats, Floats]:
+def differentiate(tile: Tile, family: Family, coef: Floats) -> tuple[float, Floats, Floats]:
     eta = tile.times(coef) + tile.offset
     losses, slope, curvature = row_function(family)(eta, tile.y, tile.weights, tile.trials)
     return float(losses.sum()), slope, curvature
@@ -28,7 +27,7 @@ def add_derivatives(
     # Bad input and overlong steps show in the summary, where the solvers look for them.
     with np.errstate(all="ignore"):
         for _, tile in tiles(block, basis, every, len(pairs)):
-            loss, slope, curvature = _differentiate(tile, family, coef)
+            loss, slope, curvature = differentiate(tile, family, coef)
             total.loss += loss
             tile.add_transposed(total.gradient, slope)
             if total.lower.size:
@@ -42,23 +41,3 @@ def add_products(total: Gram, block: Block, basis: Basis, weights: Floats, targe
             tile.add_transposed(total.moments, targets[:, rows])
             for lower, row in zip(total.lower, weights[:, rows], strict=True):
                 tile.add_gram(lower, row)
-
-
-def row_derivatives(
-    block: Block, basis: Basis, family: Family, coef: Floats
-) -> tuple[float, Floats, Floats]:
-    with np.errstate(all="ignore"):
-        parts = [_differentiate(tile, family, coef) for _, tile in tiles(block, basis)]
-    losses, slopes, curvatures = zip(*parts, strict=True)
-    return sum(losses), np.hstack(slopes), np.hstack(curvatures)
-
-
-def add_scores(table: Floats, places: Integers, block: Block, basis: Basis, slope: Floats) -> None:
-    for rows, tile in tiles(block, basis):
-        n_rows = len(tile.y)
-        touched, local = np.unique(places[rows], return_inverse=True)
-        for a, values in enumerate(slope[:, rows]):
-            summing = csr_array((values, (local, np.arange(n_rows))), shape=(len(touched), n_rows))
-            table[touched, a, : basis.n_dense] += summing @ tile.dense
-            if tile.sparse is not None and table.shape[2] > basis.n_dense:
-                table[touched, a, basis.n_dense :] += (summing @ tile.sparse).toarray()
