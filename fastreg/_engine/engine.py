@@ -17,10 +17,20 @@ from typing import Any, Generic, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
-from fastreg._data import Block, PartitionSource, Source, compute, merge_in_tree
+from fastreg._data import (
+    Block,
+    DeferredBlock,
+    Encoder,
+    PartitionSource,
+    Source,
+    compute,
+    deferred_blocks,
+    merge_in_tree,
+)
 from fastreg._engine.progress import Progress
 from fastreg._engine.threads import map_in_order
 from fastreg._kernels import Kernels, load_kernels, load_part
+from fastreg._kernels.encoding import load_encoder
 from fastreg._kernels.mixture import MixtureKernels
 from fastreg._kernels.summaries import TILE_ROWS, Additive
 from fastreg._kernels.sweeps import DescentKernels
@@ -75,6 +85,10 @@ class Engine:
     @property
     def kernels(self) -> Kernels:
         return load_kernels(self.backend)
+
+    @property
+    def encoder(self) -> Encoder:
+        return load_encoder(self.backend)
 
     @property
     def mixture_kernels(self) -> MixtureKernels:
@@ -207,18 +221,22 @@ class Engine:
     def blocks(
         self, source: Source, max_rows: int, *, keys: bool = False
     ) -> Generator[Block, None, None]:
+        """One pass over a source, encoded on this thread."""
+        with closing(self.deferred(source, max_rows, keys=keys)) as blocks:
+            for block in blocks:
+                yield block.load()
+
+    def deferred(
+        self, source: Source, max_rows: int, *, keys: bool = False
+    ) -> Generator[DeferredBlock, None, None]:
         """One pass over a source, which the progress bar follows."""
-        blocks = source.blocks(max_rows, keys=keys)
         if self.progress:
             self.progress.begin(source.n_rows)
-        try:
+        with closing(deferred_blocks(source, max_rows, self.encoder, keys=keys)) as blocks:
             for block in blocks:
                 yield block
                 if self.progress:
                     self.progress.advance(block.n_rows)
-        finally:
-            if isinstance(blocks, Generator):
-                blocks.close()  # a traceback would keep a reader, and its buffers, alive
 
     @property
     def _worker(self) -> Engine:
@@ -245,16 +263,16 @@ class Engine:
         most_pending: int = _MOST_LANES,
     ) -> Generator[Result, None, None]:
         max_rows = block_rows(source.n_rows // every, row_work) * every
-        with closing(self.blocks(source, max_rows, keys=keys)) as blocks:
+        with closing(self.deferred(source, max_rows, keys=keys)) as blocks:
             if source.in_memory and (self.n_threads == 1 or source.n_rows <= max_rows):
-                yield from (task(index, block) for index, block in enumerate(blocks))
+                yield from (task(index, block.load()) for index, block in enumerate(blocks))
                 return
             if source.in_memory:
                 workers, window = self.n_threads - 1, 2 * self.n_threads
             else:  # a stream keeps this thread busy reading
                 workers, window = self.n_threads, self.n_threads + 2
             yield from map_in_order(
-                lambda pair: task(*pair),
+                lambda pair: task(pair[0], pair[1].load()),
                 enumerate(blocks),
                 workers,
                 min(window, most_pending),

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property, partial
 from itertools import accumulate
 from numbers import Real
+from threading import Lock
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -162,13 +164,13 @@ class PolarsColumn(Column):
             native = native.alias("")
         super().__init__(native, title)
         dtype = native.dtype
-        self._coded: Any = None
         self._has_numpy_type = type(dtype).__name__ in _NUMPY_TYPES_OF_POLARS
         self.in_place_by_chunk = self._has_numpy_type and not native.has_nulls()
         if self.in_place_by_chunk and native.n_chunks() == 1:
             self.view = values if is_readable(values := native.to_numpy()) else None
         elif dtype == pl.String:
             self.kind = "text"
+            self._coding = private_categorical(), Lock()
         elif not (self._has_numpy_type or dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
             self.kind = "category" if isinstance(dtype, pl.Categorical | pl.Enum) else "other"
 
@@ -190,8 +192,11 @@ class PolarsColumn(Column):
             return physical._select(rows).cast(pl.Int32).fill_null(MISSING).to_numpy(), dictionary
         part = self._select(rows)
         if self.kind == "text":
-            self._coded = self._coded or private_categorical()
-            return PolarsColumn(part.cast(self._coded), self.title).factorize(slice(0, len(part)))
+            dtype, lock = self._coding
+            with lock:  # labels that are read while others are added may be blank
+                coded = PolarsColumn(part.cast(dtype), self.title)
+            codes, dictionary = coded.factorize(slice(0, len(part)))
+            return codes, replace(dictionary, labels=partial(_locked, lock, dictionary.labels))
         if part.dtype.is_nested():
             raise ValueError(f"{self.title} must hold labels, but has the type {part.dtype}.")
         if part.dtype.is_integer() and not self._has_numpy_type:
@@ -329,6 +334,11 @@ def as_array(values: Any) -> Array:
         if not all(isinstance(value, str) for value in objects.flat):
             return objects  # NumPy would have spelled out the numbers, and NaN too
     return array
+
+
+def _locked(lock: Any, load: Any, size: int) -> Any:
+    with lock:
+        return load(size)
 
 
 def _labels_of_enum(dtype: Any, size: int) -> Any:

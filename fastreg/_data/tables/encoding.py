@@ -14,6 +14,7 @@ from fastreg._data.columns.column import Column, Rows, count_rows, is_readable, 
 from fastreg._data.columns.labels import UNKNOWN, Labels
 from fastreg._data.columns.predictors import Predictors
 from fastreg._data.columns.text import appearance
+from fastreg._data.encoder import NUMPY_ENCODER, Encoder
 from fastreg._data.formula.parsing import Factor, Term
 from fastreg._data.tables.table import Table
 from fastreg._data.terms.design import Design
@@ -30,10 +31,16 @@ class Change:
     level: int = 0
 
 
-def encode(table: Table, schema: Schema, rows: Rows, change: Change | None = None) -> Block:
+def encode(
+    table: Table,
+    schema: Schema,
+    rows: Rows,
+    change: Change | None = None,
+    encoder: Encoder = NUMPY_ENCODER,
+) -> Block:
     """Some kept rows, without their keys."""
     allow_unknown = schema.unknown_levels == "prior"
-    main = _DesignRows(schema.design, table.predictors, table, rows, allow_unknown, change)
+    main = _DesignRows(schema.design, table.predictors, table, rows, allow_unknown, change, encoder)
     dense, sparse_part, unseen = main.predictors()
     classes = schema.class_labels
     vectors: dict[str, Any] = {
@@ -83,6 +90,7 @@ class _DesignRows:
     rows: Rows
     allow_unknown: bool
     change: Change | None = None
+    encoder: Encoder = NUMPY_ENCODER
     _read: dict[str, Any] = field(default_factory=dict)
     _computed: dict[str, Sequence[Array]] = field(default_factory=dict)
 

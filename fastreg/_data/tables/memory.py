@@ -1,7 +1,7 @@
 """The source of a table in memory. What cannot be read in place is encoded segment by segment."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -10,6 +10,8 @@ import numpy as np
 
 from fastreg._data.block import Block, BlockSource, concatenate, spread
 from fastreg._data.columns.column import CHUNK_ROWS, Rows, chunks, count_rows
+from fastreg._data.deferred import DeferredBlock, DeferringSource, ready
+from fastreg._data.encoder import NUMPY_ENCODER, Encoder
 from fastreg._data.tables.encoding import are_in_place, encode, is_in_place, with_keys
 from fastreg._data.tables.table import Table
 from fastreg._data.terms.schema import Schema
@@ -20,7 +22,7 @@ _CACHE_BYTES = 128 << 20
 _SHORTEST_CHUNK = 4096  # shorter chunks of a column are copied together, not visited one by one
 
 
-class MemorySource:
+class MemorySource(DeferringSource):
     """The kept rows of a table, with random access."""
 
     in_memory = True
@@ -36,20 +38,22 @@ class MemorySource:
         # Where each chunk starts among the kept rows. Empty if all the rows are kept.
         self._kept_edges = [0, *accumulate(kept)] if kept and self.n_rows < table.n_rows else []
         self._last_chunk: tuple[int, Integers] | None = None
-        self._cached: dict[int, Block] = {}
+        self._cached: dict[tuple[int, int], Block] = {}  # by first row and end
         self._cache_bytes = _CACHE_BYTES if cache and self._is_slow_to_encode() else 0
         in_place = not self._kept_edges and is_in_place(table, schema)
         self._whole = encode(table, schema, slice(0, self.n_rows)) if in_place else None
 
-    def blocks(self, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
+    def deferred(
+        self, max_rows: int, encoder: Encoder, *, keys: bool = False
+    ) -> Generator[DeferredBlock, None, None]:
         if self._whole is not None and not (keys and self.table.keys):
-            yield from BlockSource(self._whole).blocks(max_rows)
+            yield from map(ready, BlockSource(self._whole).blocks(max_rows))
             return
-        for index, (start, stop) in enumerate(pairwise(self._edges)):
-            block = self._segment(index)
-            if keys:
-                block = with_keys(block, self.table, self.schema, self._rows(start, stop))
-            yield from BlockSource(block).blocks(max_rows)
+        for segment in pairwise(self._edges):
+            for start in range(*segment, max_rows):
+                stop = min(start + max_rows, segment[1])
+                load = partial(self._load, segment, start, stop, encoder, keys)
+                yield DeferredBlock(stop - start, load)
 
     def slice(self, start: int, stop: int) -> Block:
         """The rows `start:stop`, without their keys."""
@@ -57,10 +61,9 @@ class MemorySource:
             return self._whole.slice(start, stop)
         stop = min(stop, self.n_rows)
         index = bisect_right(self._edges, start) - 1
-        first = self._edges[index]
-        is_cached = index in self._cached or self._cache_bytes > 0
-        if is_cached and start < stop <= self._edges[index + 1]:
-            return self._segment(index).slice(start - first, stop - first)
+        first, end = self._edges[index], self._edges[min(index + 1, len(self._edges) - 1)]
+        if start < stop <= end and ((first, end) in self._cached or self._cache_bytes > 0):
+            return self._encoded(first, end, NUMPY_ENCODER).slice(start - first, stop - first)
         return encode(self.table, self.schema, self._rows(start, stop))
 
     def sample(self, max_rows: int, *, keys: bool = False) -> Block:
@@ -133,13 +136,22 @@ class MemorySource:
             return True
         return y is not None and y.kind == "text" and self._copied_bytes_per_row == 8
 
-    def _segment(self, index: int) -> Block:
-        if index in self._cached:
-            return self._cached[index]
-        block = encode(self.table, self.schema, self._rows(*self._edges[index : index + 2]))
+    def _load(
+        self, segment: tuple[int, int], start: int, stop: int, encoder: Encoder, keys: bool
+    ) -> Block:
+        if segment != (start, stop) and (whole := self._cached.get(segment)):
+            block = whole.slice(start - segment[0], stop - segment[0])
+        else:
+            block = self._encoded(start, stop, encoder)
+        return with_keys(block, self.table, self.schema, self._rows(start, stop)) if keys else block
+
+    def _encoded(self, start: int, stop: int, encoder: Encoder) -> Block:
+        if block := self._cached.get((start, stop)):
+            return block
+        block = encode(self.table, self.schema, self._rows(start, stop), encoder=encoder)
         if self._cache_bytes > 0:
             self._cache_bytes -= block.n_rows * self._copied_bytes_per_row
-            self._cached[index] = block
+            self._cached[start, stop] = block
         return block
 
     @cached_property
