@@ -21,7 +21,7 @@ def _numeric(block: Block) -> Block:
     return Block(block.dense, weights=block.weights)
 
 
-def _concomitant(block: Block) -> Block:
+def concomitant(block: Block) -> Block:
     return replace(block.designs["concomitant"], weights=block.weights)
 
 
@@ -66,7 +66,7 @@ def coordinates(
 def membership_model(kind: str, engine: Engine, data: Dataset, sample: Block) -> Constant:
     if kind == "constant":
         return Constant()
-    select = _concomitant if kind == "logit" else _numeric
+    select = concomitant if kind == "logit" else _numeric
     basis = Basis.around(select(sample), intercept=True)
     basis, active, products = coordinates(engine, data, basis, select=select)
     basis = whitened(basis, cholesky(products / products[0, 0], active), active)

@@ -1,12 +1,10 @@
 """Fit a mixture: coordinates, a search on a sample, and the maximum on all the rows."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from fastreg._data import Basis, Dataset, Layout
+from fastreg._data import Basis, Dataset
 from fastreg._engine import Engine
 from fastreg._families import Family, LocationScale
 from fastreg._mixture.climb import Optimum, Runs, converge, iterate
@@ -17,9 +15,12 @@ from fastreg._mixture.membership import Constant
 from fastreg._mixture.model import Mixture
 from fastreg._mixture.sample import SearchSample, draw_rows
 from fastreg._mixture.search import CLOSE, MultiStart, gaps_to_best
+from fastreg._mixture.start import Start, read_start, working_params
 from fastreg._solvers.conditioning import EPSILON
 from fastreg._solvers.least_squares import net_response
-from fastreg._typing import Floats, Integers
+from fastreg._typing import Floats, Integers, Mask
+
+__all__ = ["MixtureSolution", "Optima", "Options", "fit_mixture", "read_start"]
 
 _SAMPLE_ROWS = 4096, 32768
 _SAMPLE_VALUES = 1 << 19  # beyond which only the number of parameters enlarges the sample
@@ -34,32 +35,22 @@ class Options:
     equal_variance: bool
     membership: str
     n_starts: int | None
-    start: dict[str, Floats] | None  # see `read_start`
+    start: Start | None
     max_iter: int
     tol: float
     rng: np.random.Generator
 
 
-def read_start(init: Any, n_components: int, layout: Layout) -> dict[str, Floats]:
-    """The user's "params", raw but in the basis's order, and any "sigma" and "weights"."""
-    given = dict(init) if isinstance(init, Mapping) else {"params": init}
-    shapes = {"params": (n_components, len(layout.names())), "sigma": (n_components,)}
-    shapes["weights"] = shapes["sigma"]
-    if "params" not in given or given.keys() - shapes.keys():
-        raise ValueError(
-            f'init needs "params", and may have "sigma" and "weights": not {[*given]}.'
-        )
-    for name, values in given.items():
-        try:
-            given[name] = values = np.array(values, dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            raise TypeError(f"The {name} of init must be an array of numbers: {error}") from error
-        if values.shape != shapes[name]:
-            raise ValueError(f"The {name} of init need shape {shapes[name]}, not {values.shape}.")
-        if not np.isfinite(values).all() or (name != "params" and values.min() <= 0):
-            rule = "finite" if name == "params" else "finite and above 0"
-            raise ValueError(f"The {name} of init must be {rule}.")
-    return given | {"params": layout.from_public(given["params"])}
+@dataclass(frozen=True, eq=False)
+class Optima:
+    """The distinct optima that were reached on all the rows, in the order of their ranking.
+
+    The first is the fit's. A later one is higher only if it has a collapsed or chance component.
+    """
+
+    log_likelihood: Floats  # without `Totals.log_constant`
+    counts: Integers  # how many runs ended there
+    degenerate: Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +60,7 @@ class MixtureSolution:
     flaws: Integers  # what `SearchSample.degenerate` says of each component
     merit: float  # the log-likelihood, less `SearchSample.narrowness_penalty`
     n_agreeing: int
+    optima: Optima
 
 
 def fit_mixture(
@@ -81,7 +73,12 @@ def fit_mixture(
         if whole.model.has_scale:
             floor = np.maximum(whole.model.floor, resolution(net_response(sample.block)))
             sample = sample.with_model(replace(whole.model, floor=floor))
-        runs, n_agreeing = _search(sample, _pooled(whole, sample, centre), options)
+        pooled = _pooled(whole, sample, centre)
+        if options.start is None:
+            runs, n_agreeing = _search(sample, pooled, options)
+        else:
+            alike = np.repeat(pooled, options.n_components, axis=1)
+            runs, n_agreeing = Runs.at(working_params(options.start, data, whole, sample, alike)), 1
         return _finish(whole, sample, runs, n_agreeing, options)
 
 
@@ -131,8 +128,6 @@ def _pooled(whole: Likelihood, sample: SearchSample, centre: Floats) -> Floats:
 
 def _search(sample: SearchSample, pooled: Floats, options: Options) -> tuple[Runs, int]:
     n_components = options.n_components
-    if options.start is not None:
-        return Runs.at(_given(sample, pooled, options.start)), 1
     if n_components == 1:
         return Runs.at(pooled), 1
     # Where the sample is all there is, nothing corrects its choice, and iterations are cheap.
@@ -140,24 +135,6 @@ def _search(sample: SearchSample, pooled: Floats, options: Options) -> tuple[Run
     n_starts = options.n_starts or _STARTS_PER_COMPONENT * (n_components + 2 * (effort - 1))
     search = MultiStart(pooled, n_components, n_starts, effort, options.max_iter, options.rng)
     return search.run(sample)
-
-
-def _given(sample: SearchSample, pooled: Floats, start: dict[str, Floats]) -> Floats:
-    model = sample.model
-    params = np.repeat(pooled, len(start["params"]), axis=1)
-    coef, sigma, gate = model.split(params[0])
-    coef[:] = model.basis.from_raw(start["params"].T).T * model.active
-    if "weights" in start:
-        gate[:, 0] = np.log(start["weights"])
-    if (given := start.get("sigma")) is not None:
-        sigma[:] = np.sqrt(np.square(given).mean()) if model.equal_variance else given
-    elif model.has_scale:  # the typical distance to the nearest line
-        eta, _ = sample.likelihood.engine.kernels.project(sample.block, model.basis, coef)
-        sigma[:] = np.sqrt(np.square(np.asarray(sample.block.y) - eta).min(axis=0).mean())
-    np.maximum(sigma, model.floor, out=sigma)
-    if not np.isfinite(sample.likelihood.moments(params).gram()).all():
-        raise ValueError("init is so far from the data that the likelihood overflows.")
-    return params
 
 
 def _finish(
@@ -185,10 +162,16 @@ def _finish(
         params, counts = optimum.point.params, optimum.point.moments.counts
         found = sample.degenerate(params, counts, of_all=True)[0]
         merit = optimum.point.log_likelihood - sample.narrowness_penalty(params, counts)[0]
-        fits.append(MixtureSolution(model, optimum, found, merit, 1))
-    best = min(fits, key=lambda fit: (fit.flaws.max(), -fit.merit))
-    gap = abs(best.merit - fits[0].merit) / sample.likelihood.row_weight
-    return replace(best, n_agreeing=n_agreeing) if gap < 0.01 else best
+        alone = Optima(np.array([optimum.log_likelihood]), np.ones(1, int), found.any()[None])
+        fits.append(MixtureSolution(model, optimum, found, merit, 1, alone))
+    first, fits = fits[0], sorted(fits, key=lambda fit: (fit.flaws.max(), -fit.merit))
+    best, same = fits[0], 0.01 * sample.likelihood.row_weight
+    values = np.array([fit.optimum.log_likelihood for fit in fits])
+    kinds, counts = np.unique((abs(values - values[:, None]) < same).argmax(1), return_counts=True)
+    if abs(best.merit - first.merit) < same:
+        counts[0] = max(counts[0], n_agreeing)
+    optima = Optima(values[kinds], counts, np.array([fits[k].flaws.any() for k in kinds]))
+    return replace(best, n_agreeing=int(counts[0]), optima=optima)
 
 
 def _floors(model: Mixture, sample: SearchSample, params: Floats) -> Floats:
