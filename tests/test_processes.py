@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 import textwrap
@@ -242,23 +241,6 @@ def test_imported_from_a_zip(tmp_path, params):
     assert report["file"].startswith(str(archive))
     assert (report["backend"], report["warnings"]) == ("numba", [])
     assert_allclose(report["params"], params, atol=1e-12)
-
-
-@needs_numba
-def test_the_cache_follows_every_module_that_kernels_take_constants_from():
-    from fastreg._kernels.compiled import jit
-
-    imported = {
-        module
-        for path in Path(jit.__file__).parent.glob("*.py")
-        for module, names in re.findall(
-            r"^from (fastreg\S*) import (\([^)]*\)|.*)", path.read_text("utf-8"), re.MULTILINE
-        )
-        if re.search(r"\b[A-Z_]{2,}\b", names) and not module.startswith(jit.__package__)
-    }
-    hashed = {f"{package}.{name}" for package, names in jit._COMPILED_IN.items() for name in names}
-    assert imported
-    assert imported <= hashed
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from functools import cache, wraps
-from importlib.resources import files
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -17,12 +17,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 JIT_IS_OFF = bool(numba.config.DISABLE_JIT)
 TARGET = cpu_target.target_context.codegen().magic_tuple()  # the triple, the CPU, its features
 
-# The modules outside this package whose functions or constants are compiled in.
-_COMPILED_IN = {
-    "fastreg": ("_compensated",),
-    "fastreg._data": ("block",),
-    "fastreg._kernels": ("mixture", "summaries", "sweeps"),
-}
 # Never "nnan" or "ninf": non-finite input must reach the summary, where it is noticed.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
 # Kernels allocate nothing, and without Numba's runtime their arrays need no reference counts.
@@ -63,6 +57,7 @@ def bind(function: Function, **callees: Callable[..., Any]) -> Function:
     name = "_".join([function.__name__, *(callee.__name__ for callee in callees.values())])
     copy = FunctionType(function.__code__, function.__globals__ | callees, name)
     copy.__qualname__ = name
+    copy.__dict__["callees"] = tuple(callees.values())
     return cast("Function", copy)
 
 
@@ -88,7 +83,8 @@ def kernel(function: Function) -> Function:
 def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
     # Numba's cache overlooks changes to callees, and an entry with several signatures can be
     # corrupted by two processes. So all that the code depends on goes into the entry's name.
-    digest = hashlib.sha256(repr((signature, TARGET, _source_digest())).encode())
+    sources = [_read_module(name)[0] for name in sorted(modules_compiled_into(function))]
+    digest = hashlib.sha256(repr((signature, TARGET, sources)).encode())
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
 
     options = {**_OPTIONS, "nogil": True, "fastmath": _FAST_MATH}
@@ -98,14 +94,31 @@ def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
         return numba.njit(signature, **options)(function)
 
 
+def modules_compiled_into(function: Any) -> set[str]:
+    """Those of a kernel and its bound callees, and all that the kernels' modules import."""
+    found: set[str] = set()
+    waiting = list(_home_modules(function))
+    while waiting:
+        name = waiting.pop()
+        if name.startswith("fastreg.") and name not in found:
+            found.add(name)
+            if name.startswith("fastreg._kernels."):
+                waiting += _read_module(name)[1]
+    return found
+
+
+def _home_modules(function: Any) -> Iterator[str]:
+    yield function.__module__
+    for callee in getattr(function, "callees", ()):
+        yield from _home_modules(callee)
+
+
 @cache
-def _source_digest() -> str:
-    """A hash of the kernels' source, or of their bytecode, in a folder or in a zip."""
-    sources = list(files(__package__).iterdir())
-    for package, names in _COMPILED_IN.items():
-        sources += [file for file in files(package).iterdir() if file.name.split(".")[0] in names]
-    digest = hashlib.sha256()
-    for file in sorted(sources, key=str):
-        if file.name.endswith((".py", ".pyc")):
-            digest.update(file.read_bytes())
-    return digest.hexdigest()
+def _read_module(name: str) -> tuple[str, list[str]]:
+    """A hash of a module's source or bytecode, in a folder or a zip, and the modules it imports."""
+    spec: Any = sys.modules[name].__spec__
+    names = spec.loader.get_code(name).co_names  # `from a import b` leaves both a and b here
+    packages = [each for each in names if hasattr(sys.modules.get(each), "__path__")]
+    imported = [*names, *(f"{package}.{each}" for package in packages for each in names)]
+    modules = [each for each in imported if each in sys.modules and each not in packages]
+    return hashlib.sha256(spec.loader.get_data(spec.origin)).hexdigest(), modules
