@@ -51,7 +51,7 @@ from fastreg._typing import Array, Floats
 from fastreg._warnings import warn
 from fastreg.exceptions import ConvergenceWarning, SeparationWarning
 
-_TYPICAL_PASSES = 6  # of Newton's method
+_TYPICAL_ITERATIONS = 6  # of Newton's method
 _INFERENCE = frozenset(
     "stderr_ cov_ pvalues_ log_likelihood_ aic_ bic_ conf_int wald_test predict_interval "
     "marginal_effects with_covariance".split()
@@ -726,12 +726,14 @@ class GeneralizedLinearModel(LinearModel):
         family: Family,
         n_outputs: int = 1,
         separation_remedy: str = "Set alpha above 0",
+        iteration_passes: int = 1,
     ) -> Self:
         check_integer("max_iter", self.max_iter)
         check_number("tol", self.tol)
         basis, _ = first_basis(data, layout.degree, self.alpha > 0)
         check_matrix_size(n_outputs * basis.size)
-        work = _TYPICAL_PASSES * data.source.n_rows * row_work(basis, n_outputs)
+        n_passes = _TYPICAL_ITERATIONS * iteration_passes
+        work = n_passes * data.source.n_rows * row_work(basis, n_outputs)
         with self._runtime.engine(work, n_outputs * basis.size) as engine:
             found = self._solve(engine, data, layout, basis, family)
             fit = self._fit_of(found, engine, data, layout, family)

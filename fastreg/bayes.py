@@ -34,6 +34,7 @@ from fastreg._solvers.coordinates import continued_basis, first_basis
 from fastreg._typing import Floats
 
 _TYPICAL_PASSES = {"laplace": 6, "variational": 30}
+_TYPICAL_FITS_TO_LEARN = 3  # alpha="auto"
 _PREDICTIVES = (*AVERAGES, "map")
 
 
@@ -319,15 +320,18 @@ class BayesianLogisticRegression(Classifier):
         return self._read(X, y, LOGISTIC.distribution, all_levels=True, **roles)
 
     @contextmanager
-    def _problem(self, data: Dataset, layout: Layout, basis: Basis) -> Iterator[PosteriorProblem]:
+    def _problem(
+        self, data: Dataset, layout: Layout, basis: Basis, n_fits: int = 1
+    ) -> Iterator[PosteriorProblem]:
         check_matrix_size(basis.size)
-        work = _TYPICAL_PASSES[self.method] * data.source.n_rows * row_work(basis)
+        work = n_fits * _TYPICAL_PASSES[self.method] * data.source.n_rows * row_work(basis)
         with self._runtime.engine(work, basis.size) as engine:
             yield PosteriorProblem(engine, data, layout, basis, self.max_iter, self.tol)
 
     def _begin(self, data: Dataset, layout: Layout) -> Self:
         basis, _ = first_basis(data, layout.degree, penalised=True)
-        with self._problem(data, layout, basis) as problem:
+        n_fits = _TYPICAL_FITS_TO_LEARN if isinstance(self.alpha, str) else 1
+        with self._problem(data, layout, basis, n_fits) as problem:
             fit, alpha, warnings = first_fit(problem, self._parameters())
             draft = self._draft_posterior(fit, problem)
         if not hasattr(alpha, "keys") and not np.ndim(alpha):

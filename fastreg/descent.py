@@ -25,8 +25,9 @@ from fastreg._parameters import (
 )
 from fastreg._typing import Floats
 
-_TYPICAL_EPOCHS = 10
-_UPDATE_WORK = 2000  # what one textbook update costs NumPy, in the units of `row_work`
+_TYPICAL_EPOCHS, _TYPICAL_TEXTBOOK_EPOCHS = 10, 20
+# What NumPy spends, in the units of `row_work`, on a textbook update and on a row of a sweep.
+_UPDATE_WORK, _SWEEP_WORK = 10_000, 1000
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -83,8 +84,8 @@ class _GradientDescent(Model):
         if self._family.distribution.has_classes:
             check_classes(data, binary=True)
         start, tol = self._first_state(data, layout, coef_init), self.tol
-        epochs = self.max_iter if tol is None else min(self.max_iter, _TYPICAL_EPOCHS)
-        with self._runtime.engine(epochs * self._epoch_work(data, start.basis)) as engine:
+        work = self._typical_epochs(data) * self._epoch_work(data, start.basis)
+        with self._runtime.engine(work) as engine:
             problem = self._problem(engine, data, start, self.max_iter, tol)
             if self._is_automatic:
                 descent = descend_automatically(problem, warm=coef_init is not None)
@@ -192,9 +193,16 @@ class _GradientDescent(Model):
 
     def _epoch_work(self, data: Dataset, basis: Basis) -> float:
         work = 2 * row_work(basis, hessian=False)
-        if self.batch_size and not self._is_automatic:
-            work += _UPDATE_WORK / self.batch_size
+        if self.batch_size and self.batch_size < data.source.n_rows:
+            work += _SWEEP_WORK if self._is_automatic else _UPDATE_WORK / self.batch_size
         return data.source.n_rows * work
+
+    def _typical_epochs(self, data: Dataset) -> int:
+        is_full_batch = not self.batch_size or self.batch_size >= data.source.n_rows
+        if self.tol is None or (is_full_batch and not self._is_automatic):
+            return self.max_iter  # constant full-batch steps seldom converge sooner
+        typical = _TYPICAL_EPOCHS if self._is_automatic else _TYPICAL_TEXTBOOK_EPOCHS
+        return min(self.max_iter, typical)
 
     def _problem(
         self, engine: Engine, data: Dataset, start: State, max_epochs: int, tol: float | None

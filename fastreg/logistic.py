@@ -106,7 +106,8 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         n_classes = len(check_classes(data, binary=False))
         check_class_count(n_classes, data.totals.n_rows)
         if n_classes == 2:
-            return self._fit_family(data, layout, LOGISTIC, 1, "Set firth=True or alpha above 0")
+            remedy, passes = "Set firth=True or alpha above 0", 4 if self.firth else 1
+            return self._fit_family(data, layout, LOGISTIC, 1, remedy, iteration_passes=passes)
         if offset is not None:
             raise ValueError(
                 f"offset needs two classes, but y has {n_classes}: one number for each row "

@@ -37,7 +37,7 @@ MAX_COMPONENTS = 100
 MAX_PARAMETERS = 5000  # the search factors a matrix for each component of each start
 MAX_STARTS = 10_000_000
 MAX_DF = 1_000_000  # beyond which rounding outweighs the difference from a Gaussian
-_TYPICAL_PASSES = 10
+_PASSES_PER_START = 40  # with its share of the splits and merges
 # The distribution and the link of each value of `family`.
 FAMILIES = {
     "gaussian": ("gaussian", "identity"),
@@ -441,7 +441,10 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
             self.tol,
             generator_of(self.random_state),
         )
-        work = _TYPICAL_PASSES * self.n_components * data.source.n_rows * row_work(basis)
+        searches = self.init is None and self.n_components > 1
+        n_starts = (options.n_starts or 12 * self.n_components) if searches else 1
+        n_passes = _PASSES_PER_START * n_starts
+        work = n_passes * self.n_components * data.source.n_rows * row_work(basis)
         with self._runtime.engine(work, size) as engine:
             solution = fit_mixture(engine, data, basis, layout.order, options)
             return self._draft_solution(data, layout, engine, solution)

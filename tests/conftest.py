@@ -22,7 +22,9 @@ settings.load_profile("fastreg")
 needs_numba = pytest.mark.skipif(find_spec("numba") is None, reason="Numba is not installed")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    if find_spec("numba") is None:  # tests/test_processes.py checks this warning
+        config.addinivalue_line("filterwarnings", "ignore:Using the slower NumPy:RuntimeWarning")
     # A shell's background job starts with SIGINT ignored: the tests of Ctrl-C would never end.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
