@@ -1,347 +1,134 @@
-"""The registry: every case that is timed, and every target that the timings are held to.
+"""Every job, and every target: `at_least` or `at_most`, or the last argument of a race."""
 
-A job is one task on one data set. A case is a contender doing a job, and is named `job-contender`.
-"""
+from dataclasses import replace
 
-import shutil
-import subprocess
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from importlib.util import find_spec
-
-from benchmarks import answers, contenders, passes
-from benchmarks.answers import BestLines, Optimum, Recomputed
-from benchmarks.results import Run
-from benchmarks.workloads import Workload
-
-
-@dataclass(frozen=True)
-class Case:
-    contender: str
-    module: str | None  # imported before the clock starts; None for R
-    call: Callable  # takes `(X, y, **options)` and returns an `Answer`
-    options: dict = field(default_factory=dict)
-    check: Optimum | BestLines | Recomputed = field(default_factory=Optimum)
-    layout: str = "c"
-    blas_threads: int | None = None  # all the cores by default
-    role: str = "rival"  # or "ours", or "shown": a peer that the targets leave out
-    tolerance: float | None = None  # where the search for the loosest `tol` starts
-    rounds: tuple[int, int] = (2, 200)  # the fewest and the most, the checked one included
-    job: str = ""
-    workload: Workload | None = None
-
-    @property
-    def name(self):
-        return f"{self.job}-{self.contender}"
-
-    def is_installed(self):
-        if self.module:
-            return find_spec(self.module.partition(".")[0]) is not None
-        test = f"quit(status = system.file(package = '{self.contender}') == '')"
-        return bool(shutil.which("Rscript")) and subprocess.call(["Rscript", "-e", test]) == 0
-
-
-@dataclass(frozen=True)
-class Target:
-    section: str
-    label: str
-    value: Callable[[Run], float]
-    tuned: float | None = None
-    first: float | None = None
-    at_least: bool = False
-    unit: str = "×"
-    job: str | None = None  # of a race against peers
-
-    def met(self, value, goal):
-        return value >= goal if self.at_least else value <= goal
-
-
-CASES: dict[str, Case] = {}
-TARGETS: list[Target] = []
-
-
-def add(job, workload, *cases, **changes):
-    for case in cases:
-        case = replace(case, job=job, workload=workload, **changes)
-        CASES[case.name] = case
-
-
-def fastest_rival(run, job):
-    rivals = [case.contender for case in CASES.values() if case.job == job and case.role == "rival"]
-    return run.fastest(job, rivals)
-
-
-def race(job, workload, cases, tuned=None, first=None, section="Against the fastest peer"):
-    add(job, workload, *cases)
-
-    def value(run):
-        return run.seconds(job, fastest_rival(run, job)) / run.seconds(job)
-
-    TARGETS.append(Target(section, job, value, tuned, first, at_least=True, job=job))
-
-
-def compare(section, label, job, baseline, tuned=None, **keywords):
-    def value(run):
-        return run.seconds(job) / run.seconds(baseline)
-
-    TARGETS.append(Target(section, label, value, tuned, **keywords))
-
-
-def memory(job, tuned, first=None, field="extra_mb"):
-    section = "Peak memory " + ("above the inputs" if field == "extra_mb" else "of the process")
-    TARGETS.append(Target(section, job, lambda run: run.info(job)[field], tuned, first, unit=" MB"))
-
-
-def estimator(contender, path, *, check=None, tolerance=None, role="rival", **options):
-    module, options = path.rpartition(".")[0], {"path": path, **options}
-    call, check = contenders.estimator, check or Optimum()
-    return Case(contender, module, call, options, check, role=role, tolerance=tolerance)
-
-
-def ours(name, **keywords):
-    return replace(
-        estimator("fastreg", f"fastreg.{name}", role="ours", **keywords), rounds=(3, 200)
-    )
-
-
-def using(case, **options):
-    return replace(case, options=case.options | options)
-
-
-def one_blas_thread(case, **changes):
-    """BLAS's idle threads can slow a peer that has threads of its own."""
-    return replace(case, contender=f"{case.contender}_blas1", blas_threads=1, **changes)
-
-
-# The contenders
-
-SKLEARN = "sklearn.linear_model."
-INTELEX = "sklearnex.linear_model."
-ONCE = (1, 1)
-NEAR = Optimum(bound=0.2)  # descent stops short; a target compares how far
-ANYWHERE = Optimum(bound=float("inf"))
-ONE_EPOCH = {"max_iter": 1, "tol": None}
-QUADRATIC = Recomputed(answers.last_row_quadratic)
-ROWS = Recomputed(answers.n_rows)
-
-LINEAR = ours("LinearRegression")
-LOGISTIC = ours("LogisticRegression")
-POISSON = ours("PoissonRegression")
-BAYES = ours("BayesianLogisticRegression", check=Optimum(0.1, 1e-4, centred=True))
-REGRESSOR = ours("GradientDescentRegressor", check=NEAR, random_state=0)
-CLASSIFIER = ours("GradientDescentClassifier", check=NEAR, random_state=0)
-MIXTURE = ours("RegressionMixture", check=BestLines(), n_components=3, random_state=0)
-POLYNOMIAL = ours("PolynomialFeatures", check=QUADRATIC)
-
-NUMPY = Case("numpy", "numpy", contenders.normal_equation)
-POLARS_DS = Case("polars_ds", "polars_ds", contenders.polars_ds, layout="polars")
-INTELEX_LINEAR = estimator("intelex", INTELEX + "LinearRegression")
-SKLEARN_LINEAR = estimator("sklearn", SKLEARN + "LinearRegression")
-UNPENALISED = {"C": float("inf"), "max_iter": 1000}
-INTELEX_LOGISTIC = estimator(
-    "intelex", INTELEX + "LogisticRegression", tolerance=1e-8, **UNPENALISED
+from benchmarks import contenders, passes
+from benchmarks import settings as s
+from benchmarks.answers import Optimum, Recomputed
+from benchmarks.registry import (
+    CASES,
+    Case,
+    add,
+    duration,
+    fastest_peer,
+    figure,
+    number,
+    race,
+    ratio,
 )
-LBFGS = estimator("sklearn_lbfgs", SKLEARN + "LogisticRegression", tolerance=1e-8, **UNPENALISED)
-NEWTON = replace(using(LBFGS, solver="newton-cholesky"), contender="sklearn_newton", tolerance=1e-6)
-GLUM = Case("glum", "glum", contenders.glum, {"family": "binomial"}, tolerance=1e-6)
-SKLEARN_POISSON = estimator(
-    "sklearn", SKLEARN + "PoissonRegressor", tolerance=1e-6, alpha=0, solver="newton-cholesky"
-)
-BANDITS = Case(
-    "bayesianbandits",
-    "bayesianbandits",
-    contenders.bayesianbandits,
-    {"alpha": 0.1},
-    Optimum(0.1, 0.1),  # its prior covers the intercept too
-    layout="ones",
-    tolerance=1e-5,
-)
-SGD_REGRESSOR = estimator("sklearn", SKLEARN + "SGDRegressor", check=ANYWHERE, random_state=0)
-SGD_CLASSIFIER = using(SGD_REGRESSOR, path=SKLEARN + "SGDClassifier", loss="log_loss")
-SKLEARN_POLYNOMIAL = estimator(
-    "sklearn", "sklearn.preprocessing.PolynomialFeatures", check=QUADRATIC
-)
-FLEXMIX = Case("flexmix", None, contenders.flexmix, {"n_components": 3}, BestLines(1e-4), "paths")
-STATSMODELS = Case(
-    "statsmodels",
-    "statsmodels.api",
-    contenders.statsmodels,
-    layout="ones",
-    role="shown",
-    rounds=ONCE,
+from benchmarks.results import UnmeasuredError
+from benchmarks.settings import using
+from benchmarks.workloads import Classes, FormulaTable, Lines, Mixture, Workload
+
+SHAPES = {
+    "tall": (5_000_000, 10),
+    "medium": (1_000_000, 50),
+    "wide": (200_000, 200),
+    "widest": (40_000, 1000),
+}
+TITLES = {
+    "linear": "Least squares",
+    "logistic": "Logistic",
+    "poisson": "Poisson",
+    "bayes": "Bayesian logistic",
+    "regressor": "Descent, least squares",
+    "classifier": "Descent, logistic",
+    "polynomial": "Polynomial features",
+    "mixture": "Mixture of three lines",
+}
+THREAD_COUNTS = (1, 2, 4, 8, 16, 32, 64, 128)
+
+# The tables, in order.
+SECTIONS = MAIN, DEFAULTS, WIDTHS, SMALL, RELATIVE, CORES, LAYOUTS, DESCENT, MEMORY, STARTS = (
+    "Against the fastest peer",
+    "Against L-BFGS at its default tolerance",
+    "Other widths",
+    "Small fits",
+    "Against a simpler job",
+    "Many cores",
+    "Other layouts: time over that of C-ordered float64",
+    "Descent: distance from the exact fit, over scikit-learn's",
+    "Peak memory above the inputs",
+    "Starting, and running without Numba",
 )
 
-# The jobs
 
-SHAPES = {"tall": (5_000_000, 10), "medium": (1_000_000, 50), "wide": (200_000, 200)}
-LAYOUTS = "Time over that of plain C-ordered float64"
-EXACT_FITS = {"linear": (LINEAR, "normal"), "logistic": (LOGISTIC, "binary")}
+def data(shape, outcome):
+    return Workload(*SHAPES[shape], outcome)
 
 
-def lines(n_rows, n_lines=3):
-    return Workload(n_rows, 1, "lines", n_lines=n_lines)
+def title(task, job):
+    return f"{task}, {CASES[f'{job}-fastreg'].workload.shape}"
 
 
-def exact_fits():
-    linear = [LINEAR, INTELEX_LINEAR, POLARS_DS, NUMPY, using(STATSMODELS, model="OLS")]
-    linear.append(replace(SKLEARN_LINEAR, role="shown", rounds=ONCE))
-    logistic = [LOGISTIC, GLUM, INTELEX_LOGISTIC, NEWTON, LBFGS]
-    logistic += [one_blas_thread(GLUM, layout="fortran"), one_blas_thread(LBFGS)]
-    logistic.append(using(STATSMODELS, model="Logit", disp=False))
-    for name, outcome, cases, tuned, first in [
-        ("linear", "normal", linear, (4, 3, 1.8), (2, 2, 1)),
-        ("logistic", "binary", logistic, (12, 8, 3.5), (5, 4, 1.3)),
-        ("bayes", "binary", [BAYES, BANDITS], (12, 8, 4), (5, 4, 1.5)),
+def relative(task, job, against, value, at_most=None):
+    row = title(task, job)
+    figure(RELATIVE, row, "Time", lambda run: run.seconds(job), duration)
+    figure(RELATIVE, row, "Against", lambda _: against, str)
+    figure(RELATIVE, row, "Times as long", value, at_most=at_most)
+
+
+def memory(task, job, column, at_most=32, field="extra_mb"):
+    def megabytes(value):
+        return f"{value:.1f} MB" if value < 100 else f"{number(value)} MB"
+
+    figure(MEMORY, task, column, lambda run: run.info(job)[field], megabytes, at_most=at_most)
+
+
+def dense():
+    for shape, target in zip(SHAPES, (4, 2.5, 1.25, 1), strict=True):
+        job, others = f"linear_{shape}", [s.POLARS_DS] * (shape == "tall")
+        add(job, data(shape, "normal"), s.LINEAR, s.INTELEX_LINEAR, s.NUMPY, *others)
+        race(MAIN, TITLES["linear"], job, target)
+        memory(
+            TITLES["linear"], job, data(shape, "normal").shape, None if shape == "widest" else 32
+        )
+
+    for shape, target in zip(SHAPES, (14, 8, 4, 1.5), strict=True):
+        job = f"logistic_{shape}"
+        newton = [s.GLUM, s.NEWTON] * (shape != "widest")  # there, several times slower
+        add(job, data(shape, "binary"), s.LOGISTIC, s.INTELEX_LOGISTIC, s.LBFGS, *newton)
+        add(job, data(shape, "binary"), *s.DEFAULT_LBFGS)
+        race(MAIN, TITLES["logistic"], job, target)
+        entry = race(DEFAULTS, TITLES["logistic"], job, role="approximate")
+
+        def distance(run, entry=entry):
+            return run.info(entry.job, entry.rival(run))["error"]
+
+        figure(DEFAULTS, entry.title, "It ends off by", distance, "{:.0e}".format)
+        memory(TITLES["logistic"], job, entry.workload.shape, None if shape == "widest" else 32)
+
+    bayes = {"tall": 12, "medium": 8, "wide": 4}
+    for shape, target in bayes.items():
+        add(f"bayes_{shape}", data(shape, "binary"), s.BAYES, s.BANDITS)
+        race(MAIN, TITLES["bayes"], f"bayes_{shape}", target)
+        memory(TITLES["bayes"], f"bayes_{shape}", data(shape, "binary").shape)
+    for shape in bayes:
+        race(
+            MAIN, "Bayesian against plain logistic", f"bayes_{shape}", peers_job=f"logistic_{shape}"
+        )
+
+    add("poisson", Workload(1_000_000, 10, "count"), s.POISSON, s.GLUM_POISSON, s.SKLEARN_POISSON)
+    race(MAIN, TITLES["poisson"], "poisson")
+    add("polynomial", Workload(1_000_000, 10, "normal"), s.POLYNOMIAL, s.SKLEARN_POLYNOMIAL)
+    race(MAIN, TITLES["polynomial"], "polynomial")
+
+
+def after_the_fit():
+    for name, task, case, shapes in [
+        ("hc1", "Least squares with HC1", s.HC1, ("tall", "medium", "wide")),
+        ("clustered", "Least squares with 10,000 clusters", s.CLUSTERED, ("tall", "medium")),
     ]:
-        for shape, *goals in zip(SHAPES, tuned, first, strict=True):
-            race(f"{name}_{shape}", Workload(*SHAPES[shape], outcome), cases, *goals)
-            memory(f"{name}_{shape}", 32, 64)
+        for shape in shapes:
+            add(job := f"{name}_{shape}", data(shape, "normal"), case)
+            relative(task, job, "The plain fit", ratio(job, f"linear_{shape}"), 2.2)
 
+    add(job := "predict_proba", data("tall", "binary"), s.PREDICT_PROBA)
+    relative("`predict_proba`", job, "A least-squares fit", ratio(job, "linear_tall"), 1.7)
 
-def epochs():
-    for name, outcome, cases in [
-        ("epoch_regressor", "normal", [REGRESSOR, SGD_REGRESSOR]),
-        ("epoch_classifier", "binary", [CLASSIFIER, SGD_CLASSIFIER]),
-    ]:
-        for shape in ("tall", "medium"):
-            job, workload = f"{name}_{shape}", Workload(*SHAPES[shape], outcome)
-            race(job, workload, [using(case, **ONE_EPOCH) for case in cases], 10, 4)
-            memory(job, 32, 64)
-            add(f"{job}_fortran", workload, using(cases[0], **ONE_EPOCH), layout="fortran")
-            compare(LAYOUTS, f"{job}, fortran", f"{job}_fortran", job, 1.3)
-
-            def distance(run, job=job):
-                return run.info(job)["error"] / run.info(job, "sklearn")["error"]
-
-            TARGETS.append(Target("Distance from the exact fit, over the peer's", job, distance, 1))
-
-
-def mixtures():
-    race("mixture_200k", lines(200_000), [MIXTURE, replace(FLEXMIX, rounds=ONCE)], 100, 20)
-    add("mixture_1m", lines(1_000_000), MIXTURE)
-    add("mixture_10m", lines(10_000_000), MIXTURE)
-    compare("Growth", "mixture, 10m rows over 1m", "mixture_10m", "mixture_1m", 11)
-    memory("mixture_1m", 32, 64)
-    memory("mixture_10m", 32, 64)
-    for count in (2, 5, 8):
-        job = f"mixture_k{count}"
-        add(job, lines(200_000, count), using(MIXTURE, n_components=count))
-        compare("Growth", f"mixture, K = {count} over K = 3", job, "mixture_200k")
-
-
-def frames_and_files():
-    workload = Workload(2_000_000, 10, "binary", levels=(20, 500))
-    cases = [replace(case, layout="pandas") for case in (LOGISTIC, GLUM, one_blas_thread(GLUM))]
-    race("categorical", workload, cases, 3)
-
-    batches = Case("polars_batches", "polars", contenders.read_batches, check=ROWS)
-    whole = Case("polars_whole", "polars", contenders.read_whole, check=ROWS)
-    workload = Workload(20_000_000, 10, "binary")
-    add("parquet", workload, LOGISTIC, batches, whole, layout="parquet", rounds=(2, 3))
-
-    def reads(run):
-        return run.seconds("parquet") / run.seconds("parquet", fastest_rival(run, "parquet"))
-
-    TARGETS.append(Target("Time over Polars' for one read", "parquet", reads, 6))
-    memory("parquet", 1000, field="peak_mb")
-
-
-def other_estimators():
-    peers = [using(GLUM, family="poisson"), SKLEARN_POISSON]
-    race("poisson_1m", Workload(1_000_000, 10, "count"), [POISSON, *peers])
-    race("polynomial_1m", Workload(1_000_000, 10, "normal"), [POLYNOMIAL, SKLEARN_POLYNOMIAL])
-
-
-def other_widths():
-    for p in (1, 3, 17, 100, 1000):
-        n_rows, section = {1000: 20_000}.get(p, 10_000_000 // (p + 3)), "Other widths"
-        for name, outcome, *cases in [
-            ("linear", "normal", LINEAR, INTELEX_LINEAR, NUMPY),
-            ("logistic", "binary", LOGISTIC, INTELEX_LOGISTIC, NEWTON),
-        ]:
-            race(f"width{p}_{name}", Workload(n_rows, p, outcome), cases, section=section)
-
-
-def small_fits():
-    ridge = [replace(using(case, C=10), check=Optimum(0.1)) for case in (LBFGS, NEWTON)]
-    for name, outcome, *cases in [
-        ("linear", "normal", LINEAR, SKLEARN_LINEAR),
-        ("logistic", "binary", LOGISTIC, LBFGS, NEWTON),
-        ("poisson", "count", POISSON, SKLEARN_POISSON),
-        ("bayes", "binary", BAYES, *ridge),
-        ("regressor", "normal", REGRESSOR, SGD_REGRESSOR),
-        ("classifier", "binary", CLASSIFIER, SGD_CLASSIFIER),
-        ("polynomial", "normal", POLYNOMIAL, SKLEARN_POLYNOMIAL),
-    ]:
-        cases = [replace(case, rounds=(20, 3000)) for case in cases]
-        race(f"small_{name}", Workload(1000, 5, outcome), cases, 1, section="Fits of 1,000 × 5")
-
-
-def conditions():
-    for name, (case, outcome) in EXACT_FITS.items():
-        for shape, size in SHAPES.items():
-            job, workload = f"{name}_{shape}", Workload(*size, outcome)
-            limits = dict.fromkeys(["fortran", "float32", "pandas", "polars"], 1.3)
-            if outcome == "binary" or shape == "tall":  # one Gram pass cares little for order
-                limits |= {"sorted_y": 2, "sorted_x": 2}
-            for layout, limit in limits.items():
-                add(f"{job}_{layout}", workload, case, layout=layout)
-                compare(LAYOUTS, f"{job}, {layout}", f"{job}_{layout}", job, limit)
-            if outcome == "binary":
-                add(f"{job}_rare", replace(workload, outcome="rare"), case)
-                compare(LAYOUTS, f"{job}, 1% outcome", f"{job}_rare", job, 2)
-
-            one, two = f"{job}_threads1", f"{job}_threads2"
-            add(one, workload, using(case, n_threads=1))
-            add(two, workload, using(case, n_threads=2))
-            compare("Gain from a second thread", job, one, two, 1.7, at_least=True)
-
-        job, workload = f"{name}_tall_tenfold", Workload(*SHAPES["tall"], outcome)
-        add(job, workload, case, layout="tenfold", check=Optimum(repeats=10), rounds=(2, 3))
-        compare("Growth", f"{name}, 50m rows over 5m", job, f"{name}_tall")
-        memory(job, 32, 64)
-
-
-def backends_and_starts():
-    cold = {"call": contenders.new_process, "layout": "paths"}
-    cases = [using(case, whole=True) for case in (LINEAR, SKLEARN_LINEAR)]
-    add("import", Workload(1000, 5, "normal"), *cases, rounds=(5, 5), **cold)
-
-    def life(run):
-        return run.seconds("import") / run.seconds("import", "sklearn")
-
-    section = "New process, import and small fit: time over scikit-learn's"
-    TARGETS.append(Target(section, "import", life, 1.15))
-
-    for name, case, outcome in [
-        ("linear", LINEAR, "normal"),
-        ("logistic", LOGISTIC, "binary"),
-        ("poisson", POISSON, "count"),
-        ("bayes", BAYES, "binary"),
-        ("regressor", using(REGRESSOR, **ONE_EPOCH), "normal"),
-        ("classifier", using(CLASSIFIER, **ONE_EPOCH), "binary"),
-        ("polynomial", POLYNOMIAL, "normal"),
-        ("mixture", MIXTURE, "lines"),
-    ]:
-        workload = lines(200_000) if outcome == "lines" else Workload(200_000, 10, outcome)
-        compiled, plain = using(case, backend="numba"), using(case, backend="numpy")
-        warm, fallback = f"backend_numba_{name}", f"backend_numpy_{name}"
-        add(warm, workload, compiled, rounds=(3, 10))
-        add(fallback, workload, plain, rounds=(2, 6))
-        compare("NumPy backend: time over Numba's", name, fallback, warm)
-
-        first, later = f"cold_compile_{name}", f"cold_cached_{name}"
-        add(later, workload, compiled, rounds=(3, 3), **cold)  # the first may fill the caches
-        add(first, workload, using(compiled, empty_cache=True), rounds=ONCE, **cold)
-
-        def compiling(run, job=first):
-            return run.seconds(job)
-
-        def loading(run, job=later, warm=warm):
-            return run.seconds(job) - run.seconds(warm)
-
-        TARGETS.append(Target("First fit ever, compiling", name, compiling, 8, unit=" s"))
-        TARGETS.append(Target("First fit once cached, above warm", name, loading, 1.5, unit=" s"))
+    add(job := "multinomial_hc0", Classes(20_000, 10), s.MULTINOMIAL_HC0)
+    add(baseline := "multinomial_clustered", Classes(20_000, 10), s.MULTINOMIAL_CLUSTERED)
+    relative("HC0 of 40 classes", job, "A cluster for each row", ratio(job, baseline), 2)
 
 
 def floors():
@@ -350,36 +137,258 @@ def floors():
         ("machine_read", SHAPES["tall"], passes.read),
         ("machine_dgemm", (10_000, 1000), passes.dgemm),
     ]:
-        add(job, Workload(*size, "normal"), Case("blas", "numpy", call, check=check, role="shown"))
+        add(job, Workload(*size, "normal"), Case("blas", "numpy", call, check=check))
 
-    for name, outcome, family, hessian in [
-        ("gram", "normal", "GAUSSIAN", True),
-        ("logistic_gradient", "binary", "BINOMIAL", False),
-        ("logistic_hessian", "binary", "BINOMIAL", True),
+    check = Recomputed(passes.gradient_and_hessian)
+    case = Case("fastreg", "fastreg", passes.gram, check=check, role="ours", rounds=(3, 20))
+    for shape, target in zip(SHAPES, (None, None, 1.3, 1.3), strict=True):
+        add(job := f"gram_{shape}", data(shape, "normal"), case)
+
+        def distance(run, job=job):
+            n, p = run.info(job)["shape"]
+            reading = 8 * n * (p + 1) / run.bandwidth()
+            return run.seconds(job) / max(reading, passes.operations(n, p) / run.dgemm_rate())
+
+        relative("One Gram pass", job, "Its floor", distance, target)
+
+
+def descent():
+    for name, task, n_epochs, outcome, *cases in [
+        ("epoch_regressor", "One epoch, least squares", 1, "normal", s.REGRESSOR, s.SGD_REGRESSOR),
+        ("epoch_classifier", "One epoch, logistic", 1, "binary", s.CLASSIFIER, s.SGD_CLASSIFIER),
+        ("three_epochs", "Three epochs, least squares", 3, "normal", s.REGRESSOR, s.SGD_REGRESSOR),
     ]:
-        options = {"family": family, "hessian": hessian}
-        check = Recomputed(passes.gradient_and_hessian if hessian else passes.gradient)
-        case = Case("fastreg", "fastreg", passes.one_pass, options, check, role="ours")
-        for shape, size in SHAPES.items():
-            job = f"pass_{name}_{shape}"
-            add(job, Workload(*size, outcome), case, rounds=(3, 10))
+        for shape in ("tall", "medium"):
+            job, workload = f"{name}_{shape}", data(shape, outcome)
+            add(job, workload, *(using(case, max_iter=n_epochs, tol=None) for case in cases))
+            row = race(MAIN, task, job, 10).title
 
-            def distance(run, job=job, hessian=hessian):
-                n, p = run.info(job)["shape"]
-                reading = 8 * n * (p + 1) / run.bandwidth()
-                computing = passes.operations(n, p, hessian) / run.dgemm_rate()
-                return run.seconds(job) / max(reading, computing)
+            def distance(run, job=job):
+                return run.info(job)["error"] / run.info(job, "sklearn")["error"]
 
-            TARGETS.append(Target("One pass: time over its floor", f"{name}_{shape}", distance))
+            figure(DESCENT, task, workload.shape, distance, at_most=1)
+            if name == "epoch_regressor":
+                memory("Descent", job, workload.shape)
+                add(f"{job}_fortran", workload, CASES[f"{job}-fastreg"], layout="fortran")
+                figure(LAYOUTS, row, "Fortran", ratio(f"{job}_fortran", job), at_most=1.3)
 
 
-exact_fits()
-epochs()
-mixtures()
-frames_and_files()
-other_estimators()
-other_widths()
-small_fits()
-conditions()
-backends_and_starts()
-floors()
+def tables():
+    cases = s.LOGISTIC, s.GLUM
+    add("categorical", Workload(2_000_000, 10, "binary", (20, 500)), *cases, layout="pandas")
+    race(MAIN, "Logistic with 520 levels", "categorical", 3)
+    add("text", Workload(1_700_000, 9, "binary", (12, 60, 180)), s.LOGISTIC, layout="text")
+
+    add("formula", table := FormulaTable(1_700_000, 9), s.LOGISTIC_FORMULA, s.GLUM_FORMULA)
+    race(MAIN, "Logistic with a formula", "formula", 6)
+    add(job := "marginal_effects", table, s.EFFECTS)
+    relative(
+        "Marginal effects of `x0`, `x1` and `c12`",
+        job,
+        "The formula's fit",
+        ratio(job, "formula"),
+        1,
+    )
+
+
+def files():
+    for name, case, outcome, target in [
+        ("linear", s.LINEAR, "normal", 1.65),
+        ("logistic", s.LOGISTIC, "binary", 3.5),
+    ]:
+        job, task = f"parquet_{name}", f"{TITLES[name]} from Parquet"
+        workload = Workload(16_000_000, 10, outcome)
+        add(job, workload, case, *s.POLARS_READS, layout="parquet", rounds=(2, 3))
+
+        def reads(run, job=job):
+            return run.seconds(job) / run.seconds(job, fastest_peer(run, job))
+
+        relative(task, job, "One read by Polars", reads, target)
+        memory(TITLES[name], job, "From Parquet: the whole process", 1000, "peak_mb")
+
+
+def mixtures():
+    add("mixture_200k", Lines(200_000), s.MIXTURE, s.FLEXMIX)
+    race(MAIN, TITLES["mixture"], "mixture_200k", 100)
+    add("mixture_1m", Lines(1_000_000), s.MIXTURE)
+    add(job := "mixture_10m", Lines(10_000_000), s.MIXTURE)
+    relative(TITLES["mixture"], job, "A tenth of the rows", ratio(job, "mixture_1m"), 11)
+    memory(TITLES["mixture"], job, "10,000,000 × 1")
+
+    add(job := "mixture_k8", Lines(200_000, n_components=8), using(s.MIXTURE, n_components=8))
+    relative("Mixture of eight lines", job, "Three lines", ratio(job, "mixture_200k"))
+
+    workload, case = Mixture(50_000, 20, n_components=10), using(s.MIXTURE, n_components=10)
+    add(job := "mixture_k10", workload, case)
+    add(baseline := "mixture_k10_from_truth", workload, case, given=s.true_lines)
+    relative("Mixture of ten", job, "EM from the true lines", ratio(job, baseline), 15)
+
+    workload = Mixture(4165, 4, n_components=4, group_size=7, noise=3.0)
+    case = replace(using(s.MIXTURE, n_components=4), given=s.fit_groups)
+    add(job := "mixture_groups_auto", workload, using(case, backend="auto"))
+    add(baseline := "mixture_groups_numba", workload, using(case, backend="numba"))
+    relative("Mixture of four, in groups of 7", job, '`backend="numba"`', ratio(job, baseline), 1.2)
+
+
+def widths():
+    """No peer may win. One column is in both orders at once."""
+    for name, outcome, case, peers in [
+        ("linear", "normal", s.LINEAR, [s.INTELEX_LINEAR, s.NUMPY]),
+        ("logistic", "binary", s.LOGISTIC, [s.INTELEX_LOGISTIC, s.NEWTON]),
+    ]:
+        for p in (1, 3, 17, 100, 2000):
+            workload = Workload(max(10_000_000 // (p + 3), 20_000), p, outcome)
+            cases = [case, *(peer for peer in peers if p < 2000 or peer is not s.NEWTON)]
+            add(job := f"width{p}_{name}", workload, *cases)
+            race(WIDTHS, TITLES[name], job, 1)
+            if p in (3, 2000):
+                add(f"{job}_fortran", workload, *cases, layout="fortran")
+                race(WIDTHS, f"{TITLES[name]}, Fortran order", f"{job}_fortran", 1)
+
+
+def small():
+    logistic = s.SKLEARN_LOGISTIC, s.NEWTON
+    ridge = [replace(using(case, C=10), check=Optimum(0.1)) for case in logistic]
+    for name, outcome, *cases in [
+        ("linear", "normal", s.LINEAR, s.SKLEARN_LINEAR),
+        ("logistic", "binary", s.LOGISTIC, *logistic),
+        ("poisson", "count", s.POISSON, s.SKLEARN_POISSON),
+        ("bayes", "binary", s.BAYES, *ridge),
+        ("regressor", "normal", s.REGRESSOR, s.SGD_REGRESSOR),
+        ("classifier", "binary", s.CLASSIFIER, s.SGD_CLASSIFIER),
+        ("polynomial", "normal", s.POLYNOMIAL, s.SKLEARN_POLYNOMIAL),
+    ]:
+        add(f"small_{name}", Workload(1000, 5, outcome), *cases, rounds=(20, 3000))
+        race(SMALL, TITLES[name], f"small_{name}", 1)
+
+
+def layouts():
+    containers = {
+        "fortran": "Fortran",
+        "float32": "float32",
+        "pandas": "pandas",
+        "polars": "Polars",
+    }
+    for name in ("linear", "logistic"):
+        for shape in ("tall", "wide"):
+            case = CASES[f"{name}_{shape}-fastreg"]
+            job, workload, row = case.job, case.workload, title(TITLES[name], case.job)
+            for layout, column in containers.items():
+                add(f"{job}_{layout}", workload, case, layout=layout)
+                figure(LAYOUTS, row, column, ratio(f"{job}_{layout}", job), at_most=1.3)
+            if name == "logistic":  # its first steps see a sample, which these can mislead
+                add(f"{job}_sorted_y", workload, case, layout="sorted_y")
+                add(f"{job}_sorted_x", workload, case, layout="sorted_x")
+                add(f"{job}_rare", replace(workload, outcome="rare"), case)
+                for variant, column in [
+                    ("sorted_y", "Sorted by y"),
+                    ("sorted_x", "Sorted by x"),
+                    ("rare", "1% outcome"),
+                ]:
+                    figure(LAYOUTS, row, column, ratio(f"{job}_{variant}", job), at_most=2)
+
+        case, job = CASES[f"{name}_tall-fastreg"], f"{name}_tenfold"
+        add(job, case.workload, case, layout="tenfold", check=Optimum(repeats=10), rounds=(2, 3))
+        task = f"{TITLES[name]}, ten copies"
+        relative(task, job, "One copy", ratio(job, case.job))
+        memory(TITLES[name], job, "50,000,000 × 10")
+
+
+def cores():
+    for job, task, most_serial, least_gain in [
+        ("linear_tall", TITLES["linear"], 0.03, 1.7),
+        ("linear_wide", TITLES["linear"], 0.03, 1.7),
+        ("logistic_tall", TITLES["logistic"], 0.03, 1.7),
+        ("logistic_wide", TITLES["logistic"], 0.03, 1.7),
+        ("predict_proba", "`predict_proba`", 0.03, None),
+        ("text", "Logistic with text columns", 0.1, None),
+        ("formula", "Logistic with a formula", 0.1, 1.7),
+    ]:
+        case, row, one = CASES[f"{job}-fastreg"], title(task, job), f"{job}_threads1"
+
+        def share(run, one=one):
+            return run.info(one)["outside_tasks"] + run.info(one)["gil_in_tasks"]
+
+        def tasks(run, one=one):
+            return run.info(one)["tasks_at_once"]
+
+        figure(CORES, row, "Serial share", share, "{:.1%}".format, at_most=most_serial)
+        figure(CORES, row, "Tasks at once", tasks, str, at_least=64)
+        figure(CORES, row, "One thread", lambda run, one=one: run.seconds(one), duration)
+
+        # The job itself runs on all the cores, so only smaller counts need a case.
+        for count in THREAD_COUNTS:
+            changes = {"serial_share": True} if count == 1 else {"fewest_cores": count + 1}
+            add(f"{job}_threads{count}", case.workload, using(case, n_threads=count), **changes)
+            if count > 1:
+                target = least_gain if count == 2 else None
+                figure(CORES, row, f"Gain on {count}", gain(job, count), at_least=target)
+        figure(CORES, row, "Gain on all", gain(job))
+
+
+def gain(job, count=None):
+    """Over one thread, on `count` threads, or on all where their number is no power of two."""
+
+    def value(run):
+        if count > run.cores if count else run.cores in THREAD_COUNTS:
+            raise UnmeasuredError("not run")
+        many = job if count in (None, run.cores) else f"{job}_threads{count}"
+        return run.seconds(f"{job}_threads1") / run.seconds(many)
+
+    return value
+
+
+def starts():
+    cold = {"call": contenders.new_process, "layout": "paths"}
+    cases = [using(case, whole=True) for case in (s.LINEAR, s.SKLEARN_LINEAR)]
+    add(job := "import", Workload(1000, 5, "normal"), *cases, rounds=(3, 3), **cold)
+
+    def life(run):
+        return run.seconds("import") / run.seconds("import", "sklearn")
+
+    relative("New process, import and fit", job, "scikit-learn's", life, 1.15)
+
+    for name, case, workload in [
+        ("linear", s.LINEAR, Workload(200_000, 10, "normal")),
+        ("logistic", s.LOGISTIC, Workload(200_000, 10, "binary")),
+        ("regressor", using(s.REGRESSOR, max_iter=1, tol=None), Workload(200_000, 10, "normal")),
+        ("mixture", s.MIXTURE, Lines(200_000)),
+    ]:
+        compiled = using(case, backend="numba")
+        add(warm := f"backend_numba_{name}", workload, compiled, rounds=(3, 10))
+        add(plain := f"backend_numpy_{name}", workload, using(case, backend="numpy"), rounds=(2, 6))
+        add(later := f"cold_cached_{name}", workload, compiled, rounds=(2, 2), **cold)
+        empty = using(compiled, empty_cache=True)
+        add(first := f"cold_compile_{name}", workload, empty, rounds=(1, 1), **cold)
+
+        def compiling(run, job=first):
+            return run.seconds(job)
+
+        def loading(run, job=later, warm=warm):
+            return run.seconds(job) - run.seconds(warm)
+
+        row = title(TITLES[name], warm)
+        figure(STARTS, row, "First fit ever", compiling, duration, at_most=8)
+        figure(STARTS, row, "Loading the cache", loading, duration, at_most=1.5)
+        figure(STARTS, row, "NumPy's time over Numba's", ratio(plain, warm))
+
+
+GROUPS = (
+    dense,
+    descent,
+    tables,
+    after_the_fit,
+    floors,
+    files,
+    mixtures,
+    widths,
+    small,
+    layouts,
+    cores,
+    starts,
+)
+for declare in GROUPS:
+    earlier = set(CASES)
+    declare()
+    for name in CASES.keys() - earlier:
+        CASES[name] = replace(CASES[name], group=declare.__name__)

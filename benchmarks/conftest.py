@@ -1,15 +1,18 @@
 """The suite's options, and what it adds to a saved run."""
 
-import os
 import tempfile
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import pytest
+from llvmlite.binding import get_host_cpu_name
+
+from benchmarks.cases import GROUPS
+from benchmarks.measure import close_processes, n_cores
 
 PACKAGES = """fastreg numba numpy scipy scikit-learn scikit-learn-intelex polars polars-ds pandas
-glum statsmodels bayesianbandits""".split()
+glum bayesianbandits""".split()
 ABSENT = pytest.StashKey[dict]()
 BASELINE = pytest.StashKey[set]()
 
@@ -22,11 +25,17 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     config.stash[ABSENT], config.stash[BASELINE] = {}, set()
+    for group in GROUPS:
+        config.addinivalue_line("markers", f"{group.__name__}: a group of benchmarks")
+
+
+def pytest_unconfigure():
+    close_processes()
 
 
 def conditions(config):
     """What two runs must share for their times to be compared."""
-    return {"scale": config.getoption("scale"), "cores": len(os.sched_getaffinity(0))}
+    return {"scale": config.getoption("scale"), "cores": n_cores()}
 
 
 def pytest_benchmark_compare_machine_info(config, compared_benchmark):
@@ -68,6 +77,7 @@ def pytest_benchmark_update_json(config, output_json):
             versions[package] = version(package)
     output_json["suite"] = {
         **conditions(config),
+        "cpu_design": get_host_cpu_name(),
         "versions": versions,
         "absent": config.stash[ABSENT],
     }

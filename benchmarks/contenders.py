@@ -1,6 +1,7 @@
 """How each library is called. A function takes `(X, y)` and its options, and returns an `Answer`.
 
-Peers are imported on use, so that a process loads one of them only.
+Those that time a fitted model's method take the model first. Peers are imported on use, so that a
+process loads one of them only.
 """
 
 import json
@@ -15,20 +16,32 @@ from pkgutil import resolve_name
 import numpy as np
 import polars as pl
 
-from benchmarks.answers import Answer
+from benchmarks.answers import CHECKED_ROWS, Answer
 from benchmarks.first_fit import fit
 
 HERE = Path(__file__).parent
 
 
-def estimator(X, y, path, **options):
+def estimator(X, y, path, roles=None, **options):
     """Anything with scikit-learn's interface, named like `fastreg.LinearRegression`."""
-    return Answer(*fit(resolve_name(path)(**options), X, y))
+    return Answer(*fit(resolve_name(path)(**options), X, y, **roles or {}))
 
 
-def glum(X, y, family, tol):
+def predict_proba(model, X, y):
+    return Answer(model.predict_proba(X)[CHECKED_ROWS].copy())
+
+
+def marginal_effects(model, X, y):
+    return Answer(model.marginal_effects(X, variables=["x0", "x1", "c12"]).estimate)
+
+
+def with_covariance(model, X, y, **options):
+    return Answer(model.with_covariance(X, y, **options).stderr_)
+
+
+def glum(X, y, tol, **options):
     path = "glum.GeneralizedLinearRegressor"
-    return estimator(X, y, path, family=family, alpha=0, drop_first=True, gradient_tol=tol)
+    return estimator(X, y, path, alpha=0, drop_first=True, gradient_tol=tol, **options)
 
 
 def normal_equation(X, y):
@@ -44,13 +57,6 @@ def polars_ds(frame, y):
     target = pl.lit(pl.Series("y", y))
     params = lin_reg(*frame.columns, target=target, add_bias=True, singular_x_tol=0.0)
     return Answer(np.roll(frame.select(params).item().to_numpy(), 1))
-
-
-def statsmodels(X, y, model, **options):
-    from statsmodels import api
-
-    result = getattr(api, model)(y, X).fit(**options)
-    return Answer(result.params, result.bse)
 
 
 def bayesianbandits(X, y, alpha, tol):

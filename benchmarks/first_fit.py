@@ -8,11 +8,11 @@ from pkgutil import resolve_name
 import numpy as np
 
 
-def fit(model, X, y):
+def fit(model, X, y, **roles):
     """The values to check, and their standard errors if there are any."""
     if type(model).__name__ == "PolynomialFeatures":
         return model.fit_transform(X)[-1].copy(), None
-    model.fit(X, y)
+    model.fit(X, y, **roles)
     if type(model).__name__ == "RegressionMixture":
         return np.column_stack([model.params_, model.sigma_, model.weights_]), None
     return np.append(model.intercept_, model.coef_), getattr(model, "stderr_", None)

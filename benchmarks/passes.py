@@ -1,23 +1,24 @@
-"""Single passes of the private kernels, and the two BLAS calls whose rates set their floors."""
+"""A single Gram pass of the private kernels, and the two BLAS calls whose rates set its floor."""
 
 import numpy as np
 
 from benchmarks import answers
 from benchmarks.answers import Answer
-from fastreg._data import Basis, Block, BlockSource, Columns
-from fastreg._engine import Engine, passes
-from fastreg._engine.threads import usable_threads
-from fastreg._families import LINEAR, LOGISTIC
 
-FAMILIES = {"GAUSSIAN": LINEAR, "BINOMIAL": LOGISTIC}
 COEFFICIENT = 0.05  # of every term: any point away from the optimum will do
 
 
-def one_pass(X, y, family, hessian):
+def gram(X, y):
+    # Imported here, so that a change to these private names fails no other case.
+    from fastreg._data import Basis, Block, BlockSource, Columns
+    from fastreg._engine import Runtime, passes
+    from fastreg._families import LINEAR
+
     source, basis = BlockSource(Block(Columns.of(X), y=y)), Basis(True, np.zeros(X.shape[1]))
-    engine, coef = Engine("numba", usable_threads()), np.full((1, basis.size), COEFFICIENT)
-    total = passes.derivatives(engine, source, basis, FAMILIES[family], coef, hessian=hessian)
-    return Answer(np.vstack([total.gradient, total.hessian()]) if hessian else total.gradient)
+    coef = np.full((1, basis.size), COEFFICIENT)
+    with Runtime("numba").engine(operations(*X.shape)) as engine:
+        total = passes.derivatives(engine, source, basis, LINEAR, coef)
+    return Answer(np.vstack([total.gradient, total.hessian()]))
 
 
 def gradient_and_hessian(workload):
@@ -26,14 +27,10 @@ def gradient_and_hessian(workload):
     )
 
 
-def gradient(workload):
-    return gradient_and_hessian(workload)[0]
-
-
-def operations(n_rows, n_columns, hessian):
-    """Multiplications and additions in Xw, Xᵀr and one triangle of Xᵀ diag(d) X."""
+def operations(n_rows, n_columns):
+    """Multiplications and additions in Xw, Xᵀr and one triangle of XᵀX."""
     n_terms = n_columns + 1
-    return n_rows * n_terms * (4 + hessian * (n_terms + 1))
+    return n_rows * n_terms * (n_terms + 5)
 
 
 def read(X, y):

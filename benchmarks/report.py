@@ -2,16 +2,9 @@
 
 from contextlib import suppress
 
-from benchmarks.cases import CASES, TARGETS, fastest_rival
+from benchmarks.cases import SECTIONS
+from benchmarks.registry import CASES, FIGURES, duration
 from benchmarks.results import UnmeasuredError
-
-
-def figure(value):
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def duration(seconds):
-    return f"{figure(seconds)} s" if seconds >= 1 else f"{figure(1000 * seconds)} ms"
 
 
 def table(header, rows):
@@ -23,52 +16,41 @@ def table(header, rows):
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def values(run):
-    """Each target with its value, or with the reason why the run has none."""
-    for target in TARGETS:
-        try:
-            yield target, target.value(run)
-        except UnmeasuredError as reason:
-            yield target, str(reason)
+def cell(run, figure):
+    """The figure, or the reason why the run has none; nothing if it was not tried."""
+    try:
+        return figure.show(figure.value(run))
+    except UnmeasuredError as reason:
+        return "" if str(reason) == "not run" else str(reason)
 
 
-def misses(run, level):
-    """The targets of a level, "first" or "tuned", that the run does not show to be met."""
-    return [
-        target
-        for target, value in values(run)
-        if (goal := getattr(target, level)) is not None
-        and (isinstance(value, str) or not target.met(value, goal))
+def section_table(run, section):
+    rows, figures = {}, [figure for figure in FIGURES if figure.section == section]
+    for figure in figures:
+        rows.setdefault(figure.row, {})[figure.column] = cell(run, figure)
+    columns = dict.fromkeys(figure.column for figure in figures)
+    lines = [
+        [row, *(cells.get(column, "") for column in columns)]
+        for row, cells in rows.items()
+        if any(text for column, text in cells.items() if column != "Against")
     ]
+    return f"### {section}\n\n{table(['Job', *columns], lines)}" if lines else ""
 
 
-def target_row(run, target, value):
-    measured = not isinstance(value, str)
-    row = [target.label, "", "", "", figure(value) + target.unit if measured else value]
-    if measured and target.job:
-        rival = fastest_rival(run, target.job)
-        row[1:4] = (
-            duration(run.seconds(target.job)),
-            rival,
-            duration(run.seconds(target.job, rival)),
-        )
-        row[4] += " (the peer wins)" * (value < 1)
-    for goal in (target.first, target.tuned):
-        if goal is None:
-            row.append("")
-        else:
-            missed = " **missed**" * (measured and not target.met(value, goal))
-            row.append(f"{'≥' if target.at_least else '≤'} {goal:g}{target.unit}{missed}")
-    return row
-
-
-def target_tables(run):
-    sections = {}
-    for target, value in values(run):
-        if value != "not run":
-            sections.setdefault(target.section, []).append(target_row(run, target, value))
-    header = ["Job", "fastreg", "Fastest peer", "Its time", "Result", "First", "Tuned"]
-    return [f"### {title}\n\n{table(header, rows)}" for title, rows in sections.items()]
+def misses(run):
+    """A row for each target that the run does not show to be met."""
+    rows = []
+    for figure in FIGURES:
+        if figure.at_least is None and figure.at_most is None:
+            continue
+        with suppress(UnmeasuredError):
+            value = figure.value(run)
+            if value >= figure.at_least if figure.at_most is None else value <= figure.at_most:
+                continue
+        sign, target = ("≥", figure.at_least) if figure.at_most is None else ("≤", figure.at_most)
+        result, goal = cell(run, figure) or "not run", f"{sign} {figure.show(target)}"
+        rows.append([figure.section, figure.row, figure.column, result, goal])
+    return rows
 
 
 def peer_table(run):
@@ -80,22 +62,29 @@ def peer_table(run):
         try:
             info = run.info(case.job, case.contender)
         except UnmeasuredError as reason:
-            cell = str(reason)
+            text = str(reason)
         else:
-            cell = duration(run.seconds(case.job, case.contender))
-            if not info["reached"]:
-                cell += f" (inexact: off by {info['error']:.0e})"
+            text = duration(run.seconds(case.job, case.contender))
+            if not info["reached"] or case.role == "approximate":
+                text += f" (off by {info['error']:.0e})"
             elif info["tolerance"]:
-                cell += f" (tol {info['tolerance']:.0e})"
-        if cell != "not run":
-            jobs.setdefault(case.job, []).append(f"{case.contender} {cell}")
-    lines = [f"| {job} | {'; '.join(cells)} |" for job, cells in jobs.items()]
-    return "\n".join(["### Every peer\n", "| Job | Peers |", "| --- | --- |", *lines])
+                text += f" (tol {info['tolerance']:.0e})"
+        if text != "not run":
+            jobs.setdefault(case.job, []).append(f"{case.contender} {text}")
+    lines = [f"| {job} | {'; '.join(texts)} |" for job, texts in jobs.items()]
+    body = "\n".join(["| Job | Peers |", "| --- | --- |", *lines])
+    return f"<details>\n<summary>Every peer's time</summary>\n\n{body}\n\n</details>"
+
+
+def processor(run):
+    """Its brand and its design, since the brand of a virtual machine's may say little."""
+    brand = run.saved["machine_info"]["cpu"]["brand_raw"].replace("(R)", "").replace("(TM)", "")
+    return f"{run.cores} cores of {brand} ({run.saved['suite']['cpu_design']})"
 
 
 def setting(run):
     machine, suite = run.saved["machine_info"], run.saved["suite"]
-    hardware = f"{suite['cores']} cores of {machine['cpu']['brand_raw']}, on {machine['system']}"
+    hardware = f"{processor(run)}, on {machine['system']}"
     with suppress(UnmeasuredError):
         hardware += (
             f", reading {run.bandwidth() / 1e9:.0f} GB/s,"
@@ -109,5 +98,6 @@ def setting(run):
 
 
 def markdown(run, chart_link=None):
-    chart = [f"![Speed over the fastest peer, by job]({chart_link})"] if chart_link else []
-    return "\n\n".join([setting(run), *chart, *target_tables(run), peer_table(run)])
+    chart = chart_link and f"![Speed over the fastest peer, by job]({chart_link})"
+    tables = [section_table(run, section) for section in SECTIONS]
+    return "\n\n".join(filter(None, [setting(run), chart, *tables, peer_table(run)]))

@@ -17,7 +17,7 @@ class Run:
         """Runs merged in order: what a later one has tried replaces the earlier result."""
         merged, *reruns = (json.loads(path.read_text()) for path in paths)
         for rerun in reruns:
-            for key in ("scale", "cores"):
+            for key in ("scale", "cores", "cpu_design"):
                 if rerun["suite"][key] != merged["suite"][key]:
                     raise ValueError(f"runs that differ in their {key} cannot be merged")
             absent = rerun["suite"]["absent"]
@@ -27,6 +27,14 @@ class Run:
             earlier = merged["suite"]["absent"]
             merged["suite"]["absent"] = {n: earlier[n] for n in earlier.keys() - tried} | absent
         return cls(merged)
+
+    @property
+    def cores(self):
+        return self.saved["suite"]["cores"]
+
+    def has_tried(self, name):
+        timed = (entry["param"] for entry in self.saved["benchmarks"])
+        return name in self.saved["suite"]["absent"] or name in timed
 
     def _entry(self, job, contender):
         name = f"{job}-{contender}"

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import pytest
 
 from benchmarks.cases import CASES
-from benchmarks.measure import in_new_process, measure, prepare
+from benchmarks.measure import in_its_process, measure, n_cores, prepare
 
 
 class Replay:
@@ -21,16 +21,21 @@ class Replay:
 
 
 CLOCK = Replay()
+RUNNABLE = [
+    pytest.param(name, marks=getattr(pytest.mark, case.group))
+    for name, case in CASES.items()
+    if case.fewest_cores <= n_cores()
+]
 
 
 @pytest.mark.benchmark(timer=CLOCK.read)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", RUNNABLE)
 def test(name, benchmark, data_folder, pytestconfig):
     case = CASES[name]
     if not case.is_installed():
         pytest.skip(f"{case.contender} is missing")
     workload = case.workload.stored(data_folder, pytestconfig.getoption("scale"))
-    result = in_new_process(measure, case, workload, prepare(case, workload))
+    result = in_its_process(measure, case, workload, prepare(case, workload))
     assert result.reached or case.role != "ours", f"wrong answer: the error is {result.error:.2g}"
 
     benchmark.group = case.job
