@@ -15,7 +15,7 @@ from scipy import sparse
 from fastreg._data import Basis, Block, BlockSource
 from fastreg._families import Family
 from fastreg._kernels.summaries import Additive, Allocator
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Integers
 
 NEGLIGIBLE = -230.0  # lower log odds count as none, which keeps products from going subnormal
 LARGEST_TERM = 2e130  # of a loss or slope: it can be squared, so a responsibility of 0 cancels it
@@ -42,6 +42,7 @@ class Moments(Additive):
 
     log_likelihood: Floats  # (n_starts,)
     counts: Floats  # Σ wη
+    outliers: Floats  # the same for the outlier component, (n_starts,)
     squares: Floats  # Σ wη·s·r
     gradient: Floats  # Σ wη·s·x
     lower: Floats
@@ -50,7 +51,7 @@ class Moments(Additive):
     @classmethod
     def zeros(cls, shape: tuple[int, ...], zeros: Allocator) -> Moments:
         """`shape` is that of the components' coefficients."""
-        scalars = map(np.zeros, (shape[:1], shape[:2], shape[:2]))
+        scalars = map(np.zeros, (shape[:1], shape[:2], shape[:1], shape[:2]))
         return cls(*scalars, zeros(shape, 1), zeros((*shape, shape[2]), 2), np.zeros(()))  # type: ignore[call-arg]
 
     def gram(self) -> Floats:
@@ -95,13 +96,19 @@ class MixtureKernels(Protocol):
     def log_densities(self, block: Block, basis: Basis, components: Components) -> Floats:
         """Each component's log density of each y, shape (n_starts, n_components, n_rows)."""
 
+    def add_group_densities(
+        self, total: Floats, block: Block, basis: Basis, components: Components
+    ) -> None:
+        """Add each row's weighted log densities to its group's, on the last axis of `total`."""
+
     def add_moments(
         self, total: Moments, block: Block, basis: Basis, components: Components, log_prior: Floats
     ) -> None:
         """Add the E-step of a batch of mixtures, fused with the sums that their M-step needs.
 
         `log_prior` is (n_starts, n_components). With a third axis for the rows, it is contiguous,
-        and is overwritten by the responsibilities.
+        and is overwritten by the responsibilities. One entry more than there are components is
+        the outlier component's, which has no regression: its log prior plus its log density.
         """
 
     def add_given_moments(
@@ -111,8 +118,9 @@ class MixtureKernels(Protocol):
         basis: Basis,
         components: Components,
         responsibilities: Floats,
+        groups: Integers | None = None,
     ) -> None:
-        """Add the M-step's sums under given responsibilities, as those of the rows' groups."""
+        """Add the M-step's sums under given responsibilities: each row's, or its group's."""
 
     def add_uncertainty(
         self,

@@ -1,5 +1,6 @@
 """The E-step over a source, by row or by group."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,10 +9,13 @@ import numpy as np
 
 from fastreg._data import Block, Source, mask_empty_trials
 from fastreg._engine import Engine, passes
-from fastreg._engine.engine import Total
+from fastreg._engine.engine import Sum, Total
 from fastreg._kernels.mixture import Moments, normalise, parts
 from fastreg._mixture.model import Mixture
 from fastreg._typing import Floats
+
+_SHORT_PASS = 4e8  # multiply-adds
+_SMALL_TABLE = 1 << 19  # values of the groups' table, up to which each lane can have its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +48,9 @@ class Likelihood:
         basis = self.model.basis
         n_terms = basis.n_dense + min(4 * basis.n_sparse, 24)
         each = 50 + 4 * n_terms + n_terms**2 / 2 + 200 * (params.shape[2] - basis.size - 2)
-        return float(12 * n_terms + params.shape[0] * params.shape[1] * each)
+        work = float(12 * n_terms + params.shape[0] * params.shape[1] * each)
+        # A block costs several times the usual Python, so short passes are cut into fewer.
+        return work / 4 if work * self.source.n_rows < _SHORT_PASS else work
 
     def moments(self, params: Floats) -> Moments:
         """The E-step of a batch of mixtures: one pass, or two with groups."""
@@ -62,13 +68,25 @@ class Likelihood:
     def group_posterior(self, params: Floats) -> tuple[Floats, Floats, Floats]:
         """Each group's responsibilities, log-likelihood and log prior."""
         assert self.group_inputs is not None
-        model, (n_starts, n_components, _) = self.model, params.shape
-        densities = partial(row_densities, self.engine, model, params)
-        joint = self.group_sums(n_starts * n_components, densities, self.row_work(params))
-        joint = joint.reshape(n_starts, n_components, -1)
+        model, joint = self.model, self._group_densities(params, self.group_inputs.shape[1])
         log_prior = model.membership.log_prior(model.split(params)[2], self.group_inputs)
         joint += log_prior
         return joint, normalise(joint), log_prior
+
+    def _group_densities(self, params: Floats, n_groups: int) -> Floats:
+        shape, work = (*params.shape[:2], n_groups), self.row_work(params)
+        if (size := math.prod(shape)) > _SMALL_TABLE:
+            densities = partial(row_densities, self.engine, self.model, params)
+            return self.group_sums(size // n_groups, densities, work).reshape(shape)
+        add = partial(_add_group_densities, self.engine, self.model, params)
+        return self.engine.fold(
+            self.source,
+            lambda: Sum(np.zeros(shape)),
+            add,
+            row_work=work,
+            summary_bytes=8 * size,
+            keys=True,
+        ).value
 
     def group_sums(self, width: int, values: Callable[[Block], Floats], work: float) -> Floats:
         assert self.group_inputs is not None
@@ -80,6 +98,14 @@ def row_densities(engine: Engine, model: Mixture, params: Floats, block: Block) 
     if block.y is None:
         return np.zeros((*params.shape[:2], block.n_rows))
     return engine.mixture_kernels.log_densities(block, model.basis, model.components(params))
+
+
+def _add_group_densities(
+    engine: Engine, model: Mixture, params: Floats, total: Sum[Floats], block: Block
+) -> None:
+    if block.y is not None:
+        block, components = mask_empty_trials(block), model.components(params)
+        engine.mixture_kernels.add_group_densities(total.value, block, model.basis, components)
 
 
 def row_posterior(
@@ -119,9 +145,9 @@ def _group_moments(
 ) -> Moments:
     components = model.components(params)
     total = Moments.zeros(components.coef.shape, engine.kernels.zeros)
-    for _, part in parts(block, components.sigma.size):
-        given = responsibilities.take(part.keys["group"][0], axis=2)
-        engine.mixture_kernels.add_given_moments(total, part, model.basis, components, given)
+    engine.mixture_kernels.add_given_moments(
+        total, block, model.basis, components, responsibilities, block.keys["group"][0]
+    )
     return total
 
 

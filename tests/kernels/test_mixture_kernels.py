@@ -23,7 +23,7 @@ def mixtures(draw, family):
     """A block, a basis, a batch of mixtures, and log priors for each row."""
     block, basis, _ = draw(problems(LOGISTIC if family == "logistic" else LINEAR))
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
-    batch = draw(st.sampled_from([(1, 1), (1, 2), (2, 3), (1, 5)]))
+    batch = draw(st.sampled_from([(1, 1), (1, 2), (2, 3), (1, 5), (7, 5)]))
     coef = rng.normal(size=(*batch, basis.size)) / basis.size / basis.degree
     has_scale = family in ("gaussian", "student_t")
     sigma = 10 ** rng.uniform(-1.5, 0.5, batch) if has_scale else np.ones(batch)
@@ -33,7 +33,17 @@ def mixtures(draw, family):
 
 def results(backend, block, basis, components, log_prior):
     kernels, zeros = load_part(backend, "mixture"), load_kernels(backend).zeros
-    shared, by_row, fixed = (Moments.zeros(components.coef.shape, zeros) for _ in range(3))
+    totals = [Moments.zeros(components.coef.shape, zeros) for _ in range(6)]
+    shared, by_row, fixed, grouped, outlying, outlying_by_row = totals
+    groups, by_group = np.arange(block.n_rows) % 3, np.zeros((*components.sigma.shape, 3))
+    kernels.add_group_densities(
+        by_group, replace(block, keys={"group": (groups,)}), basis, components
+    )
+    given = np.exp(np.resize(log_prior, by_group.shape))
+    kernels.add_given_moments(grouped, block, basis, components, given, groups)
+    with_outliers = np.concatenate([log_prior, log_prior[:, :1] - 3], axis=1)
+    kernels.add_moments(outlying, block, basis, components, with_outliers[..., 0])
+    kernels.add_moments(outlying_by_row, block, basis, components, with_outliers)
     kernels.add_moments(shared, block, basis, components, log_prior[..., 0])
     responsibilities = log_prior.copy()
     kernels.add_moments(by_row, block, basis, components, responsibilities)
@@ -42,7 +52,8 @@ def results(backend, block, basis, components, log_prior):
     lost = Uncertainty.zeros(log_prior.shape[1], basis.size + 2, zeros)
     kernels.add_uncertainty(lost, block, basis, first, log_prior[:1, :, 0])
     found = [kernels.log_densities(block, basis, components), responsibilities]
-    for total in (shared, by_row, fixed):
+    found += [by_group, with_outliers, outlying.outliers, outlying_by_row.outliers]
+    for total in totals:
         found += [total.log_likelihood, total.counts, total.squares, total.gradient, total.gram()]
     return [*found, np.array(lost.entropy), lost.matrix()]
 

@@ -8,21 +8,23 @@ import numpy as np
 
 from fastreg._data import Basis, Block
 from fastreg._families import Family, LocationScale
-from fastreg._kernels.compiled import distributions
+from fastreg._kernels.compiled import distributions, mixture_sparse
 from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.elementary import exp, log
-from fastreg._kernels.compiled.families import ByFamily, logistic_row, row_function
+from fastreg._kernels.compiled.families import ByFamily, _from_odds, logistic_row, row_function
 from fastreg._kernels.compiled.jit import bind, inner
 from fastreg._kernels.compiled.micro import add_rectangle, copy, fill, multiply
+from fastreg._kernels.compiled.mixture_sparse import NO_SPARSE, NOT_BATCHED, Batched
 from fastreg._kernels.compiled.tile import OVERHANG, TRIALS, WEIGHTS, Loader, Sparse, Tile, Y
 from fastreg._kernels.mixture import LARGEST_TERM, NEGLIGIBLE, Components, Moments, Uncertainty
 from fastreg._kernels.reference import mixture as reference
 from fastreg._kernels.summaries import TILE_ROWS
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Integers
 
-_DENSITIES, _MOMENTS, _GIVEN_MOMENTS, _UNCERTAINTY = range(4)
+_DENSITIES, _GROUP_DENSITIES, _MOMENTS, _GIVEN_MOMENTS, _UNCERTAINTY = range(5)
 _MOST_FACTORS = 200  # a product of `TILE_ROWS` numbers up to this size does not overflow
 _NO_ROWS, _NO_BLOCKS = np.empty((0, 0, 0)), np.empty((0, 0, 0, 0))
+_NO_GROUPS = np.empty(0, dtype=np.uint64)
 _NO_MOMENTS = Moments.zeros((0, 0, 0), tiles.zeros)
 
 row_scores = reference.row_scores  # only the final information needs them
@@ -31,7 +33,7 @@ row_scores = reference.row_scores  # only the final information needs them
 class _ComponentScratch(NamedTuple):
     """Arrays with a row for each component, in the terms of `Moments`."""
 
-    joint: Floats  # the log density, then the log odds, then the responsibility
+    joint: Floats  # the log density, the log odds, the responsibility; last, the outliers', if any
     residual: Floats  # at first, the linear predictor
     slope: Floats
     curvature: Floats
@@ -43,6 +45,11 @@ def log_densities(block: Block, basis: Basis, components: Components) -> Floats:
     return result
 
 
+def add_group_densities(total: Floats, block: Block, basis: Basis, components: Components) -> None:
+    groups = block.keys["group"][0]
+    _run(_GROUP_DENSITIES, block, basis, components, 0.0, total, groups=groups)
+
+
 def add_moments(
     total: Moments, block: Block, basis: Basis, components: Components, log_prior: Floats
 ) -> None:
@@ -51,10 +58,15 @@ def add_moments(
 
 
 def add_given_moments(
-    total: Moments, block: Block, basis: Basis, components: Components, responsibilities: Floats
+    total: Moments,
+    block: Block,
+    basis: Basis,
+    components: Components,
+    responsibilities: Floats,
+    groups: Integers | None = None,
 ) -> None:
     by_row = np.ascontiguousarray(responsibilities)
-    _run(_GIVEN_MOMENTS, block, basis, components, 0.0, by_row, total)
+    _run(_GIVEN_MOMENTS, block, basis, components, 0.0, by_row, total, groups=groups)
 
 
 def add_uncertainty(
@@ -78,30 +90,44 @@ def _run(
     by_row: Floats,
     total: Moments = _NO_MOMENTS,
     missing: Floats = _NO_BLOCKS,
+    groups: Integers | None = None,
 ) -> float:
     sigma, distribution = components.sigma, components.family.distribution
-    log_factor, n_components = log_prior - np.log(sigma), sigma.shape[1]
+    n_starts, n_components = sigma.shape
+    n_joint = max(n_components, by_row.shape[1], *np.shape(log_prior)[1:])
+    log_factor = np.full((n_starts, n_joint), log_prior)
     if isinstance(distribution, LocationScale):
-        log_factor += distribution.log_peak
+        log_factor[:, :n_components] += distribution.log_peak - np.log(sigma)
     n_scores = n_components * (basis.size + 2) + OVERHANG if task == _UNCERTAINTY else 0
-    space = tiles.scratch(4 * n_components + n_scores)
+    space = tiles.scratch(4 * n_joint + n_scores)
+    tile, loader, sparse = tiles.prepare(block, basis)
+    has_sums, batched = task in (_MOMENTS, _GIVEN_MOMENTS), NOT_BATCHED
+    if len(sparse.indptr) and mixture_sparse.pays(block, basis, components.coef):
+        batched, sparse = mixture_sparse.batch_up(sparse, basis, components.coef), NO_SPARSE
     entropy: float = _FOLDS[components.family](
-        *tiles.prepare(block, basis),
+        tile,
+        loader,
+        sparse,
+        batched,
         task,
         np.array(components.coef, order="C"),
         np.ascontiguousarray(1 / sigma),
-        np.ascontiguousarray(log_factor),
+        log_factor,
         distribution.parameter,
         by_row,
-        _ComponentScratch(*space[: 4 * n_components].reshape(4, n_components, -1)),
-        space[4 * n_components :],
+        _NO_GROUPS if groups is None else groups.astype(np.uint64),
+        _ComponentScratch(*space[: 4 * n_joint].reshape(4, n_joint, -1)),
+        space[4 * n_joint :],
         total.log_likelihood,
         total.counts,
+        total.outliers,
         total.squares,
         tiles.with_overhang(total.gradient),
         tiles.with_overhang(total.lower),
         missing,
     )
+    if has_sums and batched is not NOT_BATCHED:
+        mixture_sparse.add_to_moments(total, batched)
     return entropy
 
 
@@ -140,6 +166,29 @@ def _without_scale(
 
 
 @inner
+def _logistic(
+    tile: Tile,
+    rows: _ComponentScratch,
+    k: int,
+    inverse_sigma: float,
+    log_factor: float,
+    parameter: float,
+) -> None:
+    """One loop with both `exp` and `log` would run out of registers."""
+    odds, softplus = tile.work[0], tile.work[1]
+    for i in range(TILE_ROWS):
+        odds[i] = exp(-abs(rows.residual[k, i]))
+    for i in range(TILE_ROWS):
+        softplus[i] = log(1 + odds[i])
+    for i in range(TILE_ROWS):
+        y, trials = tile.vectors[Y, i], tile.vectors[TRIALS, i]
+        loss, slope, rows.curvature[k, i] = _from_odds(rows.residual[k, i], odds[i], y, trials)
+        rows.joint[k, i] = log_factor - _capped(loss + trials * softplus[i])
+        rows.residual[k, i] = -slope
+    copy(rows.slope[k], rows.residual[k])
+
+
+@inner
 def _capped(value: float) -> float:
     return LARGEST_TERM if value > LARGEST_TERM else value  # unlike `min`, it keeps a NaN
 
@@ -148,6 +197,8 @@ def _component_function(family: Family) -> Callable[..., None]:
     if isinstance(family.distribution, LocationScale):
         standard = getattr(distributions, f"standard_{family.distribution.name}")
         return inner(bind(_with_scale, standard=standard))
+    if family.name == "binomial_logit":
+        return _logistic
     return inner(bind(_without_scale, of_row=row_function(family)))
 
 
@@ -207,6 +258,17 @@ def _add_uncertainty(
     return entropy
 
 
+@inner
+def _read_by_row(out: Floats, values: Floats, groups: Integers, start: int, n_rows: int) -> None:
+    """Add each row's value, or its group's."""
+    if len(groups):
+        for i in range(n_rows):
+            out[i] += values[groups[np.uint64(start + i)]]
+    else:
+        for i in range(n_rows):
+            out[i] += values[np.uint64(start + i)]
+
+
 of_family = _with_scale  # bound for each family
 
 
@@ -214,60 +276,86 @@ def _fold_mixtures(
     tile: Tile,
     loader: Loader,
     sparse: Sparse,
+    batched: Batched,
     task: int,
     coef: Floats,
     inverse_sigma: Floats,
     log_factor: Floats,
     parameter: float,
     by_row: Floats,
+    groups: Integers,
     rows: _ComponentScratch,
     scores: Floats,
     log_likelihood: Floats,
     counts: Floats,
+    outliers: Floats,
     squares: Floats,
     gradient: Floats,
     lower: Floats,
     missing: Floats,
 ) -> float:
-    n_starts, n_components = log_factor.shape
-    unweighted = loader.columns[WEIGHTS, 0] == 0 and n_components <= _MOST_FACTORS
-    entropy = 0.0
+    """The sparse terms are in `sparse` or in `batched`."""
+    (n_starts, n_components), n_joint = inverse_sigma.shape, len(rows.joint)
+    unweighted = loader.columns[WEIGHTS, 0] == 0 and n_joint <= _MOST_FACTORS
+    weights, width, entropy = tile.vectors[WEIGHTS], batched.slope.shape[1], 0.0
+    is_batched = width > 0
     for start in range(0, loader.n_rows, TILE_ROWS):
         n_rows = tiles.load(tile, loader, start, start + TILE_ROWS)
         n_by_row = n_rows if len(by_row) else 0
         for s in range(n_starts):
+            batch, place = divmod(s, batched.n_starts)
+            first = place * n_components
+            if is_batched and not place:
+                mixture_sparse.predict(batched, batch, start, n_rows)
             for k in range(n_components):
-                tiles.times(tile, sparse, start, n_rows, coef[s, k], tile.n_dense, rows.residual[k])
+                eta = rows.residual[k]
+                tiles.times(tile, sparse, start, n_rows, coef[s, k], tile.n_dense, eta)
+                if is_batched:
+                    mixture_sparse.add_lane(eta, batched.slope, first + k, width)
                 of_family(tile, rows, k, inverse_sigma[s, k], log_factor[s, k], parameter)
-                if task == _GIVEN_MOMENTS:
-                    fill(rows.joint[k], 0.0)
-                for i in range(0 if task == _DENSITIES else n_by_row):
-                    rows.joint[k, i] += by_row[s, k, np.uint64(start + i)]
+            for k in range(n_joint):
+                if task == _GIVEN_MOMENTS or k == n_components:
+                    fill(rows.joint[k], 0.0 if task == _GIVEN_MOMENTS else log_factor[s, k])
+                if task >= _MOMENTS and n_by_row:
+                    _read_by_row(rows.joint[k], by_row[s, k], groups, start, n_rows)
             if task in (_MOMENTS, _UNCERTAINTY):
                 part = _normalise(tile, rows.joint, unweighted and n_rows == TILE_ROWS)
                 if task == _UNCERTAINTY:
                     entropy += _add_uncertainty(tile, rows, inverse_sigma[s], scores, missing)
                     continue
                 log_likelihood[s] += part
-            for k in range(n_components):
+            for k in range(n_joint):
                 share, slope, curvature = rows.joint[k], rows.slope[k], rows.curvature[k]
-                for i in range(0 if task == _GIVEN_MOMENTS else n_by_row):
+                for i in range(n_by_row if task in (_DENSITIES, _MOMENTS) else 0):
                     by_row[s, k, np.uint64(start + i)] = share[i]
                 if task == _DENSITIES:
                     continue
-                multiply(share, share, tile.vectors[WEIGHTS])
+                multiply(share, share, weights)
+                if task == _GROUP_DENSITIES:
+                    for i in range(n_rows):
+                        by_row[s, k, groups[np.uint64(start + i)]] += share[i]
+                    continue
                 multiply(slope, slope, share)
                 multiply(curvature, curvature, share)
                 count, square = 0.0, 0.0
                 for i in range(TILE_ROWS):
                     count += share[i]
                     square += slope[i] * rows.residual[k, i]
+                if k == n_components:
+                    outliers[s] += count
+                    continue
                 counts[s, k] += count
                 squares[s, k] += square
                 tiles.add_transposed(tile, sparse, start, n_rows, slope, gradient[s, k], 1)
                 tiles.add_gram(tile, curvature, False, lower[s, k], 0, 0)
                 if len(sparse.indptr):
                     tiles.add_sparse_gram(tile, sparse, start, n_rows, curvature, lower[s, k], 0, 0)
+                if is_batched:
+                    mixture_sparse.set_lane(batched.slope, first + k, width, slope)
+                    mixture_sparse.set_lane(batched.curvature, first + k, width, curvature)
+            ends_batch = place == batched.n_starts - 1 or s == n_starts - 1
+            if is_batched and ends_batch and task in (_MOMENTS, _GIVEN_MOMENTS):
+                mixture_sparse.add_sums(batched, batch, tile, start, n_rows)
     return entropy
 
 

@@ -18,7 +18,7 @@ from fastreg._kernels.mixture import (
 )
 from fastreg._kernels.reference.families import row_function
 from fastreg._kernels.terms import Tile, load
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Integers
 
 _MOST_DUMMIES = 64  # up to here, dense products of one tile's scores beat sparse ones
 _ONE = np.ones(1)
@@ -63,25 +63,43 @@ def log_densities(block: Block, basis: Basis, components: Components) -> Floats:
     return result
 
 
+def add_group_densities(total: Floats, block: Block, basis: Basis, components: Components) -> None:
+    with np.errstate(all="ignore"):
+        for span, tile, rows in _tiles(block, basis, components):
+            groups = block.keys["group"][0][span]
+            entries = tile.weights, groups, np.arange(len(groups) + 1)
+            members = sparse.csc_array(entries, shape=(total.shape[2], len(groups)))
+            total += (members @ rows.log_density.reshape(-1, len(groups)).T).T.reshape(total.shape)
+
+
 def add_moments(
     total: Moments, block: Block, basis: Basis, components: Components, log_prior: Floats
 ) -> None:
-    by_row = log_prior.ndim == 3
+    n_components = components.sigma.shape[1]
     with np.errstate(all="ignore"):
         for span, tile, rows in _tiles(block, basis, components):
-            joint = log_prior[..., span] if by_row else log_prior[..., None] + rows.log_density
-            if by_row:
-                joint += rows.log_density
+            if log_prior.ndim == 3:
+                joint = log_prior[..., span]
+            else:
+                joint = log_prior[..., None].repeat(len(tile.y), axis=2)
+            joint[:, :n_components] += rows.log_density
             total.log_likelihood += normalise(joint) @ tile.weights
-            _add_sums(total, tile, rows, joint)
+            total.outliers += (joint[:, n_components:] @ tile.weights).sum(axis=1)
+            _add_sums(total, tile, rows, joint[:, :n_components])
 
 
 def add_given_moments(
-    total: Moments, block: Block, basis: Basis, components: Components, responsibilities: Floats
+    total: Moments,
+    block: Block,
+    basis: Basis,
+    components: Components,
+    responsibilities: Floats,
+    groups: Integers | None = None,
 ) -> None:
     with np.errstate(all="ignore"):
         for span, tile, rows in _tiles(block, basis, components):
-            _add_sums(total, tile, rows, responsibilities[..., span])
+            given = responsibilities[..., span if groups is None else groups[span]]
+            _add_sums(total, tile, rows, given)
 
 
 def _add_sums(total: Moments, tile: Tile, rows: RowTerms, responsibilities: Floats) -> None:
