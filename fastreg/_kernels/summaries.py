@@ -43,7 +43,7 @@ class Derivatives(Additive):
     @classmethod
     def zeros(cls, n_outputs: int, n_terms: int, hessian: bool, zeros: Allocator) -> Derivatives:
         size = n_outputs * n_terms if hessian else 0
-        return cls(0.0, np.zeros((n_outputs, n_terms)), zeros((size, size), 2))
+        return cls(0.0, zeros((n_outputs, n_terms), 1), zeros((size, size), 2))
 
     def hessian(self) -> Floats:
         """The symmetric Hessian over `gradient.ravel()`, completed in place."""

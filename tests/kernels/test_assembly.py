@@ -18,7 +18,7 @@ numba = pytest.importorskip("numba")
 @pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
 @pytest.mark.parametrize("family", [LOGISTIC, POISSON], ids=["fused tile", "row by row"])
 def test_a_pass_is_vectorised(monkeypatch, family):
-    from fastreg._kernels.compiled import families, glm, jit, tile
+    from fastreg._kernels.compiled import families, glm, jit, tile, vector_ir
 
     # Numba cannot show the code of a kernel that it loaded from the cache.
     monkeypatch.setattr(numba.core.dispatcher.Dispatcher, "enable_caching", lambda _: None)
@@ -32,9 +32,11 @@ def test_a_pass_is_vectorised(monkeypatch, family):
     def count(instruction):
         return len(re.findall(rf"^\s+v?{instruction}\s", assembly, re.MULTILINE))
 
-    # The Gram micro-kernel: twelve products of vectors, with no branch among them.
+    # The Gram micro-kernels: a register tile of products of vectors, with no branch among them.
     straight = re.split(r"^\.LBB.*|^\s+j\w+\s.*", assembly, flags=re.MULTILINE)
-    assert 12 in {len(re.findall(r"(?:mul|fmadd\d+)pd\s", part)) for part in straight}
+    counts = {len(re.findall(r"(?:mul|fmadd\d+)pd\s", part)) for part in straight}
+    assert 3 * vector_ir.LANES in counts
     assert count("divpd") or family == POISSON  # the probabilities
-    assert count("psllq")  # exp's power of two
+    register = "zmm" if vector_ir.LANES == 8 else "[xy]mm"
+    assert re.search(rf"psllq\s.*{register}", assembly)  # exp's power of two
     assert not re.search(r"\bexp\b", assembly)  # the C library's

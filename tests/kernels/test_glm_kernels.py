@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel_cases import COMPOSED, FAMILIES, assert_close, design_matrix, name_of, problems
+from scipy.sparse import csr_array
+from scipy.special import expit
 
-from fastreg._data import Basis, Block, Columns
+from fastreg._data import Basis, Block, Columns, SparseRows
 from fastreg._families import LINEAR, LOGISTIC, MULTINOMIAL
 from fastreg._kernels import load_kernels
 from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Gram, Residuals
@@ -78,11 +80,40 @@ def test_products_with_any_weights_and_targets(backend, problem, n_weights, n_ta
         assert_close(matrix, X.T @ (row[:, None] * X))
 
 
-def test_gram_matrix_wider_than_the_cache_band(backend):
-    X = np.random.default_rng(0).normal(size=(TILE_ROWS + 2, 251))
-    block, basis = Block(Columns.of(X), weights=X[:, 0]), Basis(False, np.zeros(251))
-    total = derivatives(backend, block, basis, LINEAR, np.zeros((1, 251)))
-    assert_close(total.hessian(), X.T @ (X[:, :1] * X))
+@pytest.mark.parametrize("width", [*range(1, 20), 111, 112, 117, 251])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_gram_matrix_at_every_edge_of_a_register_tile(backend, width, weighted):
+    rng = np.random.default_rng(width)
+    X, shift = rng.normal(size=(TILE_ROWS + 2, width)), rng.normal(size=width)
+    weights = rng.normal(size=len(X)) if weighted else None
+    X = X.astype(np.float32) if width % 2 == weighted else X
+    block, basis = Block(Columns.of(X), weights=weights), Basis(False, shift)
+    total = derivatives(backend, block, basis, LINEAR, np.zeros((1, width)))
+    assert_close(total.hessian(), (X - shift).T * (weights if weighted else 1) @ (X - shift))
+
+
+def test_wide_blocks_of_several_outputs_stay_apart(backend):
+    rng = np.random.default_rng(0)
+    X, levels = rng.normal(size=(40, 114)), csr_array(rng.poisson(0.4, (40, 3)))
+    block = Block(Columns.of(X), SparseRows.of(levels), y=rng.integers(3, size=40))
+    basis = Basis(True, np.zeros(114), n_sparse=3)
+    total = derivatives(backend, block, basis, MULTINOMIAL, np.zeros((2, basis.size)))
+    terms = design_matrix(block, basis)
+    assert_close(total.hessian(), np.kron(np.eye(2) / 3 - 1 / 9, terms.T @ terms))
+
+
+@pytest.mark.parametrize("width", [300, 1000])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_gradient_of_rows_too_long_for_a_whole_tile(backend, width, weighted):
+    rng = np.random.default_rng(0)
+    X, coef = rng.normal(size=(150, width)), rng.normal(size=width) / 20
+    y, offset, weights = rng.integers(2, size=150), *rng.random((2, 150))
+    block = Block(Columns.of(X), y=y, weights=weights if weighted else None, offset=offset)
+    basis = Basis(False, np.zeros(width))
+    total = derivatives(backend, block, basis, LOGISTIC, coef[None], hessian=False)
+    eta, weights = X @ coef + offset, block.row_weights()
+    assert_close(total.loss, weights @ (np.logaddexp(0, eta) - y * eta))
+    assert_close(total.gradient[0], weights * (expit(eta) - y) @ X)
 
 
 @settings(max_examples=10)

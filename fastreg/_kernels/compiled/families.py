@@ -14,7 +14,7 @@ from fastreg._families import Family
 from fastreg._kernels.compiled import distributions, links
 from fastreg._kernels.compiled.elementary import exp, log
 from fastreg._kernels.compiled.jit import bind, exact, inner, kernel
-from fastreg._kernels.compiled.micro import copy, fill
+from fastreg._kernels.compiled.micro import copy, fill, use_widest_vectors
 from fastreg._kernels.compiled.tile import TRIALS, WEIGHTS, Tile, Y
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Floats
@@ -36,6 +36,7 @@ of_row = _composed  # bound for each family
 
 
 def _row_by_row(tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: float) -> float:
+    use_widest_vectors()
     vectors, losses = tile.vectors, tile.work[0]
     for i in range(TILE_ROWS):
         y, trials = vectors[Y, i], vectors[TRIALS, i]
@@ -89,6 +90,7 @@ def logistic_row(eta: float, y: float, trials: float, parameter: float) -> RowDe
 @inner
 def logistic(tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: float) -> float:
     """Without weights, one logarithm of a product serves the whole tile."""
+    use_widest_vectors()
     vectors, odds = tile.vectors, tile.work[0]
     for i in range(TILE_ROWS):
         odds[i] = exp(-abs(eta[0, i]))
@@ -108,6 +110,7 @@ def logistic(tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: 
 
 @inner
 def linear(tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: float) -> float:
+    use_widest_vectors()
     loss = 0.0
     for i in range(TILE_ROWS):
         error = eta[0, i] - tile.vectors[Y, i]
@@ -119,6 +122,7 @@ def linear(tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: fl
 
 @inner
 def multinomial(tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: float) -> float:
+    use_widest_vectors()
     y, weights = tile.vectors[Y], tile.vectors[WEIGHTS]
     top, total, observed = tile.work[0], tile.work[1], tile.work[2]
     fill(top, 0.0)

@@ -1,6 +1,5 @@
 """The passes of every model with a linear predictor."""
 
-import numpy as np
 
 from fastreg._data import Basis, Block
 from fastreg._families import Family
@@ -8,7 +7,7 @@ from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.families import ByFamily, linear
 from fastreg._kernels.compiled.jit import kernel
 from fastreg._kernels.compiled.micro import fill
-from fastreg._kernels.compiled.tile import OVERHANG, TRIALS, WEIGHTS, Loader, Sparse, Tile
+from fastreg._kernels.compiled.tile import TRIALS, WEIGHTS, Loader, Sparse, Tile
 from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Gram
 from fastreg._typing import Floats
 
@@ -20,21 +19,18 @@ def add_derivatives(
 ) -> None:
     n_outputs = len(coef)
     space = tiles.scratch(n_outputs + n_outputs * (n_outputs + 1) // 2)
-    gradient = np.zeros((n_outputs, basis.size + OVERHANG))
     fold = _FOLDS[family]
     total.loss += fold(
-        *tiles.prepare(block, basis),
+        *tiles.prepare(block, basis, short=every == 1 and not total.lower.size),
         tiles.read_only(coef),
-        basis.n_dense if coef[:, 1:].any() else min(basis.n_dense, 1),  # fits start at zero slopes
-        every * TILE_ROWS,
+        every,
         family.is_linear,
         family.distribution.parameter,
         space[:n_outputs],
         space[n_outputs:],
-        gradient,
+        tiles.with_overhang(total.gradient),
         tiles.with_overhang(total.lower),
     )
-    total.gradient += gradient[:, : basis.size]
 
 
 def _fold(
@@ -42,8 +38,7 @@ def _fold(
     loader: Loader,
     sparse: Sparse,
     coef: Floats,
-    n_used: int,
-    step: int,
+    every: int,
     is_linear: bool,
     parameter: float,
     eta: Floats,
@@ -53,8 +48,12 @@ def _fold(
 ) -> float:
     n_outputs, n_terms = coef.shape
     unweighted = loader.columns[WEIGHTS, 0] == 0 and loader.columns[TRIALS, 0] == 0
+    n_used = min(tile.n_dense, 1)  # fits start at zero slopes
+    for a in range(n_outputs):
+        for j in range(n_used, tile.n_dense):
+            n_used = j + 1 if coef[a, j] else n_used
     fetch = 0 if len(lower) else 4
-    loss = 0.0
+    loss, step = 0.0, every * tile.height
     for start in range(0, loader.n_rows, step):
         n_rows = tiles.load(tile, loader, start, start + step)
         unit = unweighted and n_rows == TILE_ROWS

@@ -19,7 +19,8 @@ from fastreg._typing import Array, Floats, Integers
 STRIDE = TILE_ROWS + 8
 CACHE_LINE = 64
 FETCHED_LINES = 8  # half of a float64 column's
-_TERM = 8 * STRIDE  # bytes
+LEAST_ROWS = 32  # of a short tile
+TERM_BYTES = 8 * STRIDE
 
 
 def view(address: int, strides: tuple[int, ...], shape: tuple[int, ...], code: int) -> Array:
@@ -49,9 +50,9 @@ def _emit_load_column(
     b = e.builder
     for dtype in e.cases(code, dict(enumerate(DTYPES))):
         packed = b.icmp_signed("==", stride, INT64(dtype.itemsize))
-        full = b.icmp_signed("==", n_rows, INT64(TILE_ROWS))
-        with b.if_else(b.and_(packed, full)) as (in_vectors, one_by_one):
-            with in_vectors, e.loop(TILE_ROWS, 16) as row:
+        whole = b.icmp_signed("==", b.srem(n_rows, INT64(16)), INT64(0))
+        with b.if_else(b.and_(packed, whole)) as (in_vectors, one_by_one):
+            with in_vectors, e.loop(n_rows, 16) as row:
                 values = load_float64(e, e.at(address, (row, dtype.itemsize)), dtype, 16)
                 e.store(b.fsub(values, e.splat(shift, 16)), e.at(out, (row, 8)))
             with one_by_one, e.loop(n_rows) as row:
@@ -73,46 +74,52 @@ def _emit_load_rows(
     address: Value,
     stride: Value,
     code: Value,
+    n_rows: Value,
     width: Value,
     shift: Value,
     skip: Value,
 ) -> None:
     b = e.builder
     ahead, half_row = e.at(address, (skip, stride)), e.at(INT64(0), (width, 4))
-    with b.if_else(b.icmp_signed("==", code, INT64(0))) as branches:
-        for branch, dtype in zip(branches, DTYPES[:2], strict=True):
-            # Eight rows at a time fill whole cache lines of the tile, two columns at a time.
-            with branch, e.loop(TILE_ROWS, 8) as row, e.loop(width, 2) as pair:
-                # An odd last column is paired with the one before it, which is written again.
-                last = b.sub(width, INT64(2))
-                column = b.select(b.icmp_signed("<", pair, last), pair, last)
-                source = e.at(address, (row, stride), (column, dtype.itemsize))
-                target = e.at(out, (column, _TERM), (row, 8))
-                e.prefetch(e.at(ahead, (row, half_row), (pair, 32)))
-                shifts = e.load(e.at(shift, (column, 8)), 2)
-                shifts = e.shuffle(shifts, shifts, (0, 1, 0, 1))
-                for first in (0, 4):
-                    pairs = [
-                        load_float64(e, e.at(source, (first + k, stride)), dtype, 2)
-                        for k in range(4)
-                    ]
-                    even = b.fsub(e.shuffle(pairs[0], pairs[2], range(4)), shifts)
-                    odd = b.fsub(e.shuffle(pairs[1], pairs[3], range(4)), shifts)
-                    for k in (0, 1):
-                        values = e.shuffle(even, odd, (k, 4 + k, 2 + k, 6 + k))
-                        e.store(values, e.at(target, (k, _TERM), (first, 8)))
+    is_narrow = b.zext(b.icmp_signed("<", width, INT64(LANES // 2)), INT64)
+    shapes = {0: (DTYPES[0], LANES // 2), 1: (DTYPES[1], LANES // 2)}
+    if LANES > 4:
+        shapes |= {2: (DTYPES[0], 2), 3: (DTYPES[1], 2)}
+    for dtype, count in e.cases(e.at(code, (is_narrow, 2)), shapes):
+        # Eight rows at a time fill whole cache lines of the tile, `count` columns at a time.
+        with e.loop(n_rows, 8) as row, e.loop(width, count) as wanted:
+            # The last columns overlap those before them, which are written again.
+            last = b.sub(width, INT64(count))
+            column = b.select(b.icmp_signed("<", wanted, last), wanted, last)
+            source = e.at(address, (row, stride), (column, dtype.itemsize))
+            target = e.at(out, (column, TERM_BYTES), (row, 8))
+            for line in range(count // 2):
+                e.prefetch(e.at(ahead, (row, half_row), (wanted, 32), (line, CACHE_LINE)))
+            for first in range(0, 8, 2 * count):
+                sources = (e.at(source, (first + k, stride)) for k in range(2 * count))
+                pieces = [load_float64(e, each, dtype, count) for each in sources]
+                for k, values in enumerate(e.transpose(pieces)):
+                    origin = e.splat(e.load(e.at(shift, (column, 8), (k, 8)), None), 2 * count)
+                    e.store(b.fsub(values, origin), e.at(target, (k, TERM_BYTES), (first, 8)))
 
 
 @emitted_by(_emit_load_rows)
 def load_rows(
-    out: Floats, address: int, stride: int, code: int, width: int, shift: Floats, skip: int
+    out: Floats,
+    address: int,
+    stride: int,
+    code: int,
+    n_rows: int,
+    width: int,
+    shift: Floats,
+    skip: int,
 ) -> None:
-    """Transpose a full tile of row-major float64 or float32 values, at least two columns wide.
+    """Transpose row-major float64 or float32 values: rows by the eight, and at least two columns.
 
-    For each column, it fetches `FETCHED_LINES` from `skip` rows on.
+    It fetches half as many rows of float64, from `skip` rows on.
     """
-    rows = view(address, (stride, DTYPES[code].itemsize), (TILE_ROWS, width), code)
-    out[:width, :TILE_ROWS] = (rows - shift[:width]).T
+    rows = view(address, (stride, DTYPES[code].itemsize), (n_rows, width), code)
+    out[:width, :n_rows] = (rows - shift[:width]).T
 
 
 def _emit_fetch_line(e: Emitter, address: Value) -> None:
@@ -124,18 +131,24 @@ def fetch_line(address: int) -> None:
     """Hint that one cache line will be used soon. A wrong address does no harm."""
 
 
-def _emit_prefetch(e: Emitter, lines: Value, row: Value) -> None:
+def emit_prefetch(e: Emitter, run: Value, row: Value) -> None:
+    address, stride = (e.load(e.at(run, (k, 8)), None, INT64) for k in (0, 1))
     for line in range(FETCHED_LINES):
-        address, stride = (e.load(e.at(lines, (2 * line + k, 8)), None, INT64) for k in (0, 1))
-        e.prefetch(e.at(address, (row, stride)))
+        e.prefetch(e.at(address, (row, stride), (line, CACHE_LINE)))
 
 
-@emitted_by(_emit_prefetch)
-def prefetch(lines: Integers, row: int) -> None:
-    """Hint that address + row · stride will be read soon, for `FETCHED_LINES` such pairs.
+@emitted_by(emit_prefetch)
+def prefetch(run: Integers, row: int) -> None:
+    """Likewise for a run of `FETCHED_LINES` adjacent lines, from run[0] + row · run[1] on."""
 
-    A wrong address does no harm.
-    """
+
+def _emit_use_widest_vectors(e: Emitter) -> None:
+    set.add(e.builder.function.attributes, f'"prefer-vector-width"="{64 * LANES}"')
+
+
+@emitted_by(_emit_use_widest_vectors)
+def use_widest_vectors() -> None:
+    """Let LLVM vectorise the caller's loops in AVX-512, which on Intel's CPUs it avoids."""
 
 
 def _emit_fill(e: Emitter, out: Value, value: Value) -> None:
@@ -169,14 +182,16 @@ def multiply(out: Floats, left: Floats, right: Floats) -> None:
     out[:TILE_ROWS] = left[:TILE_ROWS] * right[:TILE_ROWS]
 
 
-def _emit_add_combination(e: Emitter, out: Value, terms: Value, coef: Value, count: Value) -> None:
-    n_sums = 8  # enough to hide the latency of a fused multiply-add
-    with e.loop(TILE_ROWS, n_sums * LANES) as row:
+def _emit_add_combination(
+    e: Emitter, out: Value, terms: Value, coef: Value, count: Value, n_rows: Value
+) -> None:
+    n_sums = LEAST_ROWS // LANES  # several, to hide the latency of a fused multiply-add
+    with e.loop(n_rows, LEAST_ROWS) as row:
         targets = [e.at(out, (row, 8), (k, 8 * LANES)) for k in range(n_sums)]
         sums = [e.accumulator(e.load(target)) for target in targets]
         with e.loop(count) as term:
             factor = e.splat(e.load(e.at(coef, (term, 8)), None))
-            source = e.at(terms, (term, _TERM), (row, 8))
+            source = e.at(terms, (term, TERM_BYTES), (row, 8))
             for k, total in enumerate(sums):
                 e.add_product(total, factor, e.load(e.at(source, (k, 8 * LANES))))
         for total, target in zip(sums, targets, strict=True):
@@ -184,50 +199,32 @@ def _emit_add_combination(e: Emitter, out: Value, terms: Value, coef: Value, cou
 
 
 @emitted_by(_emit_add_combination)
-def add_combination(out: Floats, terms: Floats, coef: Floats, count: int) -> None:
+def add_combination(out: Floats, terms: Floats, coef: Floats, count: int, n_rows: int) -> None:
     """Add a linear combination of the first `count` terms. `coef` is contiguous."""
-    out[:TILE_ROWS] += coef[:count] @ terms[:count, :TILE_ROWS]
+    out[:n_rows] += coef[:count] @ terms[:count, :n_rows]
 
 
-def _add_to_four(e: Emitter, target: Value, sums: Value) -> None:
-    e.store(e.builder.fadd(e.load(target, 4), sums), target)
+def _add_to(e: Emitter, target: Value, sums: Value) -> None:
+    e.store(e.builder.fadd(e.load(target, sums.type.count), sums), target)
 
 
-def _emit_add_row(
-    e: Emitter, out: Value, start: Value, terms: Value, i: Value, factor: Value, count: Value
-) -> None:
-    b, factors = e.builder, e.splat(factor, 4)
-    with e.loop(count, 4) as term:
-        source = e.at(terms, (term, _TERM), (i, 8))
-        parts = [e.splat(e.load(e.at(source, (k, _TERM)), None), 4) for k in range(4)]
-        low = e.shuffle(parts[0], parts[1], (0, 5, 2, 3))
-        high = e.shuffle(parts[2], parts[3], (0, 1, 2, 7))
-        values = b.fmul(factors, e.shuffle(low, high, (0, 1, 6, 7)))
-        _add_to_four(e, e.at(out, (start, 8), (term, 8)), values)
-
-
-@emitted_by(_emit_add_row)
-def add_row(out: Floats, start: int, terms: Floats, i: int, factor: float, count: int) -> None:
-    """Add a multiple of row i of the first `count` terms, four at a time, at `out.flat[start]`."""
-    count += -count % 4
-    out.flat[start : start + count] += factor * terms[:count, i]
-
-
-def _emit_add_dots_1x4(e: Emitter, out: Value, vector: Value, terms: Value) -> None:
+def _emit_add_dots_1x4(e: Emitter, out: Value, vector: Value, terms: Value, n_rows: Value) -> None:
     halves = [[e.accumulator() for _ in range(4)] for _ in range(2)]
-    with e.loop(TILE_ROWS, 2 * LANES) as row:
+    with e.loop(n_rows, 2 * LANES) as row:
         for half, sums in enumerate(halves):
             start = (row, 8), (half, 8 * LANES)
             values = e.load(e.at(vector, *start))
             for k, total in enumerate(sums):
-                e.add_product(total, values, e.load(e.at(terms, (k, _TERM), *start)))
-    _add_to_four(e, out, e.builder.fadd(*map(e.sum_four, halves)))
+                e.add_product(total, values, e.load(e.at(terms, (k, TERM_BYTES), *start)))
+    for first, second in zip(*halves, strict=True):
+        e.builder.store(e.builder.fadd(e.builder.load(first), e.builder.load(second)), first)
+    _add_to(e, out, e.sums(halves[0]))
 
 
 @emitted_by(_emit_add_dots_1x4)
-def add_dots_1x4(out: Floats, vector: Floats, terms: Floats) -> None:
+def add_dots_1x4(out: Floats, vector: Floats, terms: Floats, n_rows: int) -> None:
     """Add the inner products of one vector with four terms."""
-    out[:4] += terms[:4, :TILE_ROWS] @ vector[:TILE_ROWS]
+    out[:4] += terms[:4, :n_rows] @ vector[:n_rows]
 
 
 def _emit_dots(shapes: dict[int, tuple[int, ...]]) -> Callable[..., None]:
@@ -241,16 +238,16 @@ def _emit_dots(shapes: dict[int, tuple[int, ...]]) -> Callable[..., None]:
             targets = [e.at(out, (at, 8), (a, row_bytes)) for a in range(len(shape))]
             for target in targets:
                 e.prefetch(target)
-            sums = [[e.accumulator() for _ in range(4)] for _ in shape]
+            sums = [[e.accumulator() for _ in range(4 if length <= 4 else 8)] for length in shape]
             with e.loop(TILE_ROWS, LANES) as row:
-                lefts = [e.load(e.at(left, (a, _TERM), (row, 8))) for a in range(len(shape))]
+                lefts = [e.load(e.at(left, (a, TERM_BYTES), (row, 8))) for a in range(len(shape))]
                 for k in range(max(shape)):
-                    values = e.load(e.at(right, (k, _TERM), (row, 8)))
+                    values = e.load(e.at(right, (k, TERM_BYTES), (row, 8)))
                     for a, length in enumerate(shape):
                         if k < length:
                             e.add_product(sums[a][k], lefts[a], values)
-            for target, four in zip(targets, sums, strict=True):
-                _add_to_four(e, target, e.sum_four(four))
+            for target, accumulators in zip(targets, sums, strict=True):
+                _add_to(e, target, e.sums(accumulators))
 
     return emit
 
@@ -271,3 +268,20 @@ def add_triangle(out: Floats, width: int, at: int, left: Floats, right: Floats, 
     i, j = divmod(at, width)
     products = left[:count, :TILE_ROWS] @ right[:count, :TILE_ROWS].T
     out[i : i + count, j : j + count] += np.tril(products)
+
+
+@emitted_by(_emit_dots({count: (LANES,) * count for count in (1, 2, 3)}))
+def add_strip(out: Floats, width: int, at: int, left: Floats, right: Floats, count: int) -> None:
+    """Add the inner products of up to three terms with `LANES`, from `out.flat[at]` on."""
+    i, j = divmod(at, width)
+    out[i : i + count, j : j + LANES] += left[:count, :TILE_ROWS] @ right[:LANES, :TILE_ROWS].T
+
+
+@emitted_by(_emit_dots({count: (5, 6, 7)[:count] for count in (1, 2, 3) if LANES == 8}))
+def add_trapezoid(
+    out: Floats, width: int, at: int, left: Floats, right: Floats, count: int
+) -> None:
+    """With eight lanes, up to three more rows of that triangle."""
+    i, j = divmod(at, width)
+    products = left[:count, :TILE_ROWS] @ right[:7, :TILE_ROWS].T
+    out[i : i + count, j : j + 7] += np.tril(products, 4)

@@ -6,20 +6,22 @@ zero, so every loop runs over all `TILE_ROWS`.
 """
 
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fastreg._data import Basis, Block, SparseRows
 from fastreg._data.block import DTYPES, locate
+from fastreg._kernels.compiled.ahead import runs_to_fetch
 from fastreg._kernels.compiled.jit import inner
 from fastreg._kernels.compiled.micro import (
     CACHE_LINE,
-    FETCHED_LINES,
+    LEAST_ROWS,
     STRIDE,
     add_combination,
     add_dots_1x4,
-    add_rectangle,
-    add_row,
+    add_strip,
+    add_trapezoid,
     add_triangle,
     copy,
     fill,
@@ -28,12 +30,22 @@ from fastreg._kernels.compiled.micro import (
     multiply,
     prefetch,
 )
+from fastreg._kernels.compiled.panel import (
+    PANEL_TERMS,
+    RUNS_FETCHED,
+    add_outer_products,
+    add_row,
+    pack,
+)
+from fastreg._kernels.compiled.vector_ir import LANES
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Array, Floats, Integers
 
 Y, WEIGHTS, OFFSET, TRIALS = range(4)  # the rows of `Tile.vectors`
-OVERHANG = 3  # the micro-kernels write whole register blocks, which pass the last term by this much
-_TERMS_IN_CACHE = 240  # about half of a 512 kB second-level cache
+OVERHANG = LANES - 1  # the micro-kernels write whole vectors, which pass the last term by this much
+_TERMS_IN_CACHE = 240  # about half of a 512 kB second-level cache, in whole panels
+_VALUES_IN_CACHE = TILE_ROWS * _TERMS_IN_CACHE
+_LEAST_TERMS_TO_PACK = 112  # from which outer products are faster than inner ones
 
 
 class Tile(NamedTuple):
@@ -41,10 +53,12 @@ class Tile(NamedTuple):
 
     terms: Floats  # (n_dense + OVERHANG, STRIDE); the overhang stays zero
     vectors: Floats  # (4, STRIDE)
-    work: Floats  # (4, STRIDE), for the operations below
+    work: Floats  # (8, STRIDE), for the operations below
+    panel: Floats  # room for one, where the Gram matrix needs it
     n_dense: int
-    ahead: Integers  # address and row stride of each cache line that the first tile comes from
-    cursor: Integers  # the next line to fetch, and the next tile's first row
+    height: int  # the rows that `load` takes
+    ahead: Integers  # address and row stride of each run of lines that the first tile comes from
+    cursor: Integers  # the next run to fetch, and the next tile's first row
 
 
 class Loader(NamedTuple):
@@ -52,12 +66,12 @@ class Loader(NamedTuple):
 
     n_rows: int
     columns: Integers  # what `locate` gives for the four row vectors, then for each input
-    shift: Floats  # for the same columns
     row_major: bool
+    recoded: Floats  # the inputs, if they are a copy: this keeps their addresses valid
+    shift: Floats  # for each of `columns`
     intercept: int
     products: Integers
     rotation: Floats  # −Rᵀ, or empty
-    recoded: Floats  # the inputs, if they are a copy: this keeps their addresses valid
 
 
 class Sparse(NamedTuple):
@@ -97,59 +111,58 @@ def read_only(array: Array) -> Array:
     return view
 
 
-_FETCHED_ROWS = np.arange(0, TILE_ROWS, 8).reshape(2, FETCHED_LINES, 1)  # of each half of a tile
-_LEAST_VALUES_TO_FETCH = 1 << 15
-_NO_LINES = np.empty((0, 2), dtype=np.int64)
-_NO_ROTATION, _NO_COPY = np.empty((0, 0)), np.empty(0)
+_NO_COPY = np.empty(0)
+_COORDINATES: WeakKeyDictionary[Basis, tuple[Floats, int, Integers, Floats]] = WeakKeyDictionary()
 _NO_SPARSE = Sparse(*(read_only(np.empty(0, dtype)) for dtype in (np.int64, np.int32, np.float64)))
 
 
-def prepare(block: Block, basis: Basis) -> tuple[Tile, Loader, Sparse]:
-    """What a kernel needs to read `block`, which the caller keeps alive meanwhile."""
+def prepare(block: Block, basis: Basis, *, short: bool = False) -> tuple[Tile, Loader, Sparse]:
+    """What a kernel needs to read `block`, which the caller keeps alive meanwhile.
+
+    A `short` tile of long, contiguous rows has fewer of them, so that it stays in the cache. It
+    serves only `times` and `add_transposed`.
+    """
     given, block = block.dense, basis.recode(block)
     vectors, n_inputs = (block.y, block.weights, block.offset, block.trials), len(basis.shift)
     columns = np.zeros((4 + n_inputs, 3), dtype=np.int64)
-    columns[:4] = [(0, 0, 0) if vector is None else locate(vector) for vector in vectors]
+    for k, vector in enumerate(vectors):
+        if vector is not None:
+            columns[k] = locate(vector)
     columns[4:] = block.dense.locations()[:n_inputs]
-    array = block.dense.arrays
+    array, n_rows, height = block.dense.arrays, int(block.n_rows), TILE_ROWS
     row_major = (
         not isinstance(array, tuple)
         and array.dtype in DTYPES[:2]
         and n_inputs >= 2
         and array.strides[1] == array.itemsize
     )
-    is_small = block.n_rows * len(columns) < _LEAST_VALUES_TO_FETCH
-    ahead = _NO_LINES if is_small else _cache_lines(columns, row_major)
-    tile = new_tile(basis.n_dense, ahead)
-    loader = Loader(
-        int(block.n_rows),
-        columns,
-        np.concatenate([np.zeros(4), basis.shift]),
-        bool(row_major),
-        int(basis.intercept),
-        read_only(basis.products),
-        _NO_ROTATION if basis.rotation is None else np.ascontiguousarray(-basis.rotation.T),
-        _NO_COPY if block.dense is given else block.dense.to_array().ravel("K"),
-    )
+    while short and row_major and height > LEAST_ROWS and height * n_inputs > _VALUES_IN_CACHE:
+        height //= 2
+    ahead = runs_to_fetch(columns, n_rows, height)
+    tile = new_tile(basis.n_dense, ahead, height, has_sparse=basis.n_sparse > 0)
+    recoded = _NO_COPY if block.dense is given else block.dense.to_array().ravel("K")
+    loader = Loader(n_rows, columns, bool(row_major), recoded, *_coordinates(basis))
     return tile, loader, open_sparse(block.sparse if basis.n_sparse else None)
 
 
-def new_tile(n_dense: int, ahead: Integers) -> Tile:
-    space = scratch(8 + n_dense + OVERHANG)
+def _coordinates(basis: Basis) -> tuple[Floats, int, Integers, Floats]:
+    """The loader's fields that the blocks of a pass share."""
+    if basis not in _COORDINATES:
+        rotation = np.empty((0, 0)) if basis.rotation is None else -basis.rotation.T
+        shift, products = np.concatenate([np.zeros(4), basis.shift]), read_only(basis.products)
+        _COORDINATES[basis] = shift, int(basis.intercept), products, np.ascontiguousarray(rotation)
+    return _COORDINATES[basis]
+
+
+def new_tile(
+    n_dense: int, ahead: Integers, height: int = TILE_ROWS, *, has_sparse: bool = True
+) -> Tile:
+    end = 12 + n_dense + OVERHANG
+    has_panel = has_sparse or n_dense >= _LEAST_TERMS_TO_PACK
+    space = scratch(end + has_panel * PANEL_TERMS)
     space[TRIALS] = 1.0
-    return Tile(space[8:], space[:4], space[4:8], n_dense, ahead, np.zeros(2, dtype=np.int64))
-
-
-def _cache_lines(columns: Integers, row_major: bool) -> Integers:
-    """What `read_ahead` fetches, in runs of adjacent lines, which memory serves fastest."""
-    addresses, strides = columns[:, 0].copy(), columns[:, 1]
-    if row_major:  # eight rows of all the columns are adjacent lines
-        addresses[4:] += 7 * (addresses[4:] - addresses[4])
-    addresses, strides = addresses[addresses != 0], strides[addresses != 0]
-    lines = np.empty((2, FETCHED_LINES, len(addresses), 2), dtype=np.int64)
-    lines[..., 0], lines[..., 1] = addresses + _FETCHED_ROWS * strides, strides
-    # `load_rows` fetches the first half itself, so that comes last.
-    return np.ascontiguousarray(lines[::-1] if row_major else lines.swapaxes(1, 2)).reshape(-1, 2)
+    cursor = np.zeros(2, dtype=np.int64)
+    return Tile(space[12:end], space[:4], space[4:12], space[end:], n_dense, height, ahead, cursor)
 
 
 def open_sparse(part: SparseRows | None) -> Sparse:
@@ -160,7 +173,7 @@ def open_sparse(part: SparseRows | None) -> Sparse:
 def load(tile: Tile, loader: Loader, start: int, next_start: int) -> int:
     """Fill the tile from row `start` on, and return the number of rows that it holds."""
     terms, columns = tile.terms, loader.columns
-    n_rows = min(TILE_ROWS, loader.n_rows - start)
+    n_rows = min(tile.height, loader.n_rows - start)
     n_inputs, first, skip = len(columns) - 4, loader.intercept, next_start - start
     tile.cursor[0], tile.cursor[1] = 0, next_start
 
@@ -168,10 +181,10 @@ def load(tile: Tile, loader: Loader, start: int, next_start: int) -> int:
         fill(terms[0], 1.0)
     if not columns[WEIGHTS, 0]:
         fill(tile.vectors[WEIGHTS], 1.0)
-    transposed = loader.row_major and n_rows == TILE_ROWS
+    transposed = loader.row_major and n_rows == tile.height
     if transposed:
-        address, stride = columns[4, 0] + start * columns[4, 1], columns[4, 1]
-        load_rows(terms[first:], address, stride, columns[4, 2], n_inputs, loader.shift[4:], skip)
+        address, stride, code = columns[4, 0] + start * columns[4, 1], columns[4, 1], columns[4, 2]
+        load_rows(terms[first:], address, stride, code, n_rows, n_inputs, loader.shift[4:], skip)
     for j in range(4 if transposed else len(columns)):
         if columns[j, 0]:
             out = tile.vectors[j] if j < 4 else terms[first + j - 4]
@@ -184,12 +197,12 @@ def load(tile: Tile, loader: Loader, start: int, next_start: int) -> int:
         multiply(terms[first + n_inputs + j], left, right)
     for j in range(len(loader.rotation)):
         # Forward substitution, unlike a product with R⁻¹, is backward stable.
-        add_combination(terms[j], terms, loader.rotation[j], j)
+        add_combination(terms[j], terms, loader.rotation[j], j, tile.height)
         fill(tile.work[0], -1.0 / loader.rotation[j, j])
         multiply(terms[j], terms[j], tile.work[0])
     for i in range(n_rows, TILE_ROWS):
         tile.vectors[Y, i] = tile.vectors[WEIGHTS, i] = tile.vectors[OFFSET, i] = 0.0
-        for j in range(tile.n_dense):
+        for j in range(tile.n_dense if i < tile.height else 0):
             terms[j, i] = 0.0
     return n_rows
 
@@ -201,10 +214,10 @@ def read_ahead(tile: Tile, count: int) -> None:
     A core has few reads in flight, and drops a burst of hints: so kernels spread their calls.
     """
     for _ in range(count):
-        line = tile.cursor[0]
-        if line < len(tile.ahead):
-            prefetch(tile.ahead[line:], tile.cursor[1])
-            tile.cursor[0] = line + FETCHED_LINES
+        run = tile.cursor[0]
+        if run < len(tile.ahead):
+            prefetch(tile.ahead[run:], tile.cursor[1])
+            tile.cursor[0] = run + 1
 
 
 @inner
@@ -219,7 +232,7 @@ def times(
 ) -> None:
     """Out = offset + X coef, where the dense terms past the first `count` may be skipped."""
     copy(out, tile.vectors[OFFSET])
-    add_combination(out, tile.terms, coef, count)
+    add_combination(out, tile.terms, coef, count, tile.height)
     if len(sparse.indptr):
         for i in range(n_rows):
             for entry in entries(sparse, start + i):
@@ -237,7 +250,7 @@ def add_transposed(
     """
     for j in range(0, tile.n_dense, 4):
         read_ahead(tile, fetch)
-        add_dots_1x4(total[j:], residual, tile.terms[j:])
+        add_dots_1x4(total[j:], residual, tile.terms[j:], tile.height)
     if len(sparse.indptr):
         for i in range(n_rows):
             for entry in entries(sparse, start + i):
@@ -252,21 +265,48 @@ def add_gram(tile: Tile, curvature: Floats, unit: bool, lower: Floats, top: int,
     `lower` has room for the overhang. `unit` says that the curvature is 1 in every row.
     """
     terms, n_dense, width = tile.terms, tile.n_dense, lower.shape[1]
+    if n_dense >= _LEAST_TERMS_TO_PACK:
+        _add_wide_gram(tile, curvature, lower, top * width + left)
+        return
+    for j in range(0, n_dense, LANES):
+        weighted, rest = terms[j:] if unit else tile.work, n_dense - j
+        for k in range(0 if unit else min(rest, LANES)):
+            multiply(weighted[k], terms[j + k], curvature)
+        corner = (top + j) * width + left + j
+        read_ahead(tile, 1)
+        add_triangle(lower, width, corner, terms[j:], weighted, min(rest, 4))
+        if min(rest, LANES) > 4:
+            count = min(rest - 4, 3)
+            add_trapezoid(lower, width, corner + 4 * width, terms[j + 4 :], weighted, count)
+        for i in range(max(LANES - 1, 4), rest, 3):
+            read_ahead(tile, LANES // 4)
+            add_strip(lower, width, corner + i * width, terms[j + i :], weighted, min(rest - i, 3))
+
+
+@inner
+def _add_wide_gram(tile: Tile, curvature: Floats, lower: Floats, corner: int) -> None:
+    terms, n_dense, width, cursor = tile.terms, tile.n_dense, lower.shape[1], tile.cursor
     for band in range(0, n_dense, _TERMS_IN_CACHE):
         end = min(band + _TERMS_IN_CACHE, n_dense)
-        for j in range(0, end, 4):
-            weighted, count = terms[j:] if unit else tile.work, min(end - j, 4)
-            for k in range(0 if unit else count):
-                multiply(weighted[k], terms[j + k], curvature)
-            corner = top * width + left + j
-            if j >= band:
-                read_ahead(tile, 1)
-                add_triangle(lower, width, corner + j * width, terms[j:], weighted, count)
-            # Then three terms at a time, each three in the band where it starts.
-            for i in range(max(j + 4, band + (j + 4 - band) % 3), end, 3):
-                read_ahead(tile, 1)
-                count = min(n_dense - i, 3)
-                add_rectangle(lower, width, corner + i * width, terms[i:], weighted, count)
+        for j in range(0, end, PANEL_TERMS):
+            pack(tile.panel, terms[j:], curvature, min(end - j, PANEL_TERMS))
+            for i in range(max(j, band), end, LANES):
+                height = LANES if end - i > LANES // 2 else LANES // 2
+                n_vectors = min(i - j + LANES, PANEL_TERMS) // LANES
+                at, runs = corner + i * width + j, tile.ahead[cursor[0] :]
+                add_outer_products(
+                    lower,
+                    width,
+                    at,
+                    terms[i:],
+                    height,
+                    tile.panel,
+                    n_vectors,
+                    runs,
+                    len(runs),
+                    cursor[1],
+                )
+                cursor[0] += RUNS_FETCHED
 
 
 @inner
@@ -281,12 +321,18 @@ def add_sparse_gram(
     left: int,
 ) -> None:
     """Complete `add_gram` with the rows of the sparse terms."""
-    n_dense = tile.n_dense
+    n_dense, width = tile.n_dense, lower.shape[1]
+    for j in range(0, n_dense, PANEL_TERMS):
+        count, corner = min(n_dense - j, PANEL_TERMS), (top + n_dense) * width + left + j
+        pack(tile.panel, tile.terms[j:], curvature, count)
+        for i in range(n_rows):
+            for entry in entries(sparse, start + i):
+                at = corner + sparse.indices[entry] * width
+                add_row(lower, at, tile.panel, i, sparse.values[entry], count)
     for i in range(n_rows):
         for entry in entries(sparse, start + i):
             index, weighted = sparse.indices[entry], curvature[i] * sparse.values[entry]
             row = top + n_dense + index
-            add_row(lower, row * lower.shape[1] + left, tile.terms, i, weighted, n_dense)
             for other in entries(sparse, start + i):
                 if sparse.indices[other] <= index:
                     column = np.uintp(left + n_dense + sparse.indices[other])
@@ -303,7 +349,7 @@ def quadratic_form(
     for j in range(n_dense):
         read_ahead(tile, 1)
         fill(partial, 0.0)
-        add_combination(partial, terms, matrix[j], j)
+        add_combination(partial, terms, matrix[j], j, TILE_ROWS)
         diagonal = matrix[j, j]
         for i in range(TILE_ROWS):
             out[i] += terms[j, i] * (2 * partial[i] + diagonal * terms[j, i])

@@ -49,6 +49,18 @@ class Emitter:
             self.builder.insert_element(blank, scalar, INT32(0)), blank, [0] * lanes
         )
 
+    def transpose(self, pieces: Sequence[Value]) -> list[Value]:
+        """From 2n vectors of n values, n vectors of 2n. Joining halves comes free with a load."""
+        half = len(pieces) // 2
+        vectors = [self.shuffle(pieces[k], pieces[half + k], range(2 * half)) for k in range(half)]
+        for gap in (1 << power for power in range(half.bit_length() - 1)):
+            lanes = _interleaved(2 * half, gap)
+            for k in (k for k in range(half) if not k & gap):
+                a, b = vectors[k], vectors[k + gap]
+                vectors[k] = self.shuffle(a, b, lanes)
+                vectors[k + gap] = self.shuffle(a, b, [lane + gap for lane in lanes])
+        return vectors
+
     def accumulator(self, start: Value = None) -> Value:
         """A vector variable, zero unless given, that LLVM will keep in a register."""
         zero = ir.Constant(ir.VectorType(DOUBLE, LANES), [0.0] * LANES)
@@ -59,17 +71,24 @@ class Emitter:
         total = self.builder.fadd(self.builder.load(accumulator), product, flags=["contract"])
         self.builder.store(total, accumulator)
 
-    def sum_four(self, accumulators: Sequence[Value]) -> Value:
-        """One vector of the sums of four accumulators."""
+    def sums(self, accumulators: Sequence[Value]) -> Value:
+        """One vector of the sums of four accumulators, or of eight with eight lanes."""
 
-        def fold(a: Value, b: Value, left: Sequence[int], right: Sequence[int]) -> Value:
-            return self.builder.fadd(self.shuffle(a, b, left), self.shuffle(a, b, right))
+        def add_halves(a: Value, b: Value, gap: int) -> Value:
+            lanes = _interleaved(LANES, gap)
+            others = [lane + gap for lane in lanes]
+            return self.builder.fadd(self.shuffle(a, b, lanes), self.shuffle(a, b, others))
 
-        vectors = [self.builder.load(accumulator) for accumulator in accumulators]
-        if vectors[0].type.count == 8:
-            vectors = [fold(vector, vector, range(4), range(4, 8)) for vector in vectors]
-        low, high = (fold(a, b, (0, 4, 2, 6), (1, 5, 3, 7)) for a, b in (vectors[:2], vectors[2:]))
-        return fold(low, high, (0, 1, 6, 7), (2, 3, 4, 5))
+        vectors, gap = [self.builder.load(accumulator) for accumulator in accumulators], 1
+        while len(vectors) > 1:
+            vectors = [
+                add_halves(*pair, gap) for pair in zip(vectors[::2], vectors[1::2], strict=True)
+            ]
+            gap *= 2
+        total = vectors[0]
+        if gap == LANES:
+            return total
+        return self.builder.fadd(*(self.shuffle(total, total, range(k, k + 4)) for k in (0, 4)))
 
     def prefetch(self, address: Value) -> None:
         pointer = ir.IntType(8).as_pointer()
@@ -111,6 +130,11 @@ class Emitter:
             node = module.add_metadata([module.get_unique_name("loop")])
             node.operands = (node, *hints)
             last_block.terminator.set_metadata("llvm.loop", node)
+
+
+def _interleaved(size: int, gap: int) -> list[int]:
+    """Of two vectors' lanes, the even runs of `gap`, from each vector in turn."""
+    return [lane - gap + size if lane & gap else lane for lane in range(size)]
 
 
 def _integer(value: Value) -> Value:
