@@ -32,7 +32,7 @@ from fastreg._inference.estimability import checking_rows, rank_warnings
 from fastreg._inference.names import listing
 from fastreg._inference.prediction import PredictionRule, Transform
 from fastreg._inference.wald import WaldTest, hypothesis_test
-from fastreg._kernels import BACKENDS
+from fastreg._kernels import BACKENDS, outputs
 from fastreg._parameters import (
     check_choice,
     check_cov_type,
@@ -239,6 +239,9 @@ class Model(Saveable, BaseEstimator):
             text = f"{type(warning).__name__}: {warning}"
             self._fit = replace(self._fit, warnings=(*self._fit.warnings, text))
 
+    def _output(self, kind: int) -> outputs.Output:
+        return outputs.Output(kind, self._fit.family.link)
+
     def _rule(self, transform: Transform) -> PredictionRule:
         """How a function of the linear predictors is predicted."""
         return PredictionRule.plug_in(self._fit, transform)
@@ -304,8 +307,7 @@ class Regressor(RegressorMixin, Model):
         ndarray of shape (n_rows,)
             A LazyFrame gains the column `prediction` instead, and Dask input stays lazy.
         """
-        mean = partial(prediction.mean, self._fit.family.link)
-        return self._predict(self._rule(mean), X, ["prediction"], offset)
+        return self._predict(self._rule(self._output(outputs.MEAN)), X, ["prediction"], offset)
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
@@ -341,7 +343,7 @@ class Classifier(ClassifierMixin, Model):
         ndarray of shape (n_rows,) for two classes, else (n_rows, n_classes)
         """
         names = ["decision"] if len(self._fit.coef) == 1 else self._class_columns("decision")
-        return self._predict(self._rule(prediction.log_odds), X, names, offset)
+        return self._predict(self._rule(self._output(outputs.LOG_ODDS)), X, names, offset)
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """Predict the likeliest class.
@@ -358,7 +360,7 @@ class Classifier(ClassifierMixin, Model):
         ndarray of shape (n_rows,)
             A LazyFrame gains the column `prediction` instead, and Dask input stays lazy.
         """
-        rule = PredictionRule.plug_in(self._fit, partial(prediction.likeliest_label, self.classes_))
+        rule = PredictionRule.plug_in(self._fit, self._output(outputs.LIKELIEST), self.classes_)
         return self._predict(rule, X, ["prediction"], offset)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
@@ -374,7 +376,7 @@ class Classifier(ClassifierMixin, Model):
         ndarray of shape (n_rows, n_classes)
             A LazyFrame gains a column `proba_<class>` for each class instead.
         """
-        rule = self._rule(self._fit.family.link.probabilities)
+        rule = self._rule(self._output(outputs.PROBABILITIES))
         return self._predict(rule, X, self._class_columns("proba"), offset)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
@@ -389,7 +391,7 @@ class Classifier(ClassifierMixin, Model):
         -------
         ndarray of shape (n_rows, n_classes)
         """
-        rule = self._rule(self._fit.family.link.log_probabilities)
+        rule = self._rule(self._output(outputs.LOG_PROBABILITIES))
         return self._predict(rule, X, self._class_columns("log_proba"), offset)
 
     def score(
@@ -526,7 +528,8 @@ class LinearModel(LikelihoodModel):
             covariance. It prints as a table, and has `to_dict()`.
         """
         fit = self._finite_fit("marginal_effects", level)
-        return marginal_effects(fit, X, variables, level, weights=sample_weight, offset=offset)
+        roles = {"weights": sample_weight, "offset": offset}
+        return marginal_effects(fit, X, variables, level, self._runtime, **roles)
 
     def with_covariance(
         self,

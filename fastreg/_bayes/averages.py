@@ -6,15 +6,12 @@ from functools import cache
 import numpy as np
 from scipy.special import expit, log_ndtr
 
+from fastreg._kernels.outputs import probit
 from fastreg._typing import Floats
 
 _WIDE = 1.5  # the standard deviation past which the sigmoid is the sharper of the two curves
 _HERMITE_NODES = 32
 _LOGISTIC_NODES = np.arange(-56, 33) * 0.75
-
-
-def probit(mean: Floats, variance: Floats) -> Floats:
-    return np.asarray(mean / np.sqrt(1 + np.pi / 8 * variance))
 
 
 def quadrature(mean: Floats, variance: Floats) -> Floats:
@@ -39,9 +36,14 @@ def _hermite() -> tuple[Floats, Floats]:
 
 
 def _over_the_gaussian(mean: Floats, deviation: Floats) -> Floats:
-    total = np.zeros(len(mean))
+    """In place, and by `exp`, which unlike `expit` works in vectors."""
+    total, term = np.zeros(len(mean)), np.empty(len(mean))
     for node, weight in zip(*_hermite(), strict=True):
-        total += weight * expit(mean + deviation * node)
+        np.multiply(deviation, -node, out=term)
+        term -= mean
+        np.exp(term, out=term)  # the mean is at least −deviation² / 2, so this cannot overflow
+        term += 1
+        total += np.divide(weight, term, out=term)
     return np.log(total)
 
 

@@ -15,8 +15,9 @@ from fastreg._data import Block, NonFinite, map_rows, with_levels_of, with_new_l
 from fastreg._engine import Runtime
 from fastreg._families import Link
 from fastreg._fit import Fit
-from fastreg._inference.distributions import interval
+from fastreg._inference.distributions import critical_value, interval
 from fastreg._inference.prediction import PredictionRule, Transform
+from fastreg._kernels.outputs import LIMITS, Output
 from fastreg._memory import check_memory
 from fastreg._parameters import check_integer
 from fastreg._typing import Array, Floats
@@ -35,11 +36,13 @@ class BayesianFit(Fit):
 
 def averaging(fit: BayesianFit, method: str, transform: Transform) -> PredictionRule:
     """Predicts from the log odds of the probability's posterior mean."""
-    return _rule(fit, partial(_averaged, AVERAGES[method], transform))
+    output = transform if method == "probit" and isinstance(transform, Output) else None
+    return _rule(fit, partial(_averaged, AVERAGES[method], transform), output)
 
 
 def credible_limits(fit: BayesianFit, level: float) -> PredictionRule:
-    return _rule(fit, partial(_limits, fit.family.link, level))
+    output = Output(LIMITS, fit.family.link, critical_value(level, math.inf))
+    return _rule(fit, partial(_limits, fit.family.link, level), output)
 
 
 def draw_coef(fit: BayesianFit, n_samples: int, generator: np.random.Generator) -> Floats:
@@ -70,9 +73,9 @@ def draw_means(
     return map_rows(schema, X, partial(rule.of_source, runtime), names, offset=offset)
 
 
-def _rule(fit: BayesianFit, function: OfMoments) -> PredictionRule:
+def _rule(fit: BayesianFit, function: OfMoments, output: Output | None) -> PredictionRule:
     finish = partial(_with_unseen_levels, 1 / fit.new_level_prior.precision, function)
-    return PredictionRule(fit.basis, fit.coef, finish, fit.posterior.covariance)
+    return PredictionRule(fit.basis, fit.coef, finish, fit.posterior.covariance, output)
 
 
 def _with_unseen_levels(

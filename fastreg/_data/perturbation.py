@@ -1,89 +1,207 @@
-"""Encode rows again with one input changed, for contrasts and numerical derivatives."""
+"""Encode rows again with one input changed, for contrasts and numerical derivatives.
 
-from collections.abc import Iterator
+Only the terms that the input reaches are encoded again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from fastreg._data.block import Block, Columns, Source
-from fastreg._data.columns.column import Rows
+from fastreg._data.columns.column import Rows, count_rows
+from fastreg._data.deferred import DeferredBlock, DeferringSource
+from fastreg._data.encoder import Encoder
 from fastreg._data.readers.lazy import LazySource
 from fastreg._data.tables import Change, MemorySource, Table, encode
+from fastreg._data.terms.design import Design
 from fastreg._data.terms.schema import Schema
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Integers, Mask
 
 _WIDE_STEP, _NARROW_STEP = 2.0**-15, 2.0**-19
 _ROUNDING = 16 * float(np.finfo(np.float64).eps)
 
 
 @dataclass(frozen=True, eq=False)
-class InputRows:
+class Reach:
+    """The terms in which an input occurs."""
+
+    name: str
+    schema: Schema  # of those terms alone
+    columns: Integers  # where their [dense, sparse] columns lie among those of the whole design
+
+    @classmethod
+    def of(cls, schema: Schema, name: str) -> Reach:
+        design = schema.design
+        spans = {
+            position: design.spans[position]
+            for position, term in enumerate(design.terms or ())
+            if any(name in factor.columns for factor in term.factors)
+        }
+        terms = tuple((design.terms or ())[position] for position in spans)
+        columns = np.sort([column for span in spans.values() for column in span]).astype(np.intp)
+        return cls(name, replace(schema, design=replace(design, terms=terms)), columns)
+
+    @classmethod
+    def of_all_terms(cls, schema: Schema, name: str) -> Reach:
+        return cls(name, schema, np.arange(schema.design.n_columns))
+
+    @property
+    def design(self) -> Design:
+        return self.schema.design
+
+    @cached_property
+    def levels(self) -> tuple[Integers, Integers]:
+        """For a categorical input: each column's level, and its twin among those of the last."""
+        n_levels, levels, twins = len(self.design.levels[self.name]), [], []
+        for term, span in zip(self.design.terms or (), self.design.spans, strict=True):
+            at = [factor.column for factor in term.factors].index(self.name)
+            stride = self.design.term_width(replace(term, factors=term.factors[:at]))
+            first = int(term.factors[at].reduced)
+            level = first + np.arange(len(span)) // max(stride, 1) % max(n_levels - first, 1)
+            levels.append(level)
+            twins.append(np.arange(span.start, span.stop) + (n_levels - 1 - level) * stride)
+        return np.concatenate(levels), self.columns[np.concatenate(twins)]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InputRows(Block):
+    """A block that knows the user's rows behind it."""
+
     table: Table
     rows: Rows
-    schema: Schema
+    encoder: Encoder
 
-    def block(self, change: Change | None = None) -> Block:
-        return encode(self.table, self.schema, self.rows, change)
+    @classmethod
+    def of(cls, source: MemorySource, rows: Rows, encoder: Encoder) -> InputRows:
+        table = source.table
+        vectors = {role: column for role, column in table.vectors.items() if role != "y"}
+        block = encode(replace(table, vectors=vectors), source.schema, rows, encoder=encoder)
+        return cls(**vars(block), table=replace(table, vectors={}), rows=rows, encoder=encoder)
 
-    def derivative(self, name: str) -> Block:
-        """The derivative of each of a formula's columns in one numeric input."""
+    def at_level(self, reach: Reach, level: int) -> Block:
+        """The block with a categorical input at one level in every row."""
+        changed, whole = self._encode(reach, Change(reach.name, level=level)).sparse, self.sparse
+        if changed is None or whole is None:  # a single level has no column
+            return self
+        # Every row has the same entries of the same terms, in the terms' order.
+        shape, columns = (self.n_rows, -1), reach.columns - self.dense.n_columns
+        indices, values = whole.indices.reshape(shape).copy(), whole.values.reshape(shape).copy()
+        slots: Mask = np.isin(indices[0], columns)
+        for own, slot in enumerate(np.flatnonzero(slots)):
+            indices[:, slot] = columns.take(changed.indices.reshape(shape)[:, own])
+            values[:, slot] = changed.values.reshape(shape)[:, own]
+        return replace(self, sparse=replace(whole, indices=indices.ravel(), values=values.ravel()))
+
+    def derivative(self, reach: Reach) -> Block:
+        """The derivative of each of the reached columns in a numeric input."""
+        name = reach.name
         values = self.table.numbers(self.rows, name).astype(np.float64)
         size = np.abs(values)
         spread = values.std() if np.ptp(values) else size[0] or 1.0
         larger = np.maximum(size, spread)
-        if not any(name in each.columns for each in self.schema.design.expressions.values()):
-            rise, run, _ = self._difference(name, values, larger)  # linear, so any step is exact
-            return self._as_block(rise / run)
+        if not any(name in each.columns for each in reach.design.expressions.values()):
+            rise, run, form = self._difference(reach, values, larger)  # linear: any step is exact
+            return _as_block(np.divide(rise, run, out=rise), form)
 
         # log(x) bends on the scale of x, and a spline on that of its spread. A step that suits the
         # smaller scale is right, unless the one for the larger agrees with it to within rounding.
-        smaller = np.minimum(np.where(size > 0, size, size[size > 0].min(initial=spread)), spread)
+        smaller = np.minimum(size, spread)
+        if not size.all():
+            smaller[size == 0] = size[size > 0].min(initial=spread)
         narrow = np.maximum(_NARROW_STEP * smaller, 2 * np.spacing(size))
+        broken = np.zeros(len(values), dtype=bool)
         with np.errstate(all="ignore"):
-            rise, run, noise = self._difference(name, values, narrow)
-            wide_rise, wide_run, _ = self._difference(name, values, _WIDE_STEP * larger)
-            agree = np.abs(wide_rise / wide_run * run - rise) <= noise
-            jumps = (np.abs(rise) > noise) & (np.abs(wide_rise - rise) < 0.01 * np.abs(rise))
-            slopes = np.where(agree, wide_rise / wide_run, rise / run)
-        if (broken := (jumps | ~np.isfinite(slopes)).any(axis=1)).any():
+            rises, run, form = self._difference(reach, values, narrow)
+            slopes, wide_run, _ = self._difference(reach, values, _WIDE_STEP * larger)
+            for rise, slope, above in zip(rises, slopes, _entries(form), strict=True):
+                broken |= _choose_slope(slope, wide_run, rise, run, _rounding(above))
+        if broken.any():
             position = int(broken.argmax())
             raise ValueError(
                 f"The formula has no derivative in {name!r} at {values[position]}, its value in "
                 f"{self.table.describe_row(self.rows, position)}. Leave it out of `variables`, or "
                 "give a step as a categorical column."
             )
-        return self._as_block(slopes)
+        return _as_block(slopes, form)
 
-    def _difference(self, name: str, values: Floats, step: Floats) -> tuple[Floats, Floats, Floats]:
-        """The change in the entries and in the input, and how much of the first is rounding."""
-        above, below = (_entries(self.block(Change(name, sign * step))) for sign in (1, -1))
-        noise = _ROUNDING * np.abs(above).max(axis=0, where=np.isfinite(above), initial=0)
-        return above - below, ((values + step) - (values - step))[:, None], noise
+    def _encode(self, reach: Reach, change: Change) -> Block:
+        return encode(self.table, reach.schema, self.rows, change, self.encoder)
 
-    def _as_block(self, entries: Floats) -> Block:
-        """The inverse of `_entries`."""
-        block = self.block()
-        dense, values = np.hsplit(entries, [block.dense.n_columns])
-        sparse = block.sparse and replace(block.sparse, values=values.ravel())
-        return Block(Columns.of(dense), sparse)
-
-
-def _entries(block: Block) -> Floats:
-    """A row's dense values, then its sparse ones, of which a formula gives each row as many."""
-    dense = block.dense.to_array().astype(np.float64)
-    if block.sparse is None:
-        return dense
-    return np.hstack([dense, block.sparse.values.reshape(block.n_rows, -1)])
+    def _difference(
+        self, reach: Reach, values: Floats, step: Floats
+    ) -> tuple[Floats, Floats, Block]:
+        """The change in each entry and in the input, and the block above."""
+        above, below = (self._encode(reach, Change(reach.name, each)) for each in (step, -step))
+        pairs = list(zip(_entries(above), _entries(below), strict=True))
+        rises = np.empty((len(pairs), len(values)))
+        for rise, pair in zip(rises, pairs, strict=True):
+            np.subtract(*pair, out=rise, dtype=np.float64)
+        return rises, (values + step) - (values - step), above
 
 
-def input_rows(source: Source, max_rows: int) -> Iterator[InputRows]:
-    """One pass over the user's rows."""
-    if isinstance(source, LazySource):
-        with closing(source.parts()) as parts:
-            for part in parts:
-                yield from input_rows(part, max_rows)
-        return
-    assert isinstance(source, MemorySource)
-    for rows in source.row_chunks(max_rows):
-        yield InputRows(source.table, rows, source.schema)
+def _rounding(entries: Floats) -> float:
+    largest = max(float(entries.max()), -float(entries.min()))
+    if not np.isfinite(largest):
+        largest = np.abs(entries).max(where=np.isfinite(entries), initial=0)
+    return _ROUNDING * largest
+
+
+def _choose_slope(wide: Floats, wide_run: Floats, rise: Floats, run: Floats, noise: float) -> Mask:
+    """Turn the `wide` rise into the slope, and mark the rows that have none."""
+    size, gap = np.abs(rise), np.abs(wide - rise)
+    jumps = (size > noise) & (100 * gap < size)
+    wide /= wide_run
+    np.subtract(np.multiply(wide, run, out=gap), rise, out=gap)
+    if len(differing := np.flatnonzero(~(np.abs(gap, out=gap) <= noise))):
+        wide[differing] = rise[differing] / run[differing]
+    return np.asarray(jumps | ~np.isfinite(wide))
+
+
+def _entries(block: Block) -> list[Floats]:
+    """The dense columns, then the sparse entries, of which a formula gives each row as many."""
+    arrays = block.dense.arrays
+    dense = list(arrays if isinstance(arrays, tuple) else arrays.T)
+    return dense + (list(block.sparse.values.reshape(block.n_rows, -1).T) if block.sparse else [])
+
+
+def _as_block(entries: Floats, form: Block) -> Block:
+    """The inverse of `_entries`."""
+    dense, values = np.split(entries, [form.dense.n_columns])
+    sparse = form.sparse and replace(form.sparse, values=values.T.ravel())
+    return Block(Columns.of(dense.T), sparse)
+
+
+def input_rows(source: Source, most_rows: int) -> Source:
+    """The user's rows, as blocks that are `InputRows`."""
+    return _InputSource(source, most_rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _InputSource(DeferringSource):
+    source: Source
+    most_rows: int
+
+    @property
+    def n_rows(self) -> int:
+        return self.source.n_rows
+
+    @property
+    def in_memory(self) -> bool:
+        return self.source.in_memory
+
+    def deferred(
+        self, max_rows: int, encoder: Encoder, *, keys: bool = False
+    ) -> Generator[DeferredBlock, None, None]:
+        if isinstance(source := self.source, LazySource):
+            with closing(source.parts()) as parts:
+                for part in parts:
+                    yield from replace(self, source=part).deferred(max_rows, encoder)
+            return
+        assert isinstance(source, MemorySource)
+        for rows in source.row_chunks(min(max_rows, self.most_rows)):
+            yield DeferredBlock(count_rows(rows), partial(InputRows.of, source, rows, encoder))

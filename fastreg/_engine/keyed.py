@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from fastreg._data import Basis, Block
+from fastreg._families import Family
 from fastreg._kernels import Kernels
 from fastreg._typing import Floats, Integers, Mask
 
@@ -161,10 +162,10 @@ class ArrayValues:
 RowValues = ScoredBlock | ArrayValues
 
 
-def _cells(rows: RowValues, n_keys: Sequence[int]) -> Integers:
+def _cells(keys: Sequence[Integers], n_keys: Sequence[int]) -> Integers:
     """Each row's labels as one number, in the order of `numpy.ravel_multi_index`."""
-    cells = rows.keys[0]
-    for codes, count in zip(rows.keys[1:], n_keys[1:], strict=True):
+    cells = keys[0]
+    for codes, count in zip(keys[1:], n_keys[1:], strict=True):
         cells = cells.astype(np.int64) * count + codes
     return cells
 
@@ -184,12 +185,22 @@ class EveryCell:
             self.merge(rows)
             return
         self.loss += rows.loss
-        cells = _cells(rows, self.n_keys)
+        cells = _cells(rows.keys, self.n_keys)
         rows.add_dense(self._table.dense, cells)
         if len(self.n_keys) > 1:
             self._occupied[cells[rows.counted()]] = True
         if self._table.rest is not None and isinstance(rows, ScoredBlock):
             self._buffer(rows.rest(cells, len(self._table)))
+
+    def add_scores(
+        self, block: Block, kernels: Kernels, basis: Basis, family: Family, coef: Floats
+    ) -> None:
+        """Add a block's scores by cluster, in one reading of it. The table must be all dense."""
+        cells = _cells(block.keys["cluster"], self.n_keys)
+        table = self._table.dense.reshape(len(self._table), *coef.shape)
+        self.loss += kernels.add_keyed_scores(table, cells, block, basis, family, coef)
+        if len(self.n_keys) > 1:
+            self._occupied[cells[block.is_counted()]] = True
 
     def merge(self, other: EveryCell) -> None:
         self.loss += other.loss
@@ -233,7 +244,7 @@ class OccupiedCells:
         step = _LEAST_BUFFERED * 4 // (self.shape.n_outputs * self.shape.width + 1) + 1
         for start in range(0, len(rows.keys[0]), step):
             part = rows.slice(start, start + step)
-            cells, places = np.unique(_cells(part, self.n_keys), return_inverse=True)
+            cells, places = np.unique(_cells(part.keys, self.n_keys), return_inverse=True)
             sums = self.shape.sums(part, places, len(cells))
             occupied = np.flatnonzero(np.bincount(places[part.counted()]))
             self._buffer(cells[occupied], sums if len(occupied) == len(cells) else sums[occupied])

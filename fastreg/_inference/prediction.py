@@ -13,12 +13,13 @@ import numpy as np
 from fastreg._data import Basis, Block, Dataset, NonFinite, Source, map_rows
 from fastreg._engine import Engine, Runtime, passes
 from fastreg._engine.engine import Sum, Total
+from fastreg._engine.rows import fill_rows
 from fastreg._families import Link
-from fastreg._families.links import with_first_class
 from fastreg._fit import Covariance, Fit, LikelihoodFit
-from fastreg._inference.distributions import interval, standard_error
+from fastreg._inference.distributions import critical_value, interval, standard_error
 from fastreg._inference.estimability import Checked, check_work, checking_rows, warn_of_rows
 from fastreg._inference.vanishing import is_withheld, vanishing_cause
+from fastreg._kernels.outputs import LIMITS, Output, likeliest
 from fastreg._typing import Array, Floats, Mask
 
 # From linear predictors of shape (n_outputs, n_rows) to a value, or a row of values, for each row.
@@ -27,17 +28,24 @@ Transform = Callable[[Floats], Array]
 
 @dataclass(frozen=True, eq=False)
 class PredictionRule:
-    """Applies `finish` to each block, its linear predictors, and their variances. It pickles."""
+    """Applies `finish` to each block, its linear predictors, and their variances. It pickles.
+
+    An `output` says the same to a kernel, which then serves all but the blocks that have extreme
+    values, weights or unseen levels.
+    """
 
     basis: Basis
     coef: Floats
     finish: Callable[[Block, Floats, Floats], Array]
     covariance: Floats | None = None
+    output: Output | None = None
+    labels: Array | None = None  # of the classes, where the output is the likeliest one
 
     @classmethod
-    def plug_in(cls, fit: Fit, transform: Transform) -> PredictionRule:
+    def plug_in(cls, fit: Fit, transform: Transform, labels: Array | None = None) -> PredictionRule:
         """One that takes the coefficients as known."""
-        return cls(fit.basis, fit.coef, partial(_plug_in, transform))
+        output = transform if isinstance(transform, Output) else None
+        return cls(fit.basis, fit.coef, partial(_plug_in, transform), None, output, labels)
 
     def of_block(self, engine: Engine, block: Block) -> Array:
         projection = passes.finite_projection(engine, block, self.basis, self.coef, self.covariance)
@@ -46,7 +54,22 @@ class PredictionRule:
     def of_source(self, runtime: Runtime, source: Source) -> Array:
         work = passes.row_work(self.basis, len(self.coef), hessian=self.covariance is not None)
         with runtime.quiet().engine(source.n_rows * work) as engine:
-            return engine.per_row(source, partial(self.of_block, engine), row_work=work)
+            if self.output is None:
+                return engine.per_row(source, partial(self.of_block, engine), row_work=work)
+            shape = source.n_rows, *self.output.shape(len(self.coef))
+            result = np.empty(shape, np.float64 if self.labels is None else self.labels.dtype)
+            fill_rows(engine, source, result, partial(self._write, engine), row_work=work)
+            return result
+
+    def _write(self, engine: Engine, out: Array, block: Block) -> None:
+        assert self.output is not None
+        values = out if self.labels is None else np.empty(len(out))
+        model = self.basis, self.coef, self.output, self.covariance
+        is_ordinary = block.weights is None and (block.unseen is None or self.covariance is None)
+        if not (is_ordinary and engine.kernels.write_outputs(values, block, *model)):
+            values[:] = self.of_block(engine, block)
+        if self.labels is not None:
+            self.labels.take(values.astype(np.intp), out=out, mode="clip")  # "raise" would buffer
 
 
 @contextmanager
@@ -58,32 +81,14 @@ def naming_non_finite(data: Dataset) -> Iterator[None]:
         data.refuse_non_finite()
 
 
-def mean(link: Link, eta: Floats) -> Floats:
-    return link.mean(eta.ravel())
-
-
-def log_odds(eta: Floats) -> Floats:
-    return eta[0] if len(eta) == 1 else with_first_class(eta).T
-
-
-def likeliest(eta: Floats) -> Array:
-    """The position of each row's likeliest class."""
-    if len(eta) == 1:
-        return (eta.ravel() > 0).astype(np.intp)
-    return np.asarray(with_first_class(eta).argmax(axis=0))
-
-
-def likeliest_label(classes: Array, eta: Floats) -> Array:
-    return np.asarray(classes[likeliest(eta)])
-
-
 def predict_interval(
     fit: LikelihoodFit, runtime: Runtime, X: Any, level: float, noise: float = 0.0, **roles: Any
 ) -> Any:
     """Symmetric in the linear predictor, which has a further variance `noise` at weight 1."""
     covariance = fit.covariance
     finish = partial(_limits, fit.family.link, level, fit.df, covariance.is_two_way, noise)
-    rule = PredictionRule(fit.basis, fit.coef, finish, fit.working_covariance())
+    output = Output(LIMITS, fit.family.link, critical_value(level, fit.df), noise)
+    rule = PredictionRule(fit.basis, fit.coef, finish, fit.working_covariance(), output)
     function = checking_rows(fit, runtime, partial(rule.of_source, runtime), blank=True)
     # A new row's own error outweighs what robust errors miss.
     if covariance.missed is not None and not noise:
@@ -148,7 +153,7 @@ class _SumsOfSquares:
         y, weights = np.asarray(block.y, dtype=np.float64), block.row_weights()
         weight = weights.sum()
         centre = y[0] + weights @ (y - y[0]) / weight if weight else 0.0
-        squares = (float(weights @ (y - fitted) ** 2) for fitted in (centre, mean(link, eta)))
+        squares = (float(weights @ (y - fitted) ** 2) for fitted in (centre, link.mean(eta[0])))
         return cls(weight, centre, *squares)
 
     def merge(self, other: _SumsOfSquares) -> None:

@@ -1,27 +1,31 @@
 """Robust covariances: H⁻¹ M H⁻¹, where one pass sums products of the rows' scores into M."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastreg._data import Basis, Block, Dataset
+from fastreg._data import Basis, Block, BlockSource, Dataset, PartitionSource
 from fastreg._engine import Engine
-from fastreg._engine.keyed import ScoredBlock, Shape
+from fastreg._engine.keyed import EveryCell, KeyedSums, ScoredBlock, Shape
 from fastreg._engine.passes import Weighting, gram, is_small_table, keyed_sums, row_work
 from fastreg._families import Family
 from fastreg._fit import Covariance, LikelihoodFit
 from fastreg._inference.scores import Series
 from fastreg._inference.vanishing import least_variance, missed_variance, vanished_columns
-from fastreg._kernels.summaries import mirror_lower
+from fastreg._kernels.summaries import Gram, mirror_lower
 from fastreg._solvers.conditioning import LEAST_SQUARE, check_underflow
 from fastreg._solvers.glm import null_model
 from fastreg._typing import Floats
 
 _FEW_SPARSE_TERMS = 16  # cost less in a dense table than as entries
+_MOST_FUSED_TERMS = 64  # for more, the faster Gram kernel repays reading the rows twice
+_MANY_OUTPUTS, _SCORE_ROWS = 8, 1024
+_LANE_TABLE_BYTES = 16 << 20  # a larger table of clusters is held once, and one thread adds to it
+_MOST_SERIES_TERMS = 512  # and lags, for which each block may have a sum of its own
 _MOST_LEVERAGE = 1 - 1e-7  # nearer to 1, the distance is mostly rounding
 
 
@@ -77,21 +81,64 @@ def _on_both_sides(upper: Floats, symmetric: Floats, trans: str) -> Floats:
     return symmetric
 
 
-def _derivatives(
-    engine: Engine, basis: Basis, family: Family, coef: Floats, block: Block
-) -> tuple[float, Floats, Floats]:
-    if family.is_linear and block.y is not None and block.offset is not None:
-        # Added to the prediction instead, a large offset would round it.
+@dataclass(frozen=True, eq=False)
+class _Scorer:
+    """As much of a fit as its scores need, since a Dask task carries it."""
+
+    engine: Engine
+    basis: Basis
+    family: Family
+    coef: Floats
+    frequency: bool
+    cov_type: str
+    inverses: list[Floats]  # for leverages: the inverse Hessian's block for each pair of outputs
+
+    @classmethod
+    def of(cls, engine: Engine, fit: LikelihoodFit) -> Self:
+        cov_type, inverses = fit.parameters["cov_type"], []
+        if cov_type in ("HC2", "HC3"):
+            inverse = fit.factor.inverse().reshape(*fit.coef.shape, *fit.coef.shape)
+            pairs = zip(*np.tril_indices(len(fit.coef)), strict=True)
+            inverses = [(inverse[a, :, b] + inverse[b, :, a]) / 2 for a, b in pairs]
+        frequency = fit.has_frequency_weights and fit.totals.weighted
+        return cls(engine, fit.basis, fit.family, fit.coef, frequency, cov_type, inverses)
+
+    def scored(self, block: Block) -> ScoredBlock:
+        loss, slope, _ = self._derivatives(block, curvature=False)
+        return ScoredBlock(self.engine.kernels, block, self.basis, loss, slope)
+
+    def adjusted(self, block: Block) -> ScoredBlock:
+        """With the slopes whose products make the meat of independent rows."""
+        kernels = self.engine.kernels
+        loss, slope, curvature = self._derivatives(block, curvature=bool(self.inverses))
+        if self.frequency and block.weights is not None:
+            # w rows, each with a w-th of the slope and curvature, add w · (slope / w)².
+            counts = np.where(block.weights > 0, block.weights, 1).astype(np.float64)
+            slope, curvature = slope / np.sqrt(counts), curvature / counts
+        if self.inverses and math.isfinite(loss):
+            no_coef = self.coef[:0]
+            variance = [kernels.project(block, self.basis, no_coef, S)[1] for S in self.inverses]
+            slope = _undo_leverage(slope, curvature, np.array(variance), self.cov_type)
+        return ScoredBlock(kernels, block, self.basis, loss, slope)
+
+    def add_products(self, total: Gram, block: Block) -> None:
+        model = self.basis, self.family, self.coef
+        self.engine.kernels.add_score_products(total, self._less_offset(block), *model)
+
+    def add_by_cluster(self, total: EveryCell, block: Block) -> None:
+        model = self.basis, self.family, self.coef
+        total.add_scores(self._less_offset(block), self.engine.kernels, *model)
+
+    def _derivatives(self, block: Block, curvature: bool) -> tuple[float, Floats, Floats]:
+        model = self.basis, self.family, self.coef
+        return self.engine.kernels.row_derivatives(self._less_offset(block), *model, curvature)
+
+    def _less_offset(self, block: Block) -> Block:
+        """Added to a least-squares prediction instead, a large offset would round it."""
+        if not self.family.is_linear or block.y is None or block.offset is None:
+            return block
         with np.errstate(invalid="ignore"):
-            block = replace(block, y=np.subtract(block.y, block.offset, dtype=float), offset=None)
-    return engine.kernels.row_derivatives(block, basis, family, coef)
-
-
-def _scorer(engine: Engine, fit: LikelihoodFit) -> Callable[[Block], ScoredBlock]:
-    basis, family, coef = fit.basis, fit.family, fit.coef  # a Dask task should not carry the fit
-    return lambda block: ScoredBlock(
-        engine.kernels, block, basis, *_derivatives(engine, basis, family, coef, block)[:2]
-    )
+            return replace(block, y=np.subtract(block.y, block.offset, dtype=float), offset=None)
 
 
 def _shape(fit: LikelihoodFit, all_dense: bool) -> Shape:
@@ -106,7 +153,16 @@ def _by_cluster(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Floa
     """
     n_keys, work = data.totals.n_keys["cluster"], row_work(fit.basis, len(fit.coef))
     shape = _shape(fit, is_small_table(n_keys, fit.coef.size))
-    total = keyed_sums(engine, data.source, _scorer(engine, fit), shape, n_keys, work=work)
+    scorer, table_bytes = _Scorer.of(engine, fit), 8 * math.prod(n_keys) * fit.coef.size
+    one_key_here = len(n_keys) == 1 and not isinstance(data.source, PartitionSource)
+    total: KeyedSums
+    if not shape.n_rest and table_bytes <= _LANE_TABLE_BYTES * (4 if one_key_here else 1):
+        start, add = partial(EveryCell, shape, n_keys), scorer.add_by_cluster
+        total = engine.fold(
+            data.source, start, add, row_work=work, summary_bytes=table_bytes, keys=True
+        )
+    else:
+        total = keyed_sums(engine, data.source, scorer.scored, shape, n_keys, work=work)
     (cells, sums), meat = total.result(), shape.zero_gram()
     sums.add_gram(meat, (-1) ** (len(n_keys) - 1) * len(cells) / (len(cells) - 1))
     if len(n_keys) == 2:
@@ -119,40 +175,66 @@ def _over_time(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Float
     lags, work = int(fit.parameters["hac_lags"]), row_work(fit.basis, len(fit.coef))
     shape = _shape(fit, fit.basis.n_sparse <= 8 * lags)
     start = partial(Series, shape, lags, fit.has_frequency_weights)
-    total = engine.accumulate(data.in_order(), _scorer(engine, fit), start, row_work=work)
+    scorer = _Scorer.of(engine, fit)
+
+    def of_block(block: Block) -> Series:
+        series = start()
+        with np.errstate(invalid="ignore", over="ignore"):
+            series.add(scorer.scored(block))
+        return series
+
+    if fit.coef.size <= _MOST_SERIES_TERMS and lags <= _MOST_SERIES_TERMS:
+        total = engine.collect(data.in_order(), of_block, row_work=work)
+    else:
+        total = engine.accumulate(data.in_order(), scorer.scored, start, row_work=work)
     return shape.by_output(total.result()), total.loss
 
 
 def _by_row(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Floats, float]:
-    basis, family, coef, (n_outputs, size) = fit.basis, fit.family, fit.coef, fit.coef.shape
-    cov_type, frequency = fit.parameters["cov_type"], fit.has_frequency_weights
+    scorer, basis, n_outputs = _Scorer.of(engine, fit), fit.basis, len(fit.coef)
+    work = (1 + bool(scorer.inverses)) * row_work(basis, n_outputs)
+    if n_outputs >= _MANY_OUTPUTS and basis.n_sparse <= _FEW_SPARSE_TERMS:
+        return _of_score_rows(scorer, data, work)
+    if n_outputs > 1 or scorer.inverses or scorer.frequency or basis.n_dense > _MOST_FUSED_TERMS:
+        return _of_output_pairs(scorer, data, work)
+    start, size = partial(Gram.zeros, 1, 0, basis.size, engine.kernels.zeros), 8 * basis.size**2
+    total = engine.fold(data.source, start, scorer.add_products, row_work=work, summary_bytes=size)
+    return total.matrices()[0], total.loss
+
+
+def _of_output_pairs(scorer: _Scorer, data: Dataset, work: float) -> tuple[Floats, float]:
+    """A weighted Gram matrix of the terms for each pair of outputs."""
+    n_outputs, size = scorer.coef.shape
     firsts, seconds = np.tril_indices(n_outputs)
-    pairs, inverses = list(zip(firsts, seconds, strict=True)), []
-    if cov_type in ("HC2", "HC3"):
-        inverse = fit.factor.inverse().reshape(n_outputs, size, n_outputs, size)
-        inverses = [(inverse[a, :, b] + inverse[b, :, a]) / 2 for a, b in pairs]
-        del inverse
 
     def weigh(block: Block) -> Weighting:
-        """The product of the slopes, for each pair of outputs."""
-        loss, slope, curvature = _derivatives(engine, basis, family, coef, block)
-        if frequency and block.weights is not None:
-            # w rows, each with a w-th of the slope and curvature, add w · (slope / w)².
-            counts = np.where(block.weights > 0, block.weights, 1).astype(np.float64)
-            slope, curvature = slope / np.sqrt(counts), curvature / counts
-        if inverses and math.isfinite(loss):
-            variance = [engine.kernels.project(block, basis, coef[:0], S)[1] for S in inverses]
-            slope = _undo_leverage(slope, curvature, np.array(variance), cov_type)
+        rows = scorer.adjusted(block)
+        slope = rows.slope
         with np.errstate(over="ignore", invalid="ignore"):
             products = slope * slope if n_outputs == 1 else slope[firsts] * slope[seconds]
-        return Weighting(products, slope[:0], loss)
+        return Weighting(products, slope[:0], rows.loss)
 
-    work = (1 + bool(inverses)) * row_work(basis, n_outputs)
-    (total,) = gram(engine, data.source, basis, weigh, weights=len(pairs), work=work)
+    (total,) = gram(scorer.engine, data.source, scorer.basis, weigh, weights=len(firsts), work=work)
     meat = np.empty((n_outputs, size, n_outputs, size))
-    for (a, b), matrix in zip(pairs, total.matrices(), strict=True):
+    for a, b, matrix in zip(firsts, seconds, total.matrices(), strict=True):
         meat[a, :, b] = meat[b, :, a] = matrix
     return meat.reshape(n_outputs * size, -1), total.loss
+
+
+def _of_score_rows(scorer: _Scorer, data: Dataset, work: float) -> tuple[Floats, float]:
+    """One Gram matrix of whole scores, which for many outputs beats many small ones."""
+    shape, size = Shape(len(scorer.coef), scorer.basis.size, scorer.basis.size), scorer.coef.size
+
+    def add(total: Gram, block: Block) -> None:
+        for part in BlockSource(block).blocks(_SCORE_ROWS):
+            rows = scorer.adjusted(part)
+            total.loss += rows.loss
+            with np.errstate(over="ignore", invalid="ignore"):
+                shape.sums(rows, np.arange(part.n_rows), part.n_rows).add_gram(total.lower[0])
+
+    start = partial(Gram.zeros, 1, 0, size, lambda dimensions, _: np.zeros(dimensions))
+    total = scorer.engine.fold(data.source, start, add, row_work=work, summary_bytes=8 * size**2)
+    return total.lower[0], total.loss
 
 
 def _undo_leverage(slope: Floats, curvature: Floats, variance: Floats, cov_type: str) -> Floats:

@@ -9,7 +9,8 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from fastreg._data import Basis, Block
-from fastreg._families import Family
+from fastreg._families import Family, Link
+from fastreg._kernels.outputs import Output
 from fastreg._kernels.summaries import Derivatives, Gram, Residuals
 from fastreg._typing import Array, Floats, Integers
 
@@ -57,13 +58,59 @@ class Kernels(Protocol):
         The second is empty without a covariance S, which is symmetric (n_terms, n_terms).
         """
 
+    def write_outputs(
+        self,
+        out: Floats,
+        block: Block,
+        basis: Basis,
+        coef: Floats,
+        output: Output,
+        covariance: Floats | None = None,
+    ) -> bool:
+        """Write each row's output into a contiguous array, and say whether that succeeded.
+
+        It fails where an η is NaN or beyond `output.farthest`, or a variance is negative or not
+        finite. With a covariance, outputs other than limits are those of η's `probit` average.
+        """
+
+    def add_means(
+        self,
+        means: Floats,
+        gradients: Floats,
+        block: Block,
+        basis: Basis,
+        link: Link,
+        coefs: Floats,
+    ) -> None:
+        """For each of several `coefs` (n_outputs, n_terms), add the sum of μ, and its gradient.
+
+        Rows count by their weights and trials. Only NumPy's kernel takes several outputs.
+        """
+
     def row_derivatives(
-        self, block: Block, basis: Basis, family: Family, coef: Floats
+        self, block: Block, basis: Basis, family: Family, coef: Floats, curvature: bool = True
     ) -> tuple[float, Floats, Floats]:
         """The loss, and each row's first and second derivatives of it in the linear predictors.
 
-        The first have a row per output, and the second a row for each pair of outputs a ≥ b.
+        The first have a row per output, and the second a row for each pair of outputs a ≥ b,
+        or none without `curvature`.
         """
+
+    def add_score_products(
+        self, total: Gram, block: Block, basis: Basis, family: Family, coef: Floats
+    ) -> None:
+        """Add the loss, and Xᵀ diag(slope²) X, for a model with one output."""
+
+    def add_keyed_scores(
+        self,
+        table: Floats,
+        places: Integers,
+        block: Block,
+        basis: Basis,
+        family: Family,
+        coef: Floats,
+    ) -> float:
+        """`add_scores` of the slopes that `row_derivatives` gives. Returns the loss."""
 
     def add_scores(
         self, table: Floats, places: Integers, block: Block, basis: Basis, slope: Floats

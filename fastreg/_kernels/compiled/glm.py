@@ -1,6 +1,5 @@
 """The passes of every model with a linear predictor."""
 
-
 from fastreg._data import Basis, Block
 from fastreg._families import Family
 from fastreg._kernels.compiled import tile as tiles
