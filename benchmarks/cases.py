@@ -57,6 +57,10 @@ def data(shape, outcome):
     return Workload(*SHAPES[shape], outcome)
 
 
+def join(name, group):
+    CASES[name] = replace(CASES[name], groups=(*CASES[name].groups, group))
+
+
 def title(task, job):
     return f"{task}, {CASES[f'{job}-fastreg'].workload.shape}"
 
@@ -86,9 +90,8 @@ def dense():
 
     for shape, target in zip(SHAPES, (14, 8, 4, 1.5), strict=True):
         job = f"logistic_{shape}"
-        newton = [s.GLUM, s.NEWTON] * (shape != "widest")  # there, several times slower
-        add(job, data(shape, "binary"), s.LOGISTIC, s.INTELEX_LOGISTIC, s.LBFGS, *newton)
-        add(job, data(shape, "binary"), *s.DEFAULT_LBFGS)
+        other = s.GLUM if shape in ("tall", "medium") else s.LBFGS  # whichever can win there
+        add(job, data(shape, "binary"), s.LOGISTIC, s.INTELEX_LOGISTIC, other, *s.DEFAULT_LBFGS)
         race(MAIN, TITLES["logistic"], job, target)
         entry = race(DEFAULTS, TITLES["logistic"], job, role="approximate")
 
@@ -110,7 +113,8 @@ def dense():
 
     add("poisson", Workload(1_000_000, 10, "count"), s.POISSON, s.GLUM_POISSON, s.SKLEARN_POISSON)
     race(MAIN, TITLES["poisson"], "poisson")
-    add("polynomial", Workload(1_000_000, 10, "normal"), s.POLYNOMIAL, s.SKLEARN_POLYNOMIAL)
+    peer = replace(s.SKLEARN_POLYNOMIAL, layout="fortran")
+    add("polynomial", Workload(1_000_000, 10, "normal"), s.POLYNOMIAL, peer)
     race(MAIN, TITLES["polynomial"], "polynomial")
 
 
@@ -166,7 +170,7 @@ def descent():
             def distance(run, job=job):
                 return run.info(job)["error"] / run.info(job, "sklearn")["error"]
 
-            figure(DESCENT, task, workload.shape, distance, at_most=1)
+            figure(DESCENT, task, workload.shape, distance, "{:.2g}×".format, at_most=1)
             if name == "epoch_regressor":
                 memory("Descent", job, workload.shape)
                 add(f"{job}_fortran", workload, CASES[f"{job}-fastreg"], layout="fortran")
@@ -204,7 +208,7 @@ def files():
             return run.seconds(job) / run.seconds(job, fastest_peer(run, job))
 
         relative(task, job, "One read by Polars", reads, target)
-        memory(TITLES[name], job, "From Parquet: the whole process", 1000, "peak_mb")
+        memory(f"{title(task, job)}: the whole process", job, "Other data", 1000, "peak_mb")
 
 
 def mixtures():
@@ -213,14 +217,14 @@ def mixtures():
     add("mixture_1m", Lines(1_000_000), s.MIXTURE)
     add(job := "mixture_10m", Lines(10_000_000), s.MIXTURE)
     relative(TITLES["mixture"], job, "A tenth of the rows", ratio(job, "mixture_1m"), 11)
-    memory(TITLES["mixture"], job, "10,000,000 × 1")
+    memory(title(TITLES["mixture"], job), job, "Other data")
 
     add(job := "mixture_k8", Lines(200_000, n_components=8), using(s.MIXTURE, n_components=8))
     relative("Mixture of eight lines", job, "Three lines", ratio(job, "mixture_200k"))
 
     workload, case = Mixture(50_000, 20, n_components=10), using(s.MIXTURE, n_components=10)
-    add(job := "mixture_k10", workload, case)
     add(baseline := "mixture_k10_from_truth", workload, case, given=s.true_lines)
+    add(job := "mixture_k10", workload, case, rounds=(1, 1))  # the cases above have compiled it
     relative("Mixture of ten", job, "EM from the true lines", ratio(job, baseline), 15)
 
     workload = Mixture(4165, 4, n_components=4, group_size=7, noise=3.0)
@@ -234,12 +238,12 @@ def widths():
     """No peer may win. One column is in both orders at once."""
     for name, outcome, case, peers in [
         ("linear", "normal", s.LINEAR, [s.INTELEX_LINEAR, s.NUMPY]),
-        ("logistic", "binary", s.LOGISTIC, [s.INTELEX_LOGISTIC, s.NEWTON]),
+        ("logistic", "binary", s.LOGISTIC, [s.INTELEX_LOGISTIC, s.GLUM]),
     ]:
         for p in (1, 3, 17, 100, 2000):
             workload = Workload(max(10_000_000 // (p + 3), 20_000), p, outcome)
-            cases = [case, *(peer for peer in peers if p < 2000 or peer is not s.NEWTON)]
-            add(job := f"width{p}_{name}", workload, *cases)
+            cases = [case, *(peer for peer in peers if p < 2000 or peer is not s.GLUM)]
+            add(job := f"width{p}_{name}", workload, *cases, layout="c")
             race(WIDTHS, TITLES[name], job, 1)
             if p in (3, 2000):
                 add(f"{job}_fortran", workload, *cases, layout="fortran")
@@ -289,9 +293,8 @@ def layouts():
 
         case, job = CASES[f"{name}_tall-fastreg"], f"{name}_tenfold"
         add(job, case.workload, case, layout="tenfold", check=Optimum(repeats=10), rounds=(2, 3))
-        task = f"{TITLES[name]}, ten copies"
-        relative(task, job, "One copy", ratio(job, case.job))
-        memory(TITLES[name], job, "50,000,000 × 10")
+        relative(f"{TITLES[name]}, ten copies of the rows", job, "One copy", ratio(job, case.job))
+        memory(f"{TITLES[name]}, 50,000,000 × 10", job, "Other data")
 
 
 def cores():
@@ -317,6 +320,7 @@ def cores():
         figure(CORES, row, "One thread", lambda run, one=one: run.seconds(one), duration)
 
         # The job itself runs on all the cores, so only smaller counts need a case.
+        join(case.name, "cores")
         for count in THREAD_COUNTS:
             changes = {"serial_share": True} if count == 1 else {"fewest_cores": count + 1}
             add(f"{job}_threads{count}", case.workload, using(case, n_threads=count), **changes)
@@ -391,4 +395,4 @@ for declare in GROUPS:
     earlier = set(CASES)
     declare()
     for name in CASES.keys() - earlier:
-        CASES[name] = replace(CASES[name], group=declare.__name__)
+        join(name, declare.__name__)

@@ -41,6 +41,7 @@ def with_covariance(model, X, y, **options):
 
 def glum(X, y, tol, **options):
     path = "glum.GeneralizedLinearRegressor"
+    options |= {"check_input": False, "copy_X": False}
     return estimator(X, y, path, alpha=0, drop_first=True, gradient_tol=tol, **options)
 
 

@@ -23,7 +23,6 @@ from threadpoolctl import threadpool_limits
 from benchmarks import parallelism
 from benchmarks.workloads import cached
 
-SECONDS_PER_CASE = 1.0
 SECONDS_FOR_ONE_ROUND = 5.0  # a peer that takes longer is not run again
 PEERS_SLACK = 10  # L-BFGS can stall just short of the bound, whatever its tolerance
 LEAST_EXPONENT = -10  # of a tolerance
@@ -109,16 +108,17 @@ def blas_limit(case):
     return threadpool_limits(case.blas_threads, "blas") if case.blas_threads else nullcontext()
 
 
-def measure(case, workload, tolerance):
+def measure(case, workload, tolerance, seconds):
     bind = load(case, workload)
     with blas_limit(case):
-        result = check_and_time(case, workload, bind(tol=tolerance) if tolerance else bind())
+        call = bind(tol=tolerance) if tolerance else bind()
+        result = check_and_time(case, workload, call, seconds)
     return replace(
         result, tolerance=tolerance, **limits_to_scaling(bind) if case.serial_share else {}
     )
 
 
-def check_and_time(case, workload, call):
+def check_and_time(case, workload, call, duration):
     checked, answer = timed(call)
     error = float(case.check.error(answer, workload))
     reached = error <= case.check.bound * (PEERS_SLACK if case.tolerance else 1)
@@ -126,7 +126,7 @@ def check_and_time(case, workload, call):
     # The checked call counts as a round. It is the best one only where warming up is no gain.
     seconds = [checked]
     before = reset_peak_memory()
-    deadline = time.perf_counter() + SECONDS_PER_CASE
+    deadline = time.perf_counter() + duration
     once = not reached or (case.role != "ours" and checked > SECONDS_FOR_ONE_ROUND)
     fewest, most = (1, 1) if once else case.rounds
     while len(seconds) < fewest or (len(seconds) < most and time.perf_counter() < deadline):

@@ -32,7 +32,7 @@ class Case:
     fewest_cores: int = 1
     job: str = ""
     workload: Workload | None = None
-    group: str = ""  # a marker, for running a part of the suite
+    groups: tuple[str, ...] = ()  # markers, for running a part of the suite
 
     @property
     def name(self):
@@ -125,7 +125,7 @@ PEER_TITLES = {
 
 def add(job, workload, *cases, **changes):
     for case in cases:
-        case = replace(case, job=job, workload=workload, **changes)
+        case = replace(case, job=job, workload=workload, groups=(), **changes)
         CASES[case.name] = case
 
 

@@ -87,18 +87,20 @@ POLARS_DS = Case("polars_ds", "polars_ds", contenders.polars_ds, layout="polars"
 INTELEX_LINEAR = estimator("intelex", INTELEX + "LinearRegression")
 SKLEARN_LINEAR = estimator("sklearn", SKLEARN + "LinearRegression")
 
-UNPENALISED = {"C": float("inf"), "max_iter": 1000}
-INTELEX_LOGISTIC = estimator(
-    "intelex", INTELEX + "LogisticRegression", tolerance=1e-8, **UNPENALISED
-)
+
 SKLEARN_LOGISTIC = estimator(
-    "sklearn_lbfgs", SKLEARN + "LogisticRegression", tolerance=1e-8, **UNPENALISED
+    "sklearn_lbfgs", SKLEARN + "LogisticRegression", tolerance=1e-8, C=float("inf"), max_iter=1000
 )
 NEWTON = replace(
     using(SKLEARN_LOGISTIC, solver="newton-cholesky"), contender="sklearn_newton", tolerance=1e-6
 )
 # BLAS's idle threads slow a peer that has threads of its own.
 LBFGS = replace(SKLEARN_LOGISTIC, blas_threads=1)
+# With an infinite C it falls back to scikit-learn's code. Its `tol` bounds a sum, not a mean.
+INTELEX_LOGISTIC = replace(
+    estimator("intelex", INTELEX + "LogisticRegression", tolerance=1e-2, C=1e15, max_iter=1000),
+    blas_threads=1,
+)
 GLUM = Case(
     "glum",
     "glum",

@@ -7,6 +7,8 @@ import pytest
 from benchmarks.cases import CASES
 from benchmarks.measure import in_its_process, measure, n_cores, prepare
 
+SECONDS_PER_CASE = 1.0
+
 
 class Replay:
     """A clock that moves by the rounds that another process has timed."""
@@ -22,7 +24,7 @@ class Replay:
 
 CLOCK = Replay()
 RUNNABLE = [
-    pytest.param(name, marks=getattr(pytest.mark, case.group))
+    pytest.param(name, marks=[getattr(pytest.mark, group) for group in case.groups])
     for name, case in CASES.items()
     if case.fewest_cores <= n_cores()
 ]
@@ -34,8 +36,9 @@ def test(name, benchmark, data_folder, pytestconfig):
     case = CASES[name]
     if not case.is_installed():
         pytest.skip(f"{case.contender} is missing")
-    workload = case.workload.stored(data_folder, pytestconfig.getoption("scale"))
-    result = in_its_process(measure, case, workload, prepare(case, workload))
+    scale = pytestconfig.getoption("scale")
+    workload, seconds = case.workload.stored(data_folder, scale), SECONDS_PER_CASE * min(scale, 1)
+    result = in_its_process(measure, case, workload, prepare(case, workload), seconds)
     assert result.reached or case.role != "ours", f"wrong answer: the error is {result.error:.2g}"
 
     benchmark.group = case.job
