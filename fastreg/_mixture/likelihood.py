@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.special import log_expit
 
 from fastreg._data import Block, Source, mask_empty_trials
 from fastreg._engine import Engine, passes
 from fastreg._engine.engine import Sum, Total
 from fastreg._kernels.mixture import Moments, normalise, parts
+from fastreg._mixture.membership import log_softmax
 from fastreg._mixture.model import Mixture
 from fastreg._typing import Floats
 
@@ -47,7 +49,7 @@ class Likelihood:
     def row_work(self, params: Floats) -> float:
         basis = self.model.basis
         n_terms = basis.n_dense + min(4 * basis.n_sparse, 24)
-        each = 50 + 4 * n_terms + n_terms**2 / 2 + 200 * (params.shape[2] - basis.size - 2)
+        each = 50 + 4 * n_terms + n_terms**2 / 2 + 200 * (self.model.split(params)[2].shape[2] - 1)
         work = float(12 * n_terms + params.shape[0] * params.shape[1] * each)
         # A block costs several times the usual Python, so short passes are cut into fewer.
         return work / 4 if work * self.source.n_rows < _SHORT_PASS else work
@@ -75,8 +77,8 @@ class Likelihood:
 
     def _group_densities(self, params: Floats, n_groups: int) -> Floats:
         shape, work = (*params.shape[:2], n_groups), self.row_work(params)
-        if (size := math.prod(shape)) > _SMALL_TABLE:
-            densities = partial(row_densities, self.engine, self.model, params)
+        if (size := math.prod(shape)) > _SMALL_TABLE or self.model.outliers:
+            densities = partial(_densities_with_outliers, self.engine, self.model, params)
             return self.group_sums(size // n_groups, densities, work).reshape(shape)
         add = partial(_add_group_densities, self.engine, self.model, params)
         return self.engine.fold(
@@ -100,6 +102,23 @@ def row_densities(engine: Engine, model: Mixture, params: Floats, block: Block) 
     return engine.mixture_kernels.log_densities(block, model.basis, model.components(params))
 
 
+def row_evidence(
+    engine: Engine, model: Mixture, params: Floats, block: Block
+) -> tuple[Floats, Floats | None]:
+    """The log densities with any gross errors, and under each component, the chance of one."""
+    densities = row_densities(engine, model, params, block)
+    if not model.outliers:
+        return densities, None
+    with np.errstate(all="ignore"):
+        return model.outliers.contaminate(densities, model.log_odds(params), block)
+
+
+def _densities_with_outliers(
+    engine: Engine, model: Mixture, params: Floats, block: Block
+) -> Floats:
+    return row_evidence(engine, model, params, block)[0]
+
+
 def _add_group_densities(
     engine: Engine, model: Mixture, params: Floats, total: Sum[Floats], block: Block
 ) -> None:
@@ -108,31 +127,50 @@ def _add_group_densities(
         engine.mixture_kernels.add_group_densities(total.value, block, model.basis, components)
 
 
+def row_membership(
+    engine: Engine, model: Mixture, params: Floats, block: Block
+) -> tuple[Floats, Floats | None, Floats]:
+    """Each row's chance of each component, of a gross error under each, and its log-likelihood."""
+    membership = model.membership
+    with np.errstate(all="ignore"):
+        joint, gross = row_evidence(engine, model, params, block)
+        joint += membership.log_prior(model.split(params)[2], membership.inputs(block))
+        return joint, gross, normalise(joint)
+
+
 def row_posterior(
     engine: Engine, model: Mixture, params: Floats, block: Block
 ) -> tuple[Floats, Floats]:
-    """Each row's responsibilities and log-likelihood, with or without its y."""
-    membership = model.membership
-    with np.errstate(all="ignore"):
-        joint = row_densities(engine, model, params, block)
-        joint += membership.log_prior(model.split(params)[2], membership.inputs(block))
-        return joint, normalise(joint)
+    """Each row's responsibilities and log-likelihood, with or without its y.
+
+    What the responsibilities lack of 1 is the outlier component's.
+    """
+    shares, gross, log_likelihood = row_membership(engine, model, params, block)
+    return shares if gross is None else shares * (1 - gross), log_likelihood
 
 
 def _row_moments(engine: Engine, model: Mixture, params: Floats, block: Block) -> Moments:
     components, gate = model.components(params), model.split(params)[2]
     total, membership = Moments.zeros(components.coef.shape, engine.kernels.zeros), model.membership
-    if model.has_constant_weights:
-        log_prior = membership.log_prior(gate, np.empty(0))[..., 0]
-        engine.mixture_kernels.add_moments(total, block, model.basis, components, log_prior)
+    if model.has_constant_weights and (model.has_scale or not model.outliers):
+        log_prior = membership.log_prior(gate, np.empty(0))
+        joint = _with_outliers(model, params, log_prior, block) if model.outliers else log_prior
+        engine.mixture_kernels.add_moments(total, block, model.basis, components, joint[..., 0])
         total.membership = total.counts[..., None].copy()
+        if model.outliers:
+            total.membership += total.outliers[:, None, None] * np.exp(log_prior)
         return total
     with np.errstate(all="ignore"):
-        for _, part in parts(block, gate.size // 2):
+        for _, part in parts(block, gate.size // 2 + 1):
             inputs = membership.inputs(part)
             log_prior = membership.log_prior(gate, inputs)
-            shares = log_prior.copy()
+            shares = np.empty((*gate.shape[:2], part.n_rows))
+            shares[:] = log_prior
+            if model.outliers:
+                shares = _with_outliers(model, params, shares, part)
             engine.mixture_kernels.add_moments(total, part, model.basis, components, shares)
+            if model.outliers:  # a gross error says nothing of its row's component
+                shares = shares[:, :-1] + shares[:, -1:] * np.exp(log_softmax(log_prior, axis=1))
             if part.weights is not None:
                 shares *= part.weights
             sums = membership.moments(gate, inputs, shares, log_prior)
@@ -140,14 +178,28 @@ def _row_moments(engine: Engine, model: Mixture, params: Floats, block: Block) -
     return total
 
 
+def _with_outliers(model: Mixture, params: Floats, log_prior: Floats, block: Block) -> Floats:
+    """The log priors, then the outlier component's with its log density, as kernels take them."""
+    assert model.outliers
+    log_odds = model.log_odds(params)[:, None, None]
+    # Local priors sum to the density of X.
+    gross = normalise(log_prior.copy())[:, None] + log_odds + model.outliers.log_density(block)
+    return np.asarray(np.concatenate([log_prior, gross], axis=1) + log_expit(-log_odds))
+
+
 def _group_moments(
     engine: Engine, model: Mixture, params: Floats, responsibilities: Floats, block: Block
 ) -> Moments:
-    components = model.components(params)
+    components, add = model.components(params), engine.mixture_kernels.add_given_moments
     total = Moments.zeros(components.coef.shape, engine.kernels.zeros)
-    engine.mixture_kernels.add_given_moments(
-        total, block, model.basis, components, responsibilities, block.keys["group"][0]
-    )
+    if not model.outliers:
+        add(total, block, model.basis, components, responsibilities, block.keys["group"][0])
+        return total
+    for _, part in parts(block, components.sigma.size):
+        shares = responsibilities.take(part.keys["group"][0], axis=2)
+        gross = shares * row_evidence(engine, model, params, part)[1]
+        total.outliers += gross.sum(axis=1) @ part.row_weights()
+        add(total, part, model.basis, components, shares - gross)
     return total
 
 

@@ -1,6 +1,7 @@
 """A mixture's form, and its M-step.
 
-Parameters are arrays of shape (n_starts, n_components, ·): coefficients, sigma, then the gate.
+Parameters are arrays of shape (n_starts, n_components, ·): coefficients, sigma, then the gate. With
+an outlier component, its log odds come last, in every component's row; their mean counts.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from fastreg._data import Basis
 from fastreg._families import Family, LocationScale
 from fastreg._kernels.mixture import Components, Moments
 from fastreg._mixture.membership import LEAST_COUNT, Constant
+from fastreg._mixture.outliers import FIRST_LOG_ODDS, Uniform
 from fastreg._solvers.conditioning import EPSILON
 from fastreg._typing import Floats, Mask
 
@@ -27,6 +29,7 @@ class Mixture:
     mean_square: Floats  # of each term
     floor: Floats  # the least sigma, of all components or of each
     rounding: float  # the size of y's rounding errors
+    outliers: Uniform | None = None
 
     @property
     def has_scale(self) -> bool:
@@ -42,21 +45,36 @@ class Mixture:
 
     @property
     def n_scores(self) -> int:
-        """The coordinates of one component in a Newton step: coefficients, log sigma, gate."""
-        return self.basis.size + 1 + self.membership.n_scores
+        """The coordinates of one component in a Newton step, with log sigma for sigma."""
+        return self.basis.size + 1 + self.membership.n_scores + bool(self.outliers)
+
+    @property
+    def gate(self) -> slice:
+        """Where the gate lies among a component's parameters, or among its coordinates."""
+        return slice(self.basis.size + 1, -1 if self.outliers else None)
 
     def n_parameters(self, n_components: int) -> int:
         sigmas = self.has_scale * (1 if self.equal_variance else n_components)
         gates = n_components * self.membership.n_scores - self.membership.n_shared
-        return n_components * self.rank + sigmas + gates
+        return n_components * self.rank + sigmas + gates + bool(self.outliers)
 
     def split(self, params: Floats) -> tuple[Floats, Floats, Floats]:
         """Views of the coefficients, the sigmas and the gates."""
         size = self.basis.size
-        return params[..., :size], params[..., size], params[..., size + 1 :]
+        return params[..., :size], params[..., size], params[..., self.gate]
 
-    def join(self, coef: Floats, sigma: Floats, gate: Floats) -> Floats:
-        return np.concatenate([coef, sigma[..., None], gate], axis=-1)
+    def join(
+        self, coef: Floats, sigma: Floats, gate: Floats, log_odds: Floats | float = FIRST_LOG_ODDS
+    ) -> Floats:
+        """`log_odds`, one for each mixture, are those of any outlier component."""
+        parts = [coef, sigma[..., None], gate]
+        if self.outliers:
+            parts.append(np.full(sigma.shape[::-1], log_odds).T[..., None])
+        return np.concatenate(parts, axis=-1)
+
+    def log_odds(self, params: Floats) -> Floats:
+        """Of the outlier component, in each mixture."""
+        return np.asarray(params[..., -1].mean(axis=-1))
 
     def components(self, params: Floats) -> Components:
         coef, sigma, _ = self.split(params)
@@ -81,7 +99,11 @@ class Mixture:
     def maximise(self, params: Floats, moments: Moments) -> Floats:
         """The M-step."""
         gate = self.membership.maximise(self.split(params)[2], moments.membership)
-        return self.join(*self.regress(params, moments), gate)
+        if not self.outliers:
+            return self.join(*self.regress(params, moments), gate)
+        counts = moments.outliers, moments.counts.sum(axis=1)
+        log_odds = self.outliers.maximise(self.log_odds(params), *counts)
+        return self.join(*self.regress(params, moments), gate, log_odds)
 
     def regress(self, params: Floats, moments: Moments) -> tuple[Floats, Floats]:
         """New coefficients and sigmas. For counts this is one Newton step, which may overshoot."""
@@ -120,4 +142,7 @@ class Mixture:
         """One mixture after a step of shape (n_components, n_scores)."""
         (coef, sigma, gate), (of_coef, of_sigma, of_gate) = self.split(params[0]), self.split(step)
         sigma = np.maximum(sigma * np.exp(of_sigma.clip(-5, 5)), self.floor)
-        return self.join(coef + of_coef, sigma, self.membership.moved(gate, of_gate))[None]
+        gate, log_odds = self.membership.moved(gate, of_gate), 0.0
+        if self.outliers:
+            log_odds = self.outliers.moved(float(self.log_odds(params[0])), step[0, -1])
+        return self.join(coef + of_coef, sigma, gate, log_odds)[None]
