@@ -13,7 +13,7 @@ from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.elementary import exp, log
 from fastreg._kernels.compiled.families import ByFamily, _from_odds, logistic_row, row_function
 from fastreg._kernels.compiled.jit import bind, inner
-from fastreg._kernels.compiled.micro import add_rectangle, copy, fill, multiply
+from fastreg._kernels.compiled.micro import add_rectangle, copy, fill, multiply, use_widest_vectors
 from fastreg._kernels.compiled.mixture_sparse import NO_SPARSE, NOT_BATCHED, Batched
 from fastreg._kernels.compiled.tile import OVERHANG, TRIALS, WEIGHTS, Loader, Sparse, Tile, Y
 from fastreg._kernels.mixture import LARGEST_TERM, NEGLIGIBLE, Components, Moments, Uncertainty
@@ -142,6 +142,7 @@ def _with_scale(
     log_factor: float,
     parameter: float,
 ) -> None:
+    use_widest_vectors()
     for i in range(TILE_ROWS):
         residual = tile.vectors[Y, i] - rows.residual[k, i]
         loss, rows.curvature[k, i] = standard(residual * inverse_sigma, parameter)
@@ -157,6 +158,7 @@ def _without_scale(
     log_factor: float,
     parameter: float,
 ) -> None:
+    use_widest_vectors()
     for i in range(TILE_ROWS):
         y, trials = tile.vectors[Y, i], tile.vectors[TRIALS, i]
         loss, slope, curvature = of_row(rows.residual[k, i], y, trials, parameter)
@@ -175,6 +177,7 @@ def _logistic(
     parameter: float,
 ) -> None:
     """One loop with both `exp` and `log` would run out of registers."""
+    use_widest_vectors()
     odds, softplus = tile.work[0], tile.work[1]
     for i in range(TILE_ROWS):
         odds[i] = exp(-abs(rows.residual[k, i]))
@@ -205,6 +208,7 @@ def _component_function(family: Family) -> Callable[..., None]:
 @inner
 def _normalise(tile: Tile, joint: Floats, unit: bool) -> float:
     """Turn log odds into responsibilities, and return the tile's log-likelihood."""
+    use_widest_vectors()
     weights, top, total = tile.vectors[WEIGHTS], tile.work[0], tile.work[1]
     copy(top, joint[0])
     for k in range(1, len(joint)):
@@ -234,6 +238,7 @@ def _add_uncertainty(
     tile: Tile, rows: _ComponentScratch, inverse_sigma: Floats, scores: Floats, missing: Floats
 ) -> float:
     """Add the covariance of the scores, and return the entropy."""
+    use_widest_vectors()
     weights, n_scores, entropy = tile.vectors[WEIGHTS], tile.n_dense + 2, 0.0
     width = missing.shape[3]
     for a in range(len(rows.joint)):
@@ -295,6 +300,7 @@ def _fold_mixtures(
     missing: Floats,
 ) -> float:
     """The sparse terms are in `sparse` or in `batched`."""
+    use_widest_vectors()
     (n_starts, n_components), n_joint = inverse_sigma.shape, len(rows.joint)
     unweighted = loader.columns[WEIGHTS, 0] == 0 and n_joint <= _MOST_FACTORS
     weights, width, entropy = tile.vectors[WEIGHTS], batched.slope.shape[1], 0.0
