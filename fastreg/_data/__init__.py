@@ -28,7 +28,7 @@ from fastreg._data.coordinates.origins import (
 from fastreg._data.coordinates.powers import Monomials, binomial_expansion, monomial_name, monomials
 from fastreg._data.dataset import Dataset, counted_sample
 from fastreg._data.deferred import DeferredBlock, DeferringSource, deferred_blocks
-from fastreg._data.encoder import NUMPY_ENCODER, Encoder
+from fastreg._data.encoder import NUMPY_ENCODER, Encoder, Workers
 from fastreg._data.formula.expression import Expression
 from fastreg._data.formula.parsing import Factor, Term
 from fastreg._data.perturbation import InputRows, input_rows

@@ -38,6 +38,11 @@ class Dictionary:
             return self.load(int(codes.max(initial=0)) + 1)[codes]
         return self.convert(self.labels.take(codes))
 
+    def strings(self) -> list[str] | None:
+        """All the labels, unless some are not strings."""
+        labels: list[str] = self.load(0).tolist()
+        return labels if set(map(type, labels)) <= {str} else None
+
     def continues(self, other: Dictionary | None) -> bool:
         """Whether every code means the same label in both."""
         if other is None or self.token is None or type(self.token) is not type(other.token):

@@ -77,6 +77,11 @@ class Column:
             return False
         return all(self.missing(slice(0, stop)).all() for stop in (min(len(self), 1), len(self)))
 
+    @property
+    def has_strings(self) -> bool:
+        """Whether its text must be hashed to be coded."""
+        return self.kind == "text"
+
     def boundaries(self) -> Sequence[int]:
         """The rows at which the column's chunks end."""
         return ()
@@ -192,7 +197,10 @@ class PolarsColumn(Column):
             return physical._select(rows).cast(pl.Int32).fill_null(MISSING).to_numpy(), dictionary
         part = self._select(rows)
         if self.kind == "text":
-            dtype, lock = self._coding
+            # Scattered rows get a dictionary of their own labels alone.
+            dtype, lock = (
+                self._coding if isinstance(rows, slice) else (private_categorical(), Lock())
+            )
             with lock:  # labels that are read while others are added may be blank
                 coded = PolarsColumn(part.cast(dtype), self.title)
             codes, dictionary = coded.factorize(slice(0, len(part)))
@@ -361,6 +369,10 @@ def private_categorical() -> Any:
 
 def count_rows(rows: Rows) -> int:
     return int(rows.stop - rows.start) if isinstance(rows, slice) else len(rows)
+
+
+def rows_at(rows: Rows, positions: Integers) -> Integers:
+    return positions + rows.start if isinstance(rows, slice) else rows[positions]
 
 
 def chunks(n_rows: int, step: int = CHUNK_ROWS) -> Iterator[slice]:

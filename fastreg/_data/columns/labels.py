@@ -71,6 +71,8 @@ class Labels:
         if is_new or size >= len(positions):
             positions = np.append(self.find(dictionary.load(size)), np.int32(MISSING))
         self._lookup = dictionary, positions
+        if size < len(codes) // 16 and np.array_equal(positions[:size], np.arange(size)):
+            return codes.astype(np.int32, copy=False)
         return positions.take(codes)
 
     def extended(self, other: Labels) -> Labels:
@@ -120,7 +122,9 @@ class LabelSet:
         size = int(codes.max()) + 1 if len(codes) else 0
         if size > len(self._seen):
             self._seen = np.pad(self._seen, (0, size - len(self._seen)))
-        self._seen[codes.astype(np.intp, copy=False)] = True
+        if size and not self._seen[first_unseen := int(self._seen[:size].argmin())]:
+            rest = codes[codes >= first_unseen] if 2 * first_unseen > size else codes
+            self._seen[rest.astype(np.intp, copy=False)] = True
 
     def add_dropped(self, codes: Integers, dictionary: Dictionary) -> None:
         """Take in the codes of rows that are left out."""

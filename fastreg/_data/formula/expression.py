@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import ast
-import copy
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
-from fastreg._data.columns.column import Column, Rows
+from fastreg._data.columns.column import Column, Rows, chunks
+from fastreg._data.encoder import NUMPY_ENCODER, THIS_THREAD, Encoder, Workers
 from fastreg._data.formula.spelling import STRING, abridged, refusing_invalid
-from fastreg._data.formula.transforms import OPEN_SPLINES, ROW_OPTIONS, TRANSFORMS, transform
+from fastreg._data.formula.transforms import OPEN_SPLINES, ROW_OPTIONS, TRANSFORMS, Call, learn
 from fastreg._typing import Array, Floats
 from fastreg._warnings import warn
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """The usual powers as products, which are many times faster than C's pow."""
+    if isinstance(base, np.ndarray) and type(exponent) in (int, float) and exponent in (2, 3, 4):
+        square = np.square(base, dtype=np.float64)
+        return square if exponent == 2 else square * (base if exponent == 3 else square)
+    return np.float_power(base, exponent)
+
 
 _NUMPY_NAMES = (
     "abs arccos arcsin arcsinh arctan arctanh cbrt ceil cos cosh exp exp2 expm1 floor log log10 "
@@ -38,7 +48,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Div: np.divide,
     ast.FloorDiv: np.floor_divide,
     ast.Mod: np.mod,
-    ast.Pow: np.float_power,
+    ast.Pow: _power,
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
     ast.BitAnd: np.logical_and,
@@ -77,7 +87,11 @@ class Expression:
         return bool(self._transform_calls())
 
     def trained(
-        self, read: Callable[[str], Array], counts: Floats | None, read_all: Callable[[str], Array]
+        self,
+        read: Callable[[str], Array],
+        counts: Floats | None,
+        read_all: Callable[[str], Array],
+        workers: Workers = THIS_THREAD,
     ) -> Expression:
         """A copy that has learned from the rows that `read` gives, each taken `counts` times.
 
@@ -92,7 +106,7 @@ class Expression:
                         f"In the formula's {self.code}, an option of {callee(call)} uses the "
                         f"column {name!r}. Only its first argument, a centre or a scale can."
                     )
-        expression = self._learned(read, counts)
+        expression = self._learned(read, counts, workers)
         if not expression.exceeded_range(read_all, strict=True):
             return expression
         warn(
@@ -100,16 +114,35 @@ class Expression:
             "learned its range and knots from every row, without weights. Remove those rows, or "
             "give it extrapolation='clip'."
         )
-        return self._learned(read_all, None)
+        return self._learned(read_all, None, workers)
 
-    def _learned(self, read: Callable[[str], Array], counts: Floats | None) -> Expression:
+    def _learned(
+        self, read: Callable[[str], Array], counts: Floats | None, workers: Workers
+    ) -> Expression:
+        inputs = {name: read(name) for name in self.columns}
+        parts = list(chunks(max(map(len, inputs.values()), default=1)))
         state: dict[str, Any] = {}
-        suffixes = tuple(self._run(parse(self.code), read, state, counts))
-        return replace(self, state=state, suffixes=suffixes)
 
-    def evaluate(self, read: Callable[[str], Array]) -> list[Floats]:
-        state = copy.deepcopy(self.state)
-        result = self._run(parse(self.code), read, state)
+        def arguments(call: ast.Call, rows: slice) -> Call:
+            floats = {name: np.asarray(x[rows], dtype=np.float64) for name, x in inputs.items()}
+            return _bound(call, floats, state, workers.encoder)
+
+        # Weights that average less than 1 could add up to fewer rows than a variance needs.
+        counts = None if counts is None else counts / min(counts.mean(), 1.0)
+        part_counts = None if counts is None else [counts[rows] for rows in parts]
+        with self._explaining_failure():
+            for call in reversed(self._transform_calls()):  # the inner ones first
+                if _spelled(call) not in state:
+                    calls = workers.map(partial(arguments, call), parts)
+                    state[_spelled(call)] = learn(calls, part_counts, workers)
+        result = self._run(parse(self.code), lambda name: inputs[name][:1], state, workers.encoder)
+        return replace(self, state=state, suffixes=tuple(result))
+
+    def evaluate(
+        self, read: Callable[[str], Array], encoder: Encoder = NUMPY_ENCODER
+    ) -> list[Floats]:
+        state = _copied(self.state)
+        result = self._run(parse(self.code), read, state, encoder)
         # A transform that does not find its state would silently learn it from these rows.
         if any(set(state[call]) != set(self.state.get(call, ())) for call in state):
             raise ValueError(
@@ -126,7 +159,7 @@ class Expression:
         If `strict`, of the splines that were told to refuse such rows.
         """
         for argument, lower, upper in self._ranges("raise", "na") if strict else self.spline_ranges:
-            values = self._run(argument, read, copy.deepcopy(self.state))[""]
+            values = self._run(argument, read, _copied(self.state), NUMPY_ENCODER)[""]
             if ((values < lower) | (values > upper)).any():
                 return lower, upper
         return None
@@ -141,7 +174,7 @@ class Expression:
         for call in self._transform_calls() if self.state else ():
             options = {keyword.arg: keyword.value for keyword in call.keywords}
             chosen = getattr(options.get("extrapolation"), "value", None) in extrapolations
-            learned = self.state.get(ast.unparse(call), {})
+            learned = self.state.get(_spelled(call), {})
             if callee(call) in OPEN_SPLINES and call.args and chosen and "knots" in learned:
                 ranges.append((call.args[0], learned["lower_bound"], learned["upper_bound"]))
         return ranges
@@ -151,32 +184,33 @@ class Expression:
         return [call for call in calls if callee(call) in TRANSFORMS]
 
     def _run(
-        self,
-        tree: ast.expr,
-        read: Callable[[str], Array],
-        state: dict[str, Any],
-        counts: Floats | None = None,
+        self, tree: ast.expr, read: Callable[[str], Array], state: dict[str, Any], encoder: Encoder
     ) -> dict[str, Floats]:
         """The columns of the result, by suffix."""
         inputs = {name: np.asarray(read(name), dtype=np.float64) for name in self.columns}
-        try:
-            with np.errstate(all="ignore"):
-                result = _interpret(tree, inputs, state, counts)
+        with self._explaining_failure():
+            result = _interpret(tree, inputs, state, encoder)
             parts = {"": result}
             if isinstance(result, dict) and result:
                 parts = {f"[{key}]": part for key, part in result.items()}
             if any(np.shape(part) != inputs[self.columns[0]].shape for part in parts.values()):
                 raise ValueError("it does not give a number for each row.")
             parts = {suffix: np.asarray(part, dtype=np.float64) for suffix, part in parts.items()}
+        # A comparison would otherwise turn a missing value into an answer.
+        valid = reduce(np.logical_and, map(np.isfinite, inputs.values()))
+        if valid.all():
+            return parts
+        return {suffix: np.where(valid, part, np.nan) for suffix, part in parts.items()}
+
+    @contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            with np.errstate(all="ignore"):
+                yield
         except _FAILURES as error:
             raise ValueError(
                 f"The formula's {abridged(self.code)} cannot be computed: {error}"
             ) from error
-        # A comparison would otherwise turn a missing value into an answer.
-        valid = np.logical_and.reduce([np.isfinite(values) for values in inputs.values()])
-        if valid.all():
-            return parts
-        return {suffix: np.where(valid, part, np.nan) for suffix, part in parts.items()}
 
 
 class ComputedColumn(Column):
@@ -219,10 +253,14 @@ def column_name(node: ast.expr) -> str | None:
     return None
 
 
+_spelled = lru_cache(maxsize=4096)(ast.unparse)
+
+
 def callee(call: ast.Call) -> str:
-    return ast.unparse(call.func).removeprefix("np.").removeprefix("numpy.")
+    return _spelled(call.func).removeprefix("np.").removeprefix("numpy.")
 
 
+@lru_cache(maxsize=4096)
 def _operation(node: ast.expr, code: str = "") -> tuple[Callable[..., Any], list[ast.expr]]:
     """The function that computes a node, and its operands. This is all that a formula can use."""
     called = callee(node) if isinstance(node, ast.Call) else ""
@@ -234,15 +272,15 @@ def _operation(node: ast.expr, code: str = "") -> tuple[Callable[..., Any], list
         case ast.List(elements) | ast.Tuple(elements):
             return lambda *values: list(values), elements
         case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in _OPERATORS:
-            return lambda *values: _apply(_OPERATORS[type(op)], *values) * 1.0, [a, b]
+            return partial(_operate, _OPERATORS[type(op)]), [a, b]
         case ast.UnaryOp(sign, a) if type(sign) in _OPERATORS:
-            return lambda values: _apply(_OPERATORS[type(sign)], values) * 1.0, [a]
+            return partial(_operate, _OPERATORS[type(sign)]), [a]
         case ast.Call(_, arguments, []) if len(arguments) == _N_ARGUMENTS.get(called):
             function = _FUNCTIONS[called]
             return function if called == "I" else partial(_apply, function), arguments
         case ast.Call(_, arguments, keywords) if called in TRANSFORMS:
             if all(keyword.arg and not keyword.arg.startswith("_") for keyword in keywords):
-                return transform, [*arguments, *(keyword.value for keyword in keywords)]
+                return Call.of, [*arguments, *(keyword.value for keyword in keywords)]
     raise ValueError(
         f"A formula cannot use {abridged(ast.unparse(node))}, in {abridged(code)}. "
         "It has arithmetic, comparisons and the functions "
@@ -258,6 +296,17 @@ def _apply(function: Callable[..., Any], *operands: Any) -> Any:
     return function(*operands)
 
 
+def _operate(function: Callable[..., Any], *operands: Any) -> Any:
+    """The result is in floats, so that truth values add up as numbers."""
+    result = _apply(function, *operands)
+    return result if getattr(result, "dtype", None) == np.float64 else result * 1.0
+
+
+def _copied(state: Any) -> Any:
+    """A copy of the dicts, to which a transform may add."""
+    return {key: _copied(part) for key, part in state.items()} if type(state) is dict else state
+
+
 def _columns(node: ast.expr, code: str) -> list[str]:
     if (name := column_name(node)) is not None:
         return [name]
@@ -265,13 +314,18 @@ def _columns(node: ast.expr, code: str) -> list[str]:
 
 
 def _interpret(
-    node: Any, inputs: dict[str, Floats], state: dict[str, Any], counts: Floats | None
+    node: Any, inputs: dict[str, Floats], state: dict[str, Any], encoder: Encoder
 ) -> Any:
     if (name := column_name(node)) is not None:
         return inputs[name]
+    if isinstance(node, ast.Call) and callee(node) in TRANSFORMS:
+        call = _bound(node, inputs, state, encoder)
+        return call.evaluate(state.setdefault(_spelled(node), {}), encoder)
     function, operands = _operation(node)
-    values = [_interpret(operand, inputs, state, counts) for operand in operands]
-    if function is not transform:
-        return function(*values)
+    return function(*[_interpret(operand, inputs, state, encoder) for operand in operands])
+
+
+def _bound(node: Any, inputs: dict[str, Floats], state: dict[str, Any], encoder: Encoder) -> Call:
+    values = [_interpret(operand, inputs, state, encoder) for operand in _operation(node)[1]]
     options = {keyword.arg: values.pop(len(node.args)) for keyword in node.keywords}
-    return transform(callee(node), values, options, state.setdefault(ast.unparse(node), {}), counts)
+    return Call.of(callee(node), values, options)

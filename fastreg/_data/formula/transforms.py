@@ -1,13 +1,17 @@
-"""formulaic's transforms, which learn from the training rows, and how they learn from counts."""
+"""Calls of formulaic's transforms, which learn from the training rows."""
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg._data.encoder import Encoder, Workers
+from fastreg._data.formula.learning import LEARNERS, Observed
+from fastreg._data.formula.replay import Options, State, replay
 from fastreg._typing import Floats
 
 TRANSFORMS = ("bs", "cc", "center", "cr", "cs", "poly", "scale", "standardize")
@@ -16,43 +20,88 @@ OPEN_SPLINES = ("bs", "cr", "cs")  # the cyclic one has no outside
 ROW_OPTIONS = {"scale": ("center", "scale"), "standardize": ("center", "rescale")}
 _LIMITS = {"degree": 100, "df": 5000}
 
-Options = dict[str, Any]
-State = dict[Any, Any]
 
+class Call(NamedTuple):
+    """A transform with its arguments, for some rows."""
 
-def transform(
-    name: str, arguments: list[Any], options: Options, state: State, counts: Floats | None
-) -> Any:
-    """A column, or a dict of them. An empty `state` is learned, from rows taken `counts` times."""
-    function, signature = _look_up(name)
-    options = dict(signature.bind(*arguments, **options).arguments)
-    x = options.pop(next(iter(signature.parameters)))
-    if isinstance(x, dict):
-        return {
-            key: transform(name, [part], options, state.setdefault(key, {}), counts)
-            for key, part in x.items()
-        }
-    if not isinstance(x, np.ndarray) or x.ndim != 1:
-        raise ValueError(f"the first argument of {name} must be a column.")
-    if name == "bs":  # as R does; otherwise no row could be predicted beyond the training range
-        options.setdefault("extrapolation", "extend")
-    _normalize(options)
+    name: str
+    x: Any  # a column, or a dict of them
+    options: Options
     # A centre or a scale for each row belongs to these rows, so the state does not keep it.
-    per_row = {
-        key: options[option]
-        for key, option in zip(("center", "scale"), ROW_OPTIONS.get(name, ()), strict=False)
-        if isinstance(options.get(option), np.ndarray) and options[option].ndim == 1
-    }
-    working = state | per_row
-    if counts is not None and not state:
-        # Weights that average less than 1 could add up to fewer rows than a variance needs.
-        counts = counts / min(counts.mean(), 1.0)
-        defaults = {key: parameter.default for key, parameter in signature.parameters.items()}
-        function(x, **options, _state=working)
-        _RELEARN[name](x.astype(np.float64), counts, defaults | options, working)
-    result = function(x, **options, _state=working)
-    state.update({key: value for key, value in working.items() if key not in per_row})
-    return _unwrapped(result)
+    per_row: dict[str, Floats]
+
+    @classmethod
+    def of(cls, name: str, arguments: list[Any], options: Options) -> "Call":
+        signature = _look_up(name)[1]
+        options = dict(signature.bind(*arguments, **options).arguments)
+        x = options.pop(next(iter(signature.parameters)))
+        if not isinstance(x, dict) and (not isinstance(x, np.ndarray) or x.ndim != 1):
+            raise ValueError(f"the first argument of {name} must be a column.")
+        if name == "bs":  # as R does; otherwise no row could be predicted beyond the training range
+            options.setdefault("extrapolation", "extend")
+        _normalize(options)
+        per_row = {
+            key: options[option]
+            for key, option in zip(("center", "scale"), ROW_OPTIONS.get(name, ()), strict=False)
+            if isinstance(options.get(option), np.ndarray) and options[option].ndim == 1
+        }
+        return cls(name, x, options, per_row)
+
+    def evaluate(self, state: State, encoder: Encoder) -> Any:
+        """A column, or a dict of them. formulaic adds to `state` whatever it misses there."""
+        if isinstance(self.x, dict):
+            return {
+                key: self._replace(x=part).evaluate(state.setdefault(key, {}), encoder)
+                for key, part in self.x.items()
+            }
+        x, options = np.asarray(self.x, dtype=np.float64), _defaults(self.name) | self.options
+        result = replay(self.name, x, options, state | self.per_row, encoder)
+        return self.by_formulaic(state) if result is None else result
+
+    def by_formulaic(self, state: State) -> Any:
+        working = state | self.per_row
+        result = _look_up(self.name)[0](self.x, **self.options, _state=working)
+        state.update({key: value for key, value in working.items() if key not in self.per_row})
+        return _unwrapped(result)
+
+
+def learn(calls: list[Call], counts: list[Floats] | None, workers: Workers) -> State:
+    """The state of a transform, from its call for each part of the rows, taken `counts` times."""
+    first, state = calls[0], State()
+    if isinstance(first.x, dict):
+        return {
+            key: learn([call._replace(x=call.x[key]) for call in calls], counts, workers)
+            for key in first.x
+        }
+    rows = Observed([np.asarray(call.x, dtype=np.float64) for call in calls], counts, workers)
+    if first.per_row:
+        first.by_formulaic(state)
+        if "center" in first.per_row:
+            rows = replace(rows, parts=[call.x - call.per_row["center"] for call in calls])
+    elif not np.isfinite(few := _few_rows(rows, first)).all():  # the fit will name the row
+        first._replace(x=np.concatenate(rows.parts)).by_formulaic(state)
+        return state
+    else:
+        first._replace(x=few).by_formulaic(state)
+    LEARNERS[first.name](rows, _defaults(first.name) | first.options, state)
+    return state
+
+
+def _few_rows(rows: Observed, call: Call) -> Floats:
+    """Values that give a spline the same bounds as all the rows, and the same errors."""
+    lower, upper = call.options.get("lower_bound"), call.options.get("upper_bound")
+    few = rows.extremes()
+    if lower is not None or upper is not None:
+        inside = rows.within(
+            -np.inf if lower is None else lower, np.inf if upper is None else upper
+        )
+        few += inside.extremes()
+    return np.array(few)
+
+
+@cache
+def _defaults(name: str) -> Options:
+    return {key: parameter.default for key, parameter in _look_up(name)[1].parameters.items()}
 
 
 @cache
@@ -83,66 +132,3 @@ def _normalize(options: Options) -> None:
             options[key] = int(float(size))
     if options.get("knots") is not None:
         options["knots"] = np.sort(np.ravel(options["knots"]).astype(np.float64)).tolist()
-
-
-# formulaic knows no weights. Each of these corrects the state that it learned, for the counts.
-
-
-def _relearn_moments(x: Floats, counts: Floats, options: Options, state: State) -> None:
-    if options.get("center", True) is True:
-        state["center"] = np.average(x, weights=counts)
-    if options.get("scale", options.get("rescale")) is True:
-        deviations = x if state["center"] is None else x - state["center"]
-        state["scale"] = np.sqrt(counts @ deviations**2 / (counts.sum() - state["ddof"]))
-
-
-def _relearn_recurrence(x: Floats, counts: Floats, options: Options, state: State) -> None:
-    """The three-term recurrence of the monic polynomials that are orthogonal under the counts."""
-    if options["raw"]:
-        return
-    alpha, norms = state["alpha"], state["norms2"]
-    previous, current = np.zeros_like(x), np.ones_like(x)
-    norms[0] = counts.sum()
-    for k in range(options["degree"]):
-        alpha[k] = counts @ (x * current**2) / norms[k]
-        beta = norms[k] / norms[k - 1] if k else 0.0
-        previous, current = current, (x - alpha[k]) * current - beta * previous
-        norms[k + 1] = counts @ current**2
-
-
-def _relearn_knots(x: Floats, counts: Floats, options: Options, state: State) -> None:
-    if not options["df"]:
-        return
-    if options["extrapolation"] != "extend":
-        inside = (x >= state["lower_bound"]) & (x <= state["upper_bound"])
-        x, counts = x[inside], counts[inside]
-    n_outer = options["degree"] + 1
-    levels = np.linspace(0, 1, len(state["knots"]) - 2 * n_outer + 2)[1:-1]
-    state["knots"][n_outer:-n_outer] = _quantiles(x, counts, levels).tolist()
-
-
-def _relearn_centring(x: Floats, counts: Floats, options: Options, state: State) -> None:
-    """A cubic spline's knots come from the distinct values, so only its constraint changes."""
-    if options["constraints"] == "center":
-        if options["extrapolation"] == "clip":
-            x = x.clip(state["lower_bound"], state["upper_bound"])
-        free = _unwrapped(_look_up("cr")[0](x, _state={**state, "constraints": None}))
-        state["constraints"] = np.array([[np.average(b, weights=counts) for b in free.values()]])
-
-
-def _quantiles(x: Floats, counts: Floats, levels: Floats) -> Floats:
-    """What `np.quantile(np.repeat(x, counts), levels)` gives, without the repeated rows."""
-    order = np.argsort(x)
-    ends = np.cumsum(counts[order])
-    fraction, rank = np.modf(levels * max(ends[-1] - 1, 0))
-    places = np.searchsorted(ends, [rank, rank + 1], side="right")
-    below, above = x[order[places.clip(max=len(x) - 1)]]
-    return np.asarray(below + fraction * (above - below))
-
-
-_RELEARN = {
-    **dict.fromkeys(("center", "scale", "standardize"), _relearn_moments),
-    **dict.fromkeys(("cc", "cr", "cs"), _relearn_centring),
-    "poly": _relearn_recurrence,
-    "bs": _relearn_knots,
-}

@@ -14,7 +14,7 @@ from fastreg._data.columns.column import Column, Rows, count_rows, is_readable, 
 from fastreg._data.columns.labels import UNKNOWN, Labels
 from fastreg._data.columns.predictors import Predictors
 from fastreg._data.columns.text import appearance
-from fastreg._data.encoder import NUMPY_ENCODER, Encoder
+from fastreg._data.encoder import NUMPY_ENCODER, Encoder, Slot
 from fastreg._data.formula.parsing import Factor, Term
 from fastreg._data.tables.table import Table
 from fastreg._data.terms.design import Design
@@ -44,20 +44,28 @@ def encode(
     dense, sparse_part, unseen = main.predictors()
     classes = schema.class_labels
     vectors: dict[str, Any] = {
-        role: _class_codes(each, classes, rows) if role == "y" and classes else each.numbers(rows)
+        role: _class_codes(each, classes, rows, encoder)
+        if role == "y" and classes
+        else each.numbers(rows)
         for role, each in table.vectors.items()
     }
     designs = {
-        role: Block(_DesignRows(design, table.designs[role], table, rows, allow_unknown).dummies())
+        role: Block(
+            _DesignRows(
+                design, table.designs[role], table, rows, allow_unknown, None, encoder
+            ).dummies()
+        )
         for role, design in schema.designs.items()
     }
     return Block(dense, sparse_part, **vectors, designs=designs, unseen=unseen)
 
 
-def with_keys(block: Block, table: Table, schema: Schema, rows: Rows) -> Block:
+def with_keys(
+    block: Block, table: Table, schema: Schema, rows: Rows, encoder: Encoder = NUMPY_ENCODER
+) -> Block:
     def codes(labels: Labels, column: Column) -> Integers:
         # Only a row of weight zero can have a label that was not counted, and any code suits it.
-        return labels.recode(*column.factorize(rows)).clip(min=0)
+        return encoder.codes(labels, column, rows).clip(min=0)
 
     keys = {role: (*map(codes, key, table.keys[role]),) for role, key in schema.key_labels.items()}
     return replace(block, keys=keys)
@@ -136,12 +144,12 @@ class _DesignRows:
             return np.full(count_rows(self.rows), self.change.level, dtype=np.int32)
         if name not in self._read:
             column = self.source.column(name)
-            local, dictionary = column.factorize(self.rows)
-            codes = self._read[name] = self.design.levels[name].recode(local, dictionary)
+            codes = self.encoder.codes(self.design.levels[name], column, self.rows)
+            self._read[name] = codes
             if codes.min(initial=0) < 0:
                 self.table.refuse_missing(column, self.rows, codes)
                 if not self.allow_unknown:
-                    position = int(codes.argmin())
+                    position, (local, dictionary) = int(codes.argmin()), column.factorize(self.rows)
                     code = int(local[position])
                     label = dictionary.load(code + 1)[code : code + 1].tolist()[0]
                     row = self.table.describe_row(self.rows, position)
@@ -152,7 +160,7 @@ class _DesignRows:
         if factor.expression is None:
             return [self._numbers(str(factor.column))]
         if factor.name not in self._computed:
-            self._computed[factor.name] = factor.expression.evaluate(self._numbers)
+            self._computed[factor.name] = factor.expression.evaluate(self._numbers, self.encoder)
         return self._computed[factor.name]
 
     def _products(self, term: Term) -> list[tuple[int, Any]]:
@@ -169,48 +177,46 @@ class _DesignRows:
             stride *= self.design.width(factor)
         return products
 
-    def _cells(self, term: Term) -> tuple[Integers, Array, Array | None]:
-        """Each row's column in a term, whether it has one, and whether a level is unknown."""
-        cells, present, unknown = [], [], []
-        stride = 1
+    def _cells(self, term: Term) -> tuple[Integers, int, Array | None]:
+        """Each row's cell in a term, the first that has a column, and whose level is unknown."""
+        factors, stride = [], 1
         for factor in term.factors:
             if factor.column in self.design.levels:
-                codes = self._codes(factor.column)
-                cell = codes - int(factor.reduced)
-                np.maximum(cell, 0, out=cell)
-                cells.append(cell * stride if stride > 1 else cell)
-                present.append(codes >= int(factor.reduced))
-                if self.allow_unknown and codes.min(initial=0) == UNKNOWN:
-                    unknown.append(codes == UNKNOWN)
+                factors.append((self._codes(factor.column), int(factor.reduced), stride))
             stride *= self.design.width(factor)
+        unknown = [
+            codes == UNKNOWN
+            for codes, *_ in factors
+            if self.allow_unknown and codes.min(initial=0) == UNKNOWN
+        ]
         any_unknown = reduce(np.logical_or, unknown) if unknown else None
-        return reduce(np.add, cells), reduce(np.logical_and, present), any_unknown
+        if len(factors) == 1 and factors[0][2] == 1:
+            return *factors[0][:2], any_unknown
+        cells = reduce(np.add, (codes * stride for codes, _, stride in factors))
+        first = sum(least * stride for _, least, stride in factors)
+        cells += 1  # so that zero marks the rows without a column
+        cells *= reduce(np.logical_and, (codes >= least for codes, least, _ in factors))
+        return cells, first + 1, any_unknown
 
     def _levels(self) -> tuple[SparseRows | None, SparseRows | None]:
         """The sparse part, with equally many entries in every row, and the unknown levels."""
         terms, n_rows = self.design.sparse_terms, count_rows(self.rows)
-        entries, unseen, n_columns = [], None, 0
+        slots, unseen, n_columns = [], None, 0
         for position, term in enumerate(terms):
-            cells, present, unknown = self._cells(term)
+            cells, least, unknown = self._cells(term)
             products = self._products(term)
             if width := self.design.term_width(term):
-                for first, values in products:
-                    entries.append((cells, n_columns + first, _multiply(values, present)))
+                slots += [Slot(cells, least, n_columns + first, each) for first, each in products]
             n_columns += width
             if unknown is not None:
                 unseen = np.zeros((n_rows, len(terms))) if unseen is None else unseen
                 sizes = [1.0 if values is None else values.astype(float) for _, values in products]
                 unseen[:, position] = reduce(np.hypot, sizes) * unknown
         unseen_rows = None if unseen is None else SparseRows.of(sparse.csr_array(unseen))
-        if not entries:
+        if not slots:
             return None, unseen_rows
-        indices = np.empty((n_rows, len(entries)), dtype=np.int32)
-        data = np.empty((n_rows, len(entries)))
-        for slot, (cells, first, values) in enumerate(entries):
-            np.add(cells, first, out=indices[:, slot])
-            data[:, slot] = values
-        indptr = np.arange(0, indices.size + 1, len(entries), dtype=np.int64)
-        return SparseRows(indptr, indices.ravel(), data.ravel(), n_columns), unseen_rows
+        indptr = np.arange(0, n_rows * len(slots) + 1, len(slots), dtype=np.int64)
+        return SparseRows(indptr, *self.encoder.interleave(slots), n_columns), unseen_rows
 
 
 def _refuse_unknown(title: str, label: Any, row: str, levels: Labels) -> NoReturn:
@@ -255,12 +261,12 @@ def _multiply(first: Array | None, second: Array) -> Array:
         return np.asarray(np.multiply(first, second, dtype=np.float64))
 
 
-def _class_codes(column: Column, classes: Labels, rows: Rows) -> Array:
+def _class_codes(column: Column, classes: Labels, rows: Rows, encoder: Encoder) -> Array:
     if column.view is not None and _are_codes(classes):
         return column.view[rows]
     if column.view is not None and len(classes) == 2:
         return np.asarray(column.view[rows] == classes.values[1])
-    codes = classes.recode(*column.factorize(rows))
+    codes = encoder.codes(classes, column, rows)
     return codes.astype(np.int8) if len(classes) < 128 else codes
 
 

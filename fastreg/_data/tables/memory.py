@@ -143,7 +143,9 @@ class MemorySource(DeferringSource):
             block = whole.slice(start - segment[0], stop - segment[0])
         else:
             block = self._encoded(start, stop, encoder)
-        return with_keys(block, self.table, self.schema, self._rows(start, stop)) if keys else block
+        if not keys:
+            return block
+        return with_keys(block, self.table, self.schema, self._rows(start, stop), encoder)
 
     def _encoded(self, start: int, stop: int, encoder: Encoder) -> Block:
         if block := self._cached.get((start, stop)):

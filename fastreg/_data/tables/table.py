@@ -12,6 +12,7 @@ import numpy as np
 from fastreg._data.columns.codes import MISSING
 from fastreg._data.columns.column import Column, Rows, chunks, count_rows
 from fastreg._data.columns.predictors import Predictors
+from fastreg._data.encoder import THIS_THREAD, Workers
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array, Integers, Mask
@@ -33,6 +34,8 @@ class Table:
     first_row: int = 0  # its place in a stream
     row_numbers: Any = None  # instead, where its rows need not be consecutive
     place: str = ""  # for messages, where rows cannot be counted from the start
+    workers: Workers = THIS_THREAD
+    dropped: Mask | None = None  # what `incomplete` gives for all the rows, if that is known
 
     @property
     def predictors(self) -> Predictors:
@@ -82,7 +85,7 @@ class Table:
     def kept_rows(self, schema: Schema, rows: slice) -> Rows:
         """The complete rows under missing="drop", and otherwise all but the empty ones."""
         if schema.missing == "drop":
-            mask = self._incomplete(schema, rows)
+            mask = self.incomplete(schema, rows) if self.dropped is None else self.dropped[rows]
             return np.flatnonzero(~mask) + rows.start if mask.any() else rows
         column = self._cheapest_column(schema)
         if column is None or not len(empty := self._empty_rows(column, rows)):
@@ -154,14 +157,15 @@ class Table:
                 f"out.{advice}"
             )
 
-    def _incomplete(self, schema: Schema, rows: slice) -> Mask:
+    def incomplete(self, schema: Schema, rows: slice) -> Mask:
         """Which rows lack a value in any column that is read."""
         mask = np.zeros(count_rows(rows), dtype=bool)
         for design, predictors in self.parts(schema):
             if design.levels or not predictors.is_numeric_matrix:
                 for name in design.inputs:
                     column = predictors.column(name)
-                    if (levels := design.levels.get(name)) is None:
+                    levels = design.levels.get(name)
+                    if levels is None or (column.has_strings and not levels.dropped):
                         mask |= column.missing(rows)
                         continue
                     codes, dictionary = column.factorize(rows)
