@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -54,7 +54,6 @@ class Reach:
     def design(self) -> Design:
         return self.schema.design
 
-    @cached_property
     def levels(self) -> tuple[Integers, Integers]:
         """For a categorical input: each column's level, and its twin among those of the last."""
         n_levels, levels, twins = len(self.design.levels[self.name]), [], []

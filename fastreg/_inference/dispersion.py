@@ -11,11 +11,13 @@ from scipy.special import chdtrc
 
 from fastreg._data import Block, Dataset, Totals, counted_sample
 from fastreg._families import Family
-from fastreg._kernels.terms import tiles
+from fastreg._kernels.terms import project
 from fastreg._solvers.glm import deviance
 from fastreg._solvers.objective import Estimate
+from fastreg._typing import Floats
 
 _LEAST_ROWS, _MOST_ROWS = 511, 4095  # of the sample
+_ROWS_PER_COPY = 3  # testing so many rows in place costs as much as copying one and testing it
 _LEAST_DISPERSION = 1.25  # at which errors are a tenth too small
 _SIGNIFICANCE = 1e-3
 
@@ -39,36 +41,46 @@ def overdispersion(
     shrinkage = 1 - estimate.rank / n_obs  # of the residuals' squares, by the fit
     is_suspect = deviance(data.totals, loss) > _LEAST_DISPERSION * (n_obs - estimate.rank)
     n_rows = _MOST_ROWS if is_suspect else _sample_size(data.totals, family)
-    found = _score_test(counted_sample(data, n_rows), estimate, family, shrinkage, frequency)
-    if found and n_rows < _MOST_ROWS:  # confirm it, and estimate it better
-        return _score_test(counted_sample(data, _MOST_ROWS), estimate, family, shrinkage, frequency)
-    return found
+
+    def test(max_rows: int) -> float | None:
+        return _score_test(counted_sample(data, max_rows), estimate, family, shrinkage, frequency)
+
+    if n_rows == _MOST_ROWS:
+        return test(n_rows)
+    # Both samples must agree, and the larger gives the estimate. The cheaper one goes first.
+    if data.totals.n_rows <= min(_ROWS_PER_COPY * n_rows, _MOST_ROWS):
+        found = test(_MOST_ROWS)
+        return found and test(n_rows) and found
+    return test(n_rows) and test(_MOST_ROWS)
 
 
 def _score_test(
     rows: Block, estimate: Estimate, family: Family, shrinkage: float, frequency: bool
 ) -> float | None:
-    excess = expected = noise = 0.0
+    eta = project(rows, estimate.basis, estimate.coef)[0][0]
+    y, copies = np.asarray(rows.y, dtype=np.float64), np.ones(rows.n_rows)
+    trials: Floats | float = 1.0 if rows.trials is None else rows.trials.astype(np.float64)
     with np.errstate(all="ignore"):
-        for _, tile in tiles(rows, estimate.basis):
-            eta = tile.times(estimate.coef)[0] + tile.offset
-            # A precision multiplies a row's exposure or trials; a frequency repeats the row.
-            copies, size = (tile.weights, 1.0) if frequency else (1.0, tile.weights)
-            used = tile.weights > 0
-            each, complement, _ = family.link.inverse(eta)
-            trials = size * tile.trials
-            mean, variance = trials * each, trials * family.distribution.variance(each, complement)
-            skew = pairs = np.ones(1)
-            if family.distribution.has_classes:
-                skew, pairs = complement - each, np.maximum(1 - 1 / trials, 0)
-                used &= tile.trials > 1
-            residual = size * tile.y - mean
-            gap = residual**2 / shrinkage - variance - skew * residual
-            # Pearson's weights for large counts, and equal ones for small counts.
-            share = variance / (1 + variance)
-            excess += np.sum(copies * gap / (1 + variance), where=used)
-            expected += np.sum(copies * share, where=used)
-            noise += np.sum(copies * 2 * pairs * share**2, where=used) / shrinkage
+        # A precision multiplies a row's exposure or trials; a frequency repeats the row.
+        if rows.weights is not None and frequency:
+            copies = rows.row_weights()
+        elif rows.weights is not None:
+            y, trials = y * rows.weights, trials * rows.row_weights()
+        each, complement, _ = family.link.inverse(eta)
+        variance = trials * family.distribution.variance(each, complement)
+        residual = y - trials * each
+        skew: Floats | float = 1.0
+        pairs = copies
+        if family.distribution.has_classes:
+            used = np.zeros(len(y), dtype=bool) if rows.trials is None else rows.trials > 1
+            skew, pairs = (complement - each)[used], (copies * np.maximum(1 - 1 / trials, 0))[used]
+            copies, variance, residual = copies[used], variance[used], residual[used]
+        # Pearson's weights for large counts, and equal ones for small counts.
+        scale = 1 / (1 + variance)
+        share = variance * scale
+        expected = copies @ share
+        excess = copies @ ((residual / shrinkage - skew) * residual * scale) - expected
+        noise = 2 * (pairs @ (share * share)) / shrinkage
     if not (noise > 0 and excess >= (_LEAST_DISPERSION - 1) * expected):
         return None
     # A χ² with the statistic's variance. Rare counts have few pairs of events, and so a long tail.

@@ -22,7 +22,6 @@ from fastreg._solvers.glm import null_model
 from fastreg._typing import Floats
 
 _FEW_SPARSE_TERMS = 16  # cost less in a dense table than as entries
-_MOST_FUSED_TERMS = 64  # for more, the faster Gram kernel repays reading the rows twice
 _MANY_OUTPUTS, _SCORE_ROWS = 8, 1024
 _LANE_TABLE_BYTES = 16 << 20  # a larger table of clusters is held once, and one thread adds to it
 _MOST_SERIES_TERMS = 512  # and lags, for which each block may have a sum of its own
@@ -195,7 +194,7 @@ def _by_row(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Floats, 
     work = (1 + bool(scorer.inverses)) * row_work(basis, n_outputs)
     if n_outputs >= _MANY_OUTPUTS and basis.n_sparse <= _FEW_SPARSE_TERMS:
         return _of_score_rows(scorer, data, work)
-    if n_outputs > 1 or scorer.inverses or scorer.frequency or basis.n_dense > _MOST_FUSED_TERMS:
+    if n_outputs > 1 or scorer.inverses or scorer.frequency:
         return _of_output_pairs(scorer, data, work)
     start, size = partial(Gram.zeros, 1, 0, basis.size, engine.kernels.zeros), 8 * basis.size**2
     total = engine.fold(data.source, start, scorer.add_products, row_work=work, summary_bytes=size)

@@ -88,7 +88,7 @@ def test_values_out_of_range_are_reported(backend):
             assert written(backend, column_of([1.0]), output, np.full((1, 1), variance)) is None
 
 
-@given(problems(LOGISTIC), st.sampled_from([1, 3, 19]))
+@given(problems(LOGISTIC), st.sampled_from([1, 3, 19, 29]))
 def test_means_are_summed_under_each_set_of_coefficients(backend, problem, count):
     block, basis, coef = problem
     coefs = coef * np.random.default_rng(0).normal(size=(count, basis.size))

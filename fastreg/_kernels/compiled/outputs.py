@@ -11,7 +11,7 @@ from fastreg._kernels.compiled import links
 from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.elementary import exp, log, xlogy
 from fastreg._kernels.compiled.jit import bind, in_order, inner, kernel
-from fastreg._kernels.compiled.micro import copy, fill
+from fastreg._kernels.compiled.micro import copy, fill, use_widest_vectors
 from fastreg._kernels.compiled.tile import Loader, Sparse, Tile
 from fastreg._kernels.outputs import (
     LIKELIEST,
@@ -77,6 +77,7 @@ def _run(
 @inner
 def _without_link(kind: int, values: Floats, n_outputs: int, work: Floats) -> None:
     """The outputs that need no link, and those of several classes."""
+    use_widest_vectors()
     if kind == MEAN or (kind == LOG_ODDS and n_outputs == 1):
         copy(values[0], values[1])
     if kind in (MEAN, LOG_ODDS, LIMITS):
@@ -113,6 +114,7 @@ def _log_of(value: float, complement: float) -> float:
 
 
 def _through_link(kind: int, values: Floats, n_outputs: int, work: Floats) -> None:
+    use_widest_vectors()
     if kind <= LIMITS:
         if kind == MEAN:
             copy(values[0], values[1])
@@ -143,6 +145,7 @@ def _write(
     values: Floats,
     out: Floats,
 ) -> bool:
+    use_widest_vectors()
     critical, noise, farthest = numbers
     n_outputs, width = len(coef), out.shape[1]
     variance, n_beyond = values[n_outputs + 1], 0
