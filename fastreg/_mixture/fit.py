@@ -13,6 +13,7 @@ from fastreg._mixture.information import observed_information
 from fastreg._mixture.likelihood import Likelihood, group_inputs
 from fastreg._mixture.membership import Constant
 from fastreg._mixture.model import Mixture
+from fastreg._mixture.outliers import Uniform
 from fastreg._mixture.sample import SearchSample, draw_rows
 from fastreg._mixture.search import CLOSE, MultiStart, gaps_to_best
 from fastreg._mixture.start import Start, read_start, working_params
@@ -39,6 +40,7 @@ class Options:
     max_iter: int
     tol: float
     rng: np.random.Generator
+    outliers: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,12 +106,16 @@ def _prepare(
         spread = max(float(np.sqrt(np.square(y - middle).mean())), typical)
     membership = membership_model(options.membership, engine, data, block)
     form = options.family, options.equal_variance, membership
-    model = Mixture(*form, basis, active, mean_square, np.array([floor]), rounding)
+    outliers = Uniform.of(engine, data, options.family.distribution) if options.outliers else None
+    if outliers:
+        middle, spread = outliers.robust_start(block, options.family)
+        line[:1] = middle * basis.intercept
+    model = Mixture(*form, basis, active, mean_square, np.array([floor]), rounding, outliers)
     n_groups = totals.n_keys.get("group")
     inputs = group_inputs(engine, data.source, model, *n_groups) if n_groups else None
     n_masked = data.source.n_rows - totals.n_rows
     whole = Likelihood(engine, data.source, model, totals.weight, inputs, n_masked)
-    centre = np.concatenate([basis.rotate(line), [spread, 0.0]])[None, None]
+    centre = model.join(basis.rotate(line), np.array(spread), np.zeros(1))[None, None]
     return whole, SearchSample.of(whole, block, totals.n_rows), centre
 
 
@@ -128,7 +134,7 @@ def _pooled(whole: Likelihood, sample: SearchSample, centre: Floats) -> Floats:
 
 def _search(sample: SearchSample, pooled: Floats, options: Options) -> tuple[Runs, int]:
     n_components = options.n_components
-    if n_components == 1:
+    if n_components + options.outliers == 1:
         return Runs.at(pooled), 1
     # Where the sample is all there is, nothing corrects its choice, and iterations are cheap.
     effort = 2 if sample.share == 1 and sample.block.n_rows <= 1024 else 1

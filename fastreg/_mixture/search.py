@@ -7,6 +7,7 @@ import numpy as np
 
 from fastreg._kernels.mixture import Moments
 from fastreg._mixture.climb import Runs, iterate
+from fastreg._mixture.likelihood import row_evidence
 from fastreg._mixture.membership import Local
 from fastreg._mixture.sample import SearchSample
 from fastreg._typing import Floats, Integers
@@ -205,6 +206,10 @@ def _fit_few(
     engine, components = sample.likelihood.engine, model.components(seeds[None])
     moments = Moments.zeros(components.coef.shape, engine.kernels.zeros)
     by_row = sample.by_row(given)[None]
+    if model.outliers:  # a gross error would outweigh the drawn units, however small its share
+        gross = row_evidence(engine, model, parents[None], block)[1]
+        assert gross is not None
+        by_row = by_row * (1 - gross[:, chosen] * (by_row < 1))
     engine.mixture_kernels.add_given_moments(moments, block, model.basis, components, by_row)
     coef, sigma, gate = model.split(seeds)
     fitted_coef, fitted_sigma = replace(model, equal_variance=False).regress(seeds[None], moments)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 
 from fastreg._data import Block, Dataset, Layout, mask_empty_trials
 from fastreg._kernels.mixture import Moments
@@ -25,6 +26,7 @@ class GivenParams:
     sigma: Floats | None = None
     weights: Floats | None = None
     membership: Floats | None = None  # as `Constant.public` gives them
+    outlier_weight: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +98,8 @@ def working_params(
     coef[:] = model.basis.from_raw(start.params.T).T * model.active
     if start.weights is not None:
         gate[:, 0] = np.log(start.weights)
+    if model.outliers and start.outlier_weight is not None:
+        params[..., -1] = logit(max(start.outlier_weight, 1 / model.outliers.n_rows))
     if start.membership is not None:
         _set_gate(model.membership, gate, start.membership)
     if start.sigma is not None:
@@ -154,7 +158,7 @@ def _fit_labelled(whole: Likelihood, params: Floats, components: Integers) -> Fl
         change[..., : model.basis.size + 1] /= model.split(params)[1][..., None]
         if change.max() < 1e-3:
             break
-    return params
+    return model.join(*model.split(params))  # labels do not show the share of gross errors
 
 
 def _add_labelled(
