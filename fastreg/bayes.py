@@ -31,6 +31,7 @@ from fastreg._parameters import (
     generator_of,
 )
 from fastreg._solvers.coordinates import continued_basis, first_basis
+from fastreg._solvers.survey_glm import GlmSurveySums
 from fastreg._typing import Floats
 
 _TYPICAL_PASSES = {"laplace": 6, "variational": 30}
@@ -317,6 +318,8 @@ class BayesianLogisticRegression(Classifier):
             raise ValueError(f"forgetting must be at most 1, not {self.forgetting!r}.")
         check_integer("max_iter", self.max_iter)
         check_number("tol", self.tol)
+        if "previous" not in roles:
+            roles["summary"] = GlmSurveySums(self._runtime, self.degree, LOGISTIC, has_totals=True)
         return self._read(X, y, LOGISTIC.distribution, all_levels=True, **roles)
 
     @contextmanager

@@ -25,6 +25,7 @@ from fastreg._solvers.least_squares import (
     fit_least_squares,
 )
 from fastreg._solvers.null_space import NullSpace, null_space_of_least_squares
+from fastreg._solvers.survey_sums import SurveySums, surveyed_point
 from fastreg._typing import Floats
 
 
@@ -137,13 +138,16 @@ class LinearRegression(Regressor, LinearModel):
         -------
         self
         """
+        sums = SurveySums(self._runtime, self.degree)
         data, layout = self._read_checked(
-            X, y, LINEAR, weights=sample_weight, offset=offset, cluster=cluster
+            X, y, LINEAR, weights=sample_weight, offset=offset, cluster=cluster, summary=sums
         )
         basis, sample = first_basis(data, layout.degree, self.alpha > 0)
         check_matrix_size(basis.size)
+        basis, point = surveyed_point(data, basis, sample)
         with self._runtime.engine(data.source.n_rows * row_work(basis), basis.size) as engine:
-            found = fit_least_squares(engine, data, basis, sample, self._ridge(basis), layout.order)
+            penalty = self._ridge(basis)
+            found = fit_least_squares(engine, data, basis, sample, penalty, layout.order, point)
             return self._publish_solution(data, layout, engine, *found)
 
     def partial_fit(
@@ -170,16 +174,18 @@ class LinearRegression(Regressor, LinearModel):
             return self.fit(X, y, sample_weight, offset=offset)
         self._check_unchanged("alpha", "weight_kind")
         last = self._fit
+        sums = SurveySums(self._runtime, self.degree, shift=last.basis.shift)
         data, layout = self._read_checked(
-            X, y, LINEAR, weights=sample_weight, offset=offset, previous=last.schema
+            X, y, LINEAR, weights=sample_weight, offset=offset, previous=last.schema, summary=sums
         )
         positions = layout.positions_of(last.layout)
         basis = continued_basis(last.basis, data, positions, self.alpha > 0)
         check_matrix_size(basis.size)
         earlier = Earlier(last.solution, last.totals.weight, self.alpha, positions)
         sample = counted_sample(data)
+        basis, point = surveyed_point(data, basis, sample)
         with self._runtime.engine(data.source.n_rows * row_work(basis), basis.size) as engine:
-            found = add_rows(engine, data, basis, sample, earlier, layout.order)
+            found = add_rows(engine, data, basis, sample, earlier, layout.order, point)
             data = replace(data, totals=last.totals.merge(data.totals))
             return self._publish_solution(data, layout, engine, *found, last.null_space)
 

@@ -11,6 +11,7 @@ from fastreg._inference.effects import MarginalEffects, marginal_effects
 from fastreg._parameters import check_class_count, check_classes, check_flag
 from fastreg._solvers.firth import fit_firth
 from fastreg._solvers.glm import GlmFit
+from fastreg._solvers.survey_glm import GlmSurveySums
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -100,9 +101,9 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         -------
         self
         """
-        data, layout = self._read_checked(
-            X, y, LOGISTIC, weights=sample_weight, offset=offset, trials=trials, cluster=cluster
-        )
+        roles = {"weights": sample_weight, "offset": offset, "trials": trials, "cluster": cluster}
+        sums = GlmSurveySums(self._runtime, self.degree, LOGISTIC)
+        data, layout = self._read_checked(X, y, LOGISTIC, summary=sums, **roles)
         n_classes = len(check_classes(data, binary=False))
         check_class_count(n_classes, data.totals.n_rows)
         if n_classes == 2:

@@ -6,6 +6,7 @@ from typing import Any, Self
 from fastreg._base import GeneralizedLinearModel, Regressor
 from fastreg._families import POISSON
 from fastreg._parameters import check_counts
+from fastreg._solvers.survey_glm import GlmSurveySums
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -83,8 +84,9 @@ class PoissonRegression(Regressor, GeneralizedLinearModel):
         -------
         self
         """
+        sums = GlmSurveySums(self._runtime, self.degree, POISSON)
         data, layout = self._read_checked(
-            X, y, POISSON, weights=sample_weight, offset=offset, cluster=cluster
+            X, y, POISSON, weights=sample_weight, offset=offset, cluster=cluster, summary=sums
         )
         check_counts(data)
         return self._fit_family(data, layout, POISSON)

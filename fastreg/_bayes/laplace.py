@@ -19,6 +19,7 @@ from fastreg._solvers.conditioning import whiten
 from fastreg._solvers.glm import fit_glm, null_model, outcome_weights
 from fastreg._solvers.newton import Start, minimise
 from fastreg._solvers.objective import Estimate, Objective
+from fastreg._solvers.survey_sums import surveyed_totals
 from fastreg._typing import Floats, Mask
 
 _LARGEST_MEAN = 1e154  # whose square is finite
@@ -96,7 +97,8 @@ def term_means(problem: PosteriorProblem) -> Floats | None:
         trials = block.row_trials()[None]
         return Weighting(trials[:0], trials)
 
-    (sums,) = gram(engine, data.source, basis, weigh, targets=1)[0].moments
+    if (sums := surveyed_totals(data, basis)) is None:
+        (sums,) = gram(engine, data.source, basis, weigh, targets=1)[0].moments
     if not (abs(sums) <= _LARGEST_MEAN * float(sums[0])).all():  # NaN too
         data.refuse_non_finite()
     return np.asarray(sums / sums[0])

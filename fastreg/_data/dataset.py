@@ -12,6 +12,7 @@ from fastreg._data.columns.column import CHUNK_ROWS
 from fastreg._data.columns.labels import Labels
 from fastreg._data.readers.base import SourceOf
 from fastreg._data.readers.lazy import LazySource
+from fastreg._data.readers.runs import RunSummary
 from fastreg._data.tables import TOO_LARGE, MemorySource, Survey, Totals
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array
@@ -34,6 +35,12 @@ class Dataset:
     @property
     def key_labels(self) -> Mapping[str, tuple[Labels, ...]]:
         return self.source.schema.key_labels
+
+    @property
+    def survey_summary(self) -> RunSummary | None:
+        """What a solver summed while lazy rows were surveyed, if that covers all of them."""
+        summary = self.source.summary if isinstance(self.source, LazySource) else None
+        return summary if summary and summary.is_complete else None
 
     def sample(self, max_rows: int, *, keys: bool = False) -> Block:
         """Up to `max_rows` rows, spread evenly over all of them. Always the same ones."""

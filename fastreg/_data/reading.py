@@ -27,6 +27,8 @@ from fastreg._warnings import warn
 def reader_of(X: Any, on_rows: Callable[[int], None] | None = None) -> Reader:
     if type(X) is np.ndarray:
         return MemoryReader(X)
+    if isinstance(X, Reader):  # a new one would start `Batches` again
+        return X
     X = to_native(X)
     if isinstance(X, Batches):
         return BatchReader(X, on_rows)

@@ -14,6 +14,7 @@ from fastreg._data.columns.labels import distinct, plain
 from fastreg._data.dataset import Dataset
 from fastreg._data.formula.parsing import Factor, Formula, Term, read_formula
 from fastreg._data.readers.base import Reader
+from fastreg._data.readers.runs import RunSummary, Summariser
 from fastreg._data.reading import choose_response, reader_of, recall
 from fastreg._data.tables import DROP_ADVICE, Request, Survey, Table, row_sizes
 from fastreg._data.terms.design import Design
@@ -53,15 +54,17 @@ def read_training(
     classes: Any = None,
     previous: Schema | None = None,
     on_rows: Callable[[int], None] | None = None,
+    summary: RunSummary | None = None,
     **roles: Any,
 ) -> Dataset:
     """Survey the rows and fix their schema, which continues `previous` if there is one.
 
-    `on_rows` is called with the number of rows in each batch of a stream that is surveyed.
+    `on_rows` is called with the number of rows in each batch of a stream that is surveyed. Lazy
+    rows are also added to `summary`.
     """
     reader, formula = reader_of(X, on_rows), None
     if previous is not None:
-        roles["weights"] = recall(previous, X, "weights", roles.get("weights"))
+        roles["weights"] = recall(previous, reader, "weights", roles.get("weights"))
     elif reading.formula is not None:
         formula = _read_formula(reading, reader, Request.of(y=y, **roles))
     response = previous.formula_response if previous else formula.response if formula else None
@@ -100,8 +103,10 @@ def read_training(
         drafts["X"] = replace(drafts["X"], terms=terms)
 
     request = Request(request.given, schema)
-    survey, source_of = reader.survey(request, schema)
-    if survey.sums.n_dropped and reading.missing != "drop" and not reader.in_memory:
+    is_lazy = not reader.in_memory
+    summariser = Summariser.of(summary, schema, reading.all_levels) if summary and is_lazy else None
+    survey, source_of = reader.survey(request, schema, summariser)
+    if survey.sums.n_dropped and reading.missing != "drop" and is_lazy:
         _require_empty_rows(reader_of(X), request, schema.design, survey.sums.n_dropped)
     survey.require_rows(schema)
     n_observations = _count_observations(survey, reading.frequency_weights)

@@ -68,16 +68,20 @@ def fit_least_squares(
     sample: Block,
     penalty: Penalty | None = None,
     order: Integers | None = None,
+    surveyed: Point | None = None,
 ) -> tuple[LeastSquares, Floats]:
     """The fit, and the inverse of its Hessian.
 
-    `sample` gives a typical y, which is subtracted before anything is squared.
+    `sample` gives a typical y, which is subtracted before anything is squared. `surveyed` is the
+    first pass, without the penalty, if the survey of lazy rows has made it.
     """
-    start = np.zeros(basis.size)
-    if basis.intercept and len(y := net_response(counted(sample))):
-        start[0] = np.sort(y)[len(y) // 2]
     objective = Objective(engine, data.source, basis, LINEAR, penalty)
-    point = objective.at(start)
+    if surveyed is None:
+        start = np.zeros(basis.size)
+        start[: basis.intercept] = typical_response(sample)
+        point = objective.at(start)
+    else:
+        point = _penalised(surveyed, penalty)
     if not point.is_finite:
         data.refuse_non_finite()
     if point.gradient.any():
@@ -121,6 +125,7 @@ def add_rows(
     sample: Block,
     earlier: Earlier,
     order: Integers | None = None,
+    surveyed: Point | None = None,
 ) -> tuple[LeastSquares, Floats]:
     """The fit of the earlier rows and these together: the earlier ones become a penalty."""
     fit, before = earlier.fit, earlier.fit.as_penalty()
@@ -130,7 +135,7 @@ def add_rows(
     diagonal = np.zeros(basis.size)
     diagonal[new] = earlier.alpha
     penalty = Penalty(rows, diagonal, centre, before.target, recoding_of(basis))
-    added, inverse = fit_least_squares(engine, data, basis, sample, penalty, order)
+    added, inverse = fit_least_squares(engine, data, basis, sample, penalty, order, surveyed)
     minimum = fit.minimum + added.minimum
     slopes = added.params[basis.intercept :]
     share = data.totals.weight / (earlier.weight + data.totals.weight)
@@ -179,6 +184,21 @@ def net_response(block: Block) -> Floats:
     """The values of y less the offset."""
     assert block.y is not None
     return np.subtract(block.y, 0.0 if block.offset is None else block.offset, dtype=np.float64)
+
+
+def typical_response(sample: Block) -> float:
+    """The median of those values in the rows that count."""
+    y = net_response(counted(sample))
+    return float(np.sort(y)[len(y) // 2]) if len(y) else 0.0
+
+
+def _penalised(point: Point, penalty: Penalty | None) -> Point:
+    if penalty is None or not point.is_finite:
+        return point
+    assert point.hessian is not None
+    value, gradient = penalty.at(point.coef[None])
+    penalty.add_hessian(point.hessian)
+    return replace(point, value=point.loss + value, gradient=point.gradient + gradient[0])
 
 
 def _centre(objective: Objective, point: Point, weight: float) -> tuple[float, float]:

@@ -38,7 +38,7 @@ def test_a_query_that_fails_half_way_raises_its_error(failing, method):
             raise OSError("the disk is gone")
         yield ROWS[300:]
 
-    model = LinearRegression().fit(ROWS, "y")
+    model = LinearRegression(cov_type="HC0").fit(ROWS, "y")  # which reads twice
     with pytest.raises((OSError, pl.exceptions.PolarsError), match=r"disk is gone|before the end"):
         getattr(model, method)(source(passes), "y")
 
@@ -70,7 +70,7 @@ def totals(kind, change):
 
 
 @pytest.mark.parametrize("kind", ["query", "widened", "batches"])
-@pytest.mark.parametrize("options", [{}, {"cov_type": "HAC", "hac_lags": 2}])
+@pytest.mark.parametrize("options", [{"cov_type": "HC0"}, {"cov_type": "HAC", "hac_lags": 2}])
 def test_float32_totals_may_round_but_not_change(kind, options):
     rows = summed(0)[0].cast(pl.Float64)
     model = LinearRegression(**options).fit(totals(kind, 0), "y")
@@ -83,7 +83,7 @@ def test_float32_that_is_only_read_must_be_the_same():
     rows = ROWS.cast(pl.Float32)
     changed = rows.with_columns(rows["x"].clone().scatter(5, rows["x"][5] + 1e-5))
     with pytest.raises(ValueError, match="other values"):
-        LinearRegression().fit(source(lambda run: [changed if run else rows]), "y")
+        LinearRegression(cov_type="HC0").fit(source(lambda run: [changed if run else rows]), "y")
 
 
 @pytest.mark.parametrize("name", ["*", "^g$", "^.*$", "^($", ""])

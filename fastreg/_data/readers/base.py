@@ -14,6 +14,7 @@ from fastreg._data.block import Block, BlockSource, Columns, Source, SparseRows
 from fastreg._data.columns.column import CHUNK_ROWS
 from fastreg._data.columns.predictors import Predictors
 from fastreg._data.readers.lazy import LazySource
+from fastreg._data.readers.runs import Summariser
 from fastreg._data.tables import TOO_LARGE, MemorySource, Request, Survey, Table
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array
@@ -73,8 +74,10 @@ class Reader(ABC):
         """Some rows, perhaps none, that show the columns' types. In memory, all the rows."""
 
     @abstractmethod
-    def survey(self, request: Request, schema: Schema) -> tuple[Survey, SourceOf]:
-        """The first pass, and what makes a source of the same rows."""
+    def survey(
+        self, request: Request, schema: Schema, summariser: Summariser | None = None
+    ) -> tuple[Survey, SourceOf]:
+        """The first pass, and what makes a source of the same rows. Lazy rows are summarised."""
 
     @abstractmethod
     def map_rows(self, request: Request, function: RowFunction) -> Any:
@@ -93,7 +96,9 @@ class MemoryReader(Reader):
         self._table = self._table or request.open(self.X)
         return self._table
 
-    def survey(self, request: Request, schema: Schema) -> tuple[Survey, SourceOf]:
+    def survey(
+        self, request: Request, schema: Schema, summariser: Summariser | None = None
+    ) -> tuple[Survey, SourceOf]:
         table, survey = self.head(request), Survey()
         return survey, partial(MemorySource, table, kept=survey.add(table, schema), cache=True)
 

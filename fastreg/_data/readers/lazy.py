@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -10,6 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastreg._data.block import Block, concatenate, spread
+from fastreg._data.deferred import DeferredBlock, DeferringSource
+from fastreg._data.encoder import Encoder
+from fastreg._data.readers.runs import RunSummary
 from fastreg._data.tables import MemorySource, Request, Survey, Table
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array
@@ -74,11 +77,12 @@ class TableSample:
 
 
 @dataclass(frozen=True)
-class LazySource(ABC):
+class LazySource(DeferringSource):
     """Rows that are read again on every pass, one table at a time."""
 
     survey: Survey
     sampled: TableSample
+    summary: RunSummary | None  # what a solver summed during the survey
     schema: Schema = field(kw_only=True)
     in_order: bool = field(default=False, kw_only=True)  # whether to refuse a new order of the rows
     in_memory = False
@@ -91,9 +95,11 @@ class LazySource(ABC):
     def n_rows(self) -> int:
         return self.survey.n_kept
 
-    def blocks(self, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
+    def deferred(
+        self, max_rows: int, encoder: Encoder, *, keys: bool = False
+    ) -> Generator[DeferredBlock, None, None]:
         for part in self.parts(keys):
-            yield from part.blocks(max_rows, keys=keys)
+            yield from part.deferred(max_rows, encoder, keys=keys)
 
     def sample(self, max_rows: int, *, keys: bool = False) -> Block:
         return self.sampled.block(self.schema, max_rows) or next(self.blocks(max_rows, keys=keys))

@@ -14,6 +14,7 @@ from fastreg._data.readers.base import Reader, RowFunction, SourceOf
 from fastreg._data.readers.fingerprint import Fingerprint
 from fastreg._data.readers.graphs import Opaque, compute, delayed, merge_in_tree
 from fastreg._data.readers.lazy import LazySource, TableSample, with_types
+from fastreg._data.readers.runs import FIRST_ROWS, RunSummary, Summariser
 from fastreg._data.tables import MemorySource, Request, Survey, Table, dtype_with_nan
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array
@@ -21,10 +22,12 @@ from fastreg._warnings import warn
 
 # Smaller than a stream's, because it travels.
 SAMPLE_ROWS, SAMPLE_BYTES = 200_000, 16 << 20
-_FIRST_ROWS = 1000
+_FEWEST_FIRST_ROWS, _FIRST_VALUES = 1000, 1 << 18  # that `head` fetches
 
 
 class PartitionReader(Reader):
+    _first: list[Any] | None = None  # the rows that `head` fetched of the first partition
+
     def __init__(self, X: Any) -> None:
         if getattr(X, "ndim", None) != 2:
             raise ValueError("A Dask X must be a frame or a 2D array. Reshape your data.")
@@ -37,20 +40,24 @@ class PartitionReader(Reader):
 
     def head(self, request: Request) -> Table:
         open_partition, alignment = self._align(request)
-        heads = (
-            open_partition(index, *compute(delayed(_head)(*partition))[0])
-            for index, partition in enumerate(alignment.partitions())
-        )
-        return with_types(request, next(heads), heads)
+        heads = (compute(delayed(_head)(*partition))[0] for partition in alignment.partitions())
+        self._first = next(heads)
+        later = (open_partition(index, *rows) for index, rows in enumerate(heads, 1))
+        return with_types(request, open_partition(0, *self._first), later)
 
-    def survey(self, request: Request, schema: Schema) -> tuple[Survey, SourceOf]:
+    def survey(
+        self, request: Request, schema: Schema, summariser: Summariser | None = None
+    ) -> tuple[Survey, SourceOf]:
         open_partition, alignment = self._align(request)
         partitions = alignment.partitions()
-        shared, task = Opaque(open_partition, schema, len(partitions)), delayed(_survey)
+        if summariser and self._first:
+            summariser.prepare_partitions(open_partition(0, *self._first), schema)
+        summariser = summariser if summariser and summariser.summary.is_complete else None
+        shared, task = Opaque(open_partition, schema, len(partitions), summariser), delayed(_survey)
         found = merge_in_tree([task(shared, index, *each) for index, each in enumerate(partitions)])
         known = list(zip(partitions, found.rows, strict=True))
-        source = partial(PartitionSource, found.survey, found.sample, self.X, open_partition, known)
-        return found.survey, source
+        surveyed = found.survey, found.sample, found.summary
+        return found.survey, partial(PartitionSource, *surveyed, self.X, open_partition, known)
 
     def map_rows(self, request: Request, function: RowFunction) -> Any:
         import dask.array
@@ -126,11 +133,14 @@ class PartitionSource(LazySource):
 class _FirstPass:
     survey: Survey
     sample: TableSample
+    summary: RunSummary | None
     rows: list[tuple[Fingerprint, int]]  # of each partition, with the count of those kept
 
     def merge(self, other: _FirstPass) -> None:
         self.survey.merge(other.survey)
         self.sample.merge(other.sample)
+        if self.summary and other.summary:
+            self.summary.merge(other.summary)
         self.rows += other.rows
 
 
@@ -141,18 +151,22 @@ def _open(request: Request, places: Sequence[int], index: int, *partition: Any) 
 
 
 def _head(*partition: Any) -> list[Any]:
-    return [cut(part, 0, _FIRST_ROWS) for part in unpack(*partition)]
+    parts = unpack(*partition)
+    n_rows = min(max(_FIRST_VALUES // max(parts[0].shape[1], 1), _FEWEST_FIRST_ROWS), FIRST_ROWS)
+    return [cut(part, 0, n_rows) for part in parts]
 
 
 def _survey(shared: Opaque, index: int, *partition: Any) -> _FirstPass:
-    open_partition, schema, n_partitions = shared.values
-    table, survey, fingerprint = open_partition(index, *partition), Survey(), Fingerprint()
+    open_partition, schema, n_partitions, summariser = shared.values
+    table, fingerprint = open_partition(index, *partition), Fingerprint()
+    survey = summariser.new_survey() if summariser else Survey()
     sample = TableSample(SAMPLE_ROWS // n_partitions + 3, SAMPLE_BYTES // n_partitions)
-    survey.add(table, schema)
+    kept = survey.add(table, schema)
     if table.n_rows:
         sample.add(table, schema)
         fingerprint.add(table, schema)
-    return _FirstPass(survey, sample, [(fingerprint, survey.n_kept)])
+    summary = summariser.of_partition((table, kept), survey, n_partitions) if summariser else None
+    return _FirstPass(survey, sample, summary, [(fingerprint, survey.n_kept)])
 
 
 def _source(shared: Opaque, surveyed: Opaque, *partition: Any) -> MemorySource:

@@ -13,9 +13,12 @@ from narwhals.dependencies import is_polars_lazyframe
 
 from fastreg._data.block import Block
 from fastreg._data.columns.column import to_native
+from fastreg._data.deferred import DeferredBlock
+from fastreg._data.encoder import Encoder
 from fastreg._data.readers.base import MemoryReader, Reader, RowFunction, SourceOf
 from fastreg._data.readers.fingerprint import CHANGED, Fingerprint
 from fastreg._data.readers.lazy import LazySource, TableSample, with_types
+from fastreg._data.readers.runs import Summariser, Surveyed, detached
 from fastreg._data.tables import MemorySource, Request, Survey, Table
 from fastreg._data.terms.draft import Draft
 from fastreg._data.terms.schema import Schema
@@ -52,7 +55,7 @@ class Batches:
         if not callable(make_iterator):
             raise TypeError(
                 "Batches takes a function that returns a new iterator on each call, because a fit "
-                f"reads its data several times, not a {type(make_iterator).__name__}."
+                f"may read its data several times, not a {type(make_iterator).__name__}."
             )
         self.make_iterator = make_iterator
 
@@ -70,17 +73,31 @@ class StreamReader(Reader):
     def fingerprint(self) -> Fingerprint:
         return Fingerprint()
 
-    def survey(self, request: Request, schema: Schema) -> tuple[Survey, SourceOf]:
-        survey, fingerprint = Survey(), self.fingerprint()
-        sample = TableSample(SAMPLE_ROWS, SAMPLE_BYTES)
+    def survey(
+        self, request: Request, schema: Schema, summariser: Summariser | None = None
+    ) -> tuple[Survey, SourceOf]:
+        survey, fingerprint = (
+            summariser.new_survey() if summariser else Survey(),
+            self.fingerprint(),
+        )
+        summary = summariser.summary if summariser else None
+        n_sampled = min(SAMPLE_ROWS, summary.sample_rows) if summary else SAMPLE_ROWS
+        sample = TableSample(int(n_sampled), SAMPLE_BYTES)
+
+        def surveyed(table: Table) -> Surveyed:
+            kept = survey.add(table, schema)
+            fingerprint.add(table, schema)
+            sample.add(table, schema)
+            if self.on_rows:
+                self.on_rows(table.n_rows)
+            return table, kept
+
         with closing(self.tables(request)) as tables:
+            if summariser:
+                summariser.add_stream(map(surveyed, tables), survey, self.reuses_memory)
             for table in tables:
-                survey.add(table, schema)
-                fingerprint.add(table, schema)
-                sample.add(table, schema)
-                if self.on_rows:
-                    self.on_rows(table.n_rows)
-        source = partial(StreamSource, survey, sample, self, request, fingerprint)
+                surveyed(table)
+        source = partial(StreamSource, survey, sample, summary, self, request, fingerprint)
         if not isinstance(schema.design, Draft):
             return survey, source
         # A level that the survey missed means that the rows changed, which a pass reports.
@@ -104,34 +121,47 @@ class StreamSource(LazySource):
                 yield MemorySource(table, self.schema, None if skips else [table.n_rows])
         self.fingerprint.require_same(seen)
 
-    def blocks(self, max_rows: int, *, keys: bool = False) -> Iterator[Block]:
-        n_rows, classes, copies = 0, self.schema.class_labels, self.reader.reuses_memory
+    def deferred(
+        self, max_rows: int, encoder: Encoder, *, keys: bool = False
+    ) -> Generator[DeferredBlock, None, None]:
+        n_rows = 0
         with closing(self.parts(keys)) as parts:
             for part in parts:
                 n_rows += part.n_rows
                 if n_rows > self.n_rows:
                     raise ValueError(CHANGED.format(f"more than its {self.n_rows:,} rows"))
-                for block in part.blocks(max_rows, keys=keys):
-                    # Kernels index by class, so this cannot wait for the end of the pass.
-                    y = block.y
-                    if classes and y is not None and not 0 <= y.min() <= y.max() < len(classes):
-                        raise ValueError(CHANGED.format("a new label in y"))
-                    yield block.take(np.arange(block.n_rows)) if copies else block
+                for block in part.deferred(max_rows, encoder, keys=keys):
+                    checked = block._replace(load=partial(self._load, block))
+                    yield detached(checked) if self.reader.reuses_memory else checked
+
+    def _load(self, deferred: DeferredBlock) -> Block:
+        block, classes = deferred.load(), self.schema.class_labels
+        # Kernels index by class, so this cannot wait for the end of the pass.
+        if classes and (y := block.y) is not None and not 0 <= y.min() <= y.max() < len(classes):
+            raise ValueError(CHANGED.format("a new label in y"))
+        return block
 
 
 class BatchReader(StreamReader):
     reuses_memory = True
     _peeked: Iterator[tuple[Any, Any]] | None = None  # the pass that `_first` began
+    _is_restarted = False
 
     def names(self) -> Sequence[str] | None:
         return MemoryReader(self._first[0]).names()
 
     def head(self, request: Request) -> Table:
         def afresh() -> Iterator[Table]:
-            self._peeked = None
+            self._peeked, self._is_restarted = None, True
             yield from self.tables(request)
 
         return with_types(request, _open(request, *self._first), afresh())
+
+    def survey(
+        self, request: Request, schema: Schema, summariser: Summariser | None = None
+    ) -> tuple[Survey, SourceOf]:
+        # An iterator that cannot start again has lost its first rows, as only a second pass shows.
+        return super().survey(request, schema, None if self._is_restarted else summariser)
 
     def tables(self, request: Request, with_y: bool = True) -> Generator[Table, None, None]:
         pairs, self._peeked = self._peeked or self._pairs(), None

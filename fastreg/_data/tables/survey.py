@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -68,6 +68,8 @@ class Survey:
     class_parts: list[Array] = field(default_factory=list)
     # By role, and the name of a design's column or the position of a key's.
     found: dict[tuple[str, Any], LabelSet] = field(default_factory=partial(defaultdict, LabelSet))
+    # X's levels again, if they are wanted after each table. Declared orders are slow to look up.
+    unordered: dict[str, LabelSet] = field(default_factory=dict)
 
     def add(self, table: Table, schema: Schema) -> list[int]:
         """Take in a table, and find the levels of the designs that are drafts.
@@ -76,7 +78,7 @@ class Survey:
         """
         drafts = {role: d for role, d in schema.all_designs.items() if isinstance(d, Draft)}
         categorical = [
-            (self.found[role, name], table.designs[role].column(name))
+            (role, name, table.designs[role].column(name))
             for role, draft in drafts.items()
             for name in draft.levels
         ]
@@ -91,12 +93,12 @@ class Survey:
             self.sums.n_dropped += count_rows(chunk) - kept[-1]
             if schema.missing == "drop" and categorical and not isinstance(rows, slice):
                 dropped = np.delete(np.r_[chunk].astype(np.int64), rows - chunk.start)
-                for found, column in categorical:
-                    found.add_dropped(*column.factorize(dropped))
+                for role, name, column in categorical:
+                    self.found[role, name].add_dropped(*column.factorize(dropped))
             if kept[-1]:
                 counted = self._add_vectors(table, schema, rows)
-                for found, column in categorical:
-                    found.add(*_factorize(column, table, rows))
+                for role, name, column in categorical:
+                    self._add_levels(role, name, *_factorize(column, table, rows))
                 for role, key in table.keys.items():
                     for position, column in enumerate(key):
                         codes, dictionary = _factorize(column, table, rows)
@@ -162,6 +164,11 @@ class Survey:
         self.sums.class_weights = np.array([self.class_weights.get(each, 0.0) for each in labels])
         self.sums.n_keys = {role: tuple(map(len, key)) for role, key in schema.key_labels.items()}
         return self.sums
+
+    def _add_levels(self, role: str, name: str, codes: Integers, dictionary: Dictionary) -> None:
+        self.found[role, name].add(codes, dictionary)
+        if role == "X" and name in self.unordered:
+            self.unordered[name].add(codes, replace(dictionary, declared=False))
 
     def _add_vectors(self, table: Table, schema: Schema, rows: Rows) -> Rows:
         """Check and sum the row vectors. Returns the positions of the rows that count."""
