@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import zlib
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from fastreg._data.block import Block
 from fastreg._data.columns.column import Column, chunks
 from fastreg._data.columns.labels import Labels, plain
+from fastreg._data.deferred import DeferredBlock
 from fastreg._data.tables import Table
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array, Floats
 
 CHANGED = (
-    "X yielded other rows than on its first pass ({}). A fit reads its data several times, so "
-    "every pass must give the same rows: make a new iterator on each call, seed anything random, "
-    "and do not write to the files meanwhile."
+    "X yielded other rows than on its first pass ({}). This fit reads its data several times, "
+    "so every pass must give the same rows: make a new iterator on each call, seed anything "
+    "random, and do not write to the files meanwhile."
 )
 REORDERED = (
     'cov_type="HAC" takes the rows as a series, but X yielded them in another order than on its '
@@ -35,6 +39,7 @@ _FLOAT32 = ("float32", "float")  # as NumPy, pandas, Polars and Arrow name it
 _PLACEHOLDER = -0.6180339887498949  # for what is not finite
 _VALUES_AT_ONCE = 1 << 18
 _ORDER_STEP = 61  # every 61st row is checked for order
+_MOST_WAITING = 3  # tables, beyond which the reading thread sums them itself
 
 
 @dataclass
@@ -62,6 +67,12 @@ class Fingerprint:
             for rows in chunks(table.n_rows, max(_VALUES_AT_ONCE // width, 1)):
                 self._add(table, schema, rows)
         self.n_rows += table.n_rows
+
+    def merge(self, other: Fingerprint) -> None:
+        """Add the sums of later rows, but not their number."""
+        for name in ("sums", "magnitudes", "squares", "order_sums"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.rounded |= other.rounded
 
     def require_same(self, later: Fingerprint) -> None:
         if later.n_rows != self.n_rows:
@@ -143,6 +154,54 @@ class Fingerprint:
                 zlib.crc32(name.encode(errors="replace")) for name in Labels(labels).names()
             ]
         return hashes[codes]
+
+
+class FingerprintQueue:
+    """Leaves each table's sums to a thread that loads a block, and adds them up in order."""
+
+    def __init__(self, total: Fingerprint, schema: Schema, reuses_memory: bool) -> None:
+        self._total, self._empty, self._schema = total, replace(total), schema
+        self._most_waiting = 0 if reuses_memory else _MOST_WAITING
+        self._waiting: deque[tuple[Table, Fingerprint, Future[Fingerprint]]] = deque()
+        self._results: deque[Future[Fingerprint]] = deque()
+
+    def add(self, table: Table) -> None:
+        self._results.append(Future())
+        part = replace(self._empty, n_rows=self._total.n_rows)
+        self._waiting.append((table, part, self._results[-1]))
+        self._total.n_rows += table.n_rows
+        if len(self._waiting) > self._most_waiting:
+            self._sum_one()
+        while self._results and self._results[0].done():
+            self._total.merge(self._results.popleft().result())
+
+    def helping(self, block: DeferredBlock) -> DeferredBlock:
+        """The same block, whose loading also sums a table if one is waiting."""
+
+        def load() -> Block:
+            self._sum_one()
+            return block.load()
+
+        return block._replace(load=load)
+
+    def finish(self) -> Fingerprint:
+        while self._waiting:
+            self._sum_one()
+        while self._results:
+            self._total.merge(self._results.popleft().result())
+        return self._total
+
+    def _sum_one(self) -> None:
+        try:
+            table, part, result = self._waiting.popleft()
+        except IndexError:
+            return
+        try:
+            part.add(table, self._schema)
+        except Exception as error:  # raised in its turn, so that the first bad row is the one named
+            result.set_exception(error)
+        else:
+            result.set_result(part)
 
 
 def _dots(multipliers: Floats, parts: Sequence[Any]) -> Floats:

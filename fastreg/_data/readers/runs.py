@@ -19,6 +19,7 @@ from fastreg._data.block import Block, Columns, Source, SparseRows, concatenate
 from fastreg._data.columns.labels import Labels, LabelSet
 from fastreg._data.deferred import DeferredBlock, DeferringSource, ready
 from fastreg._data.encoder import Encoder
+from fastreg._data.readers.fingerprint import FingerprintQueue
 from fastreg._data.tables import ROLES, MemorySource, Survey, Table, Totals
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.draft import Draft
@@ -86,7 +87,13 @@ class Summariser:
     def new_survey(self) -> Survey:
         return Survey(unordered={name: LabelSet() for name in self.schema.design.levels})
 
-    def add_stream(self, tables: Iterator[Surveyed], survey: Survey, reuses_memory: bool) -> None:
+    def add_stream(
+        self,
+        tables: Iterator[Surveyed],
+        survey: Survey,
+        reuses_memory: bool,
+        checks: FingerprintQueue,
+    ) -> None:
         """Read `tables`, which adds each to `survey`, until they end or the summary gives up.
 
         A run ends at a new level, and once the rows have doubled: the summary may then choose
@@ -109,7 +116,7 @@ class Summariser:
             if run := self._run_of(self._gather(following, tables, reuses_memory), survey):
                 self.summary.prepare(run)
             if run and self.summary.is_complete:
-                source = _Parts(parts(run.first, run.schema), survey.n_kept, reuses_memory)
+                source = _Parts(parts(run.first, run.schema), survey.n_kept, reuses_memory, checks)
                 self.summary.add(replace(run, source=source))
         survey.unordered.clear()
 
@@ -166,14 +173,15 @@ class _Parts(DeferringSource):
     parts: Iterator[MemorySource]
     n_rows: int  # a guess, from which the engine chooses the size of its blocks
     reuses_memory: bool
+    checks: FingerprintQueue
     in_memory = False
 
     def deferred(
         self, max_rows: int, encoder: Encoder, *, keys: bool = False
     ) -> Generator[DeferredBlock, None, None]:
         for part in self.parts:
-            blocks = part.deferred(max_rows, encoder)
-            yield from map(detached, blocks) if self.reuses_memory else blocks
+            wrap = detached if self.reuses_memory else self.checks.helping
+            yield from map(wrap, part.deferred(max_rows, encoder))
 
 
 def detached(block: DeferredBlock) -> DeferredBlock:

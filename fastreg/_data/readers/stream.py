@@ -16,7 +16,7 @@ from fastreg._data.columns.column import to_native
 from fastreg._data.deferred import DeferredBlock
 from fastreg._data.encoder import Encoder
 from fastreg._data.readers.base import MemoryReader, Reader, RowFunction, SourceOf
-from fastreg._data.readers.fingerprint import CHANGED, Fingerprint
+from fastreg._data.readers.fingerprint import CHANGED, Fingerprint, FingerprintQueue
 from fastreg._data.readers.lazy import LazySource, TableSample, with_types
 from fastreg._data.readers.runs import Summariser, Surveyed, detached
 from fastreg._data.tables import MemorySource, Request, Survey, Table
@@ -76,17 +76,15 @@ class StreamReader(Reader):
     def survey(
         self, request: Request, schema: Schema, summariser: Summariser | None = None
     ) -> tuple[Survey, SourceOf]:
-        survey, fingerprint = (
-            summariser.new_survey() if summariser else Survey(),
-            self.fingerprint(),
-        )
+        survey = summariser.new_survey() if summariser else Survey()
+        checks = FingerprintQueue(self.fingerprint(), schema, self.reuses_memory)
         summary = summariser.summary if summariser else None
         n_sampled = min(SAMPLE_ROWS, summary.sample_rows) if summary else SAMPLE_ROWS
         sample = TableSample(int(n_sampled), SAMPLE_BYTES)
 
         def surveyed(table: Table) -> Surveyed:
             kept = survey.add(table, schema)
-            fingerprint.add(table, schema)
+            checks.add(table)
             sample.add(table, schema)
             if self.on_rows:
                 self.on_rows(table.n_rows)
@@ -94,10 +92,10 @@ class StreamReader(Reader):
 
         with closing(self.tables(request)) as tables:
             if summariser:
-                summariser.add_stream(map(surveyed, tables), survey, self.reuses_memory)
+                summariser.add_stream(map(surveyed, tables), survey, self.reuses_memory, checks)
             for table in tables:
                 surveyed(table)
-        source = partial(StreamSource, survey, sample, summary, self, request, fingerprint)
+        source = partial(StreamSource, survey, sample, summary, self, request, checks.finish())
         if not isinstance(schema.design, Draft):
             return survey, source
         # A level that the survey missed means that the rows changed, which a pass reports.
@@ -111,28 +109,36 @@ class StreamSource(LazySource):
     fingerprint: Fingerprint
 
     def parts(self, keys: bool = False) -> Generator[MemorySource, None, None]:
+        return self._parts(keys, self._checks())
+
+    def _checks(self) -> FingerprintQueue:
         seen = self.fingerprint.again(self.in_order)
+        return FingerprintQueue(seen, self.schema, self.reader.reuses_memory)
+
+    def _parts(self, keys: bool, checks: FingerprintQueue) -> Generator[MemorySource, None, None]:
         # Where the survey dropped nothing, a missing value is a change, and need not be sought.
         skips = self.survey.sums.n_dropped > 0
         request = self.request if keys or skips else self.request.without_keys()
         with closing(self.reader.tables(request)) as tables:
             for table in tables:
-                seen.add(table, self.schema)
+                checks.add(table)
                 yield MemorySource(table, self.schema, None if skips else [table.n_rows])
-        self.fingerprint.require_same(seen)
+        self.fingerprint.require_same(checks.finish())
 
     def deferred(
         self, max_rows: int, encoder: Encoder, *, keys: bool = False
     ) -> Generator[DeferredBlock, None, None]:
-        n_rows = 0
-        with closing(self.parts(keys)) as parts:
+        n_rows, checks = 0, self._checks()
+        with closing(self._parts(keys, checks)) as parts:
             for part in parts:
                 n_rows += part.n_rows
                 if n_rows > self.n_rows:
                     raise ValueError(CHANGED.format(f"more than its {self.n_rows:,} rows"))
                 for block in part.deferred(max_rows, encoder, keys=keys):
                     checked = block._replace(load=partial(self._load, block))
-                    yield detached(checked) if self.reader.reuses_memory else checked
+                    yield (
+                        detached(checked) if self.reader.reuses_memory else checks.helping(checked)
+                    )
 
     def _load(self, deferred: DeferredBlock) -> Block:
         block, classes = deferred.load(), self.schema.class_labels
