@@ -12,11 +12,12 @@ import numpy as np
 from fastreg._data.columns.column import Rows, as_array, count_rows
 from fastreg._data.columns.labels import distinct, plain
 from fastreg._data.dataset import Dataset
+from fastreg._data.encoder import THIS_THREAD, Workers
 from fastreg._data.formula.parsing import Factor, Formula, Term, read_formula
 from fastreg._data.readers.base import Reader
 from fastreg._data.readers.runs import RunSummary, Summariser
 from fastreg._data.reading import choose_response, reader_of, recall
-from fastreg._data.tables import DROP_ADVICE, Request, Survey, Table, row_sizes
+from fastreg._data.tables import DROP_ADVICE, Request, Survey, Table, prepare, row_sizes
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.draft import Draft, declared_categoricals
 from fastreg._data.terms.schema import Schema
@@ -54,13 +55,14 @@ def read_training(
     classes: Any = None,
     previous: Schema | None = None,
     on_rows: Callable[[int], None] | None = None,
+    workers_for: Callable[[int], Workers] = lambda _: THIS_THREAD,
     summary: RunSummary | None = None,
     **roles: Any,
 ) -> Dataset:
     """Survey the rows and fix their schema, which continues `previous` if there is one.
 
     `on_rows` is called with the number of rows in each batch of a stream that is surveyed. Lazy
-    rows are also added to `summary`.
+    rows are also added to `summary`. `workers_for` gives the threads for a table of so many rows.
     """
     reader, formula = reader_of(X, on_rows), None
     if previous is not None:
@@ -98,6 +100,8 @@ def read_training(
         columns=_remembered_columns(request, drafts, reading, previous),
     )
     schema = schema_of(drafts["X"], designs={role: d for role, d in drafts.items() if role != "X"})
+    if reader.in_memory:
+        prepare(head, schema, workers_for)
     if formula is not None:
         terms = _trained_terms(head if reader.in_memory else None, schema, reading)
         drafts["X"] = replace(drafts["X"], terms=terms)
@@ -210,7 +214,9 @@ def _trained_terms(table: Table | None, schema: Schema, reading: Reading) -> tup
     has_counts = reading.frequency_weights and weights is not None
     counts = np.asarray(weights, dtype=np.float64)[counted] if has_counts else None
     for name, expression in learning.items():
-        learning[name] = expression.trained(partial(read, rows), counts, partial(read, kept))
+        learning[name] = expression.trained(
+            partial(read, rows), counts, partial(read, kept), table.workers
+        )
 
     def trained(factor: Factor) -> Factor:
         return replace(factor, expression=learning.get(factor.name, factor.expression))
