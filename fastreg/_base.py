@@ -529,7 +529,7 @@ class LinearModel(LikelihoodModel):
         """
         fit = self._finite_fit("marginal_effects", level)
         roles = {"weights": sample_weight, "offset": offset}
-        return marginal_effects(fit, X, variables, level, self._runtime, **roles)
+        return marginal_effects(fit, self._runtime, X, variables, level, **roles)
 
     def with_covariance(
         self,

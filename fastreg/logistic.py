@@ -148,7 +148,7 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         """
         fit = self._finite_fit("marginal_effects", level)
         roles = {"weights": sample_weight, "offset": offset, "trials": trials}
-        return marginal_effects(fit, X, variables, level, **roles)
+        return marginal_effects(fit, self._runtime, X, variables, level, **roles)
 
     def with_covariance(
         self,

@@ -31,7 +31,7 @@ from fastreg._data.deferred import DeferredBlock, DeferringSource, deferred_bloc
 from fastreg._data.encoder import NUMPY_ENCODER, Encoder, Workers
 from fastreg._data.formula.expression import Expression
 from fastreg._data.formula.parsing import Factor, Term
-from fastreg._data.perturbation import InputRows, input_rows
+from fastreg._data.perturbation import InputRows, Reach, input_rows
 from fastreg._data.readers.base import NonFinite
 from fastreg._data.readers.graphs import compute, is_dask, merge_in_tree
 from fastreg._data.readers.partitions import PartitionSource

@@ -1,4 +1,4 @@
-"""Encode rows again with one input changed, for contrasts and numerical derivatives.
+"""Encode rows again with one input changed, for contrasts and derivatives.
 
 Only the terms that the input reaches are encoded again.
 """
@@ -8,14 +8,18 @@ from __future__ import annotations
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 
 from fastreg._data.block import Block, Columns, Source
-from fastreg._data.columns.column import Rows, count_rows
+from fastreg._data.columns.column import Column, Rows, count_rows
+from fastreg._data.columns.labels import Labels
 from fastreg._data.deferred import DeferredBlock, DeferringSource
 from fastreg._data.encoder import Encoder
+from fastreg._data.formula.parsing import Term
+from fastreg._data.formula.slopes import derivative_of
 from fastreg._data.readers.lazy import LazySource
 from fastreg._data.tables import Change, MemorySource, Table, encode
 from fastreg._data.terms.design import Design
@@ -32,6 +36,7 @@ class Reach:
 
     name: str
     schema: Schema  # of those terms alone
+    whole: Schema
     columns: Integers  # where their [dense, sparse] columns lie among those of the whole design
 
     @classmethod
@@ -44,15 +49,32 @@ class Reach:
         }
         terms = tuple((design.terms or ())[position] for position in spans)
         columns = np.sort([column for span in spans.values() for column in span]).astype(np.intp)
-        return cls(name, replace(schema, design=replace(design, terms=terms)), columns)
+        return cls(name, _with_terms(schema, terms), schema, columns)
 
     @classmethod
     def of_all_terms(cls, schema: Schema, name: str) -> Reach:
-        return cls(name, schema, np.arange(schema.design.n_columns))
+        return cls(name, schema, schema, np.arange(schema.design.n_columns))
 
     @property
     def design(self) -> Design:
         return self.schema.design
+
+    @cached_property
+    def of_levels(self) -> Schema:
+        """Of all the sparse terms."""
+        return _with_terms(self.whole, self.whole.design.sparse_terms)
+
+    @cached_property
+    def of_slopes(self) -> Schema | None:
+        """Of the terms' derivatives, if each has the input in one factor that has a rule."""
+        terms = []
+        for term in self.design.terms or ():
+            holding = [factor for factor in term.factors if self.name in factor.columns]
+            if len(holding) != 1 or not (slope := derivative_of(holding[0], self.name)):
+                return None
+            factors = tuple(slope if each is holding[0] else each for each in term.factors)
+            terms.append(replace(term, factors=factors))
+        return _with_terms(self.schema, tuple(terms))
 
     def levels(self) -> tuple[Integers, Integers]:
         """For a categorical input: each column's level, and its twin among those of the last."""
@@ -67,6 +89,26 @@ class Reach:
         return np.concatenate(levels), self.columns[np.concatenate(twins)]
 
 
+def _with_terms(schema: Schema, terms: tuple[Term, ...]) -> Schema:
+    return replace(schema, design=replace(schema.design, terms=terms))
+
+
+class _CodingOnce:
+    """An encoder for one set of rows, which keeps each column's codes."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._codes: dict[int, Integers] = {}
+
+    def codes(self, labels: Labels, column: Column, rows: Rows) -> Integers:
+        if id(column) not in self._codes:
+            self._codes[id(column)] = self._encoder.codes(labels, column, rows)
+        return self._codes[id(column)]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._encoder, name)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class InputRows(Block):
     """A block that knows the user's rows behind it."""
@@ -77,27 +119,25 @@ class InputRows(Block):
 
     @classmethod
     def of(cls, source: MemorySource, rows: Rows, encoder: Encoder) -> InputRows:
-        table = source.table
+        table, encoder = source.table, cast("Encoder", _CodingOnce(encoder))
         vectors = {role: column for role, column in table.vectors.items() if role != "y"}
         block = encode(replace(table, vectors=vectors), source.schema, rows, encoder=encoder)
         return cls(**vars(block), table=replace(table, vectors={}), rows=rows, encoder=encoder)
 
     def at_level(self, reach: Reach, level: int) -> Block:
         """The block with a categorical input at one level in every row."""
-        changed, whole = self._encode(reach, Change(reach.name, level=level)).sparse, self.sparse
-        if changed is None or whole is None:  # a single level has no column
-            return self
-        # Every row has the same entries of the same terms, in the terms' order.
-        shape, columns = (self.n_rows, -1), reach.columns - self.dense.n_columns
-        indices, values = whole.indices.reshape(shape).copy(), whole.values.reshape(shape).copy()
-        slots: Mask = np.isin(indices[0], columns)
-        for own, slot in enumerate(np.flatnonzero(slots)):
-            indices[:, slot] = columns.take(changed.indices.reshape(shape)[:, own])
-            values[:, slot] = changed.values.reshape(shape)[:, own]
-        return replace(self, sparse=replace(whole, indices=indices.ravel(), values=values.ravel()))
+        changed = self._encode(reach.of_levels, Change(reach.name, level=level))
+        return replace(self, sparse=changed.sparse)
 
     def derivative(self, reach: Reach) -> Block:
         """The derivative of each of the reached columns in a numeric input."""
+        if reach.of_slopes is not None:
+            block = self._encode(reach.of_slopes)
+            if all(np.isfinite(entries).all() for entries in _entries(block)):
+                return block
+        return self._by_differences(reach)
+
+    def _by_differences(self, reach: Reach) -> Block:
         name = reach.name
         values = self.table.numbers(self.rows, name).astype(np.float64)
         size = np.abs(values)
@@ -128,14 +168,16 @@ class InputRows(Block):
             )
         return _as_block(slopes, form)
 
-    def _encode(self, reach: Reach, change: Change) -> Block:
-        return encode(self.table, reach.schema, self.rows, change, self.encoder)
+    def _encode(self, schema: Schema, change: Change | None = None) -> Block:
+        return encode(self.table, schema, self.rows, change, self.encoder)
 
     def _difference(
         self, reach: Reach, values: Floats, step: Floats
     ) -> tuple[Floats, Floats, Block]:
         """The change in each entry and in the input, and the block above."""
-        above, below = (self._encode(reach, Change(reach.name, each)) for each in (step, -step))
+        above, below = (
+            self._encode(reach.schema, Change(reach.name, each)) for each in (step, -step)
+        )
         pairs = list(zip(_entries(above), _entries(below), strict=True))
         rises = np.empty((len(pairs), len(values)))
         for rise, pair in zip(rises, pairs, strict=True):

@@ -194,7 +194,7 @@ class _Averages:
 
     def _inverse(self, engine: Engine, rows: Block) -> tuple[Floats, Mean]:
         if len(self.coef) == 1 and engine.backend != "numpy":
-            out, output = np.empty((rows.n_rows, 4)), Output(INVERSE, self.link)
+            out, output = np.empty((rows.n_rows, 4), order="F"), Output(INVERSE, self.link)
             if engine.kernels.write_outputs(out, rows, self.basis, self.coef, output):
                 complement, mean, slope, eta = out.T[:, None]
                 return eta, Mean(mean, complement, slope)

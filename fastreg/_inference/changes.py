@@ -7,8 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from fastreg._data import Basis, Block, InputRows, Schema, Variable
-from fastreg._data.perturbation import Reach
+from fastreg._data import Basis, Block, InputRows, Reach, Schema, Variable
 from fastreg._engine import Engine
 from fastreg._families import Link
 from fastreg._kernels.summaries import Gram

@@ -49,15 +49,9 @@ class MarginalEffects(Summary):
 
 
 def marginal_effects(
-    fit: LikelihoodFit,
-    X: Any,
-    variables: Any,
-    level: float,
-    runtime: Runtime | None = None,
-    **roles: Any,
+    fit: LikelihoodFit, runtime: Runtime, X: Any, variables: Any, level: float, **roles: Any
 ) -> MarginalEffects:
     """With standard errors by the delta method."""
-    runtime = runtime or Runtime(fit.parameters["backend"], fit.parameters["n_threads"])
     chosen, covariance = _variables(fit.schema, variables), fit.covariance
     data = read_more(fit.schema, X, **roles)
     with naming_non_finite(data):

@@ -15,7 +15,7 @@ MEAN = 2
 LIMITS = 3  # the means at both ends of an interval for η
 PROBABILITIES = 4
 LOG_PROBABILITIES = 5
-INVERSE = 6  # 1 − μ, μ, dμ/dη and η
+INVERSE = 6  # 1 − μ, μ, dμ/dη and η, which alone are stored column by column
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,57 @@ def test_effects_pass_through_every_term(family, terms):
     assert_effects(found, *by_differences(model, frame, weights), rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "bs(x, df=6) * g + I((z - 1) ** 2 / 9)",
+        "bs(log(z), degree=2, df=4, include_intercept=True) + x:g - 1",
+        "bs(x, knots=[0, 0]) + bs(z, degree=1, df=3) + g",
+        "I(-x / (1 + z)) + exp(x / 3):sqrt(z) + log1p(z * z):g",
+        "h:x:g + cr(z, df=3, constraints='center'):h + I(x**3)",
+        "g * h + x + z",
+    ],
+)
+def test_every_kind_of_term(backend, terms):
+    pytest.importorskip("formulaic")
+    frame, vectors = rows("logistic")
+    frame["h"] = np.where(frame.index % 2, "u", "v")
+    weights = np.linspace(0, 2, len(frame))
+    # With the extremes left out, no difference of predictions extrapolates.
+    inner = frame[["x", "z"]].rank().isin(range(2, len(frame))).all(axis=1).to_numpy()
+    model = LogisticRegression(formula=f"~ {terms}", backend="numpy").fit(frame, **vectors)
+    frame, weights = frame[inner].assign(z=frame["z"] * (1 + 5e-4)), weights[inner]
+    expected = by_differences(model, frame, weights)
+    found = model.set_params(backend=backend).marginal_effects(
+        frame, weights, variables=list("gxz")
+    )
+    assert_effects(found, *expected, rtol=1e-5)
+
+
+def test_many_levels_and_blocks_give_the_same_bits_on_any_threads(backend):
+    pytest.importorskip("formulaic")
+    frame, vectors = rows("logistic", 12_000)
+    frame["h"] = [f"h{row % 29}" for row in frame.index]
+    model = LogisticRegression(formula="~ x * h + g", backend="numpy").fit(frame, **vectors)
+    means = [model.predict_proba(frame.assign(h=h))[:, 1].mean() for h in sorted(set(frame["h"]))]
+    one, three = (
+        model.set_params(backend=backend, n_threads=count).marginal_effects(frame, variables="h")
+        for count in (1, 3)
+    )
+    np.testing.assert_allclose(one.estimate, np.subtract(means[1:], means[0]), atol=1e-13)
+    np.testing.assert_array_equal([one.estimate, one.stderr], [three.estimate, three.stderr])
+
+
+def test_a_timestamp_beside_levels():
+    pytest.importorskip("formulaic")
+    frame, vectors = rows("poisson")
+    frame["x"] = np.round(100 * frame["x"])
+    late, model = frame.assign(x=frame["x"] + 1.7e12), PoissonRegression(formula="~ x * g + z")
+    expected = model.fit(frame, **vectors).marginal_effects(frame)
+    found = model.fit(late, **vectors).marginal_effects(late)
+    assert_effects(found, expected.estimate, expected.stderr)
+
+
 def test_a_linear_model_has_its_coefficients_as_effects():
     frame, vectors = rows("linear")
     model = LinearRegression(cov_type="cluster").fit(frame, **vectors, cluster=frame.index % 9)
@@ -166,7 +217,7 @@ def test_sparse_columns_trials_and_aliasing():
 def test_memory_does_not_grow_with_the_rows():
     frame, vectors = rows("logistic")
     X = frame[["x", "z"]].to_numpy()
-    model = LogisticRegression(degree=2).fit(X, **vectors)
+    model = LogisticRegression(degree=2, n_threads=1).fit(X, **vectors)
     many = np.broadcast_to(X[0], (1_000_000, 2))
     tracemalloc.start()
     model.marginal_effects(many)

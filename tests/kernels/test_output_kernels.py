@@ -26,7 +26,8 @@ def predictors(block, basis, coef):
 
 def written(backend, problem, output, covariance=None):
     block, basis, coef = problem
-    out = np.empty((block.n_rows, *output.shape(len(coef))))
+    order = "F" if output.kind == outputs.INVERSE else "C"
+    out = np.empty((block.n_rows, *output.shape(len(coef))), order=order)
     succeeded = load_kernels(backend).write_outputs(out, block, basis, coef, output, covariance)
     return out if succeeded else None
 

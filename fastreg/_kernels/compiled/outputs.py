@@ -14,6 +14,7 @@ from fastreg._kernels.compiled.jit import bind, in_order, inner, kernel
 from fastreg._kernels.compiled.micro import copy, fill, use_widest_vectors
 from fastreg._kernels.compiled.tile import Loader, Sparse, Tile
 from fastreg._kernels.outputs import (
+    INVERSE,
     LIKELIEST,
     LIMITS,
     LOG_ODDS,
@@ -50,9 +51,8 @@ def write_outputs(
     is_plain = output.kind <= LIMITS and not output.uses_link
     link = None if is_plain or len(coef) > 1 else output.link.name
     numbers = float(output.critical), float(output.noise), output.farthest
-    return _run(
-        link, out.reshape(len(out), -1), block, basis, coef, covariance, output.kind, numbers
-    )
+    table = out.T if output.kind == INVERSE else out.reshape(len(out), -1)
+    return _run(link, table, block, basis, coef, covariance, output.kind, numbers)
 
 
 def _run(
@@ -157,10 +157,7 @@ def _write(
         if len(covariance):
             tiles.quadratic_form(tile, sparse, start, n_rows, covariance, variance)
         if kind == _PROJECTION:
-            for k in range(len(out)):
-                target, source = out[k, start:], values[k + 1]
-                for i in range(n_rows):
-                    target[i] = source[i]
+            _store_columns(out, start, values[1:], n_rows)
             continue
 
         fill(values[0], 0.0)
@@ -176,8 +173,19 @@ def _write(
         tiles.read_ahead(tile, 4)
         finish(kind, values, n_outputs, tile.work)
         tiles.read_ahead(tile, 4)
-        _store_rows(out[start:], values, n_rows, width)
+        if kind == INVERSE:
+            _store_columns(out, start, values, n_rows)
+        else:
+            _store_rows(out[start:], values, n_rows, width)
     return not n_beyond
+
+
+@inner
+def _store_columns(out: Floats, start: int, values: Floats, n_rows: int) -> None:
+    for k in range(len(out)):
+        target, source = out[k, start:], values[k]
+        for i in range(n_rows):
+            target[i] = source[i]
 
 
 @inner
