@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import parallelism
 from benchmarks.workloads import cached
 
-SECONDS_FOR_ONE_ROUND = 5.0  # a peer that takes longer is not run again
+SECONDS_FOR_ONE_ROUND = 4.0  # a peer that takes longer is not run again
 PEERS_SLACK = 10  # L-BFGS can stall just short of the bound, whatever its tolerance
 LEAST_EXPONENT = -10  # of a tolerance
 THREAD_LIMITS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"

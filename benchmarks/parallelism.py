@@ -20,7 +20,7 @@ MANY_THREADS = 128
 SAMPLE_INTERVAL = 5e-4
 SAMPLED_SECONDS = 2.0
 QUIET_SECONDS = 0.02  # without a new task, after which the waiting ones go on
-COUNTED_SECONDS = 5.0
+COUNTED_SECONDS = 3.0
 
 
 @contextmanager
