@@ -1,7 +1,7 @@
 """Run one pass over a source.
 
-Rows are cut into blocks, and blocks assigned to lanes (partial sums), by the data's shape alone.
-Each lane is summed in order, and so are the lanes: results are bit-identical at every thread count.
+In memory, each thread takes the next lane of rows when it is free. A stream is read by the calling
+thread, which hands its blocks to the others. `lanes.py` fixes the order of the sums.
 
 A Dask partition is summarised where it lies, so only summaries travel. Everything that a task needs
 is in its graph, so the scheduler can run it again if a worker dies.
@@ -9,8 +9,11 @@ is in its graph, so the scheduler can run it again if a worker dies.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, Protocol, Self, TypeVar, cast
@@ -27,32 +30,30 @@ from fastreg._data import (
     deferred_blocks,
     merge_in_tree,
 )
+from fastreg._engine.lanes import (
+    MOST_STREAM_BLOCKS,
+    Cut,
+    Lane,
+    Mergeable,
+    Total,
+    Tree,
+    count_stream_lanes,
+    cut_rows,
+    lanes_of,
+)
 from fastreg._engine.progress import Progress
-from fastreg._engine.threads import map_in_order
+from fastreg._engine.threads import Team, map_in_order
 from fastreg._kernels import Kernels, load_kernels, load_part
 from fastreg._kernels.encoding import load_encoder
 from fastreg._kernels.mixture import MixtureKernels
-from fastreg._kernels.summaries import TILE_ROWS, Additive
+from fastreg._kernels.summaries import Additive
 from fastreg._kernels.sweeps import DescentKernels
 from fastreg._typing import Array
 
-# Work is counted in multiply-adds, of which a core does about 2e7 in a millisecond.
-_LEAST_WORK = 1e7  # less would not repay handing a block to a thread
-_MOST_WORK = 4e8  # more would keep Ctrl-C waiting
-_MOST_ROWS = 1 << 18
-_WANTED_BLOCKS = 16
-_MOST_LANES = 32
-_LANE_BUDGET = 256 << 20  # bytes
 _PARTITIONS_AT_ONCE = 32  # whose results wait in this process
 
-
-class Mergeable(Protocol):
-    def merge(self, other: Self, /) -> None:
-        """Add, in place, the summary of the rows that come next."""
-
-
-Total = TypeVar("Total", bound=Mergeable)
 Result = TypeVar("Result")
+_Blocks = Iterator[tuple[int, Block]]  # each with its first row
 
 
 @dataclass
@@ -74,6 +75,22 @@ class Accumulator(Mergeable, Protocol):
 
 
 Running = TypeVar("Running", bound=Accumulator)
+
+
+class _Merged(Generic[Total]):
+    """Accumulates summaries that have no empty form."""
+
+    total: Total | None = None
+
+    def add(self, part: Total) -> None:
+        if self.total is None:
+            self.total = part
+        else:
+            self.total.merge(part)
+
+    def merge(self, other: Self) -> None:
+        if other.total is not None:
+            self.add(other.total)
 
 
 @dataclass(frozen=True)
@@ -116,28 +133,33 @@ class Engine:
         if isinstance(source, PartitionSource):
             run = partial(self._worker.fold, start=start, add=add, row_work=row_work, every=every)
             return self._on_partitions(source, partial(run, summary_bytes=summary_bytes), keys)
-        if source.in_memory and source.n_rows * row_work < _LEAST_WORK:  # too little for lanes
-            total = start()
-            for block in self.blocks(source, _MOST_ROWS, keys=keys):
-                add(total, block)
-            return total
-        # Each lane's summary must be zeroed and merged, so large summaries get few lanes.
-        affordable = min(_LANE_BUDGET, source.n_rows * row_work / every / 128) / (summary_bytes + 1)
-        n_lanes = int(min(max(affordable, 2), _MOST_LANES))
-        lanes: dict[int, Total] = {}
+        cut = cut_rows(source.n_rows, row_work, summary_bytes, every)
+        tree: Tree[Total] = Tree()
+        if source.in_memory:
 
-        def add_to_lane(index: int, block: Block) -> None:
-            lane = index % n_lanes
-            if lane not in lanes:
-                lanes[lane] = start()
-            add(lanes[lane], block)
+            def fold_lane(lane: int, blocks: _Blocks) -> None:
+                total = start()
+                for _, block in blocks:
+                    add(total, block)
+                tree.add(lane, total)
 
-        for _ in self._run(source, add_to_lane, row_work, keys, every, most_pending=n_lanes):
-            pass
-        total = lanes.pop(0) if lanes else start()
-        for lane in sorted(lanes):
-            total.merge(lanes.pop(lane))
-        return total
+            self._in_lanes(source, fold_lane, cut, keys)
+        else:
+            n_lanes = count_stream_lanes(source.n_rows * row_work / every, summary_bytes)
+            lanes: dict[int, Total] = {}
+
+            def add_to_lane(index: int, block: Block) -> None:
+                lane = index % n_lanes
+                if lane not in lanes:
+                    lanes[lane] = start()
+                add(lanes[lane], block)
+
+            for _ in self._in_order(source, add_to_lane, cut.block_rows, keys, n_lanes):
+                pass
+            while lanes:
+                tree.add(*lanes.popitem())
+        total = tree.total()
+        return start() if total is None else total
 
     def collect(
         self,
@@ -148,14 +170,17 @@ class Engine:
         keys: bool = False,
     ) -> Total:
         """The blocks' summaries, merged in row order."""
-        if isinstance(source, PartitionSource):
-            collect = partial(self._worker.collect, summarise=summarise, row_work=row_work)
-            return self._on_partitions(source, collect, keys)
-        with closing(self.map(source, summarise, row_work=row_work, keys=keys)) as summaries:
-            total = next(summaries)
-            for summary in summaries:
-                total.merge(summary)
-        return total
+        merged: _Merged[Total]
+        if source.in_memory:  # where lanes keep the order
+
+            def add(lane: _Merged[Total], block: Block) -> None:
+                lane.add(summarise(block))
+
+            merged = self.fold(source, _Merged, add, row_work=row_work, keys=keys)
+        else:
+            merged = self.accumulate(source, summarise, _Merged, row_work=row_work, keys=keys)
+        assert merged.total is not None
+        return merged.total
 
     def accumulate(
         self,
@@ -188,7 +213,24 @@ class Engine:
         if isinstance(source, PartitionSource):
             run = partial(self._worker.map, function=function, row_work=row_work, keys=keys)
             return _results_in_order(source.map(lambda part: list(run(part)), keys=keys))
-        return self._run(source, lambda _, block: function(block), row_work, keys=keys)
+        max_rows = cut_rows(source.n_rows, row_work).block_rows
+        return self._in_order(source, lambda _, block: function(block), max_rows, keys)
+
+    def visit(
+        self,
+        source: Source,
+        function: Callable[[slice, Block], None],
+        *,
+        row_work: float,
+        keys: bool = False,
+    ) -> None:
+        """Give each block of a source in memory to `function`, with its rows, on any thread."""
+
+        def visit_lane(_: int, blocks: _Blocks) -> None:
+            for start, block in blocks:
+                function(slice(start, start + block.n_rows), block)
+
+        self._in_lanes(source, visit_lane, cut_rows(source.n_rows, row_work), keys)
 
     def per_row(
         self,
@@ -199,16 +241,27 @@ class Engine:
         keys: bool = False,
     ) -> Array:
         """One array of what `function` gives for each row."""
-        result, filled = None, 0
-        for part in self.map(source, function, row_work=row_work, keys=keys):
+        result: list[Array] = []
+        allocating, filled = threading.Lock(), 0
+
+        def store(rows: slice, part: Array) -> None:
             if len(part) == source.n_rows:
-                result = np.ascontiguousarray(part)
-                continue
-            if result is None:
-                result = np.empty((source.n_rows, *part.shape[1:]), part.dtype)
-            result[filled : filled + len(part)] = part
-            filled += len(part)
-        return np.empty(0) if result is None else result
+                result.append(np.ascontiguousarray(part))
+                return
+            with allocating:
+                if not result:
+                    result.append(np.empty((source.n_rows, *part.shape[1:]), part.dtype))
+            result[0][rows] = part
+
+        def answer(rows: slice, block: Block) -> None:
+            store(rows, function(block))
+
+        if source.in_memory:
+            self.visit(source, answer, row_work=row_work, keys=keys)
+        else:
+            for part in self.map(source, function, row_work=row_work, keys=keys):
+                store(slice(filled, filled := filled + len(part)), part)
+        return result[0] if result else np.empty(0)
 
     def unwatched(self) -> Engine:
         """An engine whose passes the progress bar does not show."""
@@ -238,6 +291,23 @@ class Engine:
                 if self.progress:
                     self.progress.advance(block.n_rows)
 
+    @contextmanager
+    def watching(self, n_rows: int) -> Iterator[Callable[[int], None]]:
+        """How any thread counts a pass's rows. Only this one draws: notebooks route by thread."""
+        if (progress := self.progress) is None:
+            yield lambda _: None
+            return
+        owner, counts = threading.get_ident(), deque[int]()
+
+        def advance(count: int) -> None:
+            counts.append(count)
+            while counts and threading.get_ident() == owner:
+                progress.advance(counts.popleft())
+
+        progress.begin(n_rows)
+        yield advance
+        advance(0)
+
     @property
     def _worker(self) -> Engine:
         """The engine inside a Dask task. Dask has threads of its own."""
@@ -253,16 +323,31 @@ class Engine:
             self.progress.advance(source.n_rows)
         return total
 
-    def _run(
+    def _in_lanes(
+        self, source: Source, task: Callable[[int, _Blocks], None], cut: Cut, keys: bool
+    ) -> None:
+        team = Team(self.n_threads, cut.n_lanes)
+
+        def loaded(index: int, lane: Lane) -> _Blocks:
+            for start, block in lane:
+                if not team.needs(index):
+                    raise CancelledError
+                yield start, block.load()
+                advance(block.n_rows)
+
+        blocks = deferred_blocks(source, cut.block_rows, self.encoder, keys=keys)
+        with self.watching(source.n_rows) as advance, closing(blocks):
+            lanes = lanes_of(blocks, cut.lane_rows)
+            team.run(lambda index, lane: task(index, loaded(index, lane)), lanes)
+
+    def _in_order(
         self,
         source: Source,
         task: Callable[[int, Block], Result],
-        row_work: float,
+        max_rows: int,
         keys: bool,
-        every: int = 1,
-        most_pending: int = _MOST_LANES,
+        most_pending: int | None = None,
     ) -> Generator[Result, None, None]:
-        max_rows = block_rows(source.n_rows // every, row_work) * every
         with closing(self.deferred(source, max_rows, keys=keys)) as blocks:
             if source.in_memory and (self.n_threads == 1 or source.n_rows <= max_rows):
                 yield from (task(index, block.load()) for index, block in enumerate(blocks))
@@ -270,12 +355,12 @@ class Engine:
             if source.in_memory:
                 workers, window = self.n_threads - 1, 2 * self.n_threads
             else:  # a stream keeps this thread busy reading
-                workers, window = self.n_threads, self.n_threads + 2
+                workers, window = self.n_threads, min(self.n_threads + 2, MOST_STREAM_BLOCKS)
             yield from map_in_order(
                 lambda pair: task(pair[0], pair[1].load()),
                 enumerate(blocks),
                 workers,
-                min(window, most_pending),
+                min(window, most_pending or window),
                 helping=source.in_memory,
             )
 
@@ -288,8 +373,4 @@ def _results_in_order(tasks: Sequence[Any]) -> Generator[Any, None, None]:
 
 def block_rows(n_rows: int, row_work: float) -> int:
     """The rows per block: whole tiles, in blocks of nearly equal size."""
-    work = min(max(n_rows * row_work / _WANTED_BLOCKS, _LEAST_WORK), _MOST_WORK)
-    n_blocks = max(round(n_rows * row_work / work), -(-n_rows // _MOST_ROWS), 1)
-    if n_blocks > 1:
-        n_blocks += n_blocks % 2
-    return max(-(-n_rows // (n_blocks * TILE_ROWS)), 1) * TILE_ROWS
+    return cut_rows(n_rows, row_work).block_rows

@@ -13,18 +13,18 @@ from fastreg._engine import runtime
 from fastreg._kernels import SMALL_WORK
 
 
-class Chosen(Exception):
+class ChosenError(Exception):
     """Ends a fit once it has said how much work it expects."""
 
 
 @pytest.fixture
 def wants_numba(monkeypatch):
     def stop(requested, work):
-        raise Chosen(work >= SMALL_WORK)
+        raise ChosenError(work >= SMALL_WORK)
 
     def ask(model, n_rows, n_classes=2):
         X = np.random.default_rng(0).normal(size=(n_rows, 5))
-        with pytest.raises(Chosen) as chosen:
+        with pytest.raises(ChosenError) as chosen:
             model.fit(X, np.arange(n_rows) % n_classes)
         return chosen.value.args[0]
 
