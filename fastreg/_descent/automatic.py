@@ -9,7 +9,6 @@ search makes the loss fall. A full batch is the same without the rows' part.
 """
 
 import math
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +17,7 @@ import numpy as np
 from fastreg._descent.problem import Descent, Ending, Problem
 from fastreg._descent.scaling import Scaling, TermMoments, estimate_moments
 from fastreg._kernels.summaries import TILE_ROWS
-from fastreg._kernels.sweeps import MOST_CURVATURE, TOTAL_CURVATURE, AveragedState, Schedule
+from fastreg._kernels.sweeps import MOST_CURVATURE, TOTAL_CURVATURE, AveragedState, Schedule, Window
 from fastreg._solvers.lbfgs import Secants, Solver
 from fastreg._solvers.objective import Point
 from fastreg._typing import Floats
@@ -127,20 +126,15 @@ class _StochasticEpochs:
         period = min(max(TILE_ROWS, problem.basis.n_sparse // 8), problem.n_rows)
         # The penalty is applied once a period, and must not come too late.
         curvature = max(self._curvature, period * float(scaling.penalty.max()), problem.batch_size)
-        with closing(problem.epoch(scaling.scale, scaling.mixing)) as windows:
-            for window in windows:
-                size = min(problem.batch_size, len(window.order))
-                schedule = Schedule(
-                    1 / curvature,
-                    decay,
-                    size,
-                    period,
-                    last,
-                    scaling.penalty,
-                    snapshot,
-                    full_gradient,
-                )
-                problem.engine.descent_kernels.sweep_runs(state, window, problem.family, schedule)
+
+        def sweep(window: Window) -> None:
+            size = min(problem.batch_size, len(window.order))
+            schedule = Schedule(
+                1 / curvature, decay, size, period, last, scaling.penalty, snapshot, full_gradient
+            )
+            problem.engine.descent_kernels.sweep_runs(state, window, problem.family, schedule)
+
+        problem.epoch(sweep, scaling.scale, scaling.mixing)
         mean = state.counters[TOTAL_CURVATURE] / problem.n_rows
         self._curvature = float(max(mean / _FIRST_STEP, state.counters[MOST_CURVATURE]))
 

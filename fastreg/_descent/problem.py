@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from fastreg._data import Basis, Dataset, counted_sample
-from fastreg._descent.rows import windows
+from fastreg._descent.rows import visit_windows
 from fastreg._descent.scaling import MOST_MIXED, Scaling, TermMoments, measure, sample_rows
 from fastreg._engine import Engine
 from fastreg._families import Family
@@ -143,8 +143,10 @@ class Problem:
     def mean_loss(self, point: Point) -> float:
         return self.multiple * float(point.value) / self.data.totals.weight
 
-    def epoch(self, scale: Floats, mixing: Floats | None = None) -> Generator[Window, None, None]:
-        return windows(self.engine, self.data.source, self.basis, scale, mixing, self.random)
+    def epoch(
+        self, sweep: Callable[[Window], None], scale: Floats, mixing: Floats | None = None
+    ) -> None:
+        visit_windows(self.engine, self.data.source, self.basis, sweep, scale, mixing, self.random)
 
     def curvature_at(self, point: Point) -> tuple[TermMoments, Scaling]:
         """One pass, for the curvature that all rows have there, and the scaling that undoes it."""

@@ -1,22 +1,23 @@
 """The rows of an epoch, as windows that are small enough to shuffle in cache."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from threading import get_ident
 
 import numpy as np
 
 from fastreg._data import Basis, Block, MemorySource, Source, SparseRows, concatenate
 from fastreg._engine import Engine
-from fastreg._engine.threads import map_in_order
+from fastreg._engine.threads import Team
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import NORM, Gather, Window, padded
 from fastreg._typing import Floats, Integers
 
 _WINDOW_BYTES = 3 << 20
-_BUFFERS = 3
+_MOST_THREADS = 4  # more would only wait for their turns
 _SLICES = 16  # of a table that is not read in place, joined into one block
 _STREAM_ROWS = 1 << 18
 
@@ -24,43 +25,45 @@ _STREAM_ROWS = 1 << 18
 _Plan = tuple[Block, Gather, Integers, Integers]
 
 
-def windows(
+def visit_windows(
     engine: Engine,
     source: Source,
     basis: Basis,
+    visit: Callable[[Window], None],
     scale: Floats,
     mixing: Floats | None = None,
     random: np.random.Generator | None = None,
-) -> Generator[Window, None, None]:
-    """One pass, shuffled if there is `random`. A window is overwritten after its turn.
+) -> None:
+    """One pass, shuffled if there is `random`. A window is overwritten after its visit.
 
     Terms are multiplied by `scale`, and the dense ones then by `mixing`. A shuffled window is
     a stratified sample of tiles, so sorted rows are mixed too.
+
+    Visits are sequential, so the threads take turns. Each gathers a window while it waits, and
+    then visits that one itself: moving the rows to another core's cache costs as much again.
     """
     width = padded(basis.n_dense)
     n_tiles = max(_WINDOW_BYTES // (8 * TILE_ROWS * (width + 4)), 1)
     capacity = min(n_tiles * TILE_ROWS, source.n_rows) + 3  # rows are written four at a time
-    n_gatherers = min(engine.n_threads, _BUFFERS) - 1 if source.n_rows > capacity else 0
-    buffers = _aligned(_BUFFERS if n_gatherers else 1, capacity, width + 4)
     dense_basis = replace(basis, n_sparse=0) if basis.n_sparse else basis
+    buffers: dict[int, Floats] = {}  # by thread
 
     @lru_cache(maxsize=4)
     def order(n_rows: int) -> Integers:
         return np.arange(n_rows) if random is None else random.permutation(n_rows)
 
-    def plans() -> Generator[_Plan, None, None]:
-        with closing(_blocks(source, n_tiles * TILE_ROWS, random)) as blocks:
-            for block in blocks:
-                dense = replace(block, sparse=None) if block.sparse else block
-                gather = engine.descent_kernels.gatherer(dense, dense_basis, scale[:width])
-                for starts in _stratified(-(-block.n_rows // TILE_ROWS), n_tiles, random):
-                    starts = starts * TILE_ROWS
-                    short = max(int(starts[-1]) + TILE_ROWS - block.n_rows, 0)
-                    yield block, gather, starts, order(len(starts) * TILE_ROWS - short)
+    def plans(blocks: Iterable[Block]) -> Iterator[_Plan]:
+        for block in blocks:
+            dense = replace(block, sparse=None) if block.sparse else block
+            gather = engine.descent_kernels.gatherer(dense, dense_basis, scale[:width])
+            for starts in _stratified(-(-block.n_rows // TILE_ROWS), n_tiles, random):
+                starts = starts * TILE_ROWS
+                short = max(int(starts[-1]) + TILE_ROWS - block.n_rows, 0)
+                yield block, gather, starts, order(len(starts) * TILE_ROWS - short)
 
-    def fill(numbered: tuple[int, _Plan]) -> Window:
-        index, (block, gather, starts, visits) = numbered
-        rows = buffers[index % len(buffers)]
+    def fill(block: Block, gather: Gather, starts: Integers, visits: Integers) -> Window:
+        if (rows := buffers.get(get_ident())) is None:
+            rows = buffers[get_ident()] = _aligned(capacity, width + 4)
         rows = rows[: gather(rows, starts)]
         with np.errstate(all="ignore"):  # bad input shows in the coefficients
             if mixing is not None:
@@ -71,20 +74,22 @@ def windows(
                 sparse = _gather_sparse(block.sparse, scale[width:], starts, rows)
         return Window(rows, sparse, visits)
 
-    if engine.progress:
-        engine.progress.begin(source.n_rows)
-    with closing(plans()) as planned:
-        # The sweep is sequential, but other threads can gather its next windows meanwhile.
-        filled = (
-            map_in_order(fill, enumerate(planned), n_gatherers, _BUFFERS, helping=True)
-            if n_gatherers
-            else (fill(numbered) for numbered in enumerate(planned))
-        )
-        with closing(filled):
-            for window in filled:
-                yield window
-                if engine.progress:
-                    engine.progress.advance(len(window.order))
+    def run(blocks: Iterable[Block], n_rows: int) -> None:
+        team = Team(min(engine.n_threads, _MOST_THREADS), -(-n_rows // capacity))
+
+        def task(index: int, plan: _Plan) -> None:
+            team.in_turn(index, partial(visit, window := fill(*plan)))
+            advance(len(window.order))
+
+        team.run(task, plans(blocks))
+
+    blocks = _blocks(source, n_tiles * TILE_ROWS, random)
+    with engine.watching(source.n_rows) as advance, closing(blocks):
+        if source.in_memory:
+            run(blocks, source.n_rows)
+        else:  # a stream may be tied to the thread that opened it
+            for block in blocks:
+                run([block], block.n_rows)
 
 
 def _aligned(*shape: int) -> Floats:

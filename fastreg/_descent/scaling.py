@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
 
 from fastreg._data import Basis, BlockSource, Dataset, Source
-from fastreg._descent.rows import windows
+from fastreg._descent.rows import visit_windows
 from fastreg._engine import Engine, passes
 from fastreg._families import LINEAR, Family
 from fastreg._kernels.summaries import TILE_ROWS
-from fastreg._kernels.sweeps import NORM, OFFSET, WEIGHT, padded
+from fastreg._kernels.sweeps import NORM, OFFSET, WEIGHT, Window, padded
 from fastreg._solvers.cholesky import JITTER, cholesky, inverse_factor
 from fastreg._solvers.penalty import Penalty
 from fastreg._typing import Floats
@@ -83,8 +82,10 @@ def measure_rows(
     weight, largest_row, squares, peaks = 0.0, 0.0, np.zeros(basis.size), np.zeros(basis.size)
     gram = np.zeros((n_dense, n_dense)) if n_dense <= MOST_MIXED else None
     unit = np.ones(padded(n_dense) + basis.n_sparse)
-    with closing(windows(engine, source, basis, unit)) as parts, np.errstate(all="ignore"):
-        for window in parts:
+
+    def add(window: Window) -> None:
+        nonlocal weight, largest_row, gram
+        with np.errstate(all="ignore"):
             terms, weights = window.rows[:, :n_dense].T, window.rows[:, WEIGHT]
             weight += weights.sum()
             if coef is not None:
@@ -103,6 +104,8 @@ def measure_rows(
                 values = np.repeat(weights, np.diff(sparse.indptr)) * sparse.values**2
                 np.add.at(squares[n_dense:], sparse.indices, values)
                 np.maximum.at(peaks[n_dense:], sparse.indices, values)
+
+    visit_windows(engine, source, basis, add, unit)
     return TermMoments(source.n_rows, float(weight), squares, peaks, float(largest_row), gram)
 
 

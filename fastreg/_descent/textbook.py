@@ -1,7 +1,6 @@
 """Descent with a constant step on the raw columns: θ ← θ − η g, with g a batch's mean gradient."""
 
 import math
-from contextlib import closing
 from dataclasses import replace
 from typing import NoReturn
 
@@ -81,9 +80,8 @@ def _sweep(problem: Problem, coef: Floats, rate: float) -> Floats:
     )
     coef = pad(coef, basis.n_dense)
     batch = BatchState(coef, np.zeros(len(coef)), np.array([0.0, 0.0, 1.0]))
-    with closing(problem.epoch(np.ones(len(coef)))) as windows:
-        for window in windows:
-            problem.engine.descent_kernels.sweep_batches(batch, window, problem.family, rule)
+    sweep = problem.engine.descent_kernels.sweep_batches
+    problem.epoch(lambda window: sweep(batch, window, problem.family, rule), np.ones(len(coef)))
     return unpad(coef, basis.n_dense)
 
 

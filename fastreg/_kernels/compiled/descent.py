@@ -11,10 +11,11 @@ from fastreg._kernels.compiled import links
 from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.families import FUSED_TILES, ByFamily, linear
 from fastreg._kernels.compiled.jit import inner, kernel
-from fastreg._kernels.compiled.micro import FETCHED_LINES, copy
+from fastreg._kernels.compiled.micro import copy, fill, use_widest_vectors
 from fastreg._kernels.compiled.rows import (
     copy_row,
     dot,
+    dot_four,
     move,
     move_and_dot,
     read_four,
@@ -69,7 +70,7 @@ def gatherer(block: Block, basis: Basis, scale: Floats) -> Gather:
 def _gather(
     tile: Tile, loader: Loader, inputs: Integers, scale: Floats, starts: Integers, out: Floats
 ) -> int:
-    fetched = 1 + 2 * len(tile.ahead) // (FETCHED_LINES * TILE_ROWS)  # half a tile, in fours
+    fetched = 1 + 2 * len(tile.ahead) // TILE_ROWS  # half a tile, in fours
     first, width = loader.intercept, len(scale)
     shift, input_scale, constant = loader.shift[4:], scale[first:], scale[0] * first
     filled = 0
@@ -130,7 +131,9 @@ class _RunScratch(NamedTuple):
     eta: Floats
     curvature: Floats
     read: Floats  # what `read_four` gives for a tile
-    indices: Integers  # four spare rows, the run's, then those of the next run
+    curvatures: Floats  # the sum and the largest so far, for each place in a tile
+    addresses: Integers  # of four spare rows, the run's, then those of the next run
+    batch_starts: Floats  # for each row of a run
     bases: Floats  # row i of a run moves the coefficients by (bases[i] + gains[i] · xᵀcoef) · x
     gains: Floats
     result: Floats
@@ -140,13 +143,13 @@ _NORM, _DOT, _COUPLING = 3, 4, 5  # rows of `_RunScratch.read`
 
 
 def sweep_runs(state: AveragedState, window: Window, family: Family, schedule: Schedule) -> None:
-    space, length = tiles.scratch(18), run_rows(schedule.batch_size)
+    space, length = tiles.scratch(19), run_rows(schedule.batch_size)
     space[tiles.TRIALS] = 1.0
-    parts = space[:4], space[4:8], space[8:9], space[9:10], space[10:17]
-    indices = np.zeros(4 + 2 * length + 8, dtype=np.int64)
-    run = _RunScratch(*parts, indices, np.zeros(length), np.zeros(length), space[17])
+    addresses = np.empty(4 + 2 * length + 8, dtype=np.int64)
+    parts = space[:4], space[4:8], space[8:9], space[9:10], space[10:17], space[17:]
+    run = _RunScratch(*parts, addresses, *np.zeros((3, length)), np.zeros(4))
     bound = 0.0 if family.is_linear else family.distribution.largest_variance
-    _RUNS[family](state, *_unpacked(window), schedule, bound, run)
+    _RUNS[family](state, *_unpacked(window), window.rows.ctypes.data, schedule, bound, run)
 
 
 of_family: Any = linear  # bound for each family: its tile function, or its inverse link
@@ -157,51 +160,73 @@ def _sweep_runs(
     rows: Floats,
     sparse: Sparse,
     order: Integers,
+    address: int,
     schedule: Schedule,
     largest_curvature: float,
     run: _RunScratch,
 ) -> None:
+    use_widest_vectors()
     coef, counters, width = state.coef, state.counters, rows.shape[1] - 4
     is_svrg, batch_size, length = len(schedule.snapshot) > 0, schedule.batch_size, len(run.bases)
-    indices, read = run.indices[4:], run.read
+    addresses, read, dots = run.addresses[4:], run.read, run.read[_DOT]
+    for i in range(len(run.addresses)):
+        run.addresses[i] = address
+    for i in range(length):
+        run.batch_starts[i] = i - i % batch_size
+    # Least squares has the same curvature everywhere, and so no use for the snapshot.
+    uses_snapshot = is_svrg and largest_curvature > 0
+    along = schedule.snapshot if uses_snapshot else schedule.full_gradient if is_svrg else coef
     for start in range(0, len(order), length):
         upcoming, count = order[start:], min(length, len(order) - start)
         for i in range(min(2 * length, len(upcoming))):
-            indices[i] = upcoming[i]
+            addresses[i] = address + upcoming[i] * rows.strides[0]
         step = schedule.step / math.sqrt(1 + schedule.decay * counters[VISITED])
         for first in range(0, count, TILE_ROWS):
-            n_rows = min(TILE_ROWS, count - first)
-            for turn in range(1 + is_svrg):
-                along = schedule.full_gradient if turn else schedule.snapshot if is_svrg else coef
+            n_rows, own = min(TILE_ROWS, count - first), addresses[first:]
+            # Half of the next run is fetched here, and half by the moves, to keep memory busy.
+            for i in range(0, n_rows, 4):
+                read_four(read, i, own[i:], along, width, own[length + i :])
+            _add_sparse_dots(dots, sparse, upcoming[first:], n_rows, along, width)
+            for i in range(TILE_ROWS):
+                run.eta[0, i] = dots[i] + read[tiles.OFFSET, i]
+            if uses_snapshot:
+                gradient = schedule.full_gradient
                 for i in range(0, n_rows, 4):
-                    read_four(read, i, rows, indices[first + i :], along, width)
-                for i in range(n_rows if len(sparse.indptr) else 0):
-                    read[_DOT, i] += _sparse_dot(sparse, indices[first + i], along, width)
-                for i in range(0 if turn else TILE_ROWS):
-                    run.eta[0, i] = read[_DOT, i] + read[tiles.OFFSET, i]
+                    dot_four(dots[i:], own[i:], gradient, width)
+                _add_sparse_dots(dots, sparse, upcoming[first:], n_rows, gradient, width)
+            batch_starts, pending_step = run.batch_starts[first:], counters[PENDING_STEP]
             for i in range(n_rows if is_svrg else 0):
-                batch_start = first + i - (first + i) % batch_size
-                read[_DOT, i] *= counters[PENDING_STEP] + step * batch_start
+                dots[i] *= pending_step + step * batch_starts[i]
             copy(run.vectors[tiles.Y], read[tiles.Y])
             copy(run.vectors[tiles.WEIGHTS], read[tiles.WEIGHTS])
             of_family(run, run.eta, run.curvature, True, 0.0)
-            _expand(run, counters, first, n_rows, step, batch_size, is_svrg, largest_curvature)
+            _expand(run, first, n_rows, step, batch_size, is_svrg, largest_curvature)
 
         if batch_size == 1 and count == TILE_ROWS and not len(sparse.indptr):
-            _move_by_fours(coef, rows, run)
+            _move_by_fours(coef, run, width)
         else:
-            _move_by_batches(coef, rows, sparse, run, count, batch_size)
+            _move_by_batches(coef, rows, sparse, run, upcoming, count, batch_size)
         counters[VISITED] += count
         counters[PENDING_STEP] += step * count
         visited = counters[VISITED]
         if visited - counters[APPLIED_AT] >= schedule.period or visited == schedule.last:
             _apply_deferred(state, schedule)
+    for i in range(TILE_ROWS):
+        counters[TOTAL_CURVATURE] += run.curvatures[0, i]
+        counters[MOST_CURVATURE] = max(counters[MOST_CURVATURE], run.curvatures[1, i])
+
+
+@inner
+def _add_sparse_dots(
+    dots: Floats, sparse: Sparse, indices: Integers, n_rows: int, coef: Floats, width: int
+) -> None:
+    for i in range(n_rows if len(sparse.indptr) else 0):
+        dots[i] += _sparse_dot(sparse, indices[i], coef, width)
 
 
 @inner
 def _expand(
     run: _RunScratch,
-    counters: Floats,
     first: int,
     n_rows: int,
     step: float,
@@ -210,34 +235,42 @@ def _expand(
     largest_curvature: float,
 ) -> None:
     """Turn a tile's slopes and curvatures into its rows' bases and gains."""
-    bases, gains = run.bases[first:], run.gains[first:]
-    dots, norms = run.read[_DOT], run.read[_NORM]
+    use_widest_vectors()
+    slopes, curvatures, weights = run.eta[0], run.curvature[0], run.vectors[tiles.WEIGHTS]
+    bases, gains, dots, norms = (
+        run.bases[first:],
+        run.gains[first:],
+        run.read[_DOT],
+        run.read[_NORM],
+    )
+    totals, peaks, own_steps = run.curvatures[0], run.curvatures[1], run.work[0]
     # A confidently misclassified row has no curvature, so its expansion needs a lower bound.
     least = 0.0 if is_svrg else largest_curvature
-    total, most = 0.0, counters[MOST_CURVATURE]
+    # Short loops, as LLVM does not vectorise one whose many arrays might overlap.
+    if is_svrg:
+        fill(slopes, 0.0)
+    for i in range(TILE_ROWS if least else 0):
+        curvatures[i] = max(curvatures[i], least * abs(slopes[i]))
+    bounds, factor = (weights, least) if least else (curvatures, 1.0)
+    for i in range(TILE_ROWS):
+        own_steps[i] = step / max(step * batch_size * factor * bounds[i] * norms[i], 1.0)
     for i in range(n_rows):
-        slope = 0.0 if is_svrg else run.eta[0, i]
-        curvature = max(run.curvature[0, i], least * abs(slope))
-        bound = least * run.vectors[tiles.WEIGHTS, i] if least else curvature
-        own_step = step / max(step * batch_size * bound * norms[i], 1.0)
-        norms[i] *= curvature
-        total += norms[i]
-        bases[i], gains[i] = own_step * (slope - curvature * dots[i]), own_step * curvature
+        bases[i] = own_steps[i] * (slopes[i] - curvatures[i] * dots[i])
     for i in range(n_rows):
-        if norms[i] > most:
-            most = norms[i]
-    counters[TOTAL_CURVATURE] += total
-    counters[MOST_CURVATURE] = most
+        gains[i] = own_steps[i] * curvatures[i]
+    for i in range(n_rows):
+        curvature = norms[i] * curvatures[i]
+        totals[i], peaks[i] = totals[i] + curvature, max(peaks[i], curvature)
 
 
 @inner
-def _move_by_fours(coef: Floats, rows: Floats, run: _RunScratch) -> None:
+def _move_by_fours(coef: Floats, run: _RunScratch, width: int) -> None:
     """Per-sample moves. Within four rows, inner products say how each changes the later ones."""
-    width, moves, bases, gains = rows.shape[1] - 4, run.result, run.bases, run.gains
-    near, far = run.read[_COUPLING], run.read[_COUPLING + 1]
+    moves, bases, gains, addresses = run.result, run.bases, run.gains, run.addresses
+    near, far, ahead = run.read[_COUPLING], run.read[_COUPLING + 1], addresses[TILE_ROWS + 6 :]
     moves[0] = moves[1] = moves[2] = moves[3] = 0.0
     for i in range(0, TILE_ROWS + 1, 4):
-        move_and_dot(moves, coef, rows, run.indices[i:], width, run.indices[i + TILE_ROWS :])
+        move_and_dot(moves, coef, addresses[i:], width, ahead[i:])
         if i < TILE_ROWS:
             a = bases[i] + gains[i] * moves[0]
             b = bases[i + 1] + gains[i + 1] * (moves[1] - near[i] * a)
@@ -248,13 +281,20 @@ def _move_by_fours(coef: Floats, rows: Floats, run: _RunScratch) -> None:
 
 @inner
 def _move_by_batches(
-    coef: Floats, rows: Floats, sparse: Sparse, run: _RunScratch, count: int, batch_size: int
+    coef: Floats,
+    rows: Floats,
+    sparse: Sparse,
+    run: _RunScratch,
+    indices: Integers,
+    count: int,
+    batch_size: int,
 ) -> None:
-    width, indices = rows.shape[1] - 4, run.indices[4:]
+    width = rows.shape[1] - 4
     for start in range(0, count, batch_size):
         stop = min(start + batch_size, count)
         for i in range(start, stop):
-            dot(run.result, rows[indices[i]], coef, width, rows[indices[i + count]])
+            ahead = indices[min(i + count, len(indices) - 1)]
+            dot(run.result, rows[indices[i]], coef, width, rows[ahead])
             eta = run.result[0] + _sparse_dot(sparse, indices[i], coef, width)
             run.bases[i] += run.gains[i] * eta
         for i in range(start, stop):

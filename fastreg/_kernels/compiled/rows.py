@@ -1,5 +1,6 @@
 """Micro-kernels for rows stored one after another, in groups of four terms."""
 
+from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
@@ -7,7 +8,15 @@ from llvmlite import ir
 
 from fastreg._data.block import DTYPES
 from fastreg._kernels.compiled.micro import CACHE_LINE, STRIDE, load_float64, view
-from fastreg._kernels.compiled.vector_ir import DOUBLE, INT32, INT64, Emitter, Value, emitted_by
+from fastreg._kernels.compiled.vector_ir import (
+    DOUBLE,
+    INT32,
+    INT64,
+    LANES,
+    Emitter,
+    Value,
+    emitted_by,
+)
 from fastreg._typing import Floats, Integers
 
 _TERM = 8 * STRIDE  # bytes
@@ -31,6 +40,17 @@ def _sum(e: Emitter, total: Value) -> Value:
     b = e.builder
     pair = b.fadd(e.shuffle(total, total, (0, 1)), e.shuffle(total, total, (2, 3)))
     return b.fadd(b.extract_element(pair, INT32(0)), b.extract_element(pair, INT32(1)))
+
+
+def _sum_four(e: Emitter, accumulators: list[Value]) -> Value:
+    """One vector of the sums of four accumulators of four lanes."""
+
+    def fold(a: Value, b: Value, left: tuple[int, ...], right: tuple[int, ...]) -> Value:
+        return e.builder.fadd(e.shuffle(a, b, left), e.shuffle(a, b, right))
+
+    vectors = [e.builder.load(accumulator) for accumulator in accumulators]
+    low, high = (fold(a, b, (0, 4, 2, 6), (1, 5, 3, 7)) for a, b in (vectors[:2], vectors[2:]))
+    return fold(low, high, (0, 1, 6, 7), (2, 3, 4, 5))
 
 
 def _emit_store_four_rows(
@@ -108,81 +128,113 @@ def copy_row(
     out[count] = out[:count] @ out[:count]
 
 
-def _four_rows(e: Emitter, rows: Value, indices: Value, width: Value) -> list[Value]:
-    found = [e.load(e.at(indices, (k, 8)), None, INT64) for k in range(4)]
-    return [e.at(rows, (index, _row_bytes(e, width))) for index in found]
+def _rows_at(e: Emitter, addresses: Value, count: int) -> list[Value]:
+    return [e.load(e.at(addresses, (k, 8)), None, INT64) for k in range(count)]
+
+
+def _view_rows(addresses: Integers, width: int) -> Floats:
+    return np.array([view(address, (8,), (width,), 0) for address in addresses])
+
+
+def _in_vectors(
+    e: Emitter, width: Value, sums: list[Value], ahead: list[Value]
+) -> Iterator[tuple[Value, int]]:
+    """Loop over the terms in whole vectors, then over any last four: the term, and the lanes.
+
+    The accumulators in `sums` are replaced by ones that have those lanes. The rows `ahead` are
+    fetched a line at a time, as a burst of hints would stall the arithmetic.
+    """
+    b = e.builder
+    whole = b.and_(width, INT64(-LANES))
+    with e.loop(whole, LANES) as term:
+        for row in ahead:
+            e.prefetch(e.at(row, (term, 8)))
+        yield term, LANES
+    for row in ahead:
+        e.prefetch(e.at(row, (width, 8)))
+    if LANES > 4:
+        halves = [[e.shuffle(v, v, range(k, k + 4)) for k in (0, 4)] for v in map(b.load, sums)]
+        sums[:] = [e.accumulator(b.fadd(*pair)) for pair in halves]
+        with b.if_then(b.icmp_signed("<", whole, width)):
+            yield whole, 4
+
+
+def _add_products(e: Emitter, sums: list[Value], coef: Value, values: list[Value]) -> None:
+    """Each row times `coef`, then `PAIRS` if there are sums for them."""
+    products = [(coef, value) for value in values] + list(combinations(values, 2))
+    for total, product in zip(sums, products, strict=False):
+        e.add_product(total, *product)
 
 
 def _emit_read_four(
-    e: Emitter, out: Value, i: Value, rows: Value, indices: Value, coef: Value, width: Value
+    e: Emitter, out: Value, i: Value, rows: Value, coef: Value, width: Value, ahead: Value
 ) -> None:
-    four = _four_rows(e, rows, indices, width)
-    sums = [e.accumulator(_ZERO) for _ in range(4 + len(PAIRS))]
-    with e.loop(width, 4) as term:
-        factor, *values = (e.load(e.at(row, (term, 8)), 4) for row in (coef, *four))
-        products = [(factor, value) for value in values] + list(combinations(values, 2))
-        for total, product in zip(sums, products, strict=True):
-            e.add_product(total, *product)
+    four, sums = _rows_at(e, rows, 4), [e.accumulator() for _ in range(4 + len(PAIRS))]
+    for term, lanes in _in_vectors(e, width, sums, _rows_at(e, ahead, 2)):
+        factor, *values = (e.load(e.at(row, (term, 8)), lanes) for row in (coef, *four))
+        _add_products(e, sums, factor, values)
     target = e.at(out, (i, 8))
     _store_transposed(e, [e.load(e.at(row, (width, 8)), 4) for row in four], target, INT64(_TERM))
     for k, group in enumerate((sums[:4], sums[4:8], 2 * sums[8:]), 4):
-        e.store(e.sum_four(group), e.at(target, (k, _TERM)))
+        e.store(_sum_four(e, group), e.at(target, (k, _TERM)))
 
 
 @emitted_by(_emit_read_four)
 def read_four(
-    out: Floats, i: int, rows: Floats, indices: Integers, coef: Floats, width: int
+    out: Floats, i: int, rows: Integers, coef: Floats, width: int, ahead: Integers
 ) -> None:
-    """Fill four columns of `out`, from i on, for four rows.
+    """Fill four columns of `out`, from i on, for the four rows at some addresses.
 
     It gets their last four values, their linear predictors, and the inner products of `PAIRS`.
+    Two rows `ahead` are fetched.
     """
-    terms = rows[indices[:4], :width]
+    terms, vectors = np.hsplit(_view_rows(rows[:4], width + 4), [width])
     products = [terms[a] @ terms[b] for a, b in PAIRS + PAIRS[4:]]
-    out[:4, i : i + 4], out[4, i : i + 4] = rows[indices[:4], width:].T, terms @ coef[:width]
+    out[:4, i : i + 4], out[4, i : i + 4] = vectors.T, terms @ coef[:width]
     out[5:7, i : i + 4] = np.reshape(products, (2, 4))
 
 
+def _emit_dot_four(e: Emitter, out: Value, rows: Value, coef: Value, width: Value) -> None:
+    four, sums = _rows_at(e, rows, 4), [e.accumulator() for _ in range(4)]
+    for term, lanes in _in_vectors(e, width, sums, []):
+        factor, *values = (e.load(e.at(row, (term, 8)), lanes) for row in (coef, *four))
+        _add_products(e, sums, factor, values)
+    e.store(_sum_four(e, sums), out)
+
+
+@emitted_by(_emit_dot_four)
+def dot_four(out: Floats, rows: Integers, coef: Floats, width: int) -> None:
+    out[:4] = _view_rows(rows[:4], width) @ coef[:width]
+
+
 def _emit_move_and_dot(
-    e: Emitter, moves: Value, coef: Value, rows: Value, indices: Value, width: Value, ahead: Value
+    e: Emitter, moves: Value, coef: Value, rows: Value, width: Value, ahead: Value
 ) -> None:
-    b = e.builder
-    earlier, later = (_four_rows(e, rows, e.at(indices, (k, 8)), width) for k in (0, 4))
-    factors = [e.splat(e.load(e.at(moves, (k, 8)), None), 4) for k in range(4)]
-    sums = [e.accumulator(_ZERO) for _ in range(4)]
-    with e.loop(width, 4) as term:
-        target = e.at(coef, (term, 8))
-        moved = e.load(target, 4)
-        for factor, row in zip(factors, earlier, strict=True):
-            change = b.fmul(factor, e.load(e.at(row, (term, 8)), 4), flags=["contract"])
+    b, eight, sums = e.builder, _rows_at(e, rows, 8), [e.accumulator() for _ in range(4)]
+    distances = [e.load(e.at(moves, (k, 8)), None) for k in range(4)]
+    for term, lanes in _in_vectors(e, width, sums, _rows_at(e, ahead, 2)):
+        moved, *values = (e.load(e.at(row, (term, 8)), lanes) for row in (coef, *eight))
+        for distance, earlier in zip(distances, values[:4], strict=True):
+            change = b.fmul(e.splat(distance, lanes), earlier, flags=["contract"])
             moved = b.fsub(moved, change, flags=["contract"])
-        e.store(moved, target)
-        for total, row in zip(sums, later, strict=True):
-            e.add_product(total, moved, e.load(e.at(row, (term, 8)), 4))
-    e.store(e.sum_four(sums), moves)
-    _fetch(e, _four_rows(e, rows, ahead, width), width)
+        e.store(moved, e.at(coef, (term, 8)))
+        _add_products(e, sums, moved, values[4:])
+    e.store(_sum_four(e, sums), moves)
 
 
 @emitted_by(_emit_move_and_dot)
-def move_and_dot(
-    moves: Floats, coef: Floats, rows: Floats, indices: Integers, width: int, ahead: Integers
-) -> None:
+def move_and_dot(moves: Floats, coef: Floats, rows: Integers, width: int, ahead: Integers) -> None:
     """Move against four rows, and replace the moves by the next four rows' linear predictors."""
-    coef[:width] -= moves[:4] @ rows[indices[:4], :width]
-    moves[:4] = rows[indices[4:8], :width] @ coef[:width]
-
-
-def _fetch(e: Emitter, rows: list[Value], width: Value) -> None:
-    with e.loop(_row_bytes(e, width), CACHE_LINE) as line:
-        for row in rows:
-            e.prefetch(e.at(row, (line, 1)))
+    coef[:width] -= moves[:4] @ _view_rows(rows[:4], width)
+    moves[:4] = _view_rows(rows[4:8], width) @ coef[:width]
 
 
 def _emit_dot(e: Emitter, out: Value, row: Value, coef: Value, width: Value, ahead: Value) -> None:
     total = e.accumulator(_ZERO)
     with e.loop(width, 4) as term:
         e.add_product(total, e.load(e.at(row, (term, 8)), 4), e.load(e.at(coef, (term, 8)), 4))
-    _fetch(e, [ahead], width)
+    with e.loop(_row_bytes(e, width), CACHE_LINE) as line:
+        e.prefetch(e.at(ahead, (line, 1)))
     e.store(_sum(e, e.builder.load(total)), out)
 
 
