@@ -25,6 +25,8 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # function's own fast-math flags.
 _INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
 
+KERNELS: list[Any] = []  # all that were made, so that compiling ahead can tell if it missed one
+
 # A child forked in mid-compilation would inherit the lock, held by a thread that it lacks.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -77,6 +79,7 @@ def kernel(function: Function) -> Function:
         return dispatchers[0](*arguments)
 
     call.dispatchers = dispatchers  # type: ignore[attr-defined]
+    KERNELS.append(call)
     return cast("Function", call)
 
 
