@@ -18,6 +18,7 @@ from fastreg._data.readers.base import Reader
 from fastreg._data.readers.runs import RunSummary, Summariser
 from fastreg._data.reading import choose_response, reader_of, recall
 from fastreg._data.tables import DROP_ADVICE, Request, Survey, Table, prepare, row_sizes
+from fastreg._data.tables.survey import is_long
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.draft import Draft, declared_categoricals
 from fastreg._data.terms.schema import Schema
@@ -101,6 +102,7 @@ def read_training(
     )
     schema = schema_of(drafts["X"], designs={role: d for role, d in drafts.items() if role != "X"})
     if reader.in_memory:
+        head.workers = workers_for(head.n_rows) if is_long(head) else head.workers
         prepare(head, schema, workers_for)
     if formula is not None:
         terms = _trained_terms(head if reader.in_memory else None, schema, reading)

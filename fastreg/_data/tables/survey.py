@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,7 @@ _MOST_WEIGHT = 1e100  # robust errors square the weights, beside the squares of 
 _MOST_LOG_OFFSET = 1e6  # beyond, a linear predictor is rounded more coarsely than fits converge
 _LARGEST = float(np.finfo(np.float64).max)
 _CACHED_ROWS = 1 << 13  # so that a distribution's temporary arrays stay in the processor's cache
+_PART_ROWS = 1 << 17  # of one thread's task
 _FEW_CLASSES = 8  # up to here, comparing with each class beats sorting or hashing
 
 
@@ -84,7 +86,11 @@ class Survey:
         ]
         skips = table.may_skip_rows(schema)
         unchecked = {"y"} if isinstance(schema.distribution, LocationScale) else set()
-        reads = skips or categorical or table.keys or table.vectors.keys() - unchecked
+        checks = bool(table.vectors.keys() - unchecked)
+        in_parts = checks and not (skips or table.keys) and is_long(table)
+        if in_parts:
+            self._add_in_parts(table, schema)
+        reads = skips or categorical or table.keys or (checks and not in_parts)
         kept = []
         for chunk in chunks(table.n_rows, CHUNK_ROWS if reads else max(table.n_rows, 1)):
             rows = table.kept_rows(schema, chunk) if skips else chunk
@@ -96,7 +102,7 @@ class Survey:
                 for role, name, column in categorical:
                     self.found[role, name].add_dropped(*column.factorize(dropped))
             if kept[-1]:
-                counted = self._add_vectors(table, schema, rows)
+                counted = rows if in_parts else self._add_vectors(table, schema, rows)
                 for role, name, column in categorical:
                     self._add_levels(role, name, *_factorize(column, table, rows))
                 for role, key in table.keys.items():
@@ -116,7 +122,9 @@ class Survey:
         self.sums = self.sums.merge(other.sums)
         self.blank = self.blank or other.blank
         for part in other.class_parts:
-            self._add_classes(part, [other.class_weights[label] for label in part.tolist()])
+            self._add_classes(part, [0.0] * len(part))
+        for label, weight in other.class_weights.items():
+            self.class_weights[label] += weight
         for column, found in other.found.items():
             self.found[column].merge(found)
 
@@ -170,6 +178,19 @@ class Survey:
         if role == "X" and name in self.unordered:
             self.unordered[name].add(codes, replace(dictionary, declared=False))
 
+    def _add_in_parts(self, table: Table, schema: Schema) -> None:
+        """The row vectors, on the table's threads. Their first rows suggest the classes."""
+        self._add_vectors(table, schema, slice(0, _CACHED_ROWS))
+        classes = dict.fromkeys(self.class_weights, 0.0)
+
+        def survey_of(start: int) -> Survey:
+            part = Survey(class_weights=classes.copy())
+            part._add_vectors(table, schema, slice(start, min(start + _PART_ROWS, table.n_rows)))
+            return part
+
+        for part in table.workers.map(survey_of, range(_CACHED_ROWS, table.n_rows, _PART_ROWS)):
+            self.merge(part)
+
     def _add_vectors(self, table: Table, schema: Schema, rows: Rows) -> Rows:
         """Check and sum the row vectors. Returns the positions of the rows that count."""
         vectors, sums, distribution = table.vectors, self.sums, schema.distribution
@@ -193,6 +214,7 @@ class Survey:
             y = table.finite_numbers(vectors["y"], rows)
             for rule, wrong in distribution.outside(y, trials).items():
                 _refuse(vectors["y"], f"must {rule}", wrong, table, rows)
+            y, trials, weights = _tallied(y, trials, weights)
             sums.response += _total(y, weights)
             for part in chunks(len(y), _CACHED_ROWS):
                 w, n = (None if vector is None else vector[part] for vector in (weights, trials))
@@ -221,8 +243,9 @@ class Survey:
         self._add_classes(labels, sums[present].tolist())
 
     def _count_by_comparing(self, y: Array, weights: Array | None) -> bool:
-        """Count if every row has one of the classes so far; at first, 0 and 1 are the guess."""
-        labels = list(self.class_weights) or [0, 1]
+        """Count if every row has one of the classes so far. Until another occurs, try 0 and 1."""
+        known = self.class_weights.keys()
+        labels = [False, True] if known <= {0, 1} else list(known)  # which compare in y's own dtype
         if len(labels) > _FEW_CLASSES or isinstance(labels[0], str):
             return False
         found, n_found = {}, 0
@@ -230,7 +253,7 @@ class Survey:
             matches = y == label
             if count := int(np.count_nonzero(matches)):
                 n_found += count
-                found[label] = float(count) if weights is None else _total(matches, weights)
+                found[label] = float(count) if weights is None else _total(matches * weights)
         if n_found == len(y):
             self._add_classes(np.array(list(found), dtype=y.dtype), list(found.values()))
         return n_found == len(y)
@@ -244,12 +267,36 @@ class Survey:
             self.class_weights[label] = self.class_weights.get(label, 0.0) + weight
 
 
+def is_long(table: Table) -> bool:
+    """Whether its row vectors are worth checking on several threads, and can be."""
+    in_place = (column.view is not None for column in table.vectors.values())
+    return table.n_rows >= 4 * _PART_ROWS and all(in_place)
+
+
 def row_sizes(table: Table, rows: Rows) -> tuple[Array | None, Array | None, Rows]:
     """Some rows' weights and trials, checked, and the positions where neither is zero."""
     weights = _bounded(table.vectors.get("weights"), 0, _MOST_WEIGHT, table, rows)
     trials = _bounded(table.vectors.get("trials"), 0, _LARGEST, table, rows)
     masks = [each > 0 for each in (weights, trials) if each is not None and not each.all()]
     return weights, trials, np.flatnonzero(reduce(np.logical_and, masks)) if masks else np.s_[:]
+
+
+def _tallied(
+    y: Array, trials: Array | None, weights: Array | None
+) -> tuple[Array, Array | None, Array | None]:
+    """Many rows of small whole counts as their few distinct values, with the weight of each."""
+    columns = [y] if trials is None else [y, trials]
+    if len(y) < _CACHED_ROWS // 2:
+        return y, trials, weights
+    sizes = [int(column.max()) + 1 for column in columns]
+    if math.prod(sizes) > len(y) // 2 or y.min() < 0:
+        return y, trials, weights
+    whole = [column.astype(np.intp, copy=False) for column in columns]
+    if any(c.dtype.kind == "f" and (c != w).any() for c, w in zip(columns, whole, strict=True)):
+        return y, trials, weights
+    totals = np.bincount(whole[0] if trials is None else whole[1] * sizes[0] + whole[0], weights)
+    n, values = np.divmod(present := np.flatnonzero(totals), sizes[0])
+    return values, None if trials is None else n, totals[present]
 
 
 def _total(values: Array, weights: Array | None = None) -> float:
