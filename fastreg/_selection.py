@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from fastreg._engine.progress import titled
 from fastreg._inference import ReportTable
+from fastreg._mixture.checks import MAX_COMPONENTS
 from fastreg._parameters import check_choice, check_integer
 from fastreg._typing import Array
 from fastreg._warnings import warn
-from fastreg.mixture import MAX_COMPONENTS, RegressionMixture
+from fastreg.mixture import RegressionMixture
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +34,7 @@ class MixtureSelection:
 
     best_: RegressionMixture
     table_: dict[str, Array]
+    _criterion: str = "bic"
 
     def __repr__(self) -> str:
         return "\n".join(self._table().text())
@@ -92,7 +95,10 @@ def select_mixture(
 
     # The most components first: if the data cannot hold them, that shows at once.
     models = [clone(estimator).set_params(n_components=count) for count in counts]
-    fits = [model._solve(X, y, **fit_params) for model in models[::-1]][::-1]
+    fits: list[tuple[RegressionMixture, list[Warning]]] = []
+    for model in models[::-1]:
+        with titled(f"K = {model.n_components}"):
+            fits.insert(0, model._solve(X, y, **fit_params))
     rows = [_row(draft) for draft, _ in fits]
     table = {name: np.array([row[name] for row in rows]) for name in rows[0]}
     best = int(np.lexsort((table[criterion], table["degenerate"]))[0])
@@ -102,7 +108,7 @@ def select_mixture(
             f"The largest n_components tried, {counts[-1]}, has the lowest {criterion.upper()}, so "
             "a larger one may be better still."
         )
-    return MixtureSelection(models[best], table)
+    return MixtureSelection(models[best], table, criterion)
 
 
 def _row(model: RegressionMixture) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """Mixtures of regressions."""
 
-import math
-from collections.abc import Mapping
+import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn.base import RegressorMixin, clone
 
 from fastreg._base import LikelihoodModel
 from fastreg._data import Dataset, Layout
@@ -15,36 +14,19 @@ from fastreg._engine import Engine, row_work
 from fastreg._families import Family
 from fastreg._fit import count_observations
 from fastreg._inference import Summary, coefficient_table
-from fastreg._memory import check_memory
-from fastreg._mixture import fitted
-from fastreg._mixture.fit import MixtureSolution, Options, fit_mixture, read_start
-from fastreg._mixture.fitted import MixturePredictor, check_grouping
+from fastreg._mixture import checks, fitted, report
+from fastreg._mixture.fit import MixtureSolution, Options, fit_mixture
+from fastreg._mixture.fitted import MixturePredictor
 from fastreg._mixture.inference import diagnose, estimates, membership_names
-from fastreg._parameters import (
-    check_choice,
-    check_classes,
-    check_counts,
-    check_flag,
-    check_integer,
-    check_number,
-    generator_of,
-)
+from fastreg._mixture.restart import plain_labels, start_from
+from fastreg._mixture.start import Start, read_start
+from fastreg._parameters import check_level, generator_of
 from fastreg._solvers.coordinates import first_basis
 from fastreg._typing import Array, Floats
 from fastreg.exceptions import ConvergenceWarning
 
-MAX_COMPONENTS = 100
-MAX_PARAMETERS = 5000  # the search factors a matrix for each component of each start
-MAX_STARTS = 10_000_000
-MAX_DF = 1_000_000  # beyond which rounding outweighs the difference from a Gaussian
+FAMILIES = checks.FAMILIES
 _PASSES_PER_START = 40  # with its share of the splits and merges
-# The distribution and the link of each value of `family`.
-FAMILIES = {
-    "gaussian": ("gaussian", "identity"),
-    "student_t": ("student_t", "identity"),
-    "logistic": ("binomial", "logit"),
-    "poisson": ("poisson", "log"),
-}
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -66,10 +48,14 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         The components' probabilities before y is seen: the same for all; a multinomial logit on
         `concomitant`; or from a Gaussian over the numeric columns for each component, which turns
         lines into segments.
+    outliers : bool, default=False
+        Add a component for gross errors, uniform over the range of y. It takes single rows, also
+        out of groups.
     n_init : int or "auto", default="auto"
         The number of random starts. Rearrangements of the best one follow.
-    init : array or dict, optional
-        One start, in place of the search: an array shaped like `params_`, or a dict with that as
+    init : RegressionMixture, array or dict, optional
+        One start, in place of the search: a fitted mixture with the same terms; a label for each
+        row, where -1 or NaN is none; an array shaped like `params_`; or a dict with that as
         "params" and, optionally, "sigma" and "weights".
     max_iter : int, default=500
         The most iterations on all the rows.
@@ -92,7 +78,9 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
     coef_ : ndarray of shape (n_components, n_coefficients)
     intercept_ : ndarray of shape (n_components,)
     weights_, weights_stderr_ : ndarray of shape (n_components,)
-        The components' shares of the rows, or of the groups.
+        The components' shares of the rows, or of the groups. They sum to 1 less `outlier_weight_`.
+    outlier_weight_ : float
+        With `outliers=True`, the share of the rows that are gross errors.
     sigma_, sigma_stderr_ : ndarray of shape (n_components,)
         The scales of the Gaussian and Student-t families.
     membership_params_, membership_stderr_ : ndarray of shape (n_components, n_membership_params)
@@ -101,9 +89,11 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
     membership_names_ : ndarray of shape (n_membership_params,)
     log_likelihood_, aic_, bic_, icl_ : float
         ICL is BIC plus twice the entropy of the responsibilities.
+    optima_ : structured ndarray of shape (n_optima,)
+        The distinct optima that the search reached on all the rows, this fit's first. Each has a
+        `log_likelihood`, the `count` of runs that ended there, and whether it is `degenerate`.
     n_agreeing_starts_ : int
-        How many random starts reached this optimum; 1 if only a rearrangement did. On many rows,
-        the slower starts are not followed once five agree.
+        The count of the first of `optima_`.
     n_iter_, converged_ : int, bool
     aliased_, n_obs_, n_dropped_, n_features_in_, feature_names_in_, backend_
         As in `LinearRegression`.
@@ -114,6 +104,7 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
     df: float = 4.0
     equal_variance: bool = False
     membership: str = "constant"
+    outliers: bool = False
     n_init: int | str = "auto"
     init: Any = None
     max_iter: int = 500
@@ -129,6 +120,8 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         membership_params_: Floats = field(init=False)
         membership_stderr_: Floats = field(init=False)
         membership_names_: Array = field(init=False)
+        outlier_weight_: float = field(init=False)
+        optima_: Array = field(init=False)
         icl_: float = field(init=False)
         n_agreeing_starts_: int = field(init=False)
 
@@ -189,7 +182,11 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         titles = [f"Component {k}" for k in range(len(self.params_))]
         tables = self._tables(level, exponentiate, titles)
         table = partial(coefficient_table, level=level, tests=False)
-        tables.append(table(titles, self.weights_, self.weights_stderr_, title="Weights"))
+        names, weights, stderr = titles, self.weights_, self.weights_stderr_
+        if fit.model.outliers:
+            names, weights = [*titles, "Outliers"], np.append(weights, self.outlier_weight_)
+            stderr = np.append(stderr, fit.outlier_weight_stderr)
+        tables.append(table(names, weights, stderr, title="Weights"))
         if fit.model.has_scale:
             tables.append(table(titles, self.sigma_, self.sigma_stderr_, title="Sigmas"))
         is_logit = membership == "logit"
@@ -210,7 +207,10 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
             "converged": self.converged_,
             "n_agreeing_starts": self.n_agreeing_starts_,
         }
-        return self._summary("Mixture of regressions", tables, statistics)
+        optima = vars(self).get("optima_")  # older files lack them
+        return self._summary(
+            "Mixture of regressions", tables, statistics, report.notes(fit, optima)
+        )
 
     def responsibilities(
         self,
@@ -238,9 +238,11 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         Returns
         -------
         ndarray of shape (n_rows, n_components)
-            A LazyFrame gains the columns `responsibility_0`, ... instead. Dask input stays lazy.
+            With `outliers=True`, a last column is the probability of a gross error. A LazyFrame
+            gains the columns `responsibility_0`, ... instead. Dask input stays lazy.
         """
         names = [f"responsibility_{k}" for k in range(len(self._fit.coef))]
+        names += ["responsibility_outlier"] * bool(self._fit.model.outliers)
         roles = {"group": group, "concomitant": concomitant, "offset": offset, "trials": trials}
         answer = MixturePredictor.responsibilities
         return fitted.answer_rows(self._fit, self._runtime, answer, names, X, y=y, **roles)
@@ -255,7 +257,7 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         offset: Any = None,
         trials: Any = None,
     ) -> Any:
-        """The likeliest component of each row.
+        """The likeliest component of each row, or -1 for the outlier component.
 
         Parameters
         ----------
@@ -332,6 +334,8 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
     ) -> Any:
         """The mixture's mean of y; for the logistic family, the probability of a success.
 
+        Gross errors are left out of it.
+
         Parameters
         ----------
         X, concomitant, offset
@@ -350,16 +354,40 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
             mean = MixturePredictor.mean
             return fitted.predict_rows(self._fit, self._runtime, mean, ["prediction"], X, **roles)
         means = self.predict_components(X, offset=offset)
-        if not isinstance(means, np.ndarray):
-            raise TypeError(
-                "responsibilities cannot be matched to the rows of a lazy X: collect it."
-            )
-        shares = np.asarray(responsibilities, dtype=np.float64)
-        if shares.shape not in (means.shape, means.shape[1:]):
-            raise ValueError(f"responsibilities must have shape {means.shape}, not {shares.shape}.")
-        if (shares < 0).any() or (np.abs(shares.sum(axis=-1) - 1) > 1e-6).any():
-            raise ValueError("responsibilities must not be negative, and each row must sum to 1.")
-        return (shares * np.where(shares == 0, 0.0, means)).sum(axis=1)  # a rate may be infinite
+        return fitted.mean_given(self._fit, means, responsibilities)
+
+    def predict_interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        *,
+        responsibilities: Any = None,
+        concomitant: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Any:
+        """An interval for each row's y: two quantiles of the mixture, with equal tails.
+
+        It takes the parameters as known, and spans any gap between the components. Counts get
+        whole numbers, so their intervals cover at least `level`.
+
+        Parameters
+        ----------
+        X, responsibilities, concomitant, offset
+            As in `predict`. Gross errors are included, unless `responsibilities` gives them none.
+        level : float, default=0.95
+            The probability that an interval covers.
+        trials : array or str, optional
+            The logistic family needs them: its limits are numbers of successes.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            A LazyFrame gains the columns `lower` and `upper` instead, and Dask input stays lazy.
+        """
+        fit, roles = self._fit, {"concomitant": concomitant, "offset": offset, "trials": trials}
+        check_level(level)
+        return fitted.predict_interval(fit, self._runtime, X, level, responsibilities, **roles)
 
     def predict_components(self, X: Any, *, offset: Any = None) -> Any:
         """Each component's mean of y.
@@ -405,6 +433,23 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         rng = generator_of(random_state)
         return fitted.draw_outcomes(self._fit, self._runtime, X, rng, **roles)
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters. A mixture in `init` is a value, whose own parameters are not listed."""
+        return super().get_params(deep=False)
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. With `init=self`, later fits start from the fit as it is now."""
+        if params.get("init") is self:  # a copy, so that no estimator contains itself
+            params["init"] = copy.copy(self).set_params(init=None)
+        return super().set_params(**params)
+
+    def __sklearn_clone__(self) -> Self:
+        if not isinstance(self.init, RegressionMixture):
+            return super().__sklearn_clone__()
+        # A clone of `init` would not be fitted. A shallow copy stays as it is if that is refitted.
+        without = clone(copy.copy(self).set_params(init=None))
+        return without.set_params(init=copy.copy(self.init))
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.regressor_tags.poor_score = True  # the score is a log density, not R²
@@ -415,33 +460,29 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         self, X: Any, y: Any, sample_weight: Any = None, **roles: Any
     ) -> tuple[Self, list[Warning]]:
         """A draft, and the warnings to raise if it is published."""
-        self._check_parameters(roles.get("concomitant"), roles.get("trials"))
-        family = self._chosen_family()
+        parameters = self._parameters()
+        checks.check_search(parameters)
+        family = checks.checked_family(parameters)
+        checks.check_roles(parameters, roles.get("concomitant"), roles.get("trials"))
         data, layout = self._read(
             X, y, family.distribution, all_levels=False, weights=sample_weight, **roles
         )
-        self._check_data(data)
+        checks.check_data(parameters, data)
         basis, _ = first_basis(data, layout.degree, penalised=False)
-        size = self.n_components * (basis.size + 1 + self._n_membership_params(data))
-        if size > MAX_PARAMETERS:
-            raise ValueError(
-                f"The mixture has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. Use "
-                "fewer components, columns or levels, or a lower degree."
-            )
-        if not isinstance(self.n_init, str):  # the search holds about ten copies of each start
-            check_memory(f"n_init={self.n_init:,}", 80.0 * size * self.n_init, "Use fewer starts.")
+        size = checks.checked_size(parameters, data, basis.size)
         options = Options(
             int(self.n_components),
             family,
             bool(self.equal_variance),
             self.membership,
             None if isinstance(self.n_init, str) else int(self.n_init),
-            None if self.init is None else read_start(self.init, self.n_components, layout),
+            self._start(family, layout),
             self.max_iter,
             self.tol,
             generator_of(self.random_state),
+            bool(self.outliers),
         )
-        searches = self.init is None and self.n_components > 1
+        searches = self.init is None and self.n_components + self.outliers > 1
         n_starts = (options.n_starts or 12 * self.n_components) if searches else 1
         n_passes = _PASSES_PER_START * n_starts
         work = n_passes * self.n_components * data.source.n_rows * row_work(basis)
@@ -449,68 +490,12 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
             solution = fit_mixture(engine, data, basis, layout.order, options)
             return self._draft_solution(data, layout, engine, solution)
 
-    def _chosen_family(self) -> Family:
-        return Family.named(*FAMILIES[self.family], float(self.df) * (self.family == "student_t"))
-
-    def _check_parameters(self, concomitant: Any, trials: Any) -> None:
-        check_integer("n_components", self.n_components)
-        if self.n_components > MAX_COMPONENTS:
-            raise ValueError(f"n_components is {self.n_components}; the limit is {MAX_COMPONENTS}.")
-        check_choice("family", self.family, FAMILIES)
-        check_choice("membership", self.membership, ("constant", "logit", "local"))
-        check_number("df", self.df, positive=True)
-        if self.family == "student_t" and self.df > MAX_DF:
-            raise ValueError(f'df is {self.df:g}; the limit is {MAX_DF:,}. Use family="gaussian".')
-        check_flag("equal_variance", self.equal_variance)
-        check_integer("max_iter", self.max_iter)
-        check_number("tol", self.tol)
-        if isinstance(self.n_init, str):
-            check_choice("n_init", self.n_init, ("auto",))
-        else:
-            check_integer("n_init", self.n_init)
-            if self.n_init > MAX_STARTS:
-                raise ValueError(f"n_init is {self.n_init:,}; the limit is {MAX_STARTS:,}.")
-        if self.init is not None and self.n_init not in ("auto", 1):
-            raise ValueError("init is the only start, so it cannot be used with n_init above 1.")
-        if self.equal_variance and not self._chosen_family().distribution.has_dispersion:
-            raise ValueError(f'equal_variance cannot be used with family="{self.family}".')
-        has_sigma = isinstance(self.init, Mapping) and "sigma" in self.init
-        if has_sigma and not self._chosen_family().distribution.has_dispersion:
-            raise ValueError(f'init has "sigma", but family="{self.family}" has none.')
-        if trials is not None and self.family != "logistic":
-            raise ValueError(f'trials needs family="logistic", not "{self.family}".')
-        if concomitant is None and self.membership == "logit":
-            raise ValueError('membership="logit" needs its predictors: pass `concomitant` to fit.')
-        if concomitant is not None and self.membership != "logit":
-            raise ValueError(f'concomitant needs membership="logit", not "{self.membership}".')
-
-    def _check_data(self, data: Dataset) -> None:
-        totals = data.totals
-        check_grouping(self.membership == "local", data)
-        n_units = totals.n_keys["group"][0] if totals.n_keys else totals.n_rows
-        if n_units < self.n_components:
-            units = "group(s)" if totals.n_keys else "sample(s)"
-            raise ValueError(f"n_components is {self.n_components}, but X has {n_units} {units}.")
-        if self.family == "poisson":
-            check_counts(data)
-        if self.family == "logistic":
-            if len(totals.class_weights) > 2:
-                raise ValueError('family="logistic" needs two classes in y, or counts with trials.')
-            check_classes(data, binary=True)
-            outcomes = totals.trials / (n_units if totals.n_keys else totals.weight)
-            repeated = outcomes > 1 + 1e-9 or (totals.n_keys and n_units < totals.n_rows)
-            if not repeated and self.n_components > 1 and self.membership != "local":
-                raise ValueError(
-                    "A mixture of logistic regressions is not identified from single 0/1 outcomes. "
-                    "Pass `group` for several outcomes of each subject, or `trials` for counts."
-                )
-
-    def _n_membership_params(self, data: Dataset) -> int:
-        schema = data.schema
-        if self.membership == "local":
-            return math.comb(len(schema.dense_names) + 2, 2)
-        concomitant = schema.designs.get("concomitant")
-        return 1 + (len(concomitant.names) if concomitant else 0)
+    def _start(self, family: Family, layout: Layout) -> Start | None:
+        if isinstance(self.init, RegressionMixture):
+            return start_from(self.init, self._parameters(), family, layout)
+        if self.init is None:
+            return None
+        return read_start(plain_labels(self.init), self.n_components, layout)
 
     def _draft_solution(
         self, data: Dataset, layout: Layout, engine: Engine, solution: MixtureSolution
@@ -518,7 +503,8 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         model, optimum, found = solution.model, solution.optimum, estimates(solution, layout)
         coef, sigma, _ = model.split(found.working)
         fit = fitted.MixtureFit(
-            parameters=self._parameters(),
+            # The fit need not keep a second copy of a start, which may have a label for each row.
+            parameters=self._parameters() | {"init": None if self.init is None else "given"},
             layout=layout,
             family=model.family,
             basis=model.basis,
@@ -527,6 +513,7 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
             working=found.working,
             n_groups=sum(data.totals.n_keys.get("group", ())),
             degenerate=bool(found.flaws.any()),
+            outlier_weight_stderr=found.outlier_weight_stderr,
         )
         fit, warnings = fitted.with_null_spaces(fit, engine, data)
         draft = self._draft(fit, data, engine, found.params)
@@ -536,6 +523,8 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         draft.weights_, draft.weights_stderr_ = found.weights, found.weights_stderr
         if model.has_scale:
             draft.sigma_, draft.sigma_stderr_ = sigma.copy(), found.sigma_stderr
+        if model.outliers:
+            draft.outlier_weight_ = found.outlier_weight
         draft.membership_params_ = found.membership
         draft.membership_stderr_ = found.membership_stderr
         draft.membership_names_ = membership_names(model.membership, layout)
@@ -543,8 +532,9 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         draft._set_likelihood(log_likelihood, model.n_parameters(len(coef)))
         draft.icl_ = draft.bic_ + 2 * max(optimum.information.entropy, 0.0)
         draft.n_iter_, draft.n_agreeing_starts_ = optimum.n_iter, solution.n_agreeing
-        draft.converged_ = optimum.converged and not found.separated.any()
-        warnings += diagnose(found)
+        draft.optima_ = report.optima_table(solution.optima, data.totals.log_constant)
+        draft.converged_ = optimum.converged and not found.is_separated
+        warnings += diagnose(found, model, layout)
         if not optimum.converged:
             cause = f"The fit did not converge in {optimum.n_iter} iterations"
             warnings.append(ConvergenceWarning(f"{cause}. Raise max_iter or tol."))

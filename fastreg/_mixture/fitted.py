@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
+from scipy.special import expit
 
 from fastreg._data import (
     Batches,
@@ -29,23 +30,18 @@ from fastreg._fit import Fit
 from fastreg._inference.estimability import checking_rows, rank_warnings, warn_of_rows
 from fastreg._inference.prediction import naming_non_finite
 from fastreg._kernels.mixture import normalise
+from fastreg._mixture.checks import check_grouping, checked_shares
 from fastreg._mixture.inference import membership_names
-from fastreg._mixture.likelihood import Likelihood, group_inputs, row_posterior
+from fastreg._mixture.likelihood import Likelihood, group_inputs, row_evidence, row_membership
 from fastreg._mixture.membership import Local, Logit
 from fastreg._mixture.model import Mixture
+from fastreg._mixture.quantiles import Predictive
 from fastreg._solvers.coordinates import with_rank_advice
 from fastreg._solvers.null_space import NullSpace, RowCheck, null_space_of_rows
 from fastreg._typing import Array, Floats, Mask
 
 Answer = Callable[["MixturePredictor", Engine, Block], Array]
 _DRAWN_ROWS = 1 << 14
-
-
-def check_grouping(is_local: bool, data: Dataset) -> None:
-    if len(data.totals.n_keys.get("group", ())) > 1:
-        raise ValueError("group must be one column. Combine several into one label.")
-    if is_local and data.totals.n_keys:
-        raise ValueError('group cannot be used with membership="local", which models single rows.')
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,20 +62,26 @@ class MixturePredictor:
         with self.engine(runtime.quiet(), source) as engine:
             return engine.per_row(source, partial(answer, self, engine), row_work=work, keys=keys)
 
-    def of(self, engine: Engine, block: Block) -> tuple[Floats, Floats]:
-        """The responsibilities (n_components, n_rows), and each row's log density."""
-        _check_counts(self.model, block)
+    def of(self, engine: Engine, block: Block) -> tuple[Floats, Floats | None, Floats]:
+        """As `row_membership`, for one mixture. The log density has all its terms."""
+        model, gross = self.model, None
+        _check_counts(model, block)
         if self.by_group is not None and block.keys:
             groups = block.keys["group"][0]
-            responsibilities, log_density = (table[..., groups] for table in self.by_group)
+            shares, log_density = (table[..., groups] for table in self.by_group)
+            if model.outliers:
+                gross = row_evidence(engine, model, self.params, block)[1]
         else:
-            both = row_posterior(engine, self.model, self.params, block)
-            responsibilities, log_density = both[0][0], both[1][0] + _constants(self.model, block)
+            shares, gross, log_density = row_membership(engine, model, self.params, block)
+            shares, log_density = shares[0], log_density[0] + _constants(model, block)
         if np.isnan(log_density).any():
             raise NonFinite
-        if block.y is None:  # nothing else has looked at X
+        # Nothing else has looked at X, or an infinite value has passed for a gross error.
+        if block.y is None or model.outliers:
             self._linear_predictors(engine, block)
-        return responsibilities, log_density
+        if model.outliers and block.y is not None and not np.isfinite(block.y).all():
+            raise NonFinite
+        return shares, None if gross is None else gross[0], log_density
 
     def _linear_predictors(self, engine: Engine, block: Block) -> Floats:
         coef = self.model.split(self.params[0])[0]
@@ -92,26 +94,70 @@ class MixturePredictor:
             return self.model.family.link.mean(eta).T
 
     def responsibilities(self, engine: Engine, block: Block) -> Array:
-        return self.of(engine, block)[0].T
+        """Any outlier component's come last."""
+        shares, gross, _ = self.of(engine, block)
+        if gross is None:
+            return shares.T
+        return np.vstack([shares * (1 - gross), (shares * gross).sum(axis=0)]).T
 
     def likeliest(self, engine: Engine, block: Block) -> Array:
+        labels = np.asarray(self.responsibilities(engine, block).argmax(axis=1))
+        labels[labels == self.params.shape[1]] = -1
+        return labels
+
+    def likeliest_regression(self, engine: Engine, block: Block) -> Array:
+        """A gross error too has one, by its group or the membership model."""
         return np.asarray(self.of(engine, block)[0].argmax(axis=0))
 
     def log_density(self, engine: Engine, block: Block) -> Array:
         self.require_y(block.y is not None)
-        return self.of(engine, block)[1]
+        return self.of(engine, block)[2]
 
     def require_y(self, has_y: bool) -> None:
         if not has_y and not isinstance(self.model.membership, Local):
             raise ValueError("The density is that of y, so score or log_density needs y.")
 
-    def mean(self, engine: Engine, block: Block) -> Array:
+    def _prior(self, block: Block) -> Floats:
         membership, gate = self.model.membership, self.model.split(self.params[0])[2]
         with np.errstate(all="ignore"):
             prior = membership.log_prior(gate, membership.inputs(block))
             if np.isnan(normalise(prior)).any():
                 raise NonFinite
+        return prior
+
+    def mean(self, engine: Engine, block: Block) -> Array:
+        prior = self._prior(block)
         return np.asarray((prior * np.where(prior > 0, self.means(engine, block).T, 0)).sum(axis=0))
+
+    @property
+    def outlier_weight(self) -> float:
+        return float(expit(self.model.log_odds(self.params[0]))) if self.model.outliers else 0.0
+
+    def interval(self, engine: Engine, block: Block, level: float) -> Array:
+        prior, gross = self._prior(block), self.outlier_weight
+        shares = np.vstack([prior * (1 - gross), np.full_like(prior[:1], gross)])
+        means = self.means(engine, block)
+        return self.predictive(shares, means, block.offset, block.trials).interval(level)
+
+    def means_and_roles(self, engine: Engine, block: Block) -> Array:
+        """Each component's mean, then the offset and the trials."""
+        offset = np.zeros(block.n_rows) if block.offset is None else block.offset
+        trials = np.ones(block.n_rows) if block.trials is None else block.trials
+        return np.column_stack([self.means(engine, block), offset, trials])
+
+    def predictive(
+        self, shares: Floats, means: Floats, offset: Array | None, trials: Array | None
+    ) -> Predictive:
+        """`shares` has a row for each component, and a last one for the outliers."""
+        model, counts = self.model, np.ones(1) if trials is None else trials.astype(np.float64)
+        if (counts < 0).any() or (np.floor(counts) < counts).any() or np.isinf(counts).any():
+            raise ValueError("trials must be whole numbers, and not negative.")
+        limits = (
+            model.outliers.limits(offset, trials) if model.outliers else (np.zeros(1), np.ones(1))
+        )
+        sigma, distribution = model.split(self.params[0])[1][:, None], model.family.distribution
+        means = np.ascontiguousarray(means.T)
+        return Predictive(distribution, shares[:-1], means, sigma, counts, shares[-1], *limits)
 
     def draw(
         self, engine: Engine, block: Block, uniform: Floats, rng: np.random.Generator
@@ -122,7 +168,11 @@ class MixturePredictor:
         mean = self.means(engine, block)[np.arange(block.n_rows), chosen]
         trials = np.ones(1) if block.trials is None else block.trials
         sigma = model.split(self.params[0])[1][chosen]
-        return model.family.distribution.draw(rng, mean, trials, sigma)
+        drawn = model.family.distribution.draw(rng, mean, trials, sigma)
+        if not model.outliers:
+            return drawn
+        is_gross = rng.random(block.n_rows) < self.outlier_weight
+        return np.where(is_gross, model.outliers.draw(rng, block), drawn)
 
     def log_likelihood(self, engine: Engine, source: Source) -> float:
         def summarise(block: Block) -> Sum[float]:
@@ -170,6 +220,7 @@ class MixtureFit(Fit):
     n_groups: int
     degenerate: bool  # whether a component collapsed
     membership_null_space: NullSpace | None = None
+    outlier_weight_stderr: float = np.nan
 
     has_frequency_weights = True
 
@@ -210,12 +261,57 @@ def with_null_spaces(
 
 
 def predict_rows(
-    fit: MixtureFit, runtime: Runtime, answer: Answer, names: Sequence[str], X: Any, **roles: Any
+    fit: MixtureFit,
+    runtime: Runtime,
+    answer: Answer,
+    names: Sequence[str],
+    X: Any,
+    blank: bool = False,
+    **roles: Any,
 ) -> Any:
-    """An answer from X alone. The concomitant is read only if it is among the `roles`."""
+    """An answer from X alone. The concomitant is read only if it is among the `roles`.
+
+    With `blank`, it is NaN for the rows whose prediction the data does not identify.
+    """
     schema = fit.schema if "concomitant" in roles else replace(fit.schema, designs={})
-    function = checking_rows(fit, runtime, partial(fit.predictor().of_source, runtime, answer))
-    return map_rows(schema, X, function, names, **roles)
+    function = partial(fit.predictor().of_source, runtime, answer)
+    return map_rows(schema, X, checking_rows(fit, runtime, function, blank), names, **roles)
+
+
+def mean_given(fit: MixtureFit, means: Any, responsibilities: Any) -> Floats:
+    """The mean of y if it is no gross error, under given responsibilities."""
+    shares = checked_shares(responsibilities, means, bool(fit.model.outliers))
+    shares, gross = shares[:, :-1], shares[:, -1:]
+    if gross.any():  # where it is certain, nothing is known of the component
+        shares = shares + 1e-300 * (shares.sum(axis=1, keepdims=True) == 0)
+        shares /= shares.sum(axis=1, keepdims=True)
+    return np.asarray((shares * np.where(shares == 0, 0.0, means)).sum(axis=1))  # rates may be inf
+
+
+def predict_interval(
+    fit: MixtureFit, runtime: Runtime, X: Any, level: float, responsibilities: Any, **roles: Any
+) -> Any:
+    roles["trials"] = recall(fit.schema, X, "trials", roles["trials"])
+    if fit.family.distribution.has_classes != (roles["trials"] is not None):
+        raise ValueError(
+            'trials needs family="logistic".'
+            if roles["trials"] is not None
+            else "predict_interval needs `trials`: its limits are numbers of successes, and one "
+            "0/1 outcome has none but 0 and 1. predict_components gives the probabilities."
+        )
+    if responsibilities is None:
+        answer = partial(MixturePredictor.interval, level=level)
+        return predict_rows(fit, runtime, answer, ["lower", "upper"], X, blank=True, **roles)
+    del roles["concomitant"]
+    names = [f"column_{j}" for j in range(len(fit.coef) + 2)]
+    rows = predict_rows(
+        fit, runtime, MixturePredictor.means_and_roles, names, X, blank=True, **roles
+    )
+    means = rows[:, :-2] if isinstance(rows, np.ndarray) else rows
+    shares = checked_shares(responsibilities, means, bool(fit.model.outliers))
+    means[np.broadcast_to(np.isnan(shares).any(axis=1), len(means))] = np.nan
+    shares = shares.T / shares.sum(axis=1)
+    return fit.predictor().predictive(shares, means, *rows.T[-2:]).interval(level)
 
 
 def answer_rows(

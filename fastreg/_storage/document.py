@@ -1,11 +1,13 @@
 """A fitted estimator as the fields of format 2, which docs/saving.md lists, and back."""
 
+import copy
 from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
 from fastreg._data import Schema
 from fastreg._fit import Fit
+from fastreg._mixture.restart import plain_labels
 from fastreg._storage import fits
 from fastreg._storage.fields import Fields, Plain
 from fastreg._storage.schema import read_schema, write_schema
@@ -29,9 +31,12 @@ def write_estimator(model: Any) -> Plain:
         raise TypeError(f"a {type(model).__qualname__} has no saved form")
     write_fit, _ = BINDINGS[name]
     fit = attributes.get("_fit")  # PolynomialFeatures has only its terms
+    parameters = model.get_params(deep=False)
+    if name == "RegressionMixture":
+        parameters["init"] = _write_start(model.init, type(model))
     return {
         "estimator": name,
-        "parameters": model.get_params(deep=False),
+        "parameters": parameters,
         "output": attributes.get("_sklearn_output_config", {}).get("transform"),
         "results": {
             key: attributes[key] for key in sorted(filter(_is_result, model._fitted_names))
@@ -50,6 +55,8 @@ def read_estimator(values: Plain) -> Any:
     defaults, parameters = model.get_params(deep=False), document.part("parameters")
     vars(model).update({key: parameters.get(key, default) for key, default in defaults.items()})
     parameters.refuse_unread()
+    if name == "RegressionMixture" and isinstance(model.init, dict) and "estimator" in model.init:
+        model.init = read_estimator(model.init)
 
     schema = read_schema(document.part("schema"), name)
     fit = read_fit(document.part("fit"), schema)
@@ -62,6 +69,14 @@ def read_estimator(values: Plain) -> Any:
         model.set_output(transform=output)
     document.refuse_unread()
     return model
+
+
+def _write_start(init: Any, kind: type) -> Any:
+    """A fitted mixture is a document of its own, without its start, so that files do not grow."""
+    if isinstance(init, kind) and "_fit" in vars(init):
+        mixture: Any = copy.copy(init)
+        return write_estimator(mixture.set_params(init=None))
+    return plain_labels(init)
 
 
 def _is_result(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Bind each kind of `Fit` to the fields under `fit`."""
 
+import math
 from dataclasses import replace
 
 from fastreg._bayes.fitted import BayesianFit
@@ -14,6 +15,7 @@ from fastreg._fit import Covariance, Fit, LeastSquaresFit, LikelihoodFit
 from fastreg._mixture.fitted import MixtureFit
 from fastreg._mixture.membership import Constant, Local, Logit
 from fastreg._mixture.model import Mixture
+from fastreg._mixture.outliers import Uniform
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.least_squares import LeastSquares
 from fastreg._solvers.null_space import NullSpace
@@ -26,6 +28,7 @@ _TOTALS = (
     "saturated"
 ).split()
 _PROGRESS = "null_loss n_epochs n_visits n_rows weight positive_weight".split()
+_UNIFORM = "low high n_rows".split()
 _LAST_UPDATE = "log_evidence n_iter converged".split()
 
 
@@ -144,6 +147,11 @@ def write_mixture(fit: MixtureFit) -> Plain:
             "active": form.active,
             "null_space": _write_null_space(fit.membership_null_space),
         }
+    outliers = model.outliers and {
+        "log_odds": float(fit.working[0, -1]),
+        "weight_stderr": fit.outlier_weight_stderr,
+        **_write_named(model.outliers, _UNIFORM),
+    }
     return _write_fit(fit) | {
         "mixture": {
             "sigma": sigma,
@@ -155,6 +163,7 @@ def write_mixture(fit: MixtureFit) -> Plain:
             "n_groups": fit.n_groups,
             "degenerate": fit.degenerate,
             "membership": membership,
+            "outliers": outliers,
         }
     }
 
@@ -164,6 +173,10 @@ def read_mixture(fields: Fields, schema: Schema) -> MixtureFit:
     n_components, gate = len(part["sigma"]), part.part("membership")
     fit = _read_fit(fields, schema, n_rows=n_components)
     membership, space = _read_membership(gate, schema)
+    uniform, log_odds, stderr = None, 0.0, math.nan
+    if outliers := part.optional_part("outliers"):
+        uniform = Uniform(fit.family.distribution, **_read_named(outliers, _UNIFORM))
+        log_odds, stderr = outliers["log_odds"], outliers["weight_stderr"]
     model = Mixture(
         family=fit.family,
         equal_variance=part["equal_variance"],
@@ -173,15 +186,17 @@ def read_mixture(fields: Fields, schema: Schema) -> MixtureFit:
         mean_square=part.floats("mean_squares", fit.basis.size),
         floor=part["min_sigma"],
         rounding=part["response_rounding"],
+        outliers=uniform,
     )
     gates = gate.floats("coefficients", n_components, len(membership.neutral()))
     return MixtureFit(
         **vars(fit),
         model=model,
-        working=model.join(fit.coef, part.floats("sigma", n_components), gates),
+        working=model.join(fit.coef, part.floats("sigma", n_components), gates, log_odds),
         n_groups=part["n_groups"],
         degenerate=part["degenerate"],
         membership_null_space=space,
+        outlier_weight_stderr=stderr,
     )
 
 

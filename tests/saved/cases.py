@@ -69,6 +69,7 @@ def rows(which):
         "grade": np.array(["low", "mid", "top"])[np.digitize(rng.logistic(x), [-1, 1])],
         "hits": rng.binomial(tries, 1 / (1 + np.exp(-x))),
         "lines": 3 * kind + kind * x + noise / 4,
+        "spoilt": np.where(np.arange(n) % 11 == 5, 40 * noise, 3 * kind + kind * z + noise / 4),
         "kink": 3 * np.abs(x) + noise / 5,
         "mixed_count": rng.poisson(np.exp(1.5 + kind + x / 4)),
         "mixed_hits": rng.binomial(tries, 1 / (1 + np.exp(-1.5 * kind - x / 2))),
@@ -278,6 +279,7 @@ MIXTURE = {
         "init": {"params": [[3, 1], [-3, -1]], "sigma": (1, 1)},
         "n_init": 1,
     },
+    "outliers": {"outliers": True, "X": ("z",), "fit": GROUP | OFFSET, "y": "spoilt"},
     "generator": {"random_state": lambda: np.random.Generator(np.random.Philox(1))},
     "changed": {"then": changed(n_components=4, family="student_t", df=9, membership="local")},
 }
