@@ -45,7 +45,7 @@ def scatter(ax: Axes, x: Array, y: Array, index: int, n_drawn: int, **style: Any
     """Points that are smaller and fainter the more there are in the whole picture."""
     crowding = min(max(n_drawn / 300, 1.0), 30.0)
     style = {"s": 20 / crowding**0.5, "alpha": 0.85 / crowding**0.25, "linewidths": 0, **style}
-    ax.scatter(x, y, rasterized=n_drawn > 1000, **series(index), **style)
+    ax.scatter(x, y, rasterized=n_drawn > 1000, **series(index) | style)
 
 
 def _one_line(name: object) -> str:
@@ -75,11 +75,20 @@ def label(ax: Axes, x: str, y: str) -> None:
     ax.set_ylabel(y, **PLAIN)
 
 
-def legend(ax: Axes) -> None:
-    """Of the labelled artists, unless they are too many to read."""
-    if len(ax.get_legend_handles_labels()[0]) > _MOST_IN_LEGEND:
+def legend(ax: Axes, *others: Axes) -> None:
+    """Of the labelled artists, also in `others`, unless they are too many to read."""
+    handles = [handle for each in (ax, *others) for handle in each.get_legend_handles_labels()[0]]
+    if len(handles) > _MOST_IN_LEGEND:
         return
-    box = ax.legend(loc="best", fontsize="small")
+    if others:  # "best" would overlook their lines
+        place: dict[str, Any] = {
+            "loc": "lower center",
+            "bbox_to_anchor": (0.5, 1),
+            "frameon": False,
+        }
+        box = ax.legend(handles=handles, ncols=4, columnspacing=1, fontsize="small", **place)
+    else:
+        box = ax.legend(loc="best", fontsize="small")
     for text in box.get_texts():
         text.set(**PLAIN)
     keys: list[Any] = box.legend_handles

@@ -150,7 +150,8 @@ def _with_mean(engine: Engine, rule: PredictionRule, block: Block) -> tuple[Floa
 def _with_component(
     engine: Engine, mixture: MixturePredictor, block: Block
 ) -> tuple[Floats, Floats]:
-    means = mixture.means(engine, block)[np.arange(block.n_rows), mixture.likeliest(engine, block)]
+    own = mixture.likeliest_regression(engine, block)
+    means = mixture.means(engine, block)[np.arange(block.n_rows), own]
     return means[None], outcome_of(block)[None]
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _MOST_COEFFICIENTS = 40
 _MOST_MARKED_EPOCHS = 200
 _LOGARITHMIC_RANGE = 100
+_FAINT = {"markersize": 4, "linewidth": 1}
 
 
 def coefficients(
@@ -180,7 +181,8 @@ def descent(model: Any, *, against: str | int | None = None, ax: Axes | None = N
 def selection(result: Any, *, ax: Axes | None = None) -> Axes:
     """BIC, AIC and ICL against the number of components. Lower is better.
 
-    A line marks the number that was chosen, and a cross any fit with a collapsed component.
+    A line marks the number that was chosen, and a cross any fit with a collapsed component. The
+    criterion that chose is bold. Any other that would flatten it goes on a second axis.
 
     Parameters
     ----------
@@ -196,13 +198,32 @@ def selection(result: Any, *, ax: Axes | None = None) -> Axes:
         raise TypeError(f"This picture needs select_mixture's result, not {type(result).__name__}.")
     ax, table = canvas.axes(ax), result.table_
     counts, collapsed = table["n_components"], table["degenerate"]
-    for k, name in enumerate(("bic", "aic", "icl")):
-        ax.plot(counts, table[name], markersize=5, label=name.upper(), **canvas.series(k))
+    chosen, names = result._criterion, ("bic", "aic", "icl")
+    apart = [name for name in names if _flattens(table, name, chosen)]
+    second: Any = ax.twinx() if apart else None
+    for k, name in enumerate(names):
+        style = {"markersize": 6, "linewidth": 2.5, "zorder": 3} if name == chosen else _FAINT
+        title = name.upper() + " (right axis)" * (name in apart)
+        (second if name in apart else ax).plot(
+            counts, table[name], label=title, **canvas.series(k), **style
+        )
     if collapsed.any():
-        points = counts[collapsed], table["bic"][collapsed]
-        ax.plot(*points, "x", color="black", markersize=10, label="Degenerate")
+        points = counts[collapsed], table[chosen][collapsed]
+        ax.plot(*points, "x", color="black", markersize=10, zorder=4, label="Degenerate")
     ax.axvline(result.best_.n_components, color=canvas.GREY, ls="--", linewidth=1, label="Chosen")
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    canvas.label(ax, "Number of components", "Criterion")
-    canvas.legend(ax)
+    if not apart:
+        canvas.label(ax, "Number of components", "Criterion")
+        canvas.legend(ax)
+        return ax
+    left = [name for name in names if name not in apart]
+    canvas.label(ax, "Number of components", ", ".join(left).upper())
+    second.set_ylabel(", ".join(apart).upper())
+    canvas.legend(ax, second)
     return ax
+
+
+def _flattens(table: dict[str, Any], name: str, chosen: str) -> bool:
+    """AIC and BIC differ only in their penalty, so they share an axis for longer than ICL does."""
+    most = (2 if "icl" in (name, chosen) else 4) * np.ptp(table[chosen])
+    return bool(0 < most < np.ptp([table[chosen], table[name]]))
