@@ -434,11 +434,31 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         return fitted.draw_outcomes(self._fit, self._runtime, X, rng, **roles)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters. A mixture in `init` is a value, whose own parameters are not listed."""
+        """The parameters. A mixture in `init` is a value, whose own parameters are not listed.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Has no effect.
+
+        Returns
+        -------
+        dict
+        """
         return super().get_params(deep=False)
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters. With `init=self`, later fits start from the fit as it is now."""
+        """Set parameters. With `init=self`, later fits start from the fit as it is now.
+
+        Parameters
+        ----------
+        **params
+            Those of the constructor.
+
+        Returns
+        -------
+        self
+        """
         if params.get("init") is self:  # a copy, so that no estimator contains itself
             params["init"] = copy.copy(self).set_params(init=None)
         return super().set_params(**params)

@@ -40,7 +40,7 @@ def results():
     selection = fastreg.select_mixture(fastreg.RegressionMixture(), X, y[:, 0], n_components=[1])
     for result in (model.summary(), model.marginal_effects(X), model.wald_test("x0"), selection):
         names = [field.name for field in dataclasses.fields(result) if field.name != "tables"]
-        yield f"{type(result).__name__} has {', '.join(names)}"
+        yield f"{type(result).__name__} has {', '.join(name for name in names if name[0] != '_')}"
     report = model.summary().to_dict()
     yield f"Summary.to_dict() has {', '.join(report)}"
     for key in ("statistics", "coefficients"):

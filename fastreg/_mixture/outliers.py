@@ -15,6 +15,7 @@ from fastreg._data import Block, Dataset
 from fastreg._data.block import counted
 from fastreg._engine import Engine
 from fastreg._families import Distribution, Family, LocationScale
+from fastreg._kernels.mixture import NEGLIGIBLE
 from fastreg._typing import Array, Floats
 
 FIRST_LOG_ODDS = -3.0
@@ -93,8 +94,11 @@ class Uniform:
         if block.y is None:
             return densities, np.broadcast_to(expit(log_odds), densities.shape)
         gross = log_odds + self.log_density(block)
-        either = np.logaddexp(densities, gross)
-        return either + log_expit(-log_odds), np.exp(gross - either)
+        # Several times faster than `logaddexp`, and never subnormal.
+        odds = np.exp(np.maximum(-np.abs(gross - densities), NEGLIGIBLE))
+        either = np.maximum(densities, gross) + np.log(1 + odds)
+        chance = np.where(gross > densities, 1.0, odds) / (1 + odds)
+        return either + log_expit(-log_odds), chance
 
     def maximise(self, log_odds: Floats, outliers: Floats, others: Floats) -> Floats:
         """The M-step. It stops short of zero, which EM could not leave once the lines narrow."""
