@@ -20,7 +20,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg._data import Basis, Dataset, Layout, Reading, map_rows, read_more, read_training
-from fastreg._engine import Engine, Runtime, row_work
+from fastreg._engine import Engine, Runtime, row_work, table_workers
 from fastreg._engine.progress import progress_bar
 from fastreg._families import Distribution, Family
 from fastreg._fit import Fit, LikelihoodFit
@@ -200,6 +200,7 @@ class Model(Saveable, BaseEstimator):
             type(self).__name__,
             self._has_frequency_weights,
         )
+        roles["workers_for"] = partial(table_workers, self._runtime)
         with progress_bar(self.verbose) as bar:
             data = read_training(X, y, reading, on_rows=bar.advance if bar else None, **roles)
         if self.degree > 1 and self.formula is not None:
