@@ -10,10 +10,13 @@ from fastreg._data.columns.labels import UNKNOWN, Labels
 from fastreg._data.columns.strings import located_strings
 from fastreg._data.encoder import CubicPieces, Encoder, Recurrence, Slot
 from fastreg._kernels.compiled.jit import exact, kernel
+from fastreg._kernels.compiled.micro import use_widest_vectors
 from fastreg._kernels.compiled.text import hash_table, look_up, read_4, read_8
+from fastreg._kernels.compiled.tile import scratch
+from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Array, Floats, Integers
 
-_RUN = 256  # rows that are worked on together, in the first-level cache
+_RUN = TILE_ROWS  # rows that are worked on together, in the first-level cache
 _MOST_SKIPPED = 8  # rows read for each that is wanted; a sparser choice is gathered first
 _ONE = int(np.float64(1).view(np.int64))
 
@@ -64,12 +67,12 @@ class CompiledEncoder(Encoder):
     def b_spline(self, x: Floats, recurrence: Recurrence, first: int) -> Floats:
         n_functions = len(recurrence.intervals)
         out = np.empty((n_functions - first, len(x)))
-        _b_spline(_floats(x), *recurrence, np.zeros((n_functions + 1, _RUN)), out)
+        _b_spline(_floats(x), *recurrence, scratch(n_functions + 1), out)
         return out
 
     def cubic_spline(self, x: Floats, pieces: CubicPieces) -> Floats:
         out, places = np.empty((len(pieces.values), len(x))), np.empty(_RUN, dtype=np.uint64)
-        _cubic_spline(_floats(x), *map(_floats, pieces), places, np.empty((4, _RUN)), out)
+        _cubic_spline(_floats(x), *map(_floats, pieces), places, scratch(4), out)
         return out
 
 
@@ -105,6 +108,7 @@ def _times(first: float, second: float) -> float:
 def _b_spline(
     x: Floats, intervals: Floats, targets: Integers, steps: Floats, basis: Floats, out: Floats
 ) -> None:
+    use_widest_vectors()
     first = len(intervals) - len(out)
     for start in range(0, len(x), _RUN):
         run = x[start : start + _RUN]
@@ -137,6 +141,7 @@ def _cubic_spline(
     weights: Floats,
     out: Floats,
 ) -> None:
+    use_widest_vectors()
     for start in range(0, len(x), _RUN):
         run = x[start : start + _RUN]
         _weigh_knots(run, knots, places, weights)

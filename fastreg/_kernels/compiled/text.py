@@ -14,7 +14,6 @@ from fastreg._data.columns.labels import UNKNOWN, Labels
 from fastreg._data.columns.strings import (
     COMPACT_ASCII,
     OBJECTS,
-    OFFSETS_32,
     OFFSETS_64,
     STR_LAYOUT,
     VIEWS,
@@ -23,6 +22,10 @@ from fastreg._kernels.compiled.jit import JIT_IS_OFF, inner, kernel
 from fastreg._typing import Array, Integers
 
 HEAD, TAIL, LENGTH, CODE = range(4)  # of a slot: a string's first and last 8 bytes, and so on
+_SLOT = 4
+_RUN = 512
+_PAGE = 4096  # bytes, or a divisor of that
+_ALL_BITS = np.uint64(2**64 - 1)
 _LONGEST_INLINE = 12  # bytes that one of Arrow's views holds itself
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _ROOMY_SLOTS = 1 << 12  # up to here, spare slots save more in collisions than they cost in cache
@@ -67,7 +70,7 @@ def _build(labels: list[str]) -> HashTable:
     text = np.frombuffer(b"".join(encoded), dtype=np.uint8)
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
     n_slots = max(min(16 * len(labels), _ROOMY_SLOTS), 2 * len(labels), 2)
-    slots = np.full((1 << (n_slots - 1).bit_length(), 4), UNKNOWN, dtype=np.int64)
+    slots = np.full((1 << (n_slots - 1).bit_length(), _SLOT), UNKNOWN, dtype=np.int64)
     table = HashTable(slots, offsets + text.ctypes.data, text)
     buffers = np.array([0, offsets.ctypes.data, text.ctypes.data], dtype=np.int64)
     chunks = np.array([[OFFSETS_64, len(labels), 0, buffers.ctypes.data]], dtype=np.int64)
@@ -79,7 +82,8 @@ def look_up(table: HashTable, chunks: Integers, *, insert: bool = False) -> Inte
     """The code of each string that `located_strings` gives. Of objects, only ASCII is read."""
     codes = np.empty(sum(chunks[:, 1].tolist()), dtype=np.int32)
     with np.errstate(over="ignore"):  # with the JIT off, NumPy computes the hash
-        _look_up(table.slots, table.starts, chunks, STR_LAYOUT, insert, codes)
+        spans = np.empty((2, _RUN), dtype=np.int64)
+        _look_up(table.slots.ravel(), table.starts, chunks, STR_LAYOUT, insert, *spans, codes)
     return codes
 
 
@@ -90,101 +94,136 @@ def _look_up(
     chunks: Integers,
     str_layout: Integers,
     insert: bool,
+    addresses: Integers,
+    lengths: Integers,
     codes: Integers,
 ) -> None:
-    row = 0
-    str_type, header, characters = str_layout[0], str_layout[1], str_layout[2]
+    """A run of strings is located, and then found. A negative length is the code of a non-string."""
+    done = 0
     for chunk in range(len(chunks)):
         layout, offset, source = chunks[chunk, 0], chunks[chunk, 2], chunks[chunk, 3]
-        for i in range(chunks[chunk, 1]):
+        for start in range(0, chunks[chunk, 1], _RUN):
+            size = min(chunks[chunk, 1] - start, _RUN)
             if layout == OBJECTS:
-                address, length = _ascii(read_8(source + i * offset), str_type, header, characters)
+                _locate_ascii(
+                    source + start * offset, offset, str_layout, addresses, lengths[:size]
+                )
             else:
-                address, length = _arrow_string(layout, source, offset + i)
-            code = length  # if negative, why there is no string
-            if length >= 0:
-                head, tail = _ends(address, length)
-                slot = _probe(slots, starts, address, length, head, tail)
-                code = slots[slot, CODE]
-                if insert:
-                    slots[slot, HEAD], slots[slot, TAIL] = head, tail
-                    slots[slot, LENGTH], slots[slot, CODE] = length, row
-            codes[np.uintp(row)] = code
-            row += 1
+                _locate_arrow(layout, source, offset + start, addresses, lengths[:size])
+            _find(slots, starts, addresses, lengths[:size], done if insert else -1, codes[done:])
+            done += size
 
 
 @inner
-def _probe(
-    slots: Integers, starts: Integers, address: int, length: int, head: int, tail: int
-) -> Any:
-    """The slot that holds a string, or else the free one where it belongs."""
-    last = np.uint64(len(slots) - 1)
-    slot = _hash(address, length, head, tail) & last
-    while slots[slot, CODE] != UNKNOWN:
-        differs = slots[slot, HEAD] ^ head | slots[slot, TAIL] ^ tail | slots[slot, LENGTH] ^ length
-        if not differs and (length <= 16 or _same(address, starts[slots[slot, CODE]], length)):
-            break
-        slot = (slot + np.uint64(1)) & last
-    return slot
+def _locate_ascii(
+    pointers: int, stride: int, str_layout: Integers, addresses: Integers, lengths: Integers
+) -> None:
+    str_type, header, characters = str_layout[0], str_layout[1], str_layout[2]
+    for i in range(len(lengths)):
+        item = read_8(pointers + i * stride)
+        is_str = item != 0 and read_8(item + header - 8) == str_type
+        is_ascii = is_str and read_1(item + header + 16) & COMPACT_ASCII == COMPACT_ASCII
+        addresses[i], lengths[i] = item + characters, read_8(item + header) if is_ascii else UNKNOWN
 
 
 @inner
-def _ascii(item: int, str_type: int, header: int, characters: int) -> tuple[int, int]:
-    if not item or read_8(item + header - 8) != str_type:
-        return 0, UNKNOWN
-    if read_1(item + header + 16) & COMPACT_ASCII != COMPACT_ASCII:
-        return 0, UNKNOWN
-    return item + characters, read_8(item + header)
-
-
-@inner
-def _arrow_string(layout: int, buffers: int, row: int) -> tuple[int, int]:
-    validity, places = read_8(buffers), read_8(buffers + 8)
-    if validity and not read_1(validity + (row >> 3)) >> (row & 7) & 1:
-        return 0, MISSING
+def _locate_arrow(
+    layout: int, buffers: int, first: int, addresses: Integers, lengths: Integers
+) -> None:
+    validity, places, data = read_8(buffers), read_8(buffers + 8), read_8(buffers + 16)
     if layout == VIEWS:
-        view = places + 16 * row
-        length = read_4(view)
-        if length <= _LONGEST_INLINE:
-            return view + 4, length
-        return read_8(buffers + 16 + 8 * read_4(view + 8)) + read_4(view + 12), length
-    if layout == OFFSETS_32:
-        start, end = read_4(places + 4 * row), read_4(places + 4 * row + 4)
-    else:
-        start, end = read_8(places + 8 * row), read_8(places + 8 * row + 8)
-    return read_8(buffers + 16) + start, end - start
+        for i in range(len(lengths)):
+            view = places + 16 * (first + i)
+            length = read_4(view) if _is_valid(validity, first + i) else MISSING
+            is_inline = length <= _LONGEST_INLINE
+            buffer = read_8(buffers + 16 + 8 * read_4(view + 8) * (not is_inline))
+            addresses[i], lengths[i] = view + 4 if is_inline else buffer + read_4(view + 12), length
+        return
+    wide = layout == OFFSETS_64
+    start = read_8(places + 8 * first) if wide else read_4(places + 4 * first)
+    for i in range(len(lengths)):
+        row = first + i
+        end = read_8(places + 8 * row + 8) if wide else read_4(places + 4 * row + 4)
+        addresses[i], lengths[i] = (
+            data + start,
+            end - start if _is_valid(validity, row) else MISSING,
+        )
+        start = end
+
+
+@inner
+def _is_valid(bitmap: int, row: int) -> bool:
+    return not bitmap or read_1(bitmap + (row >> 3)) >> (row & 7) & 1 == 1
+
+
+@inner
+def _find(
+    slots: Integers,
+    starts: Integers,
+    addresses: Integers,
+    lengths: Integers,
+    first_new: int,
+    codes: Integers,
+) -> None:
+    """Write the strings' codes; or, with a `first_new` code, insert the strings."""
+    last = len(slots) - _SLOT
+    for i in range(len(lengths)):
+        address, length = addresses[i], lengths[i]
+        if length < 0:
+            codes[i] = length
+            continue
+        head, tail = _ends(address, length)
+        slot = _hash(address, length, head, tail) & last
+        while True:
+            code = slots[np.uintp(slot + CODE)]
+            differs = slots[np.uintp(slot + HEAD)] ^ head | slots[np.uintp(slot + TAIL)] ^ tail
+            differs |= slots[np.uintp(slot + LENGTH)] ^ length
+            if not differs and (length <= 16 or _same(address, starts[code], length)):
+                break
+            if code == UNKNOWN:
+                break
+            slot = (slot + _SLOT) & last
+        codes[i] = slots[np.uintp(slot + CODE)]
+        if first_new >= 0:
+            slots[slot + HEAD], slots[slot + TAIL] = head, tail
+            slots[slot + LENGTH], slots[slot + CODE] = length, first_new + i
 
 
 @inner
 def _ends(address: int, length: int) -> tuple[int, int]:
-    """Two words that hold all of up to 16 bytes, read without passing the string's end."""
-    if length >= 8:
-        return read_8(address), read_8(address + length - 8)
-    if length >= 4:
-        return read_4(address), read_4(address + length - 4)
-    if length:
-        return read_1(address) * 256 + read_1(address + (length >> 1)), read_1(address + length - 1)
-    return 0, 0
+    """Two words that hold all of up to 16 bytes.
+
+    A branch on the length would be mispredicted. So a short string is read as a whole word and
+    masked: the word that starts with it or, at the end of a page of memory, that ends with it.
+    """
+    if not length:
+        return 0, 0
+    spare = max(8 - length, 0)
+    mask = np.int64(_ALL_BITS >> np.uint64(8 * spare))
+    if address & (_PAGE - 1) > _PAGE - 8 and spare:
+        word = read_8(address - spare) >> 8 * spare & mask
+        return word, word
+    return read_8(address) & mask, read_8(address + length + spare - 8) & mask
 
 
 @inner
-def _hash(address: int, length: int, head: int, tail: int) -> Any:
-    mixed = _mix(np.uint64(length), head)
-    for place in range(8, length - 8, 8):
-        mixed = _mix(mixed, read_8(address + place))
-    return _mix(mixed, tail) * _MULTIPLIER >> np.uint64(32)
+def _hash(address: int, length: int, head: int, tail: int) -> int:
+    mixed, place = _mix(head ^ length), 8
+    while place < length - 8:
+        mixed, place = _mix(mixed ^ read_8(address + place)), place + 8
+    return _mix(_mix(mixed ^ tail))
 
 
 @inner
-def _mix(mixed: Any, word: int) -> Any:
-    product = (mixed ^ np.uint64(np.int64(word))) * _MULTIPLIER
-    return product ^ (product >> np.uint64(32))
+def _mix(word: int) -> int:
+    product = np.uint64(np.int64(word)) * _MULTIPLIER
+    return np.int64(product ^ (product >> np.uint64(32)))  # type: ignore[return-value]
 
 
 @inner
 def _same(first: int, second: int, length: int) -> bool:
     """Whether two strings agree between their first and last 8 bytes."""
-    differs = 0
-    for place in range(8, length - 8, 8):
-        differs |= read_8(first + place) ^ read_8(second + place)
-    return not differs
+    place = 8
+    while place < length - 8 and read_8(first + place) == read_8(second + place):
+        place += 8
+    return place >= length - 8
