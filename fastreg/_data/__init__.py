@@ -44,7 +44,14 @@ from fastreg._data.reading import (
     require_finite,
     with_levels_of,
 )
-from fastreg._data.tables import DESIGN_ROLES, TOO_LARGE, Change, MemorySource, Totals
+from fastreg._data.tables import (
+    DESIGN_ROLES,
+    TOO_LARGE,
+    Change,
+    MemorySource,
+    Totals,
+    sampled_tiles,
+)
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.schema import Schema, Variable
 from fastreg._data.training import Reading, read_training

@@ -22,6 +22,7 @@ from fastreg._data.columns.arrow import (
     plain_type,
 )
 from fastreg._data.columns.codes import MISSING, Dictionary, among, factorize_array, is_missing
+from fastreg._data.columns.strings import Strings, strings_of_arrow, strings_of_objects
 from fastreg._data.columns.text import first_non_number
 from fastreg._typing import Array, Integers, Mask
 
@@ -81,6 +82,11 @@ class Column:
     def has_strings(self) -> bool:
         """Whether its text must be hashed to be coded."""
         return self.kind == "text"
+
+    @cached_property
+    def strings(self) -> Strings | None:
+        """Where that text lies, if a kernel can read it."""
+        return strings_of_objects(np.asanyarray(self.native))
 
     def boundaries(self) -> Sequence[int]:
         """The rows at which the column's chunks end."""
@@ -179,6 +185,10 @@ class PolarsColumn(Column):
         elif not (self._has_numpy_type or dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
             self.kind = "category" if isinstance(dtype, pl.Categorical | pl.Enum) else "other"
 
+    @cached_property
+    def strings(self) -> Strings | None:
+        return strings_of_arrow(self.native)
+
     def boundaries(self) -> Sequence[int]:
         return list(accumulate(self.native.chunk_lengths()))
 
@@ -261,6 +271,10 @@ class ArrowColumn(Column):
     @property
     def type_name(self) -> str:
         return str(self.native.type)
+
+    @cached_property
+    def strings(self) -> Strings | None:
+        return strings_of_arrow(self.native)
 
     def boundaries(self) -> Sequence[int]:
         return list(accumulate(map(len, self.native.chunks)))

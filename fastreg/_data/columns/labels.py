@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,13 +21,25 @@ _LABELS_PER_ROW = 8  # beyond, sorting the rows' codes costs less than looking u
 _NO_CODES = np.empty(0, dtype=np.int32)
 
 
+class _Lookup(NamedTuple):
+    """The positions of a dictionary's codes, and then `MISSING`."""
+
+    dictionary: Dictionary | None
+    positions: Integers
+    n_same: int  # leading codes that are their own positions
+
+    @classmethod
+    def of(cls, dictionary: Dictionary, positions: Integers) -> _Lookup:
+        return cls(dictionary, positions, int(np.argmax(positions != np.arange(len(positions)))))
+
+
 @dataclass(eq=False)
 class Labels:
     """Distinct labels in a fixed order."""
 
     values: Array
     dropped: Labels | None = None  # those that occurred only in rows with a missing value
-    _lookup: tuple[Dictionary, Integers] | None = field(default=None, init=False, repr=False)
+    _lookup: _Lookup | None = field(default=None, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -59,21 +71,20 @@ class Labels:
     def recode(self, codes: Integers, dictionary: Dictionary) -> Integers:
         """Codes in a dictionary as positions here, `MISSING` or `UNKNOWN`."""
         size = int(codes.max(initial=0)) + 1
-        earlier, positions = self._lookup or (None, _NO_CODES)
+        earlier, positions, n_same = self._lookup or (None, _NO_CODES, 0)
         is_new = not dictionary.continues(earlier)
         if is_new and size > _LABELS_PER_ROW * len(codes):
             # Look up only the labels that occur, until the dictionary comes a second time.
-            self._lookup = dictionary, _NO_CODES
+            self._lookup = _Lookup(dictionary, _NO_CODES, 0)
             present, places = np.unique(codes, return_inverse=True)
             found = np.full(len(present), MISSING, dtype=np.int32)
             found[present != MISSING] = self.find(dictionary.take(present[present != MISSING]))
             return found[places]
         if is_new or size >= len(positions):
             positions = np.append(self.find(dictionary.load(size)), np.int32(MISSING))
-        self._lookup = dictionary, positions
-        if size < len(codes) // 16 and np.array_equal(positions[:size], np.arange(size)):
-            return codes.astype(np.int32, copy=False)
-        return positions.take(codes)
+            n_same = _Lookup.of(dictionary, positions).n_same
+        self._lookup = _Lookup(dictionary, positions, n_same)
+        return codes.astype(np.int32, copy=False) if size <= n_same else positions.take(codes)
 
     def extended(self, other: Labels) -> Labels:
         labels = Labels(join([self.values, other.values[self.find(other.values) == UNKNOWN]]))
@@ -181,7 +192,7 @@ class LabelSet:
         positions = np.full(len(self._seen) + 1, UNKNOWN, dtype=np.int32)
         positions[codes[order]], positions[-1] = np.arange(len(codes)), MISSING
         found = Labels(labels[order])
-        found._lookup = dictionary, positions
+        found._lookup = _Lookup.of(dictionary, positions)
         return found
 
     def _resolve(self) -> None:

@@ -5,15 +5,15 @@ Polars and Arrow export theirs by Arrow's C stream interface, which needs no pya
 
 import ctypes
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import weakref
+from bisect import bisect_left, bisect_right
 from ctypes import PYFUNCTYPE, Structure, byref, c_char_p, c_int, c_int64, c_void_p
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from fastreg._data.columns.column import ArrowColumn, Column, PolarsColumn
-from fastreg._typing import Integers
+from fastreg._typing import Array, Integers
 
 # Arrow's three layouts of strings, and an array of Python's objects.
 OFFSETS_32, OFFSETS_64, VIEWS, OBJECTS = range(4)
@@ -56,37 +56,60 @@ class _Array(Structure):
     )
 
 
-@contextmanager
-def located_strings(column: Column, rows: slice) -> Iterator[Integers]:
-    """A row of (layout, length, offset, address) for each chunk of a text column's rows.
+class Strings:
+    """A column's chunks, each as (layout, length, offset, address), and what keeps them alive.
 
-    The address is that of Arrow's list of buffers, or of the objects' pointers, whose stride then
-    stands for the offset. There are no chunks if the layout is none of these.
+    The address is that of Arrow's list of buffers; or of the first of the pointers to objects,
+    whose stride in bytes is `stride`.
     """
-    chunks = []
-    with ExitStack() as alive:
-        if isinstance(column, PolarsColumn | ArrowColumn):
-            chunks = _exported(column.native.slice(rows.start, rows.stop - rows.start), alive)
-        elif _READS_OBJECTS and not np.ma.isMaskedArray(column.native):
-            objects = np.asarray(column.native[rows])
-            if objects.dtype == object:
-                chunks = [(OBJECTS, len(objects), objects.strides[0], objects.ctypes.data)]
-        yield np.array(chunks, dtype=np.int64).reshape(-1, 4)
+
+    def __init__(
+        self, chunks: list[tuple[int, int, int, int]], owner: Any, stride: int = 0
+    ) -> None:
+        self._chunks, self._owner, self.stride = chunks, owner, stride
+        self._starts = [0, *accumulate(length for _, length, _, _ in chunks)]
+
+    def chunks(self, rows: slice) -> Integers:
+        """Those of some rows, of which there is at least one."""
+        first, end = (
+            bisect_right(self._starts, rows.start) - 1,
+            bisect_left(self._starts, rows.stop),
+        )
+        chunks = [list(chunk) for chunk in self._chunks[first:end]]
+        chunks[-1][1] -= self._starts[end] - rows.stop
+        chunks[0][1] -= rows.start - self._starts[first]
+        chunks[0][2] += rows.start - self._starts[first]
+        return np.array(chunks, dtype=np.int64)
 
 
-def _exported(native: Any, alive: ExitStack) -> list[tuple[int, int, int, int]]:
+def strings_of_objects(values: Array) -> Strings | None:
+    if not _READS_OBJECTS or type(values) is not np.ndarray or values.dtype != object:
+        return None
+    return Strings([(OBJECTS, len(values), 0, values.ctypes.data)], values, values.strides[0])
+
+
+def strings_of_arrow(native: Any) -> Strings | None:
+    """Of a Polars series or a chunked array. None for a layout that the kernel does not read."""
     capsule = native.__arrow_c_stream__()
     address = _capsule_pointer(capsule, b"arrow_array_stream")
-    stream = _Stream.from_address(address)
+    stream, exported = _Stream.from_address(address), []
 
     def fetch(get: Any, result: Any) -> Any:
         if status := get(address, byref(result)):
             raise OSError(status, "A column of text could not be exported to Arrow.")
         if result.release:
-            alive.callback(result.release, byref(result))
+            exported.append(result)
         return result
 
-    layout, chunks = _LAYOUTS.get(fetch(stream.get_schema, _Schema()).format), []
-    while layout is not None and (array := fetch(stream.get_next, _Array())).release:
+    weakref.finalize(stream, _release, exported).atexit = False  # a thread may still be reading
+    if (layout := _LAYOUTS.get(fetch(stream.get_schema, _Schema()).format)) is None:
+        return None
+    chunks = []
+    while (array := fetch(stream.get_next, _Array())).release:
         chunks.append((layout, array.length, array.offset, array.buffers))
-    return chunks
+    return Strings(chunks, stream)
+
+
+def _release(exported: list[Any]) -> None:
+    for struct in exported:
+        struct.release(byref(struct))

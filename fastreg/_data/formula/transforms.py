@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -32,9 +32,9 @@ class Call(NamedTuple):
 
     @classmethod
     def of(cls, name: str, arguments: list[Any], options: Options) -> "Call":
-        signature = _look_up(name)[1]
-        options = dict(signature.bind(*arguments, **options).arguments)
-        x = options.pop(next(iter(signature.parameters)))
+        names = _parameter_names(name, len(arguments), tuple(options))
+        options = dict(zip(names, arguments, strict=False)) | options
+        x = options.pop(names[0])
         if not isinstance(x, dict) and (not isinstance(x, np.ndarray) or x.ndim != 1):
             raise ValueError(f"the first argument of {name} must be a column.")
         if name == "bs":  # as R does; otherwise no row could be predicted beyond the training range
@@ -97,6 +97,14 @@ def _few_rows(rows: Observed, call: Call) -> Floats:
         )
         few += inside.extremes()
     return np.array(few)
+
+
+@lru_cache(maxsize=256)
+def _parameter_names(name: str, n_positional: int, keywords: tuple[str, ...]) -> list[str]:
+    """Raises unless the transform takes such arguments."""
+    signature = _look_up(name)[1]
+    signature.bind(*range(n_positional), **dict.fromkeys(keywords))
+    return list(signature.parameters)
 
 
 @cache

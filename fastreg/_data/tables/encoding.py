@@ -15,9 +15,9 @@ from fastreg._data.columns.labels import UNKNOWN, Labels
 from fastreg._data.columns.predictors import Predictors
 from fastreg._data.columns.text import appearance
 from fastreg._data.encoder import NUMPY_ENCODER, Encoder, Slot
-from fastreg._data.formula.parsing import Factor, Term
+from fastreg._data.formula.parsing import Factor
 from fastreg._data.tables.table import Table
-from fastreg._data.terms.design import Design
+from fastreg._data.terms.design import Crossing, Design
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array, Integers
 
@@ -105,7 +105,7 @@ class _DesignRows:
     def predictors(self) -> tuple[Columns, SparseRows | None, SparseRows | None]:
         design, source, held_dense = self.design, self.source, self.design.dense_inputs
         if design.terms is not None:
-            dense = [values for term in design.dense_terms for _, values in self._products(term)]
+            dense = [values for term in design.crossings[0] for _, values in self._products(term)]
             return self._columns(dense), *self._levels()
         if source.is_sparse and held_dense is not None:
             return *_split_sparse(source.native, self.rows, held_dense), None
@@ -163,27 +163,23 @@ class _DesignRows:
             self._computed[factor.name] = factor.expression.evaluate(self._numbers, self.encoder)
         return self._computed[factor.name]
 
-    def _products(self, term: Term) -> list[tuple[int, Any]]:
+    def _products(self, term: Crossing) -> list[tuple[int, Any]]:
         """The products of a term's numeric factors, each with its first column in the term."""
         products: list[tuple[int, Any]] = [(0, None)]
-        stride = 1
-        for factor in term.factors:
-            if factor.column not in self.design.levels:
-                products = [
-                    (first + stride * position, _multiply(so_far, values))
-                    for position, values in enumerate(self._values(factor))
-                    for first, so_far in products
-                ]
-            stride *= self.design.width(factor)
+        for factor, stride in term.numeric:
+            products = [
+                (first + stride * position, _multiply(so_far, values))
+                for position, values in enumerate(self._values(factor))
+                for first, so_far in products
+            ]
         return products
 
-    def _cells(self, term: Term) -> tuple[Integers, int, Array | None]:
+    def _cells(self, term: Crossing) -> tuple[Integers, int, Array | None]:
         """Each row's cell in a term, the first that has a column, and whose level is unknown."""
-        factors, stride = [], 1
-        for factor in term.factors:
-            if factor.column in self.design.levels:
-                factors.append((self._codes(factor.column), int(factor.reduced), stride))
-            stride *= self.design.width(factor)
+        factors = [
+            (self._codes(str(factor.column)), int(factor.reduced), stride)
+            for factor, stride in term.categorical
+        ]
         unknown = [
             codes == UNKNOWN
             for codes, *_ in factors
@@ -200,14 +196,14 @@ class _DesignRows:
 
     def _levels(self) -> tuple[SparseRows | None, SparseRows | None]:
         """The sparse part, with equally many entries in every row, and the unknown levels."""
-        terms, n_rows = self.design.sparse_terms, count_rows(self.rows)
+        terms, n_rows = self.design.crossings[1], count_rows(self.rows)
         slots, unseen, n_columns = [], None, 0
         for position, term in enumerate(terms):
             cells, least, unknown = self._cells(term)
             products = self._products(term)
-            if width := self.design.term_width(term):
+            if term.width:
                 slots += [Slot(cells, least, n_columns + first, each) for first, each in products]
-            n_columns += width
+            n_columns += term.width
             if unknown is not None:
                 unseen = np.zeros((n_rows, len(terms))) if unseen is None else unseen
                 sizes = [1.0 if values is None else values.astype(float) for _, values in products]

@@ -1,24 +1,27 @@
 """The source of a table in memory. What cannot be read in place is encoded segment by segment."""
 
+from __future__ import annotations
+
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from fastreg._data.block import Block, BlockSource, concatenate, spread
+from fastreg._data.block import Block, BlockSource, Source, concatenate, spread
 from fastreg._data.columns.column import CHUNK_ROWS, Rows, chunks, count_rows
 from fastreg._data.deferred import DeferredBlock, DeferringSource, ready
 from fastreg._data.encoder import NUMPY_ENCODER, Encoder
+from fastreg._data.tables.cache import BlockCache
 from fastreg._data.tables.encoding import are_in_place, encode, is_in_place, with_keys
 from fastreg._data.tables.table import Table
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array, Integers
 
 _SEGMENT_BYTES = 2 << 20  # of copies, in one segment
-_CACHE_BYTES = 128 << 20
 _SHORTEST_CHUNK = 4096  # shorter chunks of a column are copied together, not visited one by one
 
 
@@ -38,8 +41,7 @@ class MemorySource(DeferringSource):
         # Where each chunk starts among the kept rows. Empty if all the rows are kept.
         self._kept_edges = [0, *accumulate(kept)] if kept and self.n_rows < table.n_rows else []
         self._last_chunk: tuple[int, Integers] | None = None
-        self._cached: dict[tuple[int, int], Block] = {}  # by first row and end
-        self._cache_bytes = _CACHE_BYTES if cache and self._is_slow_to_encode() else 0
+        self._keeps_blocks = cache and self._is_slow_to_encode()
         in_place = not self._kept_edges and is_in_place(table, schema)
         self._whole = encode(table, schema, slice(0, self.n_rows)) if in_place else None
 
@@ -49,11 +51,8 @@ class MemorySource(DeferringSource):
         if self._whole is not None and not (keys and self.table.keys):
             yield from map(ready, BlockSource(self._whole).blocks(max_rows))
             return
-        for segment in pairwise(self._edges):
-            for start in range(*segment, max_rows):
-                stop = min(start + max_rows, segment[1])
-                load = partial(self._load, segment, start, stop, encoder, keys)
-                yield DeferredBlock(stop - start, load)
+        for start, stop in pairwise(self._cut(max_rows)):
+            yield DeferredBlock(stop - start, partial(self._load, start, stop, encoder, keys))
 
     def slice(self, start: int, stop: int) -> Block:
         """The rows `start:stop`, without their keys."""
@@ -62,7 +61,7 @@ class MemorySource(DeferringSource):
         stop = min(stop, self.n_rows)
         index = bisect_right(self._edges, start) - 1
         first, end = self._edges[index], self._edges[min(index + 1, len(self._edges) - 1)]
-        if start < stop <= end and ((first, end) in self._cached or self._cache_bytes > 0):
+        if start < stop <= end and ((first, end) in self._cache.blocks or self._cache.has_room):
             return self._encoded(first, end, NUMPY_ENCODER).slice(start - first, stop - first)
         return encode(self.table, self.schema, self._rows(start, stop))
 
@@ -136,11 +135,9 @@ class MemorySource(DeferringSource):
             return True
         return y is not None and y.kind == "text" and self._copied_bytes_per_row == 8
 
-    def _load(
-        self, segment: tuple[int, int], start: int, stop: int, encoder: Encoder, keys: bool
-    ) -> Block:
-        if segment != (start, stop) and (whole := self._cached.get(segment)):
-            block = whole.slice(start - segment[0], stop - segment[0])
+    def _load(self, start: int, stop: int, encoder: Encoder, keys: bool) -> Block:
+        if stop - start < self.n_rows and (whole := self._cache.blocks.get((0, self.n_rows))):
+            block = whole.slice(start, stop)
         else:
             block = self._encoded(start, stop, encoder)
         if not keys:
@@ -148,24 +145,32 @@ class MemorySource(DeferringSource):
         return with_keys(block, self.table, self.schema, self._rows(start, stop), encoder)
 
     def _encoded(self, start: int, stop: int, encoder: Encoder) -> Block:
-        if block := self._cached.get((start, stop)):
-            return block
-        block = encode(self.table, self.schema, self._rows(start, stop), encoder=encoder)
-        if self._cache_bytes > 0:
-            self._cache_bytes -= block.n_rows * self._copied_bytes_per_row
-            self._cached[start, stop] = block
-        return block
+        def encoded() -> Block:
+            return encode(self.table, self.schema, self._rows(start, stop), encoder=encoder)
+
+        return self._cache.get((start, stop), encoded) if self._keeps_blocks else encoded()
+
+    @cached_property
+    def _cache(self) -> BlockCache:
+        row_bytes = self._copied_bytes_per_row
+        return BlockCache(self._keeps_blocks * self.n_rows * row_bytes, row_bytes)
+
+    @cached_property
+    def _segment_rows(self) -> int:
+        """The most that are encoded at once."""
+        # A frame costs some microseconds for each column of each segment, and a formula more.
+        shortest = _SHORTEST_CHUNK // 2 if self.table.predictors.is_frame else 16
+        size = _SEGMENT_BYTES * (4 if self._keeps_blocks or self.schema.design.terms else 1)
+        return min(max(size // self._copied_bytes_per_row, shortest), 2 * CHUNK_ROWS)
 
     @cached_property
     def _edges(self) -> list[int]:
+        return self._cut(self._segment_rows)
+
+    def _cut(self, max_rows: int) -> list[int]:
         """Where the segments start, and the last one ends."""
-        # A frame costs some microseconds for each column of each segment.
-        shortest = _SHORTEST_CHUNK // 2 if self.table.predictors.is_frame else 16
-        size = _SEGMENT_BYTES * (4 if self._cache_bytes else 1)  # a cache holds them all anyway
-        step = min(max(size // self._copied_bytes_per_row, shortest), 2 * CHUNK_ROWS)
-        breaks = self._kept_edges or self._chunk_edges or [0, self.n_rows]
-        edges = []
-        for start, stop in pairwise(breaks):
+        step, edges = min(max_rows, self._segment_rows), []
+        for start, stop in pairwise(self._kept_edges or self._chunk_edges or [0, self.n_rows]):
             n_segments = -(-(stop - start) // step)
             edges += [start + (stop - start) * part // n_segments for part in range(n_segments)]
         return [*edges, self.n_rows]
@@ -198,6 +203,44 @@ class MemorySource(DeferringSource):
             n_copied = 0
         n_copied += len(design.sparse_terms) + 1
         return 8 * (n_copied + sum(other.n_columns for other in self.schema.designs.values()))
+
+
+@dataclass(frozen=True)
+class _Runs(DeferringSource):
+    """The first `length` rows of every `period`."""
+
+    source: MemorySource
+    length: int
+    period: int
+    in_memory = True
+
+    @property
+    def n_rows(self) -> int:
+        n_periods, rest = divmod(self.source.n_rows, self.period)
+        return n_periods * self.length + min(rest, self.length)
+
+    def deferred(
+        self, max_rows: int, encoder: Encoder, *, keys: bool = False
+    ) -> Generator[DeferredBlock, None, None]:
+        assert not keys
+        for rows in chunks(self.n_rows, min(max_rows, self.source._segment_rows)):
+            key = self.length, self.period, rows.start, rows.stop
+            load = partial(self.source._cache.get, key, partial(self._encoded, rows, encoder))
+            yield DeferredBlock(count_rows(rows), load)
+
+    def _encoded(self, rows: slice, encoder: Encoder) -> Block:
+        source, first = self.source, rows.start // self.length
+        starts = np.arange(first, -(-rows.stop // self.length), dtype=np.int64) * self.period
+        kept = (starts[:, None] + np.arange(self.length)).ravel()
+        kept = kept[rows.start - first * self.length :][: count_rows(rows)]
+        return encode(source.table, source.schema, source._table_rows(kept), encoder=encoder)
+
+
+def sampled_tiles(source: Source, tile_rows: int, every: int) -> tuple[Source, int]:
+    """A source and a step that read one tile in `every`, without encoding the other tiles."""
+    if every > 1 and isinstance(source, MemorySource) and source.schema.design.terms is not None:
+        return _Runs(source, tile_rows, tile_rows * every), 1
+    return source, every
 
 
 def dtype_with_nan(dtype: np.dtype[Any]) -> np.dtype[Any]:

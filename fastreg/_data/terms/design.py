@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,14 @@ from fastreg._data.formula.parsing import Factor, Term
 from fastreg._typing import Integers
 
 MAX_COLUMNS = 1 << 24
+
+
+class Crossing(NamedTuple):
+    """A term's factors, each with its stride among the term's columns."""
+
+    numeric: list[tuple[Factor, int]]
+    categorical: list[tuple[Factor, int]]
+    width: int
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,11 @@ class Design:
     @cached_property
     def sparse_terms(self) -> tuple[Term, ...]:
         return tuple(term for term in self.terms or () if self._is_sparse(term))
+
+    @cached_property
+    def crossings(self) -> tuple[list[Crossing], list[Crossing]]:
+        """Of the dense terms, and of the sparse ones."""
+        return [*map(self._crossing, self.dense_terms)], [*map(self._crossing, self.sparse_terms)]
 
     @cached_property
     def dense_names(self) -> tuple[str, ...]:
@@ -102,6 +116,13 @@ class Design:
         """Those of a formula's factors that are computed, by name."""
         factors = (factor for term in self.terms or () for factor in term.factors)
         return {factor.name: factor.expression for factor in factors if factor.expression}
+
+    def _crossing(self, term: Term) -> Crossing:
+        numeric, categorical, stride = list[tuple[Factor, int]](), list[tuple[Factor, int]](), 1
+        for factor in term.factors:
+            (categorical if factor.column in self.levels else numeric).append((factor, stride))
+            stride *= self.width(factor)
+        return Crossing(numeric, categorical, stride)
 
     def _is_sparse(self, term: Term) -> bool:
         return any(factor.column in self.levels for factor in term.factors)

@@ -7,7 +7,6 @@ import numpy as np
 
 from fastreg._data.columns.column import Column, Rows, count_rows, rows_at
 from fastreg._data.columns.labels import UNKNOWN, Labels
-from fastreg._data.columns.strings import located_strings
 from fastreg._data.encoder import CubicPieces, Encoder, Recurrence, Slot
 from fastreg._kernels.compiled.jit import exact, kernel
 from fastreg._kernels.compiled.micro import use_widest_vectors
@@ -44,12 +43,11 @@ class CompiledEncoder(Encoder):
         if not column.has_strings or count_rows(rows) < self.fewest_strings:
             return None
         span = rows if isinstance(rows, slice) else slice(int(rows[0]), int(rows[-1]) + 1)
-        if count_rows(span) > _MOST_SKIPPED * count_rows(rows) or not (table := hash_table(labels)):
+        if count_rows(span) > _MOST_SKIPPED * count_rows(rows) or not (strings := column.strings):
             return None
-        with located_strings(column, span) as chunks:
-            if not len(chunks):
-                return None
-            codes = look_up(table, chunks)
+        if not (table := hash_table(labels)):
+            return None
+        codes = look_up(table, strings, span)
         return codes if isinstance(rows, slice) else codes.take(rows - span.start)
 
     def interleave(self, slots: Sequence[Slot]) -> tuple[Integers, Floats]:

@@ -17,6 +17,7 @@ from fastreg._data.columns.strings import (
     OFFSETS_64,
     STR_LAYOUT,
     VIEWS,
+    Strings,
 )
 from fastreg._kernels.compiled.jit import JIT_IS_OFF, inner, kernel
 from fastreg._typing import Array, Integers
@@ -49,7 +50,7 @@ read_1, read_4, read_8 = reader(1), reader(4), reader(8)
 class HashTable(NamedTuple):
     """Open addressing with linear probing. A slot whose code is `UNKNOWN` is free."""
 
-    slots: Integers
+    slots: Integers  # `_SLOT` numbers for each
     starts: Integers  # the address of each label's bytes
     text: Array  # which this keeps alive
 
@@ -70,20 +71,23 @@ def _build(labels: list[str]) -> HashTable:
     text = np.frombuffer(b"".join(encoded), dtype=np.uint8)
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
     n_slots = max(min(16 * len(labels), _ROOMY_SLOTS), 2 * len(labels), 2)
-    slots = np.full((1 << (n_slots - 1).bit_length(), _SLOT), UNKNOWN, dtype=np.int64)
+    slots = np.full(_SLOT << (n_slots - 1).bit_length(), UNKNOWN, dtype=np.int64)
     table = HashTable(slots, offsets + text.ctypes.data, text)
     buffers = np.array([0, offsets.ctypes.data, text.ctypes.data], dtype=np.int64)
     chunks = np.array([[OFFSETS_64, len(labels), 0, buffers.ctypes.data]], dtype=np.int64)
-    look_up(table, chunks, insert=True)
+    _run(table, chunks, 0, len(labels), insert=True)
     return table
 
 
-def look_up(table: HashTable, chunks: Integers, *, insert: bool = False) -> Integers:
-    """The code of each string that `located_strings` gives. Of objects, only ASCII is read."""
-    codes = np.empty(sum(chunks[:, 1].tolist()), dtype=np.int32)
+def look_up(table: HashTable, strings: Strings, rows: slice) -> Integers:
+    """The code of each row's string. Of objects, only strings in ASCII are read."""
+    return _run(table, strings.chunks(rows), strings.stride, rows.stop - rows.start, insert=False)
+
+
+def _run(table: HashTable, chunks: Integers, stride: int, n_rows: int, insert: bool) -> Integers:
+    codes, spans = np.empty(n_rows, dtype=np.int32), np.empty((2, _RUN), dtype=np.int64)
     with np.errstate(over="ignore"):  # with the JIT off, NumPy computes the hash
-        spans = np.empty((2, _RUN), dtype=np.int64)
-        _look_up(table.slots.ravel(), table.starts, chunks, STR_LAYOUT, insert, *spans, codes)
+        _look_up(table.slots, table.starts, chunks, stride, STR_LAYOUT, insert, spans, codes)
     return codes
 
 
@@ -92,22 +96,21 @@ def _look_up(
     slots: Integers,
     starts: Integers,
     chunks: Integers,
+    stride: int,
     str_layout: Integers,
     insert: bool,
-    addresses: Integers,
-    lengths: Integers,
+    spans: Integers,
     codes: Integers,
 ) -> None:
-    """A run of strings is located, and then found. A negative length is the code of a non-string."""
-    done = 0
+    """Locate a run of strings, then find them. A row with no string has its code as length."""
+    done, addresses, lengths = 0, spans[0], spans[1]
     for chunk in range(len(chunks)):
         layout, offset, source = chunks[chunk, 0], chunks[chunk, 2], chunks[chunk, 3]
         for start in range(0, chunks[chunk, 1], _RUN):
             size = min(chunks[chunk, 1] - start, _RUN)
             if layout == OBJECTS:
-                _locate_ascii(
-                    source + start * offset, offset, str_layout, addresses, lengths[:size]
-                )
+                first = source + (offset + start) * stride
+                _locate_ascii(first, stride, str_layout, addresses, lengths[:size])
             else:
                 _locate_arrow(layout, source, offset + start, addresses, lengths[:size])
             _find(slots, starts, addresses, lengths[:size], done if insert else -1, codes[done:])
