@@ -21,6 +21,7 @@ from fastreg._typing import Floats, Integers
 
 _MOST_ITERATIONS, _TOLERANCE = 25, 1e-8  # where the sample is all the rows
 _MOST_CORRECTIONS, _LAST_CORRECTION = 4, 3e-3  # the last in root mean square of η
+_LEAST_CURVATURE = 1e-4  # as a share of that at the constant
 _JITTER = 1e-12
 # The sample's own fit is the better start where the mean square of the change in η is over this
 # many times that fit's sampling error.
@@ -53,7 +54,10 @@ def _fit(
     objective, point, terms = condition(objective, point, order)
     start = Start.at(objective, point, np.tile(terms, len(coef) // len(terms)))
     found = minimise(start, information, max_iter=_MOST_ITERATIONS, tol=_TOLERANCE)
-    return objective.unrotate(found.point.coef) if found.converged else None
+    # Separation shows as a loss of curvature since the start, so the start must not have lost it.
+    kept = np.square(found.factor.upper.diagonal() / start.factor.upper.diagonal()).min(initial=1)
+    is_regular = found.converged and kept > _LEAST_CURVATURE
+    return objective.unrotate(found.point.coef) if is_regular else None
 
 
 def _minimum(

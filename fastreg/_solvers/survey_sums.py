@@ -6,8 +6,10 @@ For least squares these sums are the fit's first pass, unless the first rows are
 
 from __future__ import annotations
 
+import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from fastreg._data import Basis, Block, Dataset, Design, counted, counted_sample
 from fastreg._data.readers.runs import MOST_TERMS, Run, sparse_positions
 from fastreg._engine import Engine, Runtime, row_work
 from fastreg._engine.engine import Sum, Summaries
-from fastreg._families import LINEAR, Family
+from fastreg._families import LINEAR, POISSON, Family
 from fastreg._kernels.summaries import Derivatives, Gram
 from fastreg._solvers.least_squares import typical_response
 from fastreg._solvers.objective import Point
@@ -26,6 +28,7 @@ _SHIFT_ROWS = 255
 # Of a shift from the median of all the rows, in root mean square deviations. Its square multiplies
 # the variance inflation factors, and for powers the bound is 1.
 _MOST_DISTANCE = 8.0
+_MOST_OFFSET, _LEAST_EXPOSURE = 300.0, 1e-150
 # Starting a run costs about as much for this many entries of the Hessian as reading a row does.
 _ENTRIES_PER_ROW, _FREE_ENTRIES = 16, 1 << 26
 
@@ -48,6 +51,8 @@ class SurveySums:
     gradient: Floats = field(init=False)
     hessian: Floats = field(init=False)
     term_totals: Floats = field(init=False)  # each term, summed over the trials
+    # Σ w exp(offset) and Σ w y offset, which give a Poisson model's null deviance.
+    offset_totals: Floats = field(default_factory=partial(np.zeros, 2), init=False)
     # For each stretch of rows, their number and the coefficients at which they were summed.
     stretches: list[tuple[int, Floats]] = field(default_factory=list, init=False)
     _n_entries: float = field(default=0.0, init=False)
@@ -76,7 +81,8 @@ class SurveySums:
 
             def start() -> Summaries[Any]:
                 derivatives = Derivatives.zeros(len(coef), basis.size, True, kernels.zeros)
-                return Summaries([derivatives, Gram.zeros(0, 1, basis.size, kernels.zeros), Sum(0)])
+                totals = Gram.zeros(0, 1, basis.size, kernels.zeros)
+                return Summaries([derivatives, totals, Sum(0), Sum(np.zeros(2))])
 
             def add(sums: Summaries[Any], block: Block) -> None:
                 kernels.add_derivatives(sums[0], block, basis, self.family, coef)
@@ -84,13 +90,16 @@ class SurveySums:
                     trials = block.row_trials()[None]
                     kernels.add_products(sums[1], block, basis, trials[:0], trials)
                 sums[2].value += block.n_rows
+                if block.offset is not None and self.family == POISSON:
+                    sums[3].value += _offset_totals(block)
 
             work = row_work(basis, len(coef))
-            total, totals, count = engine.fold(
+            total, totals, count, of_offset = engine.fold(
                 run.source, start, add, row_work=work, summary_bytes=8 * coef.size**2
             )
         self._add_at(positions, total.loss, total.gradient, total.hessian(), totals.moments[0])
         self._note_stretch(count.value)
+        self.offset_totals += of_offset.value
 
     def merge(self, other: SurveySums) -> None:
         self.is_complete &= other.is_complete
@@ -100,6 +109,7 @@ class SurveySums:
             positions = self._positions(other.design)
             self._add_at(positions, other.loss, other.gradient, other.hessian, other.term_totals)
             self._note_stretch(sum(n_rows for n_rows, _ in other.stretches))
+            self.offset_totals += other.offset_totals
 
     def is_near(self, basis: Basis, sample: Block) -> bool:
         """Whether the shift would serve as well as that of `basis`, the medians of `sample`."""
@@ -203,6 +213,16 @@ class SurveySums:
         self.stretches.append((n_rows, self.coef))
 
 
+def _offset_totals(block: Block) -> Floats:
+    assert block.offset is not None
+    weights = block.row_weights()
+    # A row of weight zero may hold any offset. The bound keeps the sums from overflowing.
+    exposure = np.exp(np.minimum(block.offset, _MOST_OFFSET, dtype=np.float64))
+    is_bounded = not np.any((block.offset > _MOST_OFFSET) & (weights > 0))
+    product = np.einsum("i,i,i", weights, block.y, block.offset, dtype=np.float64)
+    return np.array([np.einsum("i,i", weights, exposure) if is_bounded else np.nan, product])
+
+
 def survey_sums(data: Dataset, basis: Basis) -> SurveySums | None:
     """Those of all the rows, if the survey took them and they translate to the basis."""
     sums = data.survey_summary
@@ -216,6 +236,18 @@ def surveyed_totals(data: Dataset, basis: Basis) -> Floats | None:
         return None
     with np.errstate(all="ignore"):
         return sums.to_fit(sums.term_totals, data.schema.design, basis)
+
+
+def surveyed_null_loss(data: Dataset) -> float | None:
+    """The least Poisson loss with the offset and any intercept, if the survey has its sums."""
+    if not isinstance(sums := data.survey_summary, SurveySums):
+        return None
+    (exposure, product), count = sums.offset_totals.tolist(), data.totals.response
+    if not exposure > _LEAST_EXPOSURE:  # zero for other families
+        return None
+    if not data.schema.intercept:
+        return float(exposure - product)
+    return float(count - count * (math.log(count) - math.log(exposure)) - product)
 
 
 def surveyed_point(data: Dataset, basis: Basis, sample: Block) -> tuple[Basis, Point | None]:
