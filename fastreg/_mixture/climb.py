@@ -1,12 +1,10 @@
-"""Raise the likelihood: EM for many starts at once, then Newton's method for the best.
+"""Take one mixture to its maximum, by Newton's method.
 
 A step that lowers the likelihood is never kept.
 """
 
-from __future__ import annotations
-
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,67 +12,14 @@ from fastreg._kernels.mixture import Moments
 from fastreg._mixture.information import Information, gradient_of, observed_information
 from fastreg._mixture.likelihood import Likelihood
 from fastreg._solvers.conditioning import EPSILON
-from fastreg._typing import Floats, Integers
+from fastreg._typing import Floats
 
-_LEAST_GAIN = 1e-3  # a gain, in rows' weights, below which a start counts as converged
-_BATCH_VALUES = 1 << 19  # of the Gram matrices and groups' tables of one batch
 _FAST = 0.1  # while gains shrink by this factor, the information is not recomputed
 # Within this gain a row, the information is that of the optimum to about six digits.
 _NEARBY = 1e-12
 _SHORT = 1e-4  # over so short a step, the likelihood is quadratic
 _MOST_STALLS = 6  # steps in a row that gain no more than rounding could
 _MOST_HALVINGS = 12
-
-
-@dataclass(frozen=True, eq=False)
-class Runs:
-    """Some starts, each at the best point that it has reached."""
-
-    params: Floats
-    log_likelihood: Floats
-    counts: Floats
-    proposal: Floats  # the point that each will try next
-    gain: Floats  # of its last step
-
-    @classmethod
-    def at(cls, params: Floats) -> Runs:
-        unknown = np.full(len(params), np.inf)
-        return cls(params, -unknown, np.zeros(params.shape[:2]), params, unknown)
-
-    @classmethod
-    def joined(cls, *parts: Runs) -> Runs:
-        names = (field.name for field in fields(cls))
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
-
-    def __len__(self) -> int:
-        return len(self.params)
-
-    def __getitem__(self, index: Integers | slice) -> Runs:
-        return Runs(*(values[index] for values in vars(self).values()))
-
-
-def iterate(likelihood: Likelihood, runs: Runs, n_iter: int) -> Runs:
-    """Up to `n_iter` EM iterations for each start. Those that have converged are skipped."""
-    model, groups = likelihood.model, likelihood.group_inputs
-    each = runs.counts.shape[1] * (model.basis.size**2 + (0 if groups is None else groups.shape[1]))
-    batch = max(_BATCH_VALUES // each, 1)
-    params, reached, counts, proposal, gain = (values.copy() for values in vars(runs).values())
-    for _ in range(n_iter):
-        moving = np.flatnonzero(np.abs(gain) > _LEAST_GAIN * likelihood.row_weight)
-        if not len(moving):
-            break
-        for first in range(0, len(moving), batch):
-            index = moving[first : first + batch]
-            tried = proposal[index]
-            moments = likelihood.moments(tried)
-            change = moments.log_likelihood - reached[index]
-            following = model.maximise(tried, moments)
-            rose = (change >= 0) & np.isfinite(following).all(axis=(1, 2))
-            gain[index], kept = np.where(np.isnan(change), np.inf, change), index[rose]
-            params[kept], counts[kept] = tried[rose], moments.counts[rose]
-            reached[kept] = moments.log_likelihood[rose]
-            proposal[index] = np.where(rose[:, None, None], following, (params[index] + tried) / 2)
-    return Runs(params, reached, counts, proposal, gain)
 
 
 @dataclass(frozen=True, eq=False)

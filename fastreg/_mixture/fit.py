@@ -6,26 +6,29 @@ import numpy as np
 
 from fastreg._data import Basis, Dataset
 from fastreg._engine import Engine
+from fastreg._engine.progress import show_stage
 from fastreg._families import Family, LocationScale
-from fastreg._mixture.climb import Optimum, Runs, converge, iterate
 from fastreg._mixture.coordinates import coordinates, membership_model, resolution
-from fastreg._mixture.information import observed_information
+from fastreg._mixture.finish import MixtureSolution, Optima, finish
+from fastreg._mixture.levels import Levels
 from fastreg._mixture.likelihood import Likelihood, group_inputs
 from fastreg._mixture.membership import Constant
 from fastreg._mixture.model import Mixture
 from fastreg._mixture.outliers import Uniform
+from fastreg._mixture.runs import Runs, iterate
 from fastreg._mixture.sample import SearchSample, draw_rows
-from fastreg._mixture.search import CLOSE, MultiStart, gaps_to_best
+from fastreg._mixture.search import Plan, Search
 from fastreg._mixture.start import Start, read_start, working_params
 from fastreg._solvers.conditioning import EPSILON
 from fastreg._solvers.least_squares import net_response
-from fastreg._typing import Floats, Integers, Mask
+from fastreg._typing import Floats, Integers
 
 __all__ = ["MixtureSolution", "Optima", "Options", "fit_mixture", "read_start"]
 
 _SAMPLE_ROWS = 4096, 32768
 _SAMPLE_VALUES = 1 << 19  # beyond which only the number of parameters enlarges the sample
-_STARTS_PER_COMPONENT = 12
+_MOST_ROWS, _MOST_VALUES = 1 << 17, 1 << 21  # of the larger sample, which a hard search draws
+_MOST_GROWTH = 1.3
 _FLOOR = 1e-12  # of y's spread
 
 
@@ -43,28 +46,6 @@ class Options:
     outliers: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class Optima:
-    """The distinct optima that were reached on all the rows, in the order of their ranking.
-
-    The first is the fit's. A later one is higher only if it has a collapsed or chance component.
-    """
-
-    log_likelihood: Floats  # without `Totals.log_constant`
-    counts: Integers  # how many runs ended there
-    degenerate: Mask
-
-
-@dataclass(frozen=True, eq=False)
-class MixtureSolution:
-    model: Mixture
-    optimum: Optimum
-    flaws: Integers  # what `SearchSample.degenerate` says of each component
-    merit: float  # the log-likelihood, less `SearchSample.narrowness_penalty`
-    n_agreeing: int
-    optima: Optima
-
-
 def fit_mixture(
     engine: Engine, data: Dataset, basis: Basis, order: Integers | None, options: Options
 ) -> MixtureSolution:
@@ -75,13 +56,14 @@ def fit_mixture(
         if whole.model.has_scale:
             floor = np.maximum(whole.model.floor, resolution(net_response(sample.block)))
             sample = sample.with_model(replace(whole.model, floor=floor))
-        pooled = _pooled(whole, sample, centre)
-        if options.start is None:
-            runs, n_agreeing = _search(sample, pooled, options)
-        else:
-            alike = np.repeat(pooled, options.n_components, axis=1)
-            runs, n_agreeing = Runs.at(working_params(options.start, data, whole, sample, alike)), 1
-        return _finish(whole, sample, runs, n_agreeing, options)
+        show_stage(engine.progress, "start")
+        params = _pooled(whole, sample, centre)
+        if options.start is not None:
+            alike = np.repeat(params, options.n_components, axis=1)
+            params = working_params(options.start, data, whole, sample, alike)
+        elif options.n_components + options.outliers > 1:
+            return _search(data, whole, sample, params, options)
+        return finish(whole, sample, Runs.at(params), options.max_iter, options.tol)
 
 
 def _prepare(
@@ -101,7 +83,8 @@ def _prepare(
         # Medians, so that one outlying y does not raise the floor.
         size = float(np.median(np.abs(y)) or np.abs(y).mean())
         typical = float(np.median(np.abs(y - middle)) or np.abs(y - middle).mean()) or size or 1.0
-        rounding = EPSILON * (size + 4 * typical)
+        offset = 0.0 if block.offset is None else float(np.median(np.abs(block.offset * 1.0)))
+        rounding = EPSILON * (size + offset + 4 * typical)
         floor = max(_FLOOR * typical, 8 * rounding)
         spread = max(float(np.sqrt(np.square(y - middle).mean())), typical)
     membership = membership_model(options.membership, engine, data, block)
@@ -132,59 +115,29 @@ def _pooled(whole: Likelihood, sample: SearchSample, centre: Floats) -> Floats:
     return model.join(coef, sigma, model.membership.neutral()[None, None])
 
 
-def _search(sample: SearchSample, pooled: Floats, options: Options) -> tuple[Runs, int]:
-    n_components = options.n_components
-    if n_components + options.outliers == 1:
-        return Runs.at(pooled), 1
-    # Where the sample is all there is, nothing corrects its choice, and iterations are cheap.
-    effort = 2 if sample.share == 1 and sample.block.n_rows <= 1024 else 1
-    n_starts = options.n_starts or _STARTS_PER_COMPONENT * (n_components + 2 * (effort - 1))
-    search = MultiStart(pooled, n_components, n_starts, effort, options.max_iter, options.rng)
-    return search.run(sample)
-
-
-def _finish(
-    whole: Likelihood, sample: SearchSample, runs: Runs, n_agreeing: int, options: Options
+def _search(
+    data: Dataset, whole: Likelihood, sample: SearchSample, pooled: Floats, options: Options
 ) -> MixtureSolution:
-    """Converge from the best start; and from others, if they are close or it ends in a spike."""
-    flaws = sample.degenerate(runs.params, runs.counts).max(axis=1)
-    fits: list[MixtureSolution] = []
-    for index, params in enumerate(runs.params[:, None]):
-        least = min((fit.flaws.max() for fit in fits), default=3)
-        gap_to_best = gaps_to_best(sample, runs)[index]
-        if flaws[index] >= least and (flaws[index] > least or index >= 3 or gap_to_best > CLOSE):
-            continue
-        model = replace(whole.model, floor=_floors(whole.model, sample, params))
-        estimated = None
-        if sample.share < 1:
-            part = sample.with_model(model).likelihood
-            estimated = observed_information(part, params, part.moments(params))
-            scale = (whole.weight / part.weight) ** 0.5  # to the information of all the rows
-            estimated = replace(estimated, directions=estimated.directions / scale)
-        likelihood = replace(whole, model=model)
-        optimum = converge(
-            likelihood, params, estimated, max_iter=options.max_iter, tol=options.tol
-        )
-        params, counts = optimum.point.params, optimum.point.moments.counts
-        found = sample.degenerate(params, counts, of_all=True)[0]
-        merit = optimum.point.log_likelihood - sample.narrowness_penalty(params, counts)[0]
-        alone = Optima(np.array([optimum.log_likelihood]), np.ones(1, int), found.any()[None])
-        fits.append(MixtureSolution(model, optimum, found, merit, 1, alone))
-    first, fits = fits[0], sorted(fits, key=lambda fit: (fit.flaws.max(), -fit.merit))
-    best, same = fits[0], 0.01 * sample.likelihood.row_weight
-    values = np.array([fit.optimum.log_likelihood for fit in fits])
-    kinds, counts = np.unique((abs(values - values[:, None]) < same).argmax(1), return_counts=True)
-    if abs(best.merit - first.merit) < same:
-        counts[0] = max(counts[0], n_agreeing)
-    optima = Optima(values[kinds], counts, np.array([fits[k].flaws.any() for k in kinds]))
-    return replace(best, n_agreeing=int(counts[0]), optima=optima)
-
-
-def _floors(model: Mixture, sample: SearchSample, params: Floats) -> Floats:
-    """Only a tight component that has its rows to itself may be tighter than y is rounded."""
-    if model.equal_variance or not model.has_scale:
-        return model.floor
-    responsibilities = sample.posterior(params)[0][0]
-    alone = np.square(responsibilities).sum(axis=1) > 0.7 * responsibilities.sum(axis=1)
-    tight = model.split(params[0])[1] < 1.5 * sample.model.floor
-    return np.where(alone & tight, model.floor, sample.model.floor)
+    plan = Plan(
+        sample, pooled, options.n_components, options.n_starts, options.max_iter, options.rng
+    )
+    runs, is_clear = plan.first_runs()
+    if is_clear and sample.block.n_rows > plan.first_rows:
+        runs = runs[:1]
+    if is_clear and (options.n_components == 1 or not len(Levels.of(sample, options.rng))):
+        refined = runs
+        if sample.block.n_rows > plan.first_rows:
+            refined = plan.race(sample).iterate(runs.restarted(), 4)
+        fit = finish(whole, sample, refined, options.max_iter, options.tol)
+        # Rows of a kind that the starts did not see show as a sigma that has grown.
+        reached = fit.optimum.point.params
+        growth = whole.model.split(reached)[1] / whole.model.split(runs.params[:1])[1]
+        if options.n_components == 1 or (growth.max() < _MOST_GROWTH and not fit.flaws.any()):
+            return fit
+        runs = Runs.at(reached, runs.n_starts[:1])
+    width = max(sample.block.dense.n_columns + 2, options.n_components)
+    n_rows = min(_MOST_ROWS, _MOST_VALUES // width)
+    if sample.share < 1 and n_rows > sample.block.n_rows:
+        block = draw_rows(whole.engine, data, n_rows)
+        sample = SearchSample.of(replace(whole, model=sample.model), block, data.totals.n_rows)
+    return finish(whole, sample, Search(plan, sample, runs).run(), options.max_iter, options.tol)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -10,12 +11,15 @@ import numpy as np
 from fastreg._data import Block, BlockSource, Dataset, concatenate, spread
 from fastreg._engine import Engine
 from fastreg._engine.engine import Sum
-from fastreg._mixture.likelihood import Likelihood, row_posterior
+from fastreg._mixture.likelihood import Likelihood, row_evidence, row_posterior
+from fastreg._mixture.membership import log_softmax
 from fastreg._mixture.model import Mixture
-from fastreg._typing import Floats, Integers, Mask
+from fastreg._typing import Array, Floats, Integers, Mask
 
 _FEWEST_GROUPS = 128  # in a sample; their rows are thinned if they are too many
 _TIGHT = 0.01  # of the largest sigma
+_NARROW = 0.1  # of the largest sigma: a small component so narrow may be there by chance
+_ABSENT = 1e4  # taken from a log weight, to leave a component out
 _ORDINARY = 4.0  # real components' sigmas often differ by such a factor, so it costs nothing
 _GOLDEN = 0.6180339887498949  # its multiples modulo 1 are evenly spread, with no period
 
@@ -35,7 +39,7 @@ class SearchSample:
         if inputs is not None:
             groups, codes = np.unique(block.keys["group"][0], return_inverse=True)
             block, inputs = replace(block, keys={"group": (codes,)}), inputs[:, groups]
-        engine, weight = whole.engine.unwatched(), float(block.row_weights().sum())
+        engine, weight = whole.engine, float(block.row_weights().sum())
         likelihood = Likelihood(engine, BlockSource(block), whole.model, weight, inputs)
         return cls(block, likelihood, min(block.n_rows / n_rows, 1.0))
 
@@ -47,11 +51,6 @@ class SearchSample:
     def n_units(self) -> int:
         inputs = self.likelihood.group_inputs
         return self.block.n_rows if inputs is None else inputs.shape[1]
-
-    @property
-    def many_rows(self) -> int:
-        """A component with this many rows is too large to be a chance alignment."""
-        return 10 * (self.model.rank + 1)
 
     @property
     def _least_weight(self) -> float:
@@ -66,33 +65,93 @@ class SearchSample:
         block = _some_rows(max_rows / n_rows, self.n_units, self.likelihood.row_weight, self.block)
         return SearchSample.of(self.likelihood, block, round(n_rows / self.share))
 
-    def by_row(self, by_unit: Floats) -> Floats:
+    def drawn(
+        self, max_rows: int, rng: np.random.Generator, shares: Floats | float = 1.0
+    ) -> SearchSample:
+        """About `max_rows` random rows. They stand for the given share of each unit."""
+        block, chances = self.block, np.broadcast_to(shares, self.n_units)
+        if block.keys:
+            wanted = min(max_rows / self.by_row(chances).sum(), 1.0)
+            of_groups = min(max(wanted, _FEWEST_GROUPS / chances.sum()), 1.0)
+            rows = np.flatnonzero(self.by_row(_systematic(chances * of_groups, rng)))
+            part = block.take(rows[_systematic(np.full(len(rows), wanted / of_groups), rng)])
+        else:  # half of the draws go by weight, as in `draw_rows`
+            sizes = (1 + block.row_weights() / self.likelihood.row_weight) / 2
+            wanted = min(max_rows / (chances @ sizes), 1.0)
+            if wanted == 1:
+                sizes = np.maximum(sizes, 1.0)
+            rows = np.flatnonzero(_systematic(chances * sizes * wanted, rng))
+            part = block.take(rows)
+            if block.weights is not None:
+                times = np.maximum(1 / sizes[rows], chances[rows] * wanted)
+                part = replace(part, weights=part.row_weights() * times)
+        return replace(SearchSample.of(self.likelihood, part, 1), share=self.share * wanted)
+
+    def by_row(self, by_unit: Array) -> Array:
         return by_unit.take(self.block.keys["group"][0], axis=-1) if self.block.keys else by_unit
 
+    @cached_property
+    def unit_weights(self) -> Floats:
+        """How often each unit's term counts in the log-likelihood."""
+        return np.ones(self.n_units) if self.block.keys else self.block.row_weights()
+
+    @cached_property
+    def unit_sizes(self) -> Floats:
+        """The weight of each unit's rows."""
+        weights = self.block.row_weights()
+        return np.bincount(self.block.keys["group"][0], weights) if self.block.keys else weights
+
     def posterior(self, params: Floats) -> tuple[Floats, Floats]:
-        """Each unit's responsibilities, and its log-likelihood for each of its rows."""
+        """Each unit's responsibilities and log-likelihood, under one mixture."""
         likelihood = self.likelihood
         if likelihood.group_inputs is None:
-            return row_posterior(likelihood.engine, self.model, params, self.block)
-        responsibilities, log_likelihood, _ = likelihood.group_posterior(params)
-        sizes = np.bincount(self.block.keys["group"][0], self.block.row_weights())
-        return responsibilities, log_likelihood / sizes
+            both = row_posterior(likelihood.engine, self.model, params, self.block)
+        else:
+            both = likelihood.group_posterior(params)[:2]
+        return both[0][0], both[1][0]
 
-    def degenerate(self, params: Floats, counts: Floats, *, of_all: bool = False) -> Integers:
-        """For each component: 0 if it is sound, 1 if it holds too few rows, and 2 for a spike.
+    def log_densities(self, params: Floats) -> Floats:
+        """Each unit's log density under each component of one mixture."""
+        block, engine = self.block, self.likelihood.engine
+        by_row = row_evidence(engine, self.model, params, block)[0][0]
+        if not block.keys:
+            return np.asarray(by_row)
+        groups = block.keys["group"][0]
+        return np.array([np.bincount(groups, row) for row in by_row * block.row_weights()])
 
-        `counts` are those of the sample or, with `of_all`, of all the rows.
+    def log_shares(self, params: Floats) -> Floats:
+        """The logarithms of one mixture's responsibilities, however small they are."""
+        model, inputs = self.model, self.likelihood.group_inputs
+        inputs = model.membership.inputs(self.block) if inputs is None else inputs
+        joint = self.log_densities(params)
+        joint += model.membership.log_prior(model.split(params)[2], inputs)[0]
+        return log_softmax(joint, axis=0)
+
+    def degenerate(
+        self, params: Floats, counts: Floats, whole: Likelihood | None = None
+    ) -> Integers:
+        """For each component: 0 if it is sound, 1 if too few rows support it, and 2 for a spike.
+
+        `counts` are those of the sample, or of the likelihood `whole`.
         """
-        model = self.model
+        model, likelihood = self.model, whole or self.likelihood
         _, sigma, gate = model.split(params)
-        few = counts / self._least_weight < 2 * (model.rank + 1)
-        spike: Mask = sigma < _TIGHT * sigma.max(axis=1, keepdims=True)
+        rows, width = counts / self._least_weight, sigma / sigma.max(axis=1, keepdims=True)
+        few, spike = rows < 2 * (model.rank + 1), width < _TIGHT
         for start in np.flatnonzero((spike & ~few).any(axis=1)):
             # A row that is alone of its kind in the sample stands for others like it.
-            once = 1 / self.share if of_all else 1.0
+            once = 1 / self.share if whole else 1.0
             worth = np.where(self._copies == 1, once, 1 / self._copies)
-            distinct = self.by_row(self.posterior(params[start, None])[0][0]) @ worth
-            spike[start] &= distinct < self.many_rows
+            distinct = self.by_row(self.posterior(params[start, None])[0]) @ worth
+            spike[start] &= np.minimum(distinct, rows[start]) < 10 * (model.rank + 1)
+        n_rows = likelihood.source.n_rows - likelihood.n_masked
+        suspect = (width < _NARROW) & (rows < 3 * self._chance_rows(n_rows)) & ~few & ~spike
+        for start, k in zip(*np.nonzero(suspect), strict=True):
+            pair = np.repeat(params[start, None], 2, axis=0)
+            model.split(pair)[2][1, k, 0] -= _ABSENT
+            gain = -np.diff(likelihood.moments(pair).log_likelihood)[0] / self._least_weight
+            # Any `rank` rows determine a line, and the best of N lines gains about log N by chance.
+            few[start, k] = gain < math.log(max(math.comb(n_rows, model.rank), 1))
         return np.where(spike | model.membership.is_flat(gate), 2, few)
 
     def narrowness_penalty(self, params: Floats, counts: Floats) -> Floats:
@@ -103,8 +162,12 @@ class SearchSample:
         """
         sigma, unit = self.model.split(params)[1], self._least_weight
         narrowness = np.log(sigma.max(axis=1, keepdims=True) / (_ORDINARY * sigma)).clip(min=0)
-        small = counts / unit < self.many_rows
+        small = counts / unit < self._chance_rows(self.block.n_rows)
         return np.asarray(unit * (self.model.rank + 1) * (small * narrowness).sum(axis=1))
+
+    def _chance_rows(self, n_rows: int) -> float:
+        """About the most rows that a search of `n_rows` finds along a narrow line by chance."""
+        return (self.model.rank + 1) * max(10, 2 * math.log(n_rows))
 
     @cached_property
     def _copies(self) -> Integers:
@@ -119,6 +182,15 @@ class SearchSample:
             keys + 1j * np.asarray(block.y), return_inverse=True, return_counts=True
         )
         return np.asarray(counts[kinds])
+
+
+def _systematic(chances: Floats, rng: np.random.Generator) -> Mask:
+    """A draw with the given chances, whose size is within 1 of their sum, and at least 1."""
+    order = rng.permutation(len(chances))
+    edges = np.cumsum(np.minimum(chances[order], 1.0))
+    drawn = np.empty(len(chances), dtype=bool)
+    drawn[order] = np.diff(np.floor(edges / min(edges[-1], 1.0) + rng.random()), prepend=0) > 0
+    return drawn
 
 
 def draw_rows(engine: Engine, data: Dataset, max_rows: int) -> Block:
