@@ -15,6 +15,7 @@ from fastreg._solvers.conditioning import condition
 from fastreg._solvers.newton import Start, minimise
 from fastreg._solvers.objective import Objective, Point
 from fastreg._solvers.penalty import Penalty
+from fastreg._solvers.stream_start import estimate_from_survey
 from fastreg._typing import Floats, Integers
 
 _LEAST_WORK_TO_SAMPLE = 5e7
@@ -47,7 +48,8 @@ def choose_start(
     Aliasing and separation are judged against the curvature at the start, and a rare level
     has none left if the sample's fit already predicts its rows perfectly.
     """
-    start = _start_from_sample(objective, data, coef, information, order)
+    start = _start_from_survey(objective, data, coef, information, order)
+    start = start or _start_from_sample(objective, data, coef, information, order)
     least = _LEAST_CURVATURE * data.totals.weight / data.totals.n_rows
     if start and _pivots(start).min() > least:
         return start
@@ -94,6 +96,17 @@ def start_from_null(
         "the others. It is added to the linear predictor: pass the logarithm of an exposure, not "
         "the exposure itself."
     )
+
+
+def _start_from_survey(
+    objective: Objective, data: Dataset, coef: Floats, information: float, order: Integers | None
+) -> Start | None:
+    """For lazy rows, a start that is nearer than a sample's, if their survey found one."""
+    if (near := estimate_from_survey(objective, data, coef, information, order)) is None:
+        return None
+    objective = replace(objective, sample=BlockSource(data.sample(objective.source.n_rows)))
+    start = start_at(objective, data, at, order) if (at := objective.at(near)).is_finite else None
+    return start if start and _step_size(start.point, start.factor, information) < 1 else None
 
 
 def _start_from_sample(

@@ -203,7 +203,7 @@ def test_many_rows_with_levels_reach_the_optimum(n_rare, backend):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("estimator", [LogisticRegression, PoissonRegression])
-def test_a_long_stream_is_read_four_times_and_equals_the_exact_fit(estimator, monkeypatch):
+def test_a_long_stream_is_read_three_times_and_equals_the_exact_fit(estimator, monkeypatch):
     monkeypatch.setattr(stream, "SAMPLE_ROWS", 40_000)
     rng, opened = np.random.default_rng(2), []
     rows = rng.normal(size=(300_000, 5))
@@ -215,7 +215,7 @@ def test_a_long_stream_is_read_four_times_and_equals_the_exact_fit(estimator, mo
         return zip(np.split(rows, 6), np.split(y, 6), strict=True)
 
     model = estimator(backend="numpy").fit(Batches(pairs))
-    assert len(opened) == 4
+    assert len(opened) == 3
     assert_same_fit(model, estimator(backend="numpy", tol=1e-12).fit(rows, y))
 
 

@@ -1,5 +1,7 @@
 """How often a fit reads lazy rows, and that fewer reads cost it no accuracy."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -8,11 +10,13 @@ from sklearn.base import clone
 
 from fastreg import (
     Batches,
+    BayesianLogisticRegression,
     LinearRegression,
+    LogisticRegression,
     PoissonRegression,
 )
 from fastreg._data.readers import partitions, runs, stream
-from fastreg.exceptions import RankWarning
+from fastreg.exceptions import RankWarning, SeparationWarning
 
 pd = pytest.importorskip("pandas")
 KINDS = ["batches", "query", "dask"]
@@ -186,3 +190,46 @@ def test_the_threads_change_no_bit():
     for model in LinearRegression(backend="numpy"), PoissonRegression(backend="numpy"):
         one, three = (clone(model).set_params(n_threads=n).fit(rows, "count") for n in (1, 3))
         assert_array_equal(one.params_, three.params_)
+
+
+NEWTON = {
+    "logistic": (LogisticRegression(), 1),
+    "multinomial": (LogisticRegression(), 2),
+    "ridge": (LogisticRegression(alpha=2.0), 1),
+    "poisson": (PoissonRegression(), None),
+    "laplace": (BayesianLogisticRegression(), 1),
+}
+
+
+def counts(frame, most):
+    return frame.drop(columns="y").assign(count=frame["count"].clip(upper=most))
+
+
+@pytest.mark.parametrize(("name", "kind"), list(zip(NEWTON, cycle(KINDS))))
+def test_newtons_method_reads_three_times(name, kind):
+    model, most = NEWTON[name]
+    # Partitions are all summed at the estimate from the first, which should have the common levels.
+    frame = counts(LONG[::-1] if kind == "dask" else LONG, most).reset_index(drop=True)
+    assert n_reads(clone(model), frame, "count", kind, 1e-8, 4, sample_weight="w") == 3
+
+
+@pytest.mark.parametrize("name", NEWTON)
+def test_rows_that_fit_in_the_sample_are_read_twice(name):
+    model, most = NEWTON[name]
+    assert n_reads(clone(model), counts(ROWS, most), "count", rtol=1e-8) == 2
+
+
+@pytest.mark.parametrize("column", ["count", "x", "g"])
+@pytest.mark.parametrize("name", ["logistic", "poisson"])
+def test_sorted_rows_reach_the_optimum(name, column):
+    model, most = NEWTON[name]
+    frame = counts(LONG, most).sort_values(column, kind="stable")
+    reads = n_reads(clone(model), frame, "count", rtol=1e-8)
+    assert column == "count" or reads <= 4
+
+
+def test_a_separated_level_in_the_last_rows_is_named():
+    frame, model = counts(LONG, 1), LogisticRegression(backend="numpy")
+    frame.loc[frame.index[-5:], ["h", "count"]] = "x", 0
+    with pytest.warns(SeparationWarning):
+        assert model.fit(counting(frame)[0], "count").separated_ == ["h[x]"]
