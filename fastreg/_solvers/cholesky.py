@@ -37,9 +37,15 @@ def inverse_factor(upper: Floats) -> Floats:
     return np.asarray(lapack.dtrtri(upper)[0]) if upper.size else upper
 
 
+def inverse_from(inverse_upper: Floats) -> Floats:
+    """H⁻¹ = U⁻¹ U⁻ᵀ, in the place of U⁻¹."""
+    return mirror_lower(lapack.dlauum(inverse_upper, overwrite_c=True)[0].T)
+
+
 def variance_inflation(upper: Floats) -> Floats:
     """Each term's variance inflation factor, diag(H) · diag(H⁻¹), where H = UᵀU."""
-    return np.asarray(np.square(upper).sum(axis=0) * np.square(inverse_factor(upper)).sum(axis=1))
+    inverse = inverse_factor(upper)
+    return np.asarray(np.einsum("ij,ij->j", upper, upper) * np.einsum("ij,ij->i", inverse, inverse))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +78,7 @@ class Cholesky:
     def inverse(self) -> Floats:
         """H⁻¹, with zeros for the other coefficients."""
         upper = self.upper
-        return self.padded(mirror_lower(lapack.dpotri(upper)[0].T) if upper.size else upper)
+        return self.padded(inverse_from(inverse_factor(upper)) if upper.size else upper)
 
     def padded(self, matrix: Floats) -> Floats:
         """A matrix over all the coefficients, from one over the active ones."""

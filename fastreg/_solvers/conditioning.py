@@ -43,9 +43,7 @@ def condition(
     active = (squares > 0) if noise is None else (squares > noise**2)
     check_underflow(squares[active])
     dense = slice(basis.n_dense)
-    rounding = _DENSE_TOLERANCE * np.sqrt(squares[dense]) + (0.0 if noise is None else noise[dense])
-    if basis.intercept:  # values were rounded at their own size, before they were shifted
-        rounding[1 : 1 + len(basis.shift)] += 8 * EPSILON * squares[0] ** 0.5 * np.abs(basis.shift)
+    rounding = _rounding(basis, squares) + (0.0 if noise is None else noise[dense])
     while True:
         rotated, moved = whiten(objective, point, active[dense], rounding)
         penalty = objective.penalty
@@ -58,6 +56,26 @@ def condition(
             if noise is not None and not active.all():
                 rotated = _without_aliased(rotated, _gram(moved, basis), active, squares)
             return rotated, moved, active
+
+
+def plain_factor(basis: Basis, point: Point) -> tuple[Cholesky, Floats] | None:
+    """The Hessian's factor U, and U⁻¹, where `condition` would find nothing to change.
+
+    That is the usual case, in which the test's own factor can then serve the fit.
+    """
+    gram = _gram(point, basis)
+    squares, dense = gram.diagonal(), slice(basis.n_dense)
+    if basis.recoding is not None or not basis.size or squares.min() < LEAST_SQUARE:
+        return None
+    upper, failed = lapack.dpotrf(gram.T)
+    if failed:
+        return None
+    inverse = inverse_factor(upper)
+    if not _is_well_conditioned(squares, inverse):
+        return None
+    if not _are_resolved(inverse[dense, dense], _rounding(basis, squares)):
+        return None
+    return Cholesky(upper, np.ones(basis.size, dtype=bool)), inverse
 
 
 def check_underflow(squares: Floats | float) -> None:
@@ -91,6 +109,14 @@ def whitened(basis: Basis, upper: Floats, active: Mask) -> Basis:
 def _gram(point: Point, basis: Basis) -> Floats:
     assert point.hessian is not None
     return point.hessian[: basis.size, : basis.size]
+
+
+def _rounding(basis: Basis, squares: Floats) -> Floats:
+    """The norm of each dense term's rounding errors."""
+    norms = _DENSE_TOLERANCE * np.sqrt(squares[: basis.n_dense])
+    if basis.intercept:  # values were rounded at their own size, before they were shifted
+        norms[1 : 1 + len(basis.shift)] += 8 * EPSILON * squares[0] ** 0.5 * np.abs(basis.shift)
+    return norms
 
 
 def _recoding_noise(basis: Basis, squares: Floats) -> Floats | None:
@@ -135,19 +161,18 @@ def whiten(
     basis, size = objective.basis, len(active)
     gram = _gram(point, basis)[:size, :size]
 
-    def is_well_conditioned(upper: Floats) -> bool:
-        inverse = inverse_factor(upper)
-        inflation = gram.diagonal()[active] * np.einsum("ij,ij->i", inverse, inverse)
-        return inflation.max(initial=0) < _MOST_INFLATION and _are_resolved(inverse, noise[active])
+    def needs_no_rotation(upper: Floats) -> bool:
+        inverse, squares = inverse_factor(upper), gram.diagonal()[active]
+        return _is_well_conditioned(squares, inverse) and _are_resolved(inverse, noise[active])
 
     upper = cholesky(gram, active, JITTER)
-    if is_well_conditioned(upper):
+    if needs_no_rotation(upper):
         return objective, point
     for _ in range(_MOST_ROUNDS):
         independent = _independent(upper, noise[active])
         if not independent.all():
             active[active] = independent
-            if is_well_conditioned(cholesky(gram, active, JITTER)):
+            if needs_no_rotation(cholesky(gram, active, JITTER)):
                 return objective, point
             upper = qr(upper[:, independent], mode="r", check_finite=False)[0][: active.sum()]
         rotated = replace(objective, basis=whitened(basis, upper, active))
@@ -160,10 +185,16 @@ def whiten(
     return rotated, moved
 
 
+def _is_well_conditioned(squares: Floats, inverse: Floats) -> bool:
+    inflation = squares * np.einsum("ij,ij->i", inverse, inverse)
+    return bool(inflation.max(initial=0) < _MOST_INFLATION)
+
+
 def _are_resolved(inverse: Floats, noise: Floats) -> bool:
     # Column j of R⁻¹ is the combination of terms that leaves term j's unit residual.
     with np.errstate(over="ignore", invalid="ignore"):
-        return bool(np.square(noise[:, None] * inverse).sum(axis=0).max(initial=0) < 1)
+        scaled = noise[:, None] * inverse
+        return bool(np.einsum("ij,ij->j", scaled, scaled).max(initial=0) < 1)
 
 
 def _independent(upper: Floats, noise: Floats) -> Mask:

@@ -14,8 +14,8 @@ from fastreg._compensated import dot, two_product, two_sum
 from fastreg._data import Basis, Block, Dataset, binomial_expansion, counted
 from fastreg._engine import Engine, passes
 from fastreg._families import LINEAR
-from fastreg._solvers.cholesky import Cholesky
-from fastreg._solvers.conditioning import EPSILON, check_underflow, condition
+from fastreg._solvers.cholesky import Cholesky, inverse_from
+from fastreg._solvers.conditioning import EPSILON, check_underflow, condition, plain_factor
 from fastreg._solvers.objective import Estimate, Objective, Point
 from fastreg._solvers.penalty import Penalty, recoding_of
 from fastreg._typing import Floats, Integers
@@ -88,10 +88,14 @@ def fit_least_squares(
         check_underflow(point.value)
     y_mean, tss = _centre(objective, point, data.totals.weight)
 
-    objective, point, active = condition(objective, point, order)
-    basis, hessian = objective.basis, point.hessian
+    if plain := plain_factor(basis, point):
+        factor, inverse = plain[0], inverse_from(plain[1])
+    else:
+        objective, point, active = condition(objective, point, order)
+        assert point.hessian is not None
+        factor, inverse = Cholesky.of(point.hessian, active), None
+    basis, hessian, active = objective.basis, point.hessian, factor.active
     assert hessian is not None
-    factor = Cholesky.of(hessian, active)
     aliased_columns = hessian[:, ~active][active]
     if aliased_columns.size:
         aliased_columns = solve_triangular(factor.upper, aliased_columns, trans="T")
@@ -101,7 +105,7 @@ def fit_least_squares(
 
     step = -factor.solve(point.gradient)
     coef, minimum = point.coef + step, 2 * point.value + float(point.gradient @ step)
-    inverse = factor.inverse()
+    inverse = factor.inverse() if inverse is None else inverse
     rss, params = minimum - 2 * objective.penalty_at(coef), basis.to_raw(coef)
     size = 2 * point.value + float((norms * step) @ step)  # of the terms that cancel in `rss`
     if (

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,8 @@ _SPARE_HESSIANS = 12  # new Hessians that must still fit within max_iter
 _LEAST_RADIUS = 10  # a step may change the linear predictor by this, and by its own size
 _MOST_RADII = 3  # past which a step is damped
 _CORRECTED_SIZES = 1e-5, 0.3  # of the steps that get Chebyshev's correction
+_CORRECTED_STEPS = 3  # later ones are mostly of rare levels, which a sample misjudges
+_CHEAP_HESSIAN = 2.5  # in passes for the gradient; up to this, Newton's steps cost less than BFGS's
 _CHEAP_PASS = 2e7  # multiply-adds below which a pass costs less than the Python around it
 
 
@@ -67,15 +70,16 @@ def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> 
     """
     objective, point, first, exact = start
     factor, secants = first, Secants()
-    cost = _hessian_cost(objective, len(point.coef) // objective.basis.size)
+    cost = _hessian_cost(objective, len(point.coef))
     if objective.every == 1:
         # The last Hessian is off by about the last step, so standard errors need a digit more.
         # Where passes are cheap, another comes almost free.
         tol /= 100 if cost == 1 and objective.source.in_memory else 10
     last_size, n_iter = math.inf, 0
+    sizes: list[float] = []  # of the latest steps since the last exact Hessian
     while True:
         n_iter += 1
-        step = secants.step(point.gradient, factor.solve)
+        step = secants.step(point.gradient, factor.solve, rescale=True)
         gain = max(-float(point.gradient @ step), 0.0)
         size = math.sqrt(gain / information)
         if exact:
@@ -95,22 +99,25 @@ def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> 
             if n_iter > max_iter:
                 return Minimum(point, factor, max_iter, False)
 
+        # A fresh Hessian is about as wrong as the step is long. BFGS's steps shrink by turns
+        # quickly and slowly, so two of them give its rate.
+        sizes = [size] if exact else [*sizes[-2:], size]
+        ratios = [now / max(before, 1e-300) for before, now in pairwise(sizes)]
+        rate = math.prod(ratios) ** (1 / len(ratios)) if ratios else min(size, 1.0) / 2
         radius = _LEAST_RADIUS * math.sqrt(information) + math.sqrt(first.squared_norm(point.coef))
         length = 0.0 if objective.penalty else math.sqrt(first.squared_norm(step))
         if is_too_long := length > _MOST_RADII * radius:
             step = _damped_step(point.gradient, factor, first, radius)
-        elif objective.sample is not None and _CORRECTED_SIZES[0] < size < _CORRECTED_SIZES[1]:
+        elif exact and objective.sample and _is_worth_correcting(size, n_iter):
             # Chebyshev's correction gains about two digits a pass, without reading the rows.
-            correction = secants.step(objective.second_order_change(point.coef, step), factor.solve)
+            correction = -factor.solve(objective.second_order_change(point.coef, step))
             if np.isfinite(correction).all() and factor.squared_norm(correction) < gain / 16:
                 step = step + correction
 
-        # A fresh Hessian is about as wrong as the step is long.
-        rate = min(size, 1.0) / 2 if exact or n_iter == 1 else size / max(last_size, 1e-300)
         # Newton's method gains over a digit a pass. If BFGS is slower for the cost, recompute the
         # Hessian once the passes since the last one have cost as much, or sooner to meet max_iter.
         spare = math.inf if n_iter <= _USUAL_ITERATIONS else (max_iter - n_iter) / _SPARE_HESSIANS
-        wait = min(cost, spare)
+        wait = min(cost, spare) if cost > _CHEAP_HESSIAN else 1.0
         slow = wait <= 1 or (rate >= 0.05 ** (1 / wait) and len(secants) + 1 >= wait)
         # The rate is noisy, so leave a margin: a last Hessian taken too early must be repeated.
         is_last = size * rate * math.sqrt(cost) <= tol
@@ -157,6 +164,14 @@ def is_perfect(objective: Objective, point: Point, information: float) -> bool:
     return has_classes and objective.penalty is None and point.loss < _CERTAIN * information
 
 
+def has_cheap_hessian(objective: Objective, n_coef: int) -> bool:
+    return _hessian_cost(objective, n_coef) <= _CHEAP_HESSIAN
+
+
+def _is_worth_correcting(size: float, n_iter: int) -> bool:
+    return n_iter <= _CORRECTED_STEPS and _CORRECTED_SIZES[0] < size < _CORRECTED_SIZES[1]
+
+
 def _damped_step(gradient: Floats, factor: Cholesky, first: Cholesky, radius: float) -> Floats:
     """Levenberg's step, with enough of the first Hessian added to keep it within `radius`.
 
@@ -184,10 +199,11 @@ def _advance(objective: Objective, point: Point, step: Floats) -> Point:
     return Point(coef, value - objective.penalty_at(coef), value, 0 * step, None)
 
 
-def _hessian_cost(objective: Objective, n_outputs: int) -> float:
+def _hessian_cost(objective: Objective, n_coef: int) -> float:
     """How many passes for the gradient cost as much as one with the Hessian, and its factor."""
     basis, n_rows = objective.basis, objective.source.n_rows / objective.every
-    work = n_rows * row_work(basis, n_outputs) + (n_outputs * basis.size) ** 3 / 3
+    n_outputs = n_coef // basis.size
+    work = n_rows * row_work(basis, n_outputs) + n_coef**3 / 3
     if not objective.source.in_memory or work < _CHEAP_PASS:
         return 1.0
     return work / (n_rows * row_work(basis, n_outputs, hessian=False))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,17 @@ class Point:
         return Point(self.coef, self.loss, self.value, self.gradient, None)
 
 
+class Sample(NamedTuple):
+    """Some of the rows: one tile in `every` of a source in memory."""
+
+    source: Source
+    every: int = 1
+
+    @property
+    def n_rows(self) -> float:
+        return self.source.n_rows / self.every
+
+
 @dataclass(frozen=True, eq=False)
 class Objective:
     engine: Engine
@@ -43,7 +55,7 @@ class Objective:
     family: Family
     penalty: Penalty | None = None  # of the unrotated coefficients
     every: int = 1  # count one tile of rows in this many
-    sample: Source | None = None  # some of the rows, in memory, where a pass over all is slow
+    sample: Sample | None = None  # where a pass over all the rows is far slower
     offset: bool = True  # whether the rows' offsets count
 
     def at(self, coef: Floats, *, hessian: bool = True) -> Point:
@@ -76,7 +88,8 @@ class Objective:
     def second_order_change(self, coef: Floats, step: Floats) -> Floats:
         """The sample's estimate of the gradient's second-order change along `step`."""
         assert self.sample is not None
-        sampled = Objective(self.engine.unwatched(), self.sample, self.basis, self.family)
+        (source, every), engine = self.sample, self.engine.unwatched()
+        sampled = Objective(engine, source, self.basis, self.family, every=every)
         back, here, ahead = (
             sampled.at(coef + k * step, hessian=False).gradient for k in (-1, 0, 1)
         )

@@ -11,9 +11,9 @@ import numpy as np
 from fastreg._data import Basis, BlockSource, Dataset
 from fastreg._engine import row_work
 from fastreg._solvers.cholesky import Cholesky
-from fastreg._solvers.conditioning import condition
-from fastreg._solvers.newton import Start, minimise
-from fastreg._solvers.objective import Objective, Point
+from fastreg._solvers.conditioning import condition, plain_factor
+from fastreg._solvers.newton import Start, has_cheap_hessian, minimise
+from fastreg._solvers.objective import Objective, Point, Sample
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.stream_start import estimate_from_survey
 from fastreg._typing import Floats, Integers
@@ -22,6 +22,8 @@ _LEAST_WORK_TO_SAMPLE = 5e7
 _INFORMATION_PER_COEF = 12  # that a sample needs for its fit to be a good start
 _MOST_THINNING = 32
 _HESSIAN_THINNING = 4  # of the sample whose Hessian starts the passes over all rows
+_HESSIAN_ROWS_PER_COEF = 8  # that this sample needs, for BFGS to gain half a digit a pass
+_NEAR = 0.06  # from a start with a smaller error, two corrected Newton steps reach the optimum
 _MOST_SAMPLE_ITERATIONS = 15
 _LEAST_CURVATURE = 1e-4  # of a row, or as a share of that at the constant
 
@@ -30,6 +32,8 @@ def start_at(objective: Objective, data: Dataset, point: Point, order: Integers 
     """Condition the objective at a point that has its Hessian, and factor that."""
     if not point.is_finite:
         data.refuse_non_finite()
+    if len(point.coef) == objective.basis.size and (plain := plain_factor(objective.basis, point)):
+        return Start(objective, point.without_hessian(), plain[0], True)
     objective, point, terms = condition(objective, point, order)
     active = np.tile(terms, len(point.coef) // len(terms))
     start = Start.at(objective, point, active)
@@ -104,7 +108,7 @@ def _start_from_survey(
     """For lazy rows, a start that is nearer than a sample's, if their survey found one."""
     if (near := estimate_from_survey(objective, data, coef, information, order)) is None:
         return None
-    objective = replace(objective, sample=BlockSource(data.sample(objective.source.n_rows)))
+    objective = replace(objective, sample=Sample(BlockSource(data.sample(objective.source.n_rows))))
     start = start_at(objective, data, at, order) if (at := objective.at(near)).is_finite else None
     return start if start and _step_size(start.point, start.factor, information) < 1 else None
 
@@ -123,11 +127,13 @@ def _start_from_sample(
         rows = BlockSource(data.sample(source.n_rows))
         share = rows.n_rows / source.n_rows
         sample = replace(objective, source=rows, engine=objective.engine.unwatched())
-        objective, sample = replace(objective, sample=rows), _subsampled(sample, share, unit_weight)
+        sample = _subsampled(sample, share, unit_weight)
+        objective = replace(objective, sample=Sample(rows))
     elif every >= 2 * _HESSIAN_THINNING:
         share = 1 / every
         sample = _subsampled(replace(objective, every=every), share, unit_weight)
-    elif source.n_rows >= _HESSIAN_THINNING * _INFORMATION_PER_COEF * len(coef):
+        objective = replace(objective, sample=Sample(source, every))
+    elif source.n_rows >= _HESSIAN_THINNING * _HESSIAN_ROWS_PER_COEF * len(coef):
         return _sampled_hessian(objective, data, coef, information, order, fitted=every >= 2)
     else:
         return None
@@ -143,7 +149,9 @@ def _start_from_sample(
         return None
     coef = first.objective.unrotate(rough.point.coef)
     del rough, first, point
-    start = _sampled_hessian(objective, data, coef, information, order, fitted=True)
+    start = None
+    if sampling_error > _NEAR or not has_cheap_hessian(objective, len(coef)):
+        start = _sampled_hessian(objective, data, coef, information, order, fitted=True)
     if start is None and (point := objective.at(coef)).is_finite:
         start = start_at(objective, data, point, order)
     # Rows outside the sample, such as outliers, may be fitted far worse than by a constant.
@@ -190,6 +198,9 @@ def _sampled_hessian(
     coef = point.coef
     if fitted and _step_size(point, factor, share * information) < 1:
         coef = coef - factor.solve(point.gradient)
+    if fitted and has_cheap_hessian(objective, len(coef)):
+        point = objective.at(sample.unrotate(coef))
+        return start_at(objective, data, point, order) if point.is_finite else None
     objective = replace(objective, basis=replace(objective.basis, rotation=sample.basis.rotation))
     point = objective.at(coef, hessian=False)
     guess = Cholesky(factor.upper / math.sqrt(share), factor.active)
