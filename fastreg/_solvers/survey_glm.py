@@ -76,7 +76,7 @@ class GlmSurveySums(SurveySums):
         change, step, least = np.zeros(len(start)), np.zeros(len(start)), math.inf
         for _ in range(_MOST_TRIALS):
             trial = change + step
-            value = point.value + trial @ (gradient + hessian @ trial / 2)
+            value = point.value + float(trial @ (gradient + hessian @ trial / 2))
             if point.is_finite and value < least:
                 change, least = trial, value
                 slope = point.gradient + gradient + hessian @ change

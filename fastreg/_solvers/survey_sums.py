@@ -214,6 +214,7 @@ class SurveySums:
 
 
 def _offset_totals(block: Block) -> Floats:
+    assert block.y is not None
     assert block.offset is not None
     weights = block.row_weights()
     # A row of weight zero may hold any offset. The bound keeps the sums from overflowing.

@@ -217,7 +217,7 @@ def sparse_positions(design: Design, other: Design) -> Integers:
     for term in other.sparse_terms:
         places, present, stride = np.array([start]), np.array([True]), 1
         for factor in term.factors:
-            along = np.arange(other.width(factor))
+            along: Integers = np.arange(other.width(factor))
             if (name := factor.column) in design.levels:
                 along = other.levels[name].find(design.levels[name].values) - int(factor.reduced)
             places = np.add.outer(stride * along.astype(np.intp), places).ravel()

@@ -28,7 +28,7 @@ SAMPLE_ROWS, SAMPLE_BYTES = 500_000, 96 << 20
 
 
 class Batches:
-    """Data that is read batch by batch, and read again on each pass of a fit.
+    """Data that is read batch by batch, and read again if a fit needs more passes.
 
     Pass it as `X`. Only a few batches are in memory at once, and the fit is that of all their rows
     together.
