@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastreg import LinearRegression, LogisticRegression
-from fastreg._data import Expression, Workers
+from fastreg._data import Expression, Reading, Workers, concatenate, read_training, sampled_tiles
 from fastreg._data.formula.quantiles import quantiles
-from fastreg._data.tables import preparation
+from fastreg._data.tables import cache, preparation
 
 pd = pytest.importorskip("pandas")
 
@@ -112,3 +112,28 @@ def test_transforms_agree_with_formulaic_also_beyond_their_range(code):
     expected = specification.get_model_matrix(pd.DataFrame({"x": new})).to_numpy()
     found = Expression(code).trained(lambda _: x, None, lambda _: x).evaluate(lambda _: new)
     assert_allclose(np.transpose(found), expected, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("few_bytes", [0, 1 << 30], ids=["kept later", "kept at once"])
+def test_passes_of_any_cut_and_sampled_tiles_give_the_same_rows(monkeypatch, few_bytes):
+    monkeypatch.setattr(cache, "_FEW_BYTES", few_bytes)
+    monkeypatch.setattr(cache, "_MOST_BYTES", 500_000)
+    kept = np.arange(N_ROWS) % 11 > 0
+    frame = pd.DataFrame({"x": np.where(kept, X, np.nan), "g": CODES, "y": Y})
+    reading = Reading(formula="y ~ 0 + I(2 * x) + C(g)", missing="drop")
+    source = read_training(frame, None, reading).source
+    expected = np.column_stack([2 * X, CODES, Y])[kept]
+
+    def rows(blocks):
+        block = concatenate(list(blocks))
+        return np.column_stack([block.dense.to_array(), block.sparse.indices, block.y])
+
+    for max_rows in 9000, 5000, 5000, 999, 30_000:
+        assert_array_equal(rows(source.blocks(max_rows)), expected)
+        assert max(block.n_rows for block in source.blocks(max_rows)) <= max_rows
+        assert_array_equal(rows([source.slice(4000, 4100)]), expected[4000:4100])
+    for every in 3, 8, 8:
+        sample, step = sampled_tiles(source, 128, every)
+        tiles = expected[np.arange(len(expected)) // 128 % every == 0]
+        assert (sample.n_rows, step) == (len(tiles), 1)
+        assert_array_equal(rows(sample.blocks(1000)), tiles)

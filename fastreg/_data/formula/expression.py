@@ -144,7 +144,7 @@ class Expression:
         state = _copied(self.state)
         result = self._run(parse(self.code), read, state, encoder)
         # A transform that does not find its state would silently learn it from these rows.
-        if any(set(state[call]) != set(self.state.get(call, ())) for call in state):
+        if state and any(set(state[call]) != set(self.state.get(call, ())) for call in state):
             raise ValueError(
                 f"This version of formulaic cannot replay what {self.code} learned in the fit. "
                 "Install the version that the fit used, or fit again."
@@ -193,7 +193,9 @@ class Expression:
             parts = {"": result}
             if isinstance(result, dict) and result:
                 parts = {f"[{key}]": part for key, part in result.items()}
-            if any(np.shape(part) != inputs[self.columns[0]].shape for part in parts.values()):
+            if {getattr(part, "shape", ()) for part in parts.values()} != {
+                inputs[self.columns[0]].shape
+            }:
                 raise ValueError("it does not give a number for each row.")
             parts = {suffix: np.asarray(part, dtype=np.float64) for suffix, part in parts.items()}
         # A comparison would otherwise turn a missing value into an answer.
@@ -304,7 +306,7 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Any:
 
 def _copied(state: Any) -> Any:
     """A copy of the dicts, to which a transform may add."""
-    return {key: _copied(part) for key, part in state.items()} if type(state) is dict else state
+    return {key: _copied(part) if type(part) is dict else part for key, part in state.items()}
 
 
 def _columns(node: ast.expr, code: str) -> list[str]:

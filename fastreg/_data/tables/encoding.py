@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import starmap
 from typing import Any, NoReturn
 
@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fastreg._data.block import Block, Columns, SparseRows
-from fastreg._data.columns.column import Column, Rows, count_rows, is_readable, readable
+from fastreg._data.columns.column import CHUNK_ROWS, Column, Rows, count_rows, is_readable, readable
 from fastreg._data.columns.labels import UNKNOWN, Labels
 from fastreg._data.columns.predictors import Predictors
 from fastreg._data.columns.text import appearance
@@ -211,8 +211,20 @@ class _DesignRows:
         unseen_rows = None if unseen is None else SparseRows.of(sparse.csr_array(unseen))
         if not slots:
             return None, unseen_rows
-        indptr = np.arange(0, n_rows * len(slots) + 1, len(slots), dtype=np.int64)
+        indptr = _row_starts(len(slots), n_rows)
         return SparseRows(indptr, *self.encoder.interleave(slots), n_columns), unseen_rows
+
+
+def _row_starts(n_entries: int, n_rows: int) -> Integers:
+    """The `indptr` of rows that are equally long. Blocks share it."""
+    if n_rows > 2 * CHUNK_ROWS:
+        return _multiples.__wrapped__(n_entries, n_rows)
+    return _multiples(n_entries, 1 << (n_rows - 1).bit_length())[: n_rows + 1]
+
+
+@lru_cache(maxsize=8)
+def _multiples(step: int, count: int) -> Integers:
+    return np.arange(0, step * count + 1, step, dtype=np.int64)
 
 
 def _refuse_unknown(title: str, label: Any, row: str, levels: Labels) -> NoReturn:

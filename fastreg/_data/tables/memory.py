@@ -22,6 +22,7 @@ from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array, Integers
 
 _SEGMENT_BYTES = 2 << 20  # of copies, in one segment
+_SPARSE_SAMPLE = 8  # rows for each that is read
 _SHORTEST_CHUNK = 4096  # shorter chunks of a column are copied together, not visited one by one
 
 
@@ -41,7 +42,9 @@ class MemorySource(DeferringSource):
         # Where each chunk starts among the kept rows. Empty if all the rows are kept.
         self._kept_edges = [0, *accumulate(kept)] if kept and self.n_rows < table.n_rows else []
         self._last_chunk: tuple[int, Integers] | None = None
-        self._keeps_blocks = cache and self._is_slow_to_encode()
+        keeps = cache and self._is_slow_to_encode()
+        self._cache = BlockCache(self.n_rows, self._copied_bytes_per_row) if keeps else None
+        self._kept_cut: list[int] | None = None  # the edges of the blocks in the cache
         in_place = not self._kept_edges and is_in_place(table, schema)
         self._whole = encode(table, schema, slice(0, self.n_rows)) if in_place else None
 
@@ -51,18 +54,25 @@ class MemorySource(DeferringSource):
         if self._whole is not None and not (keys and self.table.keys):
             yield from map(ready, BlockSource(self._whole).blocks(max_rows))
             return
-        for start, stop in pairwise(self._cut(max_rows)):
-            yield DeferredBlock(stop - start, partial(self._load, start, stop, encoder, keys))
+        if cache := self._cache:
+            cache.begin_pass()
+            if cache.is_in_use and self._kept_cut is None:  # later passes find these blocks
+                self._kept_cut = self._cut(max_rows)
+        for segment in pairwise(self._kept_cut or self._cut(max_rows)):
+            for start, stop in pairwise([*_starts(*segment, max_rows), segment[1]]):
+                load = partial(self._load, segment, start, stop, encoder, keys)
+                yield DeferredBlock(stop - start, load)
 
     def slice(self, start: int, stop: int) -> Block:
         """The rows `start:stop`, without their keys."""
         if self._whole is not None:
             return self._whole.slice(start, stop)
-        stop = min(stop, self.n_rows)
-        index = bisect_right(self._edges, start) - 1
-        first, end = self._edges[index], self._edges[min(index + 1, len(self._edges) - 1)]
-        if start < stop <= end and ((first, end) in self._cache.blocks or self._cache.has_room):
-            return self._encoded(first, end, NUMPY_ENCODER).slice(start - first, stop - first)
+        stop, edges = min(stop, self.n_rows), self._kept_cut or [0]
+        index = bisect_right(edges, start)
+        if self._cache and index < len(edges) and start < stop <= edges[index]:
+            first, end = edges[index - 1 : index + 1]
+            if self._cache.is_open or (first, end) in self._cache.blocks:
+                return self._encoded(first, end, NUMPY_ENCODER).slice(start - first, stop - first)
         return encode(self.table, self.schema, self._rows(start, stop))
 
     def sample(self, max_rows: int, *, keys: bool = False) -> Block:
@@ -135,9 +145,11 @@ class MemorySource(DeferringSource):
             return True
         return y is not None and y.kind == "text" and self._copied_bytes_per_row == 8
 
-    def _load(self, start: int, stop: int, encoder: Encoder, keys: bool) -> Block:
-        if stop - start < self.n_rows and (whole := self._cache.blocks.get((0, self.n_rows))):
-            block = whole.slice(start, stop)
+    def _load(
+        self, segment: tuple[int, int], start: int, stop: int, encoder: Encoder, keys: bool
+    ) -> Block:
+        if segment != (start, stop) and self._cache and (whole := self._cache.blocks.get(segment)):
+            block = whole.slice(start - segment[0], stop - segment[0])
         else:
             block = self._encoded(start, stop, encoder)
         if not keys:
@@ -148,32 +160,21 @@ class MemorySource(DeferringSource):
         def encoded() -> Block:
             return encode(self.table, self.schema, self._rows(start, stop), encoder=encoder)
 
-        return self._cache.get((start, stop), encoded) if self._keeps_blocks else encoded()
-
-    @cached_property
-    def _cache(self) -> BlockCache:
-        row_bytes = self._copied_bytes_per_row
-        return BlockCache(self._keeps_blocks * self.n_rows * row_bytes, row_bytes)
+        return self._cache.get((start, stop), encoded) if self._cache else encoded()
 
     @cached_property
     def _segment_rows(self) -> int:
         """The most that are encoded at once."""
         # A frame costs some microseconds for each column of each segment, and a formula more.
         shortest = _SHORTEST_CHUNK // 2 if self.table.predictors.is_frame else 16
-        size = _SEGMENT_BYTES * (4 if self._keeps_blocks or self.schema.design.terms else 1)
+        size = _SEGMENT_BYTES * (4 if self._cache or self.schema.design.terms else 1)
         return min(max(size // self._copied_bytes_per_row, shortest), 2 * CHUNK_ROWS)
-
-    @cached_property
-    def _edges(self) -> list[int]:
-        return self._cut(self._segment_rows)
 
     def _cut(self, max_rows: int) -> list[int]:
         """Where the segments start, and the last one ends."""
-        step, edges = min(max_rows, self._segment_rows), []
-        for start, stop in pairwise(self._kept_edges or self._chunk_edges or [0, self.n_rows]):
-            n_segments = -(-(stop - start) // step)
-            edges += [start + (stop - start) * part // n_segments for part in range(n_segments)]
-        return [*edges, self.n_rows]
+        step = min(max_rows, self._segment_rows)
+        breaks = pairwise(self._kept_edges or self._chunk_edges or [0, self.n_rows])
+        return [*(edge for part in breaks for edge in _starts(*part, step)), self.n_rows]
 
     @cached_property
     def _chunk_edges(self) -> list[int] | None:
@@ -223,10 +224,16 @@ class _Runs(DeferringSource):
         self, max_rows: int, encoder: Encoder, *, keys: bool = False
     ) -> Generator[DeferredBlock, None, None]:
         assert not keys
+        if cache := self.source._cache:
+            cache.begin_pass()
         for rows in chunks(self.n_rows, min(max_rows, self.source._segment_rows)):
             key = self.length, self.period, rows.start, rows.stop
-            load = partial(self.source._cache.get, key, partial(self._encoded, rows, encoder))
-            yield DeferredBlock(count_rows(rows), load)
+            load = partial(self._encoded, rows, encoder)
+            # A dense sample is read once, and would take the room of the whole passes.
+            keeps = self.period >= _SPARSE_SAMPLE * self.length
+            yield DeferredBlock(
+                count_rows(rows), partial(cache.get, key, load) if cache and keeps else load
+            )
 
     def _encoded(self, rows: slice, encoder: Encoder) -> Block:
         source, first = self.source, rows.start // self.length
@@ -241,6 +248,12 @@ def sampled_tiles(source: Source, tile_rows: int, every: int) -> tuple[Source, i
     if every > 1 and isinstance(source, MemorySource) and source.schema.design.terms is not None:
         return _Runs(source, tile_rows, tile_rows * every), 1
     return source, every
+
+
+def _starts(start: int, stop: int, step: int) -> list[int]:
+    """Of the fewest equal parts of a range that are no longer than `step`."""
+    n_parts = -(-(stop - start) // step)
+    return [start + (stop - start) * part // n_parts for part in range(n_parts)]
 
 
 def dtype_with_nan(dtype: np.dtype[Any]) -> np.dtype[Any]:
