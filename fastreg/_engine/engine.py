@@ -13,7 +13,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, Protocol, Self, TypeVar, cast
@@ -291,22 +291,9 @@ class Engine:
                 if self.progress:
                     self.progress.advance(block.n_rows)
 
-    @contextmanager
-    def watching(self, n_rows: int) -> Iterator[Callable[[int], None]]:
-        """How any thread counts a pass's rows. Only this one draws: notebooks route by thread."""
-        if (progress := self.progress) is None:
-            yield lambda _: None
-            return
-        owner, counts = threading.get_ident(), deque[int]()
-
-        def advance(count: int) -> None:
-            counts.append(count)
-            while counts and threading.get_ident() == owner:
-                progress.advance(counts.popleft())
-
-        progress.begin(n_rows)
-        yield advance
-        advance(0)
+    def watching(self, n_rows: int) -> AbstractContextManager[Callable[[int], None]]:
+        """How any thread counts the rows of a pass for the progress bar."""
+        return _counting(self.progress, n_rows) if self.progress else _NOT_COUNTING
 
     @property
     def _worker(self) -> Engine:
@@ -363,6 +350,24 @@ class Engine:
                 min(window, most_pending or window),
                 helping=source.in_memory,
             )
+
+
+_NOT_COUNTING = nullcontext(lambda _: None)
+
+
+@contextmanager
+def _counting(progress: Progress, n_rows: int) -> Iterator[Callable[[int], None]]:
+    """Only the calling thread draws, as a notebook sends other threads' output to other cells."""
+    owner, counts = threading.get_ident(), deque[int]()
+
+    def advance(count: int) -> None:
+        counts.append(count)
+        while counts and threading.get_ident() == owner:
+            progress.advance(counts.popleft())
+
+    progress.begin(n_rows)
+    yield advance
+    advance(0)
 
 
 def _results_in_order(tasks: Sequence[Any]) -> Generator[Any, None, None]:

@@ -14,7 +14,8 @@ from fastreg._kernels.summaries import TILE_ROWS
 # Work is counted in multiply-adds, of which a core does about 2e7 in a millisecond.
 _LEAST_WORK = 1e7  # less would not repay handing a lane to a thread
 _MOST_WORK = 4e8  # in one block: more would keep Ctrl-C waiting
-_SERIAL_WORK = 3e5  # what a lane costs under the GIL
+_SERIAL_WORK = 4e6  # a lane's Python, under the GIL, in caches that the kernel has just emptied
+_USUAL_LANES = 16
 _WORK_PER_BYTE = 128  # of a lane's summary, which must be zeroed and merged
 _MOST_ROWS = 1 << 18
 MOST_STREAM_BLOCKS = 32  # that are read but not yet summarised
@@ -30,31 +31,33 @@ Total = TypeVar("Total", bound=Mergeable)
 
 
 class Cut(NamedTuple):
-    n_lanes: int  # at most
+    n_lanes: int  # about
     lane_rows: int
     block_rows: int
 
 
 def cut_rows(n_rows: int, row_work: float, summary_bytes: int = 0, every: int = 1) -> Cut:
     """Lanes and blocks of nearly equal size, in whole tiles, of which one in `every` is read."""
-    n_read = max(n_rows / every, 1)
-    n_lanes = _count_lanes(n_read * row_work, summary_bytes)
+    if n_rows * row_work < _LEAST_WORK:
+        return Cut(1, _MOST_ROWS * every, _MOST_ROWS * every)
+    n_read = n_rows / every
+    least_blocks = max(n_read * row_work / _MOST_WORK, n_read / _MOST_ROWS)
+    n_lanes = _count_lanes(n_read * row_work, least_blocks, summary_bytes)
     lane_rows = n_read / n_lanes
-    n_blocks = math.ceil(max(lane_rows * row_work / _MOST_WORK, lane_rows / _MOST_ROWS))
-    block_rows = math.ceil(lane_rows / n_blocks / TILE_ROWS) * TILE_ROWS
+    block_rows = math.ceil(lane_rows / math.ceil(least_blocks / n_lanes) / TILE_ROWS) * TILE_ROWS
     return Cut(n_lanes, math.ceil(lane_rows / block_rows) * block_rows * every, block_rows * every)
 
 
-def _count_lanes(work: float, summary_bytes: int) -> int:
-    # With a core for each lane, a pass takes work / n + n · serial work: this n minimises that.
-    count = min(round(work / _LEAST_WORK), math.sqrt(work / _SERIAL_WORK))
+def _count_lanes(work: float, least_blocks: float, summary_bytes: int) -> int:
+    # With a core for each lane, a pass takes work / n + n · serial work: the root minimises that.
+    best = _USUAL_LANES * max(math.sqrt(work / _SERIAL_WORK) // _USUAL_LANES, 1)
+    count = max(min(round(work / _LEAST_WORK), best), math.ceil(least_blocks))
     if count < 2:
         return 1
     if summary_bytes:  # a `Tree` of 2ᵏ lanes holds k summaries, beside those of the threads
         depth = min(_SUMMARY_BUDGET / summary_bytes / 2, 32)
         count = max(min(count, work / _WORK_PER_BYTE / summary_bytes, 2**depth), 2)
-    # Even numbers, and then powers of two, divide evenly among the usual numbers of cores.
-    return 2 * int((count + 1) / 2) if count < 16 else 1 << int(math.log2(count))
+    return 2 * int((count + 1) / 2)
 
 
 def count_stream_lanes(work: float, summary_bytes: int) -> int:

@@ -37,7 +37,7 @@ def test_lanes_merge_in_one_tree_whatever_the_order_of_their_ends(seed):
     assert tree.total().text == "((((0 1) (2 3)) (4 5)) 6)"
 
 
-@pytest.mark.parametrize(("n_rows", "n_columns"), [(5_000_000, 10), (10**6, 50), (300_000, 200)])
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(20_000_000, 10), (10**7, 50), (10**6, 200)])
 def test_a_large_pass_keeps_64_threads_busy_at_once(n_rows, n_columns):
     basis, everyone, threads = Basis(True, np.zeros(n_columns)), threading.Barrier(64), set()
     source = BlockSource(Block(Columns.of(np.broadcast_to(0.0, (n_rows, n_columns)))))
@@ -60,7 +60,7 @@ def test_blocks_are_whole_tiles_and_short_enough_for_ctrl_c(n_rows, work, summar
     cut = cut_rows(n_rows, work, summary_bytes, every)
     assert cut.n_lanes * cut.lane_rows >= n_rows >= cut.n_lanes * (cut.lane_rows - cut.block_rows)
     assert cut.lane_rows % cut.block_rows == cut.block_rows % (128 * every) == 0
-    assert (cut.block_rows / every - 128) * work <= 4e8
+    assert (min(cut.block_rows, n_rows) / every - 128) * work <= 4e8
 
 
 def test_one_thread_holds_few_summaries_of_many_lanes():
@@ -71,7 +71,7 @@ def test_one_thread_holds_few_summaries_of_many_lanes():
         counts.append(len(alive))
         return total
 
-    Engine("numpy", 1).fold(numbered(128 * 256), start, lambda *_: None, row_work=1e6)
+    Engine("numpy", 1).fold(numbered(128 * 256), start, lambda *_: None, row_work=1e7)
     assert (len(counts), max(counts)) == (256, 9)
 
 
