@@ -194,7 +194,10 @@ class _GradientDescent(Model):
     def _epoch_work(self, data: Dataset, basis: Basis) -> float:
         work = 2 * row_work(basis, hessian=False)
         if self.batch_size and self.batch_size < data.source.n_rows:
-            work += _SWEEP_WORK if self._is_automatic else _UPDATE_WORK / self.batch_size
+            if not self._is_automatic:
+                work += _UPDATE_WORK / self.batch_size
+            elif self.tol is None:  # otherwise, few of the typical epochs need their sweep
+                work += _SWEEP_WORK
         return data.source.n_rows * work
 
     def _typical_epochs(self, data: Dataset) -> int:
