@@ -8,12 +8,20 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from fastreg._data import Basis, Block, NonFinite, PartitionSource, Source, mask_empty_trials
+from fastreg._data import (
+    Basis,
+    Block,
+    NonFinite,
+    PartitionSource,
+    Source,
+    mask_empty_trials,
+    sampled_tiles,
+)
 from fastreg._engine.engine import Engine, Summaries
 from fastreg._engine.keyed import ArrayValues, EveryCell, KeyedSums, OccupiedCells, RowValues, Shape
 from fastreg._families import Family
 from fastreg._kernels.mixture import parts
-from fastreg._kernels.summaries import Derivatives, Gram, Residuals
+from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Gram, Residuals
 from fastreg._typing import Floats
 
 _SMALL_TABLE = 1 << 21  # values
@@ -164,6 +172,7 @@ def derivatives(
     offset: bool = True,
 ) -> Derivatives:
     """The loss at `coef` (n_outputs, n_terms), with its gradient and Hessian."""
+    source, every = sampled_tiles(source, TILE_ROWS, every)
     return engine.fold(
         source,
         lambda: Derivatives.zeros(len(coef), basis.size, hessian, engine.kernels.zeros),

@@ -13,6 +13,7 @@ from fastreg._solvers.objective import Estimate, Objective
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.separation import diagnose, with_hidden_recession
 from fastreg._solvers.start import choose_start
+from fastreg._solvers.survey_sums import surveyed_null_loss
 from fastreg._typing import Floats, Integers, Mask
 
 
@@ -65,6 +66,8 @@ def null_loss(engine: Engine, data: Dataset, family: Family) -> float:
     null, information = null_model(family, totals)
     if not data.schema.has_offset:
         return family.constant_loss(_outcome_totals(totals), totals.trials, fitted=intercept)
+    if (loss := surveyed_null_loss(data)) is not None:
+        return loss
     objective = Objective(engine, data.source, Basis(True, np.empty(0)), family)
     if not intercept:
         return objective.at(np.zeros(len(null)), hessian=False).loss

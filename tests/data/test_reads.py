@@ -213,6 +213,14 @@ def test_newtons_method_reads_three_times(name, kind):
     assert n_reads(clone(model), frame, "count", kind, 1e-8, 4, sample_weight="w") == 3
 
 
+@pytest.mark.parametrize(("kind", "intercept"), [("batches", True), ("dask", False)])
+def test_an_exposure_takes_no_more_reads(kind, intercept):
+    frame = counts(ROWS, None).drop(columns="x")
+    frame.loc[frame["w"] == 0, "z"] = 1e4
+    model = PoissonRegression(fit_intercept=intercept)
+    assert n_reads(model, frame, "count", kind, 1e-8, sample_weight="w", offset="z") == 2
+
+
 @pytest.mark.parametrize("name", NEWTON)
 def test_rows_that_fit_in_the_sample_are_read_twice(name):
     model, most = NEWTON[name]
