@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from data_kinds import frame_of
-from mixture_cases import CASES, fit, lines
+from mixture_cases import CASES, Case, fit, lines
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastreg import RegressionMixture, plot, select_mixture
@@ -24,7 +24,7 @@ def test_points_keep_their_residuals_from_the_drawn_lines(kind):
     codes = np.arange(360) % 3
     columns = {"a": X[:, 0], "b": X[:, 1], "c": np.array(list("pqr"))[codes], "y": y + 20 * codes}
     frame = frame_of("pandas", columns)
-    model = fit(frame, "y")
+    model = fit(frame, "y", init=np.hstack([Case.COEF, [[20, 40]] * 2]), n_init=1)
     ax = plot.mixture(model, frame_of(kind, columns), "y", feature="b", ax=Figure().subplots())
     labels, means = model.assign(frame, "y"), model.predict_components(frame)
     for k, (x, height) in enumerate(points(ax)):
@@ -35,7 +35,7 @@ def test_points_keep_their_residuals_from_the_drawn_lines(kind):
 
 def test_counts_keep_their_ratios_to_the_drawn_lines():
     X, y, arguments = CASES["poisson"].draw()
-    model = CASES["poisson"].fit()
+    model = CASES["poisson"].fit(init=Case.COEF, n_init=1)
     ax = plot.mixture(model, X, y, ax=Figure().subplots(), **arguments)
     labels, means = model.assign(X, y, **arguments), model.predict_components(X, **arguments)
     for k, (x, height) in enumerate(points(ax)):

@@ -10,7 +10,8 @@ from scipy.special import log_expit
 
 from fastreg._data import Block, Source, mask_empty_trials
 from fastreg._engine import Engine, passes
-from fastreg._engine.engine import Sum, Total
+from fastreg._engine.engine import Sum
+from fastreg._engine.lanes import Total
 from fastreg._kernels.mixture import Moments, normalise, parts
 from fastreg._mixture.membership import log_softmax
 from fastreg._mixture.model import Mixture
@@ -81,14 +82,15 @@ class Likelihood:
             densities = partial(_densities_with_outliers, self.engine, self.model, params)
             return self.group_sums(size // n_groups, densities, work).reshape(shape)
         add = partial(_add_group_densities, self.engine, self.model, params)
-        return self.engine.fold(
+        total: Sum[Floats] = self.engine.fold(
             self.source,
             lambda: Sum(np.zeros(shape)),
             add,
             row_work=work,
             summary_bytes=8 * size,
             keys=True,
-        ).value
+        )
+        return total.value
 
     def group_sums(self, width: int, values: Callable[[Block], Floats], work: float) -> Floats:
         assert self.group_inputs is not None
@@ -197,7 +199,8 @@ def _group_moments(
         return total
     for _, part in parts(block, components.sigma.size):
         shares = responsibilities.take(part.keys["group"][0], axis=2)
-        gross = shares * row_evidence(engine, model, params, part)[1]
+        densities = row_densities(engine, model, params, part)
+        gross = shares * model.outliers.contaminate(densities, model.log_odds(params), part)[1]
         total.outliers += gross.sum(axis=1) @ part.row_weights()
         add(total, part, model.basis, components, shares - gross)
     return total

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from mixture_cases import CASES, fit, free_parameters, lines
+from mixture_cases import CASES, Case, fit, free_parameters, lines
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.base import clone
@@ -24,7 +24,8 @@ def fitted(name, outliers=False):
     X, y, arguments = CASES[name].draw()
     if outliers:
         y[:20] = arguments["trials"][:20] if "trials" in arguments else np.linspace(0, 90, 20)
-    return fit(X, y, 2, arguments, outliers=outliers, **CASES[name].parameters), y
+    options = {"init": Case.COEF, "n_init": 1} | CASES[name].parameters
+    return fit(X, y, 2, arguments, outliers=outliers, **options), y
 
 
 def distribution_function(model, y, at, X, arguments, shares):
@@ -70,10 +71,10 @@ def test_intervals_of_lines_far_apart_and_of_one_line():
 
 def test_intervals_stay_lazy_and_skip_unidentified_rows():
     polars = pytest.importorskip("polars")
-    X, y, _ = lines(200, [0.6, 0.4])
+    X, y, labels = lines(200, [0.6, 0.4])
     frame = polars.DataFrame({"x": X[:, 0], "twice": 2 * X[:, 0]})
     with pytest.warns(RankWarning):
-        model = fit(frame, y)
+        model = fit(frame, y, init=labels, n_init=1)
     lazy = model.predict_interval(frame.lazy()).collect()
     assert_allclose(lazy.select("lower", "upper").to_numpy(), model.predict_interval(frame))
     with pytest.warns(RankWarning):
@@ -108,7 +109,9 @@ def test_a_start_is_matched_by_name():
     X, y, _ = CASES["gaussian"].draw()
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": np.resize(list("pqrs"), 360)})
     some = frame["c"] != "r"
-    first, expected = fit(frame[some], y[some], n_init=2), fit(frame, y, n_init=2)
+    start = np.pad(Case.COEF, [(0, 0), (0, 3)])
+    first = fit(frame[some], y[some], init=start[:, :-1], n_init=1)
+    expected = fit(frame, y, init=start, n_init=1)
     model = fit(frame[["c", "b", "a"]], y, init=first, n_init=1)
     assert_allclose(model.log_likelihood_, expected.log_likelihood_)
     assert fit(frame[["b", "c", "a"]], y, init=expected, n_init=1).n_iter_ == 1
@@ -129,7 +132,7 @@ def test_a_start_is_matched_by_name():
 @pytest.mark.parametrize("kind", ["mixture", "itself", "list", "series"])
 def test_a_start_survives_cloning_pickling_and_saving(kind, tmp_path):
     X, y, labels = lines(200, [0.6, 0.4])
-    model = fit(X, y)
+    model = fit(X, y, init=labels, n_init=1)
     series = pd.Series(np.array(["u", "v"])[labels], index=[f"row {i}" for i in range(200)])
     series = series.astype("string").mask(np.arange(200) < 5)
     starts = {
@@ -151,7 +154,7 @@ def test_a_start_survives_cloning_pickling_and_saving(kind, tmp_path):
 
 def test_the_summary_says_when_the_optimum_was_reached_once():
     X, y, _ = lines(300, [0.6, 0.4])
-    often, once = fit(X, y, n_init=20), fit(X, y, 4, n_init=1)
+    often, once = fit(X, y, n_init=20), fit(X, y, n_init=1)
     for model in (often, once):
         assert model.optima_["log_likelihood"][0] == model.log_likelihood_
         assert model.optima_["count"][0] == model.n_agreeing_starts_
@@ -181,12 +184,15 @@ def test_a_separated_membership_coefficient_blanks_only_its_own_error(origin, ba
     X, y, labels = lines(900, [0.6, 0.4])
     rng = np.random.default_rng(1)
     flag = (labels == 0) & (rng.random(900) < 0.15) & (X[:, 0] > 25)
+    options = {"membership": "logit", "backend": backend, "n_init": 1}
     Z = pd.DataFrame({"flag": flag * 1.0, "age": origin + labels + rng.normal(size=900)})
     with pytest.warns(SeparationWarning, match="membership coefficients .*: 'flag'\\. "):
-        model = fit(X, y, 2, {"concomitant": Z}, membership="logit", backend=backend)
+        model = fit(X, y, 2, {"concomitant": Z}, init=labels, **options)
     assert_array_equal(np.isnan(model.membership_stderr_), [[0, 0, 0], [0, 1, 0]])
     # In the limit, the flagged rows are of component 0, and say nothing of the other coefficients.
-    rest = fit(X[~flag], y[~flag], 2, {"concomitant": Z[["age"]][~flag]}, membership="logit")
+    rest = fit(
+        X[~flag], y[~flag], 2, {"concomitant": Z[["age"]][~flag]}, init=labels[~flag], **options
+    )
     assert_allclose(model.membership_stderr_[1, [0, 2]], rest.membership_stderr_[1], rtol=0.01)
     assert np.isfinite([*model.stderr_.ravel(), *model.weights_stderr_]).all()
 

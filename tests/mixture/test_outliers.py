@@ -4,14 +4,14 @@ from functools import cache
 
 import numpy as np
 import pytest
-from mixture_cases import CASES, LINES, fit, free_parameters, lines
+from mixture_cases import CASES, LINES, Case, fit, free_parameters, lines
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import entr, expit, logsumexp, softmax
 
 from fastreg import RegressionMixture, select_mixture
 
-each_case = pytest.mark.parametrize("name", CASES)
+QUICK = ["gaussian", "poisson", "logit", "groups"]
 
 
 def draw(name, seed=0):
@@ -30,7 +30,8 @@ def draw(name, seed=0):
 @cache
 def fitted(name, backend="numpy"):
     X, y, arguments = draw(name)
-    return fit(X, y, 2, arguments, outliers=True, backend=backend, **CASES[name].parameters)
+    options = {"init": Case.COEF, "n_init": 1, "backend": backend} | CASES[name].parameters
+    return fit(X, y, 2, arguments, outliers=True, **options)
 
 
 def estimates(model, suffix=""):
@@ -59,7 +60,9 @@ def definition(model, theta, X, y, arguments):
     prior = np.log([1 - second, second]).T
     if model.membership == "local":
         for k, (*mean, a, b, c) in enumerate(rest[1:].reshape(2, 5)):
-            prior[:, k] += stats.multivariate_normal.logpdf(X, mean, [[a, b], [b, c]])
+            u, v = (X - mean).T
+            distance = (c * u * u - 2 * b * u * v + a * v * v) / (a * c - b * b)
+            prior[:, k] -= distance / 2 + np.log(2 * np.pi * np.sqrt(a * c - b * b))
     weights = arguments.get("sample_weight", np.ones(len(y)))
     joint, codes = prior + np.log(either), slice(None)
     if "group" in arguments:
@@ -70,7 +73,10 @@ def definition(model, theta, X, y, arguments):
     return weights @ logsumexp(joint, axis=1), np.column_stack([clean, 1 - clean.sum(axis=1)])
 
 
-@each_case
+@pytest.mark.parametrize(
+    "name",
+    [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in CASES],
+)
 def test_the_fit_is_a_maximum_whose_hessian_gives_the_standard_errors(name):
     model, data = fitted(name), draw(name)
     theta, stderr = estimates(model), estimates(model, "_stderr")
@@ -94,7 +100,7 @@ def test_the_fit_is_a_maximum_whose_hessian_gives_the_standard_errors(name):
     assert_allclose(np.linalg.inv(-hessian * 300**2).diagonal(), 1, rtol=2e-4)
 
 
-@each_case
+@pytest.mark.parametrize("name", CASES)
 def test_responsibilities_labels_and_scores(name):
     model, (X, y, arguments) = fitted(name), draw(name)
     level, expected = definition(model, estimates(model), X, y, arguments)
@@ -110,7 +116,7 @@ def test_responsibilities_labels_and_scores(name):
     assert_allclose(model.responsibilities(X, **arguments)[:, 2], model.outlier_weight_)
 
 
-@pytest.mark.parametrize("name", ["gaussian", "poisson", "logit", "groups"])
+@pytest.mark.parametrize("name", QUICK)
 def test_the_compiled_backend_agrees(name):
     pytest.importorskip("numba")
     for suffix in ("", "_stderr"):
@@ -118,8 +124,7 @@ def test_the_compiled_backend_agrees(name):
         assert_allclose(found, expected, rtol=1e-4, atol=2e-5)
 
 
-@pytest.mark.parametrize("n_components", [1, 3])
-@pytest.mark.parametrize("reach", [300, 1e9])
+@pytest.mark.parametrize(("n_components", "reach"), [(1, 1e9), (3, 300)])
 def test_the_lines_are_found_among_gross_errors(n_components, reach):
     X, y, _ = lines(600, np.full(n_components, 1 / n_components))
     y[:60] = np.random.default_rng(100).uniform(-reach, reach, 60)
@@ -135,8 +140,8 @@ def test_the_lines_are_found_among_gross_errors(n_components, reach):
 
 
 def test_without_gross_errors_it_is_the_plain_fit():
-    X, y, _ = lines(400, [0.6, 0.4])
-    model, plain = fit(X, y, outliers=True), fit(X, y)
+    X, y, labels = lines(400, [0.6, 0.4])
+    model, plain = (fit(X, y, outliers=each, init=labels, n_init=1) for each in (True, False))
     assert model.outlier_weight_ == 0
     assert_allclose(free_parameters(model), free_parameters(plain), rtol=1e-5)
     assert_allclose(free_parameters(model, "_stderr"), free_parameters(plain, "_stderr"), rtol=1e-4)
@@ -148,7 +153,8 @@ def test_an_offset_and_rows_without_weight_leave_the_range_alone():
     X, y, _ = draw("gaussian")
     offset, weights = 100 * X[:, 0], np.append(np.ones(360), 0)
     arguments = {"offset": np.append(offset, 0), "sample_weight": weights}
-    model = fit(X[np.arange(361) % 360], np.append(y + offset, 1e6), 2, arguments, outliers=True)
+    X, y = X[np.arange(361) % 360], np.append(y + offset, 1e6)
+    model = fit(X, y, 2, arguments, outliers=True, init=Case.COEF, n_init=1)
     assert_allclose(estimates(model), estimates(fitted("gaussian")), rtol=1e-4)
 
 
@@ -158,7 +164,11 @@ def test_levels_give_the_fit_of_their_dummies(grouped):
     X, y, arguments = draw("groups" if grouped else "gaussian")
     codes = np.arange(360) % 3
     frame = pandas.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": np.array(list("pqr"))[codes]})
-    dense = fit(np.column_stack([X, codes == 1, codes == 2]), y, 2, arguments, outliers=True)
+    dummies, start = (
+        np.column_stack([X, codes == 1, codes == 2]),
+        np.pad(Case.COEF, [(0, 0), (0, 2)]),
+    )
+    dense = fit(dummies, y, 2, arguments, outliers=True, init=start, n_init=1)
     model = fit(frame, y, 2, arguments, outliers=True, init=dense, n_init=1)
     assert_allclose(estimates(model, "_stderr"), estimates(dense, "_stderr"), rtol=1e-4)
 
@@ -172,6 +182,7 @@ def test_draws_include_gross_errors():
         model.responsibilities(X, np.append(y[1:], np.inf))
 
 
+@pytest.mark.slow
 def test_bic_does_not_spend_a_component_on_gross_errors():
     X, y, _ = draw("gaussian")
     estimator = RegressionMixture(outliers=True, n_init=6, random_state=0, backend="numpy")

@@ -42,8 +42,17 @@ def _zeros(*shape: int) -> Floats:
 
 
 NO_SPARSE = tiles.open_sparse(None)
-_NO_ENTRIES = np.empty(0, dtype=np.int64), np.empty(0)
-NOT_BATCHED = Batched(NO_SPARSE, 1, *(np.empty((0,) * n) for n in (3, 4, 2, 2, 1)), *_NO_ENTRIES)
+NOT_BATCHED = Batched(
+    NO_SPARSE,
+    n_starts=1,
+    coef=np.empty((0, 0, 0)),
+    sums=np.empty((0, 0, 0, 0)),
+    slope=np.empty((0, 0)),
+    curvature=np.empty((0, 0)),
+    flat=np.empty(0),
+    terms=np.empty(0, dtype=np.int64),
+    values=np.empty(0),
+)
 
 
 def pays(block: Block, basis: Basis, coef: Floats) -> bool:
@@ -88,7 +97,7 @@ def _emit_add_multiple(
 
 @emitted_by(_emit_add_multiple)
 def _add_multiple(
-    out: Floats, row: int, source: Floats, other: int, factor: float, width: int
+    out: Floats, row: int, source: Floats, other: int | np.int64, factor: float, width: int
 ) -> None:
     """Add a multiple of one row to another. Rows have `width` values, in whole vectors."""
     out.reshape(-1, width)[row] += factor * source.reshape(-1, width)[other]
