@@ -56,18 +56,18 @@ def test_workers_give_the_fit_and_predictions_in_memory(client, frame):
 def test_a_worker_killed_in_mid_fit_changes_nothing(client, frame, tmp_path):
     test_process = os.getpid()
 
-    def die_on_the_third_reading(part, partition_info=None):
+    def die_on_the_second_reading(part, partition_info=None):
         if partition_info and partition_info["number"] == 7 and os.getpid() != test_process:
             n_readings = len(list(tmp_path.iterdir())) + 1
             (tmp_path / str(n_readings)).touch()
-            if n_readings == 3:
+            if n_readings == 2:
                 os.kill(os.getpid(), signal.SIGKILL)
         return part
 
     partitions = dd.from_pandas(frame, npartitions=9)
     expected = LogisticRegression(backend="numpy").fit(partitions, "y")
     before = set(client.run(os.getpid).values())
-    fragile = partitions.map_partitions(die_on_the_third_reading, meta=partitions._meta)
+    fragile = partitions.map_partitions(die_on_the_second_reading, meta=partitions._meta)
     model = LogisticRegression(backend="numpy").fit(fragile, "y")
     assert len(before - set(client.run(os.getpid).values())) == 1
     assert np.array_equal(model.params_, expected.params_)
