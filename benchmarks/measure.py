@@ -30,7 +30,9 @@ THREAD_LIMITS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "P
 
 # Forking from a server that has made the common imports saves each process a second.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["benchmarks.measure", "benchmarks.cases", "sklearn.linear_model"])
+CONTEXT.set_forkserver_preload(
+    ["benchmarks.measure", "benchmarks.cases", "sklearn.linear_model", "fastreg"]
+)
 PROCESSES = {}
 
 
