@@ -137,3 +137,9 @@ def test_passes_of_any_cut_and_sampled_tiles_give_the_same_rows(monkeypatch, few
         tiles = expected[np.arange(len(expected)) // 128 % every == 0]
         assert (sample.n_rows, step) == (len(tiles), 1)
         assert_array_equal(rows(sample.blocks(1000)), tiles)
+
+
+def test_classes_of_fixed_width_keep_their_type():
+    y = np.where(Y > 5, "high", "low")
+    model = LogisticRegression(backend="numpy").fit(pd.DataFrame({"x": X}), y)
+    assert model.classes_.dtype == y.dtype

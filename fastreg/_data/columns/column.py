@@ -80,7 +80,7 @@ class Column:
 
     @property
     def has_strings(self) -> bool:
-        """Whether its text must be hashed to be coded."""
+        """Whether it holds text of any length, which must be hashed to be coded."""
         return self.kind == "text"
 
     @cached_property
@@ -126,6 +126,10 @@ class NumpyColumn(Column):
             self.kind = _kind_of_objects(native)
         elif native.dtype.kind not in "fiub":
             self.kind = "other"
+
+    @property
+    def has_strings(self) -> bool:
+        return self.kind == "text" and self.native.dtype == object  # labels keep a fixed width
 
     def numbers(self, rows: Rows) -> Array:
         if self.view is not None:
@@ -181,7 +185,6 @@ class PolarsColumn(Column):
             self.view = values if is_readable(values := native.to_numpy()) else None
         elif dtype == pl.String:
             self.kind = "text"
-            self._coding = private_categorical(), Lock()
         elif not (self._has_numpy_type or dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
             self.kind = "category" if isinstance(dtype, pl.Categorical | pl.Enum) else "other"
 
@@ -223,6 +226,10 @@ class PolarsColumn(Column):
             return factorize_array(part.to_numpy())
         present = part.is_not_null().to_numpy()
         return among(present, *factorize_array(part.drop_nulls().to_numpy()))
+
+    @cached_property
+    def _coding(self) -> tuple[Any, Lock]:
+        return private_categorical(), Lock()
 
     @cached_property
     def _categories(self) -> tuple[PolarsColumn, Dictionary]:

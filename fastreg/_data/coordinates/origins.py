@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -81,7 +82,7 @@ def find_origins(design: Design, basis: Basis, sample: Block, penalised: bool) -
     for grid in _grids(design, basis):
         if grid.numeric and (grid.reduced or not (basis.intercept or penalised)):
             for group in grid.groups():
-                origins[group] = _large_medians(terms[:, group], penalised)
+                origins[group] = _large_medians(terms, group, penalised)
     return origins
 
 
@@ -89,12 +90,14 @@ def terms_with_large_origins(design: Design, basis: Basis, sample: Block) -> lis
     """Those that the basis has not dealt with in full. Of a sparse matrix, the dense columns."""
     terms = _sampled_terms(replace(basis, degree=1), sample)
     if design.terms is None:
-        named = [(name, [k]) for k, name in enumerate(design.dense_names, basis.intercept)]
+        named = [
+            (name, np.array([k])) for k, name in enumerate(design.dense_names, basis.intercept)
+        ]
     else:
         grids = _grids(design, basis)
         left = [grid for grid in grids if grid.numeric and not _is_centred(grid, grids, basis)]
-        named = [(grid.name, group.tolist()) for grid in left for group in grid.groups()]
-    large = (name for name, group in named if np.any(_large_medians(terms[:, group], False)))
+        named = [(grid.name, group) for grid in left for group in grid.groups()]
+    large = (name for name, group in named if np.any(_large_medians(terms, group, False)))
     return list(dict.fromkeys(large))
 
 
@@ -160,19 +163,35 @@ def _is_centred(grid: _Grid, grids: list[_Grid], basis: Basis) -> bool:
     )
 
 
-def _sampled_terms(basis: Basis, sample: Block) -> sparse.csc_array:
-    assert sample.sparse is not None
+class _NonZeros(NamedTuple):
+    """Values by column. SciPy's matrices would cost a small fit more than its passes."""
+
+    starts: Integers
+    values: Floats
+
+
+def _sampled_terms(basis: Basis, sample: Block) -> _NonZeros:
+    part = sample.sparse
+    assert part is not None
     dense = np.hstack([np.ones((sample.n_rows, int(basis.intercept))), sample.dense.to_array()])
-    return sparse.hstack([sparse.csr_array(dense), sample.sparse.to_scipy()], format="csc")
+    n_dense, entries = dense.shape[1], slice(part.indptr[0], part.indptr[-1])
+    columns = np.append(np.tile(np.arange(n_dense), len(dense)), part.indices[entries] + n_dense)
+    values = np.append(dense.ravel(), part.values[entries])
+    columns, values = columns[values != 0], values[values != 0]
+    counts = np.bincount(columns, minlength=n_dense + part.n_columns)
+    return _NonZeros(np.append(0, counts.cumsum()), values[columns.argsort(kind="stable")])
 
 
-def _large_medians(group: sparse.csc_array, penalised: bool) -> Floats | float:
+def _large_medians(terms: _NonZeros, group: Integers, penalised: bool) -> Floats | float:
     """Each column's median, zeros aside, or all zero. A column without values gets the group's."""
-    _, columns, values = entries_of(group)
+    counts = terms.starts[group + 1] - terms.starts[group]
+    columns = np.repeat(np.arange(len(group)), counts)
+    values = terms.values[
+        np.arange(len(columns)) + (terms.starts[group + 1] - counts.cumsum())[columns]
+    ]
     if not len(values) or not np.isfinite(values).all():
         return 0.0
     middle = np.sort(values)[len(values) // 2]
-    counts = np.bincount(columns, minlength=group.shape[1])
     medians = np.full(len(counts), middle)
     middles = (counts.cumsum() - (counts + 1) // 2)[counts > 0]
     medians[counts > 0] = values[np.lexsort((values, columns))][middles]

@@ -16,18 +16,18 @@ from fastreg._data.tables.table import Table
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array, Integers
 
-_FEWEST_ROWS = 1 << 13
 _FIRST_ROWS = 1 << 11  # whose labels are found before the threads start
 _MOST_BYTES = 64 << 20  # of codes, and again of the mask. Later rows are read on every pass.
 
 
 def prepare(table: Table, schema: Schema, workers_for: Callable[[int], Workers]) -> None:
     """Code the columns of text, and mark the rows that are dropped."""
-    if table.n_rows < _FEWEST_ROWS or not (table.predictors.is_frame or schema.design.levels):
+    if not table.n_rows or not (table.predictors.is_frame or schema.design.levels):
         return
     workers = table.workers = workers_for(table.n_rows)
     coded = _replace_text(table, schema, workers.encoder)
-    if coded and (n_coded := min(table.n_rows, _MOST_BYTES // (4 * len(coded)))):
+    if coded and table.n_rows > _FIRST_ROWS:
+        n_coded = min(table.n_rows, _MOST_BYTES // (4 * len(coded)))
         kept = [np.empty(n_coded, dtype=np.int32) for _ in coded]
         tasks = [(k, rows) for rows in chunks(n_coded, _step(n_coded)) for k in range(len(coded))]
         workers.map(lambda task: coded[task[0]].write(kept[task[0]], task[1]), tasks)
@@ -59,9 +59,11 @@ class CodedText(Column):
         self._dictionary = Dictionary(partial(_objects, self._labels), token=uuid4())
         self._codes: Integers = np.empty(0, dtype=np.int32)  # of the first rows
         # In sorted order, the codes are usually the positions among the levels too.
-        first = column.factorize(slice(0, _FIRST_ROWS))[1].strings()
-        self._has_only_strings = first is not None
-        self._add(sorted(first or ()), _FIRST_ROWS)
+        local, dictionary = column.factorize(slice(0, min(len(column), _FIRST_ROWS)))
+        self._has_only_strings = (labels := dictionary.strings()) is not None
+        if labels is not None:
+            self._add(sorted(labels), _FIRST_ROWS)
+            self._codes = self._add(labels, 0).take(local)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple(self.native.__reduce__())
@@ -81,7 +83,7 @@ class CodedText(Column):
 
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
         end = rows.stop if isinstance(rows, slice) else rows[-1] + 1 if len(rows) else 0
-        if end <= len(self._codes):
+        if self._has_only_strings and end <= len(self._codes):
             return self._codes[rows], self._dictionary
         if self._has_only_strings and (codes := self._find(rows)) is not None:
             return codes, self._dictionary
