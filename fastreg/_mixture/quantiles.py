@@ -46,7 +46,9 @@ class Predictive:
         # Where one component alone fills the tail. If they lie apart, that is the answer.
         alone = self.means + self.sigma * self._standard_quantile(p / self.shares)
         right = np.fmin(right, np.fmin.reduce(alone, axis=0))
-        result, rows = right.copy(), np.flatnonzero(left < right)
+        result, rows = right.copy(), np.flatnonzero(~np.isnan(left))
+        slack = 1e-6 * (np.abs(own - self.means) + self.sigma).max(axis=0)  # for inexact inverses
+        left, right = left - slack, right + slack
         for _ in range(_MOST_STEPS):
             if not len(rows):
                 break

@@ -10,6 +10,7 @@ from scipy import stats
 from scipy.special import entr, expit, logsumexp, softmax
 
 from fastreg import RegressionMixture, select_mixture
+from fastreg._kernels.reference import mixture as reference
 
 QUICK = ["gaussian", "poisson", "logit", "groups"]
 
@@ -159,7 +160,10 @@ def test_an_offset_and_rows_without_weight_leave_the_range_alone():
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-def test_levels_give_the_fit_of_their_dummies(grouped):
+def test_levels_give_the_fit_of_their_dummies(grouped, monkeypatch):
+    monkeypatch.setattr(
+        reference, "_MOST_DUMMIES", 0
+    )  # the scores stay sparse, as with many levels
     pandas = pytest.importorskip("pandas")
     X, y, arguments = draw("groups" if grouped else "gaussian")
     codes = np.arange(360) % 3
