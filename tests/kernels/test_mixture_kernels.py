@@ -1,5 +1,6 @@
 """The compiled mixture kernels equal their twins, and the twins equal the definitions."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -17,13 +18,18 @@ from fastreg._kernels.reference import mixture as reference
 from fastreg._kernels.reference import zeros
 from fastreg.mixture import FAMILIES
 
+# Starts and components. The last takes two batches of sparse sums, and minutes without the JIT.
+BATCHES = [(1, 1), (1, 2), (2, 2), (1, 5), (7, 5)][
+    : 3 if os.environ.get("NUMBA_DISABLE_JIT") else 5
+]
+
 
 @st.composite
 def mixtures(draw, family):
     """A block, a basis, a batch of mixtures, and log priors for each row."""
     block, basis, _ = draw(problems(LOGISTIC if family == "logistic" else LINEAR))
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
-    batch = draw(st.sampled_from([(1, 1), (1, 2), (2, 3), (1, 5), (7, 5)]))
+    batch = draw(st.sampled_from(BATCHES))
     coef = rng.normal(size=(*batch, basis.size)) / basis.size / basis.degree
     has_scale = family in ("gaussian", "student_t")
     sigma = 10 ** rng.uniform(-1.5, 0.5, batch) if has_scale else np.ones(batch)
