@@ -11,9 +11,16 @@ from fastreg._typing import Array
 
 Write = Callable[[Array, Block], None]  # fills the block's part of the result
 
+_FEW_ROWS, _LITTLE_WORK = 1 << 14, 1e7  # too little for threads
+
 
 def fill_rows(engine: Engine, source: Source, out: Array, write: Write, *, row_work: float) -> None:
     """`out` has a row for each of a source in memory."""
+    if source.n_rows <= _FEW_ROWS and source.n_rows * row_work < _LITTLE_WORK:
+        start = 0
+        for block in engine.blocks(source, _FEW_ROWS):
+            write(out[start : (start := start + block.n_rows)], block)
+        return
     for _ in engine.map(_Written(source, out, write), lambda _: None, row_work=row_work):
         pass
 

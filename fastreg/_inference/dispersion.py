@@ -11,7 +11,7 @@ from scipy.special import chdtrc
 
 from fastreg._data import Block, Dataset, Totals, counted_sample
 from fastreg._families import Family
-from fastreg._kernels.terms import project
+from fastreg._kernels.outputs import linear_predictors
 from fastreg._solvers.glm import deviance
 from fastreg._solvers.objective import Estimate
 from fastreg._typing import Floats
@@ -57,7 +57,6 @@ def overdispersion(
 def _score_test(
     rows: Block, estimate: Estimate, family: Family, shrinkage: float, frequency: bool
 ) -> float | None:
-    eta = project(rows, estimate.basis, estimate.coef)[0][0]
     y, copies = np.asarray(rows.y, dtype=np.float64), np.ones(rows.n_rows)
     trials: Floats | float = 1.0 if rows.trials is None else rows.trials.astype(np.float64)
     with np.errstate(all="ignore"):
@@ -66,6 +65,7 @@ def _score_test(
             copies = rows.row_weights()
         elif rows.weights is not None:
             y, trials = y * rows.weights, trials * rows.row_weights()
+        (eta,) = linear_predictors(rows, estimate.basis, estimate.coef)
         each, complement, _ = family.link.inverse(eta)
         variance = trials * family.distribution.variance(each, complement)
         residual = y - trials * each

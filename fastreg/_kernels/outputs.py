@@ -5,9 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastreg._data import Basis, Block
 from fastreg._families import Link
 from fastreg._families.links import with_first_class
+from fastreg._kernels.terms import project
 from fastreg._typing import Array, Floats
+
+_FEW_VALUES = 1 << 16
 
 LOG_ODDS = 0  # with several outputs, those of each class against the first
 LIKELIEST = 1  # the position of the likeliest class
@@ -58,6 +62,17 @@ class Output:
             return self.link.log_probabilities(eta)
         mean, complement, slope = self.link.inverse(eta[0])
         return np.column_stack([complement, mean, slope, eta[0]])
+
+
+def linear_predictors(block: Block, basis: Basis, coef: Floats) -> Floats:
+    """NumPy's `project`, but few plain rows are spared the tile, which would take most of it."""
+    is_plain = basis.size == basis.intercept + block.dense.n_columns and not basis.n_sparse
+    if not is_plain or basis.rotation is not None or block.n_rows * basis.size > _FEW_VALUES:
+        return project(block, basis, coef)[0]
+    eta = coef[:, basis.intercept :] @ (block.dense.to_array() - basis.shift).T
+    if basis.intercept:
+        eta += coef[:, :1]
+    return np.asarray(eta if block.offset is None else eta + block.offset)
 
 
 def likeliest(eta: Floats) -> Array:

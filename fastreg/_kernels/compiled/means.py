@@ -4,6 +4,7 @@ The sets are taken `PANEL_TERMS` at a time. Dense terms vectorise across the row
 entries across the sets.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -14,7 +15,7 @@ from fastreg._families import Link
 from fastreg._kernels.compiled import links
 from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.jit import bind, kernel
-from fastreg._kernels.compiled.micro import TERM_BYTES, multiply, use_widest_vectors
+from fastreg._kernels.compiled.micro import STRIDE, TERM_BYTES, multiply, use_widest_vectors
 from fastreg._kernels.compiled.panel import PANEL_TERMS, add_row, pack
 from fastreg._kernels.compiled.tile import OVERHANG, TRIALS, WEIGHTS, Loader, Sparse, Tile
 from fastreg._kernels.compiled.vector_ir import INT32, INT64, LANES, Emitter, Value, emitted_by
@@ -31,13 +32,21 @@ def add_means(
     n_groups = -(-count // PANEL_TERMS)
     padded = np.pad(coefs[:, 0, n_dense:], ((0, -count % PANEL_TERMS), (0, 0)))
     by_term = padded.reshape(n_groups, PANEL_TERMS, basis.n_sparse).swapaxes(1, 2)
-    given = tiles.read_only(coefs[:, 0, :n_dense]), tiles.read_only(by_term)
-    sums = np.zeros(count), np.zeros((count, n_dense + OVERHANG)), np.zeros(by_term.shape)
+    # Vectors that straddle cache lines would be slow to read back after each row's addition.
+    sparse_coefs, sparse_sums = _aligned(by_term.shape), _aligned(by_term.shape)
+    sparse_coefs[:] = by_term
+    given = tiles.read_only(coefs[:, 0, :n_dense]), sparse_coefs
+    sums = np.zeros(count), np.zeros((count, n_dense + OVERHANG)), sparse_sums
     no_sparse, eta = tiles.open_sparse(None), tiles.scratch(PANEL_TERMS)
     _kernel_for(link.name)(*tiles.prepare(block, basis), no_sparse, *given, eta, *sums)
     means[:, 0] += sums[0]
     gradients[:, 0, 0, :n_dense] += sums[1][:, :n_dense]
-    gradients[:, 0, 0, n_dense:] += sums[2].swapaxes(1, 2).reshape(padded.shape)[:count]
+    gradients[:, 0, 0, n_dense:] += sparse_sums.swapaxes(1, 2).reshape(padded.shape)[:count]
+
+
+def _aligned(shape: tuple[int, ...]) -> Floats:
+    size = math.prod(shape)
+    return tiles.scratch(size // STRIDE + 1).ravel()[:size].reshape(shape)
 
 
 def _sum_means(

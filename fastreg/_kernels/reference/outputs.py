@@ -3,8 +3,9 @@
 import numpy as np
 
 from fastreg._data import Basis, Block
-from fastreg._kernels.outputs import LIMITS, Output, probit
-from fastreg._kernels.terms import tiles
+from fastreg._kernels.mixture import parts
+from fastreg._kernels.outputs import LIMITS, Output, linear_predictors, probit
+from fastreg._kernels.terms import project
 from fastreg._typing import Floats
 
 
@@ -17,10 +18,11 @@ def write_outputs(
     covariance: Floats | None = None,
 ) -> bool:
     with np.errstate(all="ignore"):
-        for rows, tile in tiles(block, basis, n_pairs=64 * len(coef)):
-            eta = tile.times(coef) + tile.offset
-            if covariance is not None:
-                variance = tile.quadratic_form(covariance)
+        for rows, part in parts(block, len(coef) + 1):
+            if covariance is None:
+                eta = linear_predictors(part, basis, coef)
+            else:
+                eta, variance = project(part, basis, coef, covariance)
                 if not (variance.min() >= 0 and variance.max() < np.inf):
                     return False
                 if output.kind == LIMITS:
