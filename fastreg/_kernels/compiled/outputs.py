@@ -164,7 +164,8 @@ def _write(
         for i in range(TILE_ROWS if len(covariance) else 0):
             n_beyond += not 0 <= variance[i] < math.inf
             eta, is_interval = values[1, i], kind == LIMITS
-            root = math.sqrt(variance[i] + noise if is_interval else 1 + math.pi / 8 * variance[i])
+            spread = variance[i] + noise if is_interval else 1 + math.pi / 8 * variance[i]
+            root = math.sqrt(abs(spread))
             values[0, i] = eta - critical * root if is_interval else 0.0
             values[1, i] = eta + critical * root if is_interval else eta / root
         for a in range(kind != LIMITS, n_outputs + 1):

@@ -104,7 +104,9 @@ _DIFFERENTIATE = ByFamily(_differentiate)
 
 def add_scores(table: Floats, places: Integers, block: Block, basis: Basis, slope: Floats) -> None:
     slopes = tiles.read_only(slope), tiles.scratch(len(slope))
-    _scatter(*tiles.prepare(block, basis), *slopes, *_destination(places, table))
+    given, starts, _ = _destination(places, table)
+    tile, loader, sparse = tiles.prepare(block, basis)
+    _scatter(tile, loader, sparse, *slopes, given, starts, table)
 
 
 @kernel
