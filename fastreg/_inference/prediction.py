@@ -12,8 +12,8 @@ import numpy as np
 
 from fastreg._data import Basis, Block, Dataset, NonFinite, Source, map_rows
 from fastreg._engine import Engine, Runtime, passes
-from fastreg._engine.engine import Sum, Total
-from fastreg._engine.rows import fill_rows
+from fastreg._engine.engine import Sum
+from fastreg._engine.lanes import Total
 from fastreg._families import Link
 from fastreg._fit import Covariance, Fit, LikelihoodFit
 from fastreg._inference.distributions import critical_value, interval, standard_error
@@ -58,11 +58,12 @@ class PredictionRule:
                 return engine.per_row(source, partial(self.of_block, engine), row_work=work)
             shape = source.n_rows, *self.output.shape(len(self.coef))
             result = np.empty(shape, np.float64 if self.labels is None else self.labels.dtype)
-            fill_rows(engine, source, result, partial(self._write, engine), row_work=work)
+            engine.visit(source, partial(self._write, engine, result), row_work=work)
             return result
 
-    def _write(self, engine: Engine, out: Array, block: Block) -> None:
+    def _write(self, engine: Engine, result: Array, rows: slice, block: Block) -> None:
         assert self.output is not None
+        out = result[rows]
         values = out if self.labels is None else np.empty(len(out))
         model = self.basis, self.coef, self.output, self.covariance
         is_ordinary = block.weights is None and (block.unseen is None or self.covariance is None)

@@ -78,7 +78,7 @@ def linear_predictors(block: Block, basis: Basis, coef: Floats) -> Floats:
 def likeliest(eta: Floats) -> Array:
     """The position of each row's likeliest class."""
     if len(eta) == 1:
-        return (eta[0] > 0).astype(np.intp)
+        return np.asarray(eta[0] > 0, dtype=np.intp)
     return np.asarray(with_first_class(eta).argmax(axis=0))
 
 

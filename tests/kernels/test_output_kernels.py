@@ -79,6 +79,7 @@ def test_tails_keep_their_relative_accuracy(backend):
         np.testing.assert_allclose(found, function(np.outer(eta, [-1, 1])), rtol=2e-15)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # with the JIT off, NumPy does the arithmetic
 def test_values_out_of_range_are_reported(backend):
     mean, limits = (Output(kind, LOGISTIC.link, 1) for kind in (outputs.MEAN, outputs.LIMITS))
     for value in (np.nan, np.inf, -800):

@@ -85,18 +85,24 @@ class _Slope(Expression):
 
     def _of_spline(self, call: ast.Call, x: Floats, encoder: Encoder) -> list[Floats]:
         """Each is a difference of two B-splines of one degree less (de Boor)."""
-        options = {each.arg: getattr(each.value, "value", None) for each in call.keywords}
-        degree, state = options.get("degree", 3), self.state.get(ast.unparse(call), {})
+        given: dict[Any, Any] = {
+            each.arg: getattr(each.value, "value", None) for each in call.keywords
+        }
+        degree, state = given.get("degree", 3), self.state.get(ast.unparse(call), {})
         knots = np.array(state.get("knots", ()))
         is_smooth = (
             isinstance(degree, int) and degree > 1 and (np.diff(knots[degree:-degree]) > 0).all()
         )
-        if not is_smooth or options.get("extrapolation", "extend") != "extend":
+        if not is_smooth or given.get("extrapolation", "extend") != "extend":
             raise NotImplementedError
         options = {"degree": degree - 1, "extrapolation": "extend", "include_intercept": True}
         lower = replay("bs", x, options, state | {"knots": knots[1:-1].tolist()}, encoder)
         if lower is None:
             raise NotImplementedError
         widths = knots[degree + 1 : -1] - knots[1 : -degree - 1]
-        parts = [0.0, *(lower[k] * (degree / width) for k, width in enumerate(widths)), 0.0]
+        parts: list[Any] = [
+            0.0,
+            *(lower[k] * (degree / width) for k, width in enumerate(widths)),
+            0.0,
+        ]
         return [parts[k - 1] - parts[k] for k in range(-len(self.suffixes), 0)]

@@ -116,10 +116,10 @@ def _emit_add_entries(
                 value = e.splat(e.load(e.at(values, (first, 8), (step, 8)), None))
                 coef = e.load(e.at(coefs, (index, 8 * PANEL_TERMS), (column, 8)))
                 e.add_product(total, value, coef)
-        pair = [b.load(total) for total in totals]
+        upper, lower = [b.load(total) for total in totals]
         for k in range(LANES):
             target = e.at(eta, (k, TERM_BYTES), (row, 8))
-            e.store(b.fadd(e.load(target, 2), e.shuffle(*pair, (k, LANES + k))), target)
+            e.store(b.fadd(e.load(target, 2), e.shuffle(upper, lower, (k, LANES + k))), target)
 
 
 @emitted_by(_emit_add_entries)

@@ -37,7 +37,7 @@ def _emit_add_four_rows(
         scaled = [b.fmul(factors, e.load(e.at(source, (k, 8 * STRIDE)), 4)) for k in range(4)]
         for k in range(4):  # a transposition
             lanes = (k % 2, 4 + k % 2, 2 + k % 2, 6 + k % 2)
-            low, high = e.shuffle(*scaled[:2], lanes), e.shuffle(*scaled[2:], lanes)
+            low, high = (e.shuffle(scaled[j], scaled[j + 1], lanes) for j in (0, 2))
             values = e.shuffle(low, high, [k // 2 * 2 + lane for lane in (0, 1, 4, 5)][:width])
             e.prefetch(e.at(later[k], (term, 8), (width - 1, 8)))
             address = e.at(targets[k], (term, 8))
