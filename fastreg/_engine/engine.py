@@ -35,7 +35,6 @@ from fastreg._engine.lanes import (
     Cut,
     Lane,
     Mergeable,
-    Total,
     Tree,
     count_stream_lanes,
     cut_rows,
@@ -52,6 +51,7 @@ from fastreg._typing import Array
 
 _PARTITIONS_AT_ONCE = 32  # whose results wait in this process
 
+Total = TypeVar("Total", bound=Mergeable)
 Result = TypeVar("Result")
 _Blocks = Iterator[tuple[int, Block]]  # each with its first row
 

@@ -147,7 +147,8 @@ def sweep_runs(state: AveragedState, window: Window, family: Family, schedule: S
     space[tiles.TRIALS] = 1.0
     addresses = np.empty(4 + 2 * length + 8, dtype=np.int64)
     parts = space[:4], space[4:8], space[8:9], space[9:10], space[10:17], space[17:]
-    run = _RunScratch(*parts, addresses, *np.zeros((3, length)), np.zeros(4))
+    batch_starts, bases, gains = np.zeros((3, length))
+    run = _RunScratch(*parts, addresses, batch_starts, bases, gains, np.zeros(4))
     bound = 0.0 if family.is_linear else family.distribution.largest_variance
     _RUNS[family](state, *_unpacked(window), window.rows.ctypes.data, schedule, bound, run)
 
