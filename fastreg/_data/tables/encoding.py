@@ -65,7 +65,8 @@ def with_keys(
 ) -> Block:
     def codes(labels: Labels, column: Column) -> Integers:
         # Only a row of weight zero can have a label that was not counted, and any code suits it.
-        return encoder.codes(labels, column, rows).clip(min=0)
+        found = encoder.codes(labels, column, rows)
+        return found.clip(min=0) if found.min(initial=0) < 0 else found
 
     keys = {role: (*map(codes, key, table.keys[role]),) for role, key in schema.key_labels.items()}
     return replace(block, keys=keys)
