@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
 import re
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data.columns.column import Column, Rows, chunks
+from fastreg._data.columns.column import CHUNK_ROWS, Column, Rows, chunks
 from fastreg._data.encoder import NUMPY_ENCODER, THIS_THREAD, Encoder, Workers
 from fastreg._data.formula.spelling import STRING, abridged, refusing_invalid
 from fastreg._data.formula.transforms import OPEN_SPLINES, ROW_OPTIONS, TRANSFORMS, Call, learn
@@ -120,7 +121,9 @@ class Expression:
         self, read: Callable[[str], Array], counts: Floats | None, workers: Workers
     ) -> Expression:
         inputs = {name: read(name) for name in self.columns}
-        parts = list(chunks(max(map(len, inputs.values()), default=1)))
+        n_rows = max(map(len, inputs.values()), default=1)
+        # Each part holds the GIL for a while, so they grow more slowly in number than the rows.
+        parts = list(chunks(n_rows, max(CHUNK_ROWS, 100 * math.isqrt(n_rows))))
         state: dict[str, Any] = {}
 
         def arguments(call: ast.Call, rows: slice) -> Call:
