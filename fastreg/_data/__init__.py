@@ -51,6 +51,7 @@ from fastreg._data.tables import (
     MemorySource,
     Totals,
     sampled_tiles,
+    whole_block,
 )
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.schema import Schema, Variable

@@ -16,8 +16,10 @@ from fastreg._data import (
     Source,
     mask_empty_trials,
     sampled_tiles,
+    whole_block,
 )
 from fastreg._engine.engine import Engine, Summaries
+from fastreg._engine.in_place import derivatives_in_place, rows_per_lane
 from fastreg._engine.keyed import ArrayValues, EveryCell, KeyedSums, OccupiedCells, RowValues, Shape
 from fastreg._families import Family
 from fastreg._kernels.mixture import parts
@@ -172,6 +174,21 @@ def derivatives(
     offset: bool = True,
 ) -> Derivatives:
     """The loss at `coef` (n_outputs, n_terms), with its gradient and Hessian."""
+    work, size = row_work(basis, len(coef), hessian=hessian), 8 * coef.size ** (1 + hessian)
+    # NumPy's calls are too slow for short lanes, and a recoding would copy the whole block.
+    whole = whole_block(source) if engine.backend == "numba" and basis.recoding is None else None
+    if whole and (lane_rows := rows_per_lane(whole.n_rows, work, size, every)):
+        return derivatives_in_place(
+            engine,
+            whole if offset else replace(whole, offset=None),
+            basis,
+            family,
+            coef,
+            hessian=hessian,
+            every=every,
+            row_work=work,
+            lane_rows=lane_rows,
+        )
     source, every = sampled_tiles(source, TILE_ROWS, every)
     return engine.fold(
         source,
@@ -179,8 +196,8 @@ def derivatives(
         lambda total, block: engine.kernels.add_derivatives(
             total, block if offset else replace(block, offset=None), basis, family, coef, every
         ),
-        row_work=row_work(basis, len(coef), hessian=hessian),
-        summary_bytes=8 * coef.size ** (1 + hessian),
+        row_work=work,
+        summary_bytes=size,
         every=every,
     )
 

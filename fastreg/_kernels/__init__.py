@@ -4,6 +4,7 @@ Mixtures and descent have contracts of their own, in `mixture.py` and `sweeps.py
 """
 
 import warnings
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any, Protocol
@@ -11,7 +12,7 @@ from typing import Any, Protocol
 from fastreg._data import Basis, Block
 from fastreg._families import Family, Link
 from fastreg._kernels.outputs import Output
-from fastreg._kernels.summaries import Derivatives, Gram, Residuals
+from fastreg._kernels.summaries import Derivatives, Gram, LaneDerivatives, Residuals
 from fastreg._typing import Array, Floats, Integers
 
 BACKENDS = ("auto", "numba", "numpy")
@@ -43,6 +44,21 @@ class Kernels(Protocol):
 
         With `every` above 1, only one tile of rows in that many counts: a sample that needs no
         copy.
+        """
+
+    def lane_summer(
+        self,
+        lanes: LaneDerivatives,
+        block: Block,
+        basis: Basis,
+        family: Family,
+        coef: Floats,
+        every: int,
+    ) -> Callable[[int], int]:
+        """`add_derivatives` for each lane of a block that the caller keeps alive, on any threads.
+
+        The function returned sums up to so many of the lanes that no call has taken yet, and
+        gives their number of rows.
         """
 
     def add_residuals(

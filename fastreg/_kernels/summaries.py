@@ -12,6 +12,7 @@ from fastreg._compensated import two_sum
 from fastreg._typing import Floats
 
 TILE_ROWS = 128
+_SPARE_ROWS = 4
 _MIRRORED_ROWS = 256
 _LOWER = np.tri(_MIRRORED_ROWS, dtype=bool)
 
@@ -53,6 +54,30 @@ class Derivatives(Additive):
             for column in range(0, row, n_terms):
                 mirror_lower(matrix[row : row + n_terms, column : column + n_terms])
         return mirror_lower(matrix)
+
+
+@dataclass(frozen=True, eq=False)
+class LaneDerivatives:
+    """`Derivatives` for each lane, a range of `lane_rows` rows, along a first axis."""
+
+    lane_rows: int
+    loss: Floats
+    gradient: Floats  # with spare rows, so that no two threads write to one cache line
+    lower: Floats
+
+    @classmethod
+    def zeros(
+        cls, n_rows: int, lane_rows: int, shape: tuple[int, ...], hessian: bool, zeros: Allocator
+    ) -> LaneDerivatives:
+        (n_outputs, n_terms), n_lanes = shape, -(-n_rows // lane_rows)
+        size = n_outputs * n_terms if hessian else 0
+        gradient = zeros((n_lanes, n_outputs + _SPARE_ROWS, n_terms), 1)
+        return cls(lane_rows, np.zeros(n_lanes), gradient, zeros((n_lanes, size, size), 2))
+
+    def total(self) -> Derivatives:
+        with np.errstate(all="ignore"):  # the solvers look for what is not finite
+            gradient = self.gradient[:, :-_SPARE_ROWS].sum(axis=0)
+            return Derivatives(float(self.loss.sum()), gradient, self.lower.sum(axis=0))
 
 
 @dataclass(eq=False)

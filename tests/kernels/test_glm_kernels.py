@@ -12,7 +12,7 @@ from scipy.special import expit
 from fastreg._data import Basis, Block, Columns, SparseRows
 from fastreg._families import LINEAR, LOGISTIC, MULTINOMIAL
 from fastreg._kernels import load_kernels
-from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Gram, Residuals
+from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Gram, LaneDerivatives, Residuals
 
 
 def derivatives(backend, block, basis, family, coef, every=1, hessian=True):
@@ -123,6 +123,22 @@ def test_thinning_counts_one_tile_in_so_many(backend, problem, every):
     rows = np.flatnonzero(np.arange(block.n_rows) // TILE_ROWS % every == 0)
     expected = derivatives("numpy", block.take(rows), basis, LOGISTIC, coef)
     assert_same(derivatives(backend, block, basis, LOGISTIC, coef, every), expected)
+
+
+@settings(max_examples=10)
+@given(problem=problems(MULTINOMIAL), every=st.integers(1, 2), hessian=st.booleans())
+def test_lanes_are_each_taken_once(backend, problem, every, hessian):
+    (block, basis, coef), kernels = problem, load_kernels(backend)
+    shape = block.n_rows, every * TILE_ROWS, coef.shape, hessian
+    lanes = LaneDerivatives.zeros(*shape, kernels.zeros)
+    sum_lanes = kernels.lane_summer(lanes, block, basis, MULTINOMIAL, coef, every)
+    first = min(block.n_rows, every * TILE_ROWS)
+    assert [sum_lanes(1), sum_lanes(99), sum_lanes(99)] == [first, block.n_rows - first, 0]
+    total, expected = lanes.total(), derivatives("numpy", block, basis, MULTINOMIAL, coef, every)
+    assert_close(total.loss, expected.loss)
+    assert_close(total.gradient, expected.gradient)
+    if hessian:
+        assert_close(total.hessian(), expected.hessian())
 
 
 @pytest.mark.parametrize("eta", [-600.0, -40.0, 0.0, -0.0, 40.0, 600.0])

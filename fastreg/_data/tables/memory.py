@@ -243,6 +243,13 @@ class _Runs(DeferringSource):
         return encode(source.table, source.schema, source._table_rows(kept), encoder=encoder)
 
 
+def whole_block(source: Source) -> Block | None:
+    """All the rows as one block, if they can be read in place."""
+    if isinstance(source, MemorySource):
+        return source._whole
+    return source.block if isinstance(source, BlockSource) else None
+
+
 def sampled_tiles(source: Source, tile_rows: int, every: int) -> tuple[Source, int]:
     """A source and a step that read one tile in `every`, without encoding the other tiles."""
     if every > 1 and isinstance(source, MemorySource) and source.schema.design.terms is not None:

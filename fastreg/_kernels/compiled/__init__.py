@@ -1,6 +1,6 @@
 """The kernels compiled by Numba. Each compiles on first use, and is then cached on disk."""
 
-from fastreg._kernels.compiled.glm import add_derivatives, add_products
+from fastreg._kernels.compiled.glm import add_derivatives, add_products, lane_summer
 from fastreg._kernels.compiled.means import add_means
 from fastreg._kernels.compiled.outputs import project, write_outputs
 from fastreg._kernels.compiled.polynomial import expand

@@ -1,8 +1,9 @@
 """A family's weighted loss over a tile, with its first and expected second derivatives in η.
 
-The first derivative replaces η. The second has a row for each pair of outputs a ≥ b. `unit` says
-that every row of the tile has weight 1 and one trial. Any distribution and link are composed by
-`_composed`; the other functions are faster forms of common pairs.
+The first derivative replaces η. The second has a row for each pair of outputs a ≥ b, or a single
+row of scratch where it is not wanted. `unit` says that every row of the tile has weight 1 and one
+trial. Any distribution and link are composed by `_composed`; the other functions are faster forms
+of common pairs.
 """
 
 import math
@@ -151,12 +152,13 @@ def multinomial(tile: Tile, eta: Floats, curvature: Floats, unit: bool, paramete
         for i in range(TILE_ROWS):
             odds[i] *= total[i]
             minor[i] += odds[i] if odds[i] <= 0.5 else 0.0
+    has_pairs = len(curvature) >= len(eta)
     for a in range(len(eta) - 1, -1, -1):  # downwards, as class a needs the classes below it
-        for b in range(a):
+        for b in range(a if has_pairs else 0):
             row = curvature[a * (a + 1) // 2 + b]
             for i in range(TILE_ROWS):
                 row[i] = -weights[i] * eta[a, i] * eta[b, i]
-        row = curvature[a * (a + 3) // 2]
+        row = curvature[a * (a + 3) // 2 if has_pairs else 0]
         for i in range(TILE_ROWS):
             probability = eta[a, i]
             others = 1 - probability if probability <= 0.5 else minor[i]

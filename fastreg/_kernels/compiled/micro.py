@@ -4,6 +4,7 @@ A scratch array has one row of `STRIDE` float64 values per term, of which `TILE_
 """
 
 import ctypes
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ CACHE_LINE = 64
 FETCHED_LINES = 8  # half of a float64 column's
 LEAST_ROWS = 32  # of a short tile
 TERM_BYTES = 8 * STRIDE
+_COUNTING = threading.Lock()
 
 
 def view(address: int, strides: tuple[int, ...], shape: tuple[int, ...], code: int) -> Array:
@@ -122,13 +124,17 @@ def load_rows(
     out[:width, :n_rows] = (rows - shift[:width]).T
 
 
-def _emit_fetch_line(e: Emitter, address: Value) -> None:
-    e.prefetch(e.at(address))
+def _emit_take_next(e: Emitter, counter: Value) -> Value:
+    pointer = e.builder.inttoptr(counter, INT64.as_pointer())
+    return e.builder.atomic_rmw("add", pointer, INT64(1), "monotonic")
 
 
-@emitted_by(_emit_fetch_line)
-def fetch_line(address: int) -> None:
-    """Hint that one cache line will be used soon. A wrong address does no harm."""
+@emitted_by(_emit_take_next)
+def take_next(counter: Integers) -> int:
+    """Raise a counter that threads share, and return what it was."""
+    with _COUNTING:
+        counter[0] += 1
+        return int(counter[0]) - 1
 
 
 def emit_prefetch(e: Emitter, run: Value, row: Value) -> None:
@@ -139,7 +145,10 @@ def emit_prefetch(e: Emitter, run: Value, row: Value) -> None:
 
 @emitted_by(emit_prefetch)
 def prefetch(run: Integers, row: int) -> None:
-    """Likewise for a run of `FETCHED_LINES` adjacent lines, from run[0] + row · run[1] on."""
+    """Hint that `FETCHED_LINES` adjacent lines will be read soon, from run[0] + row · run[1] on.
+
+    A wrong address does no harm.
+    """
 
 
 def _emit_use_widest_vectors(e: Emitter) -> None:

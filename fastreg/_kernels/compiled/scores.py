@@ -50,7 +50,7 @@ def _run(
     places: Integers = _NO_PLACES,
     table: Floats = _NO_TABLE,
 ) -> float:
-    space = tiles.scratch(len(coef) + len(coef) * (len(coef) + 1) // 2)
+    space = tiles.scratch(max(len(out), len(coef) + 1))
     model = tiles.read_only(coef), family.distribution.parameter, space
     results = out, lower, *_destination(places, table)
     return float(_DIFFERENTIATE[family](*tiles.prepare(block, basis), *model, *results))

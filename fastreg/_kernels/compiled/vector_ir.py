@@ -141,10 +141,11 @@ def _integer(value: Value) -> Value:
     return INT64(value) if isinstance(value, int) else value
 
 
-def emitted_by(emit: Callable[..., None]) -> Callable[[Function], Function]:
+def emitted_by(emit: Callable[..., Value]) -> Callable[[Function], Function]:
     """Compile calls of a function as `emit` writes them; its own body serves with the JIT off.
 
     `emit` gets an `Emitter`, then the arguments, with each array as the address of its data.
+    It returns the function's result, if that is an integer.
     """
 
     def codegen(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Value:
@@ -154,12 +155,14 @@ def emitted_by(emit: Callable[..., None]) -> Callable[[Function], Function]:
             else value
             for kind, value in zip(signature.args, values, strict=True)
         ]
-        emit(Emitter(builder), *arguments)
-        return context.get_dummy_value()
+        result = emit(Emitter(builder), *arguments)
+        return context.get_dummy_value() if result is None else result
 
     def decorate(function: Function) -> Function:
+        result = types.int64 if function.__annotations__["return"] is int else types.void
+
         def typer(typing_context: Any, *kinds: Any) -> Any:
-            return types.void(*kinds), codegen
+            return result(*kinds), codegen
 
         named = inspect.signature(function).parameters.values()
         first = inspect.Parameter("typing_context", inspect.Parameter.POSITIONAL_OR_KEYWORD)

@@ -1,6 +1,6 @@
 """The kernels in plain NumPy: the fallback, and the oracle for the compiled ones."""
 
-from fastreg._kernels.reference.glm import add_derivatives, add_products, zeros
+from fastreg._kernels.reference.glm import add_derivatives, add_products, lane_summer, zeros
 from fastreg._kernels.reference.means import add_means
 from fastreg._kernels.reference.outputs import write_outputs
 from fastreg._kernels.reference.polynomial import expand

@@ -1,11 +1,14 @@
 """The passes of every model with a linear predictor."""
 
+from collections.abc import Callable
+from itertools import islice
+
 import numpy as np
 
 from fastreg._data import Basis, Block
 from fastreg._families import Family
 from fastreg._kernels.reference.families import row_function
-from fastreg._kernels.summaries import Derivatives, Gram
+from fastreg._kernels.summaries import Derivatives, Gram, LaneDerivatives
 from fastreg._kernels.terms import Tile, tiles
 from fastreg._typing import Floats
 
@@ -33,6 +36,21 @@ def add_derivatives(
             if total.lower.size:
                 for (a, b), row in zip(pairs, curvature, strict=True):
                     tile.add_gram(total.lower[a * basis.size :, b * basis.size :], row)
+
+
+def lane_summer(
+    lanes: LaneDerivatives, block: Block, basis: Basis, family: Family, coef: Floats, every: int
+) -> Callable[[int], int]:
+    waiting = iter(range(len(lanes.loss)))
+
+    def sum_lane(lane: int) -> int:
+        rows = block.slice(lane * lanes.lane_rows, (lane + 1) * lanes.lane_rows)
+        total = Derivatives(0.0, lanes.gradient[lane, : len(coef)], lanes.lower[lane])
+        add_derivatives(total, rows, basis, family, coef, every)
+        lanes.loss[lane] = total.loss
+        return rows.n_rows
+
+    return lambda most: sum(map(sum_lane, islice(waiting, most)))
 
 
 def add_products(total: Gram, block: Block, basis: Basis, weights: Floats, targets: Floats) -> None:
