@@ -33,4 +33,4 @@ def _places(row_strides: bytes, height: int) -> tuple[Integers, Integers]:
     columns = np.arange(len(strides)).repeat(counts)
     # Each span from its end, since `load_rows` fetches the start.
     offsets = _RUN_BYTES * (counts.cumsum()[columns] - np.arange(len(columns)) - 1)
-    return 3 * columns[:, None] + [0, 1], offsets[:, None] * [1, 0]
+    return np.stack([3 * columns, 3 * columns + 1], 1), np.stack([offsets, 0 * offsets], 1)

@@ -70,7 +70,8 @@ class CompiledEncoder(Encoder):
 
     def cubic_spline(self, x: Floats, pieces: CubicPieces) -> Floats:
         out, places = np.empty((len(pieces.values), len(x))), np.empty(_RUN, dtype=np.uint64)
-        _cubic_spline(_floats(x), *map(_floats, pieces), places, scratch(4), out)
+        knots, values, curvatures = map(_floats, pieces)
+        _cubic_spline(_floats(x), knots, values, curvatures, places, scratch(4), out)
         return out
 
 

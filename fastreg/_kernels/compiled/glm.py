@@ -8,6 +8,7 @@ from fastreg._data import Basis, Block
 from fastreg._families import Family
 from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.families import ByFamily, linear
+from fastreg._kernels.compiled.gram import add_gram, add_sparse_gram
 from fastreg._kernels.compiled.jit import kernel
 from fastreg._kernels.compiled.micro import fill, take_next
 from fastreg._kernels.compiled.tile import TRIALS, WEIGHTS, Loader, Sparse, Tile
@@ -109,9 +110,9 @@ def _fold(
                 tiles.add_transposed(tile, sparse, start, n_rows, eta[a], gradient[a], fetch)
                 for b in range(a + 1 if hessian else 0):
                     row, top, left = curvature[a * (a + 1) // 2 + b], a * n_terms, b * n_terms
-                    tiles.add_gram(tile, row, unit and is_linear, lower, top, left)
+                    add_gram(tile, row, unit and is_linear, lower, top, left)
                     if len(sparse.indptr):
-                        tiles.add_sparse_gram(tile, sparse, start, n_rows, row, lower, top, left)
+                        add_sparse_gram(tile, sparse, start, n_rows, row, lower, top, left)
         losses[lane] = loss
         n_done += stop - lane * lane_rows
     return n_done
@@ -148,6 +149,6 @@ def _products(
             if k >= len(weights):
                 tiles.add_transposed(tile, sparse, start, n_rows, row, moments[k - len(weights)], 2)
                 continue
-            tiles.add_gram(tile, row, False, lower[k], 0, 0)
+            add_gram(tile, row, False, lower[k], 0, 0)
             if len(sparse.indptr):
-                tiles.add_sparse_gram(tile, sparse, start, n_rows, row, lower[k], 0, 0)
+                add_sparse_gram(tile, sparse, start, n_rows, row, lower[k], 0, 0)

@@ -12,6 +12,7 @@ from fastreg._kernels.compiled import distributions, mixture_sparse
 from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.elementary import exp, log
 from fastreg._kernels.compiled.families import ByFamily, _from_odds, logistic_row, row_function
+from fastreg._kernels.compiled.gram import add_gram, add_sparse_gram
 from fastreg._kernels.compiled.jit import bind, inner
 from fastreg._kernels.compiled.micro import add_rectangle, copy, fill, multiply, use_widest_vectors
 from fastreg._kernels.compiled.mixture_sparse import NO_SPARSE, NOT_BATCHED, Batched
@@ -353,9 +354,9 @@ def _fold_mixtures(
                 counts[s, k] += count
                 squares[s, k] += square
                 tiles.add_transposed(tile, sparse, start, n_rows, slope, gradient[s, k], 1)
-                tiles.add_gram(tile, curvature, False, lower[s, k], 0, 0)
+                add_gram(tile, curvature, False, lower[s, k], 0, 0)
                 if len(sparse.indptr):
-                    tiles.add_sparse_gram(tile, sparse, start, n_rows, curvature, lower[s, k], 0, 0)
+                    add_sparse_gram(tile, sparse, start, n_rows, curvature, lower[s, k], 0, 0)
                 if is_batched:
                     mixture_sparse.set_lane(batched.slope, first + k, width, slope)
                     mixture_sparse.set_lane(batched.curvature, first + k, width, curvature)

@@ -6,6 +6,7 @@ from fastreg._data import Basis, Block
 from fastreg._families import Family
 from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.families import ByFamily, linear
+from fastreg._kernels.compiled.gram import add_gram, add_sparse_gram
 from fastreg._kernels.compiled.jit import kernel
 from fastreg._kernels.compiled.micro import fill, multiply
 from fastreg._kernels.compiled.scatter import N_STARTS, add_at_places
@@ -91,9 +92,9 @@ def _differentiate(
                 target[i] = space[k, i]
         if len(lower):
             multiply(curvature[0], slope[0], slope[0])
-            tiles.add_gram(tile, curvature[0], False, lower, 0, 0)
+            add_gram(tile, curvature[0], False, lower, 0, 0)
             if len(sparse.indptr):
-                tiles.add_sparse_gram(tile, sparse, start, n_rows, curvature[0], lower, 0, 0)
+                add_sparse_gram(tile, sparse, start, n_rows, curvature[0], lower, 0, 0)
         if len(table):
             add_at_places(tile, sparse, start, n_rows, slope, places, starts, table)
     return loss
