@@ -29,6 +29,7 @@ from fastreg._data import (
     compute,
     deferred_blocks,
     merge_in_tree,
+    whole_block,
 )
 from fastreg._engine.lanes import (
     MOST_STREAM_BLOCKS,
@@ -134,6 +135,10 @@ class Engine:
             run = partial(self._worker.fold, start=start, add=add, row_work=row_work, every=every)
             return self._on_partitions(source, partial(run, summary_bytes=summary_bytes), keys)
         cut = cut_rows(source.n_rows, row_work, summary_bytes, every)
+        whole = None if keys or self.progress else whole_block(source)
+        if whole and 0 < whole.n_rows <= cut.block_rows:  # lanes would add a tenth to a small fit
+            add(only := start(), whole)
+            return only
         tree: Tree[Total] = Tree()
         if source.in_memory:
 
