@@ -15,7 +15,8 @@ from fastreg._families import Family
 from fastreg._fit import count_observations
 from fastreg._inference import Summary, coefficient_table
 from fastreg._mixture import checks, fitted, report
-from fastreg._mixture.fit import MixtureSolution, Options, fit_mixture
+from fastreg._mixture.finish import MixtureSolution
+from fastreg._mixture.fit import Options, fit_mixture
 from fastreg._mixture.fitted import MixturePredictor
 from fastreg._mixture.inference import diagnose, estimates, membership_names
 from fastreg._mixture.restart import plain_labels, start_from

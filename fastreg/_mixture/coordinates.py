@@ -21,8 +21,9 @@ def _numeric(block: Block) -> Block:
     return Block(block.dense, weights=block.weights)
 
 
-def concomitant(block: Block) -> Block:
-    return replace(block.designs["concomitant"], weights=block.weights)
+def concomitant_of(block: Block) -> Block | None:
+    design = block.designs.get("concomitant")
+    return None if design is None else replace(design, weights=block.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,7 @@ def coordinates(
 def membership_model(kind: str, engine: Engine, data: Dataset, sample: Block) -> Constant:
     if kind == "constant":
         return Constant()
-    select = concomitant if kind == "logit" else _numeric
+    select: Select = concomitant_of if kind == "logit" else _numeric
     basis = Basis.around(select(sample), intercept=True)
     basis, active, products = coordinates(engine, data, basis, select=select)
     basis = whitened(basis, cholesky(products / products[0, 0], active), active)

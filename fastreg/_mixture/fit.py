@@ -9,7 +9,7 @@ from fastreg._engine import Engine
 from fastreg._engine.progress import show_stage
 from fastreg._families import Family, LocationScale
 from fastreg._mixture.coordinates import coordinates, membership_model, resolution
-from fastreg._mixture.finish import MixtureSolution, Optima, finish
+from fastreg._mixture.finish import MixtureSolution, finish
 from fastreg._mixture.levels import Levels
 from fastreg._mixture.likelihood import Likelihood, group_inputs
 from fastreg._mixture.membership import Constant
@@ -18,12 +18,10 @@ from fastreg._mixture.outliers import Uniform
 from fastreg._mixture.runs import Runs, iterate
 from fastreg._mixture.sample import SearchSample, draw_rows
 from fastreg._mixture.search import Plan, Search
-from fastreg._mixture.start import Start, read_start, working_params
+from fastreg._mixture.start import Start, working_params
 from fastreg._solvers.conditioning import EPSILON
 from fastreg._solvers.least_squares import net_response
 from fastreg._typing import Floats, Integers
-
-__all__ = ["MixtureSolution", "Optima", "Options", "fit_mixture", "read_start"]
 
 _SAMPLE_ROWS = 4096, 32768
 _SAMPLE_VALUES = 1 << 19  # beyond which only the number of parameters enlarges the sample

@@ -31,6 +31,7 @@ from fastreg._inference.estimability import checking_rows, rank_warnings, warn_o
 from fastreg._inference.prediction import naming_non_finite
 from fastreg._kernels.mixture import normalise
 from fastreg._mixture.checks import check_grouping, checked_shares
+from fastreg._mixture.coordinates import concomitant_of
 from fastreg._mixture.inference import membership_names
 from fastreg._mixture.likelihood import Likelihood, group_inputs, row_evidence, row_membership
 from fastreg._mixture.membership import Local, Logit
@@ -234,7 +235,7 @@ class MixtureFit(Fit):
     def row_checks(self) -> list[RowCheck]:
         checks, membership = super().row_checks(), self.model.membership
         if (space := self.membership_null_space) is not None and isinstance(membership, Logit):
-            checks.append(RowCheck.of(space, membership.basis, _concomitant))
+            checks.append(RowCheck.of(space, membership.basis, concomitant_of))
         return checks
 
     def left_out(self) -> list[str]:
@@ -252,7 +253,9 @@ def with_null_spaces(
     if fit.aliased:
         fit = replace(fit, null_space=null_space_of_rows(engine, data, fit.basis, fit.active))
     if isinstance(membership, Logit) and not membership.active.all():
-        space = null_space_of_rows(engine, data, membership.basis, membership.active, _concomitant)
+        space = null_space_of_rows(
+            engine, data, membership.basis, membership.active, concomitant_of
+        )
         moved = space.moves(space.raw_probes(membership.basis))
         dependent = list(membership_names(membership, fit.layout)[moved])
         fit = replace(fit, membership_null_space=space)
@@ -365,10 +368,6 @@ def draw_outcomes(
             draws.append(predictor.draw(engine, block, uniform, rng))
         warn_of_rows(fit, engine, data.source)
     return data.scatter(np.concatenate(draws))
-
-
-def _concomitant(block: Block) -> Block | None:
-    return block.designs.get("concomitant")
 
 
 def _read(fit: MixtureFit, X: Any, group: Any, weighted: bool = False, **roles: Any) -> Dataset:

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from fastreg._data import INTERCEPT, Layout
 from fastreg._inference.names import listing
-from fastreg._mixture.fit import MixtureSolution
+from fastreg._mixture.finish import MixtureSolution
 from fastreg._mixture.membership import Constant, Local, Logit
 from fastreg._mixture.model import Mixture
 from fastreg._mixture.outliers import NO_OUTLIERS

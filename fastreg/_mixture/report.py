@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastreg._mixture.fit import Optima
+from fastreg._mixture.finish import Optima
 from fastreg._mixture.fitted import MixtureFit
 from fastreg._typing import Array
 

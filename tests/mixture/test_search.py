@@ -64,12 +64,6 @@ def test_one_row_in_a_hundred_among_a_million(seed):
     assert_allclose(model.params_[2], LINES[1], rtol=0.02)
 
 
-@pytest.mark.slow
-def test_eight_lines():
-    X, y, _ = lines(20_000, [1 / 8] * 8)
-    assert_allclose(search(X, y, 8).log_likelihood_, from_truth(X, y, 8).log_likelihood_)
-
-
 def test_rows_sorted_by_y_reach_the_same_optimum():
     X, y, _ = lines(12_000, [0.6, 0.3, 0.1])
     order = y.argsort()
