@@ -53,7 +53,7 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         Add a component for gross errors, uniform over the range of y. It takes single rows, also
         out of groups.
     n_init : int or "auto", default="auto"
-        The number of random starts. Rearrangements of the best one follow.
+        The number of random starts. Rounds of moves follow, and more starts add rounds.
     init : RegressionMixture, array or dict, optional
         One start, in place of the search: a fitted mixture with the same terms; a label for each
         row, where -1 or NaN is none; an array shaped like `params_`; or a dict with that as

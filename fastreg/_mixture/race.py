@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastreg._mixture.likelihood import Likelihood
-from fastreg._mixture.runs import Runs, iterate
+from fastreg._mixture.runs import LEAST_GAIN, Runs, iterate
 from fastreg._mixture.sample import SearchSample
 from fastreg._typing import Floats, Mask
 
@@ -22,16 +22,17 @@ class Race:
     sample: SearchSample
     max_iter: int
     whole: Likelihood | None = None  # if the runs are on all the rows, and not on the sample
+    least_gain: float = LEAST_GAIN
 
     @property
     def likelihood(self) -> Likelihood:
         return self.whole or self.sample.likelihood
 
     def iterate(self, runs: Runs, n_iter: int) -> Runs:
-        return iterate(self.likelihood, runs, min(n_iter, self.max_iter))
+        return iterate(self.likelihood, runs, min(n_iter, self.max_iter), self.least_gain)
 
     def is_moving(self, runs: Runs) -> Mask:
-        return runs.is_moving(self.likelihood)
+        return runs.is_moving(self.likelihood, self.least_gain)
 
     def gaps(self, runs: Runs, leader: Runs) -> Floats:
         """How far each run is below the leader, in rows' weights."""

@@ -10,7 +10,7 @@ from fastreg._mixture.likelihood import Likelihood
 from fastreg._mixture.model import Mixture
 from fastreg._typing import Floats, Integers, Mask
 
-_LEAST_GAIN = 1e-3  # a gain, in rows' weights, below which a start counts as converged
+LEAST_GAIN = 1e-3  # a gain, in rows' weights, below which a start counts as converged
 _SLOW = 0.3  # EM gets momentum while each gain is this share of the last, or more
 _BATCH_VALUES = 1 << 19  # of the Gram matrices and groups' tables of one batch
 
@@ -49,18 +49,20 @@ class Runs:
         """The same points, for other rows."""
         return Runs.at(self.params, self.n_starts)
 
-    def is_moving(self, likelihood: Likelihood) -> Mask:
-        return np.asarray(np.abs(self.gain) > _LEAST_GAIN * likelihood.row_weight)
+    def is_moving(self, likelihood: Likelihood, least_gain: float) -> Mask:
+        return np.asarray(np.abs(self.gain) > least_gain * likelihood.row_weight)
 
 
-def iterate(likelihood: Likelihood, runs: Runs, n_iter: int) -> Runs:
+def iterate(
+    likelihood: Likelihood, runs: Runs, n_iter: int, least_gain: float = LEAST_GAIN
+) -> Runs:
     """Up to `n_iter` EM iterations for each start. Those that have converged are skipped."""
     model, groups = likelihood.model, likelihood.group_inputs
     each = runs.counts.shape[1] * (model.basis.size**2 + (0 if groups is None else groups.shape[1]))
     batch = max(_BATCH_VALUES // each, 1)
     runs = Runs(*(values.copy() for values in vars(runs).values()))
     for _ in range(n_iter):
-        moving = np.flatnonzero(runs.is_moving(likelihood))
+        moving = np.flatnonzero(runs.is_moving(likelihood, least_gain))
         if not len(moving):
             break
         for first in range(0, len(moving), batch):

@@ -6,7 +6,7 @@ starts and random moves, each on other rows, look for optima of other shapes.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,7 +29,9 @@ _APART = 0.4  # the `Merges.least_worth` of components that are well apart
 _NEAR_MISS = 15  # a level's move that loses less may gain once the other parameters adapt
 _FEW_ROWS = 8192  # up to here, a run on all the rows costs little more than one on a sample
 _MOST_ITERATIONS = 150
+_LEAST_GAIN_IF_TINY = 1e-6
 _MOST_OPTIMA = 12
+_FEWEST_ROUNDS = 4  # before a collapsed component is accepted
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +108,7 @@ class Search:
         patience, n_agreeing = (6, 8) if self._is_cheap else (4.5, 2)
         patience, n_agreeing = patience * self._effort**0.75, n_agreeing * max(self._effort, 1)
         failures = 0
-        for index in range(math.ceil(2 * patience)):
+        for index in range(max(math.ceil(2 * patience), _FEWEST_ROUNDS)):
             self._show(f"search, round {index + 1}")
             leader = self._optima[:1]
             runs = self._explore(on_all=self._is_cheap and index % 3 == 1)
@@ -115,12 +117,16 @@ class Search:
             if self._has_replaced(leader):
                 self._improve()
                 failures = 0 if abs(self._race.gaps(leader, self._optima)[0]) > 0.5 else failures
-            if failures and failures + self._optima.n_starts[0] / n_agreeing >= patience:
+            is_spent = failures and failures + self._optima.n_starts[0] / n_agreeing >= patience
+            if is_spent and (index + 1 >= _FEWEST_ROUNDS or self._is_sound()):
                 break
         return self._optima
 
     def _show(self, title: str) -> None:
         show_stage(self._sample.likelihood.engine.progress, title)
+
+    def _is_sound(self) -> bool:
+        return not self._sample.degenerate(self._optima.params[:1], self._optima.counts[:1]).any()
 
     def _has_replaced(self, leader: Runs) -> bool:
         return not self._race.matches(leader, self._optima[:1])[0]
@@ -133,7 +139,8 @@ class Search:
         plan, rows, n_rows = self._plan, self._sample, 3 * self._plan.first_rows // 2
         if rows.block.n_rows > 1.2 * n_rows and not on_all:
             rows = rows.drawn(n_rows, plan.rng)
-        race, count = plan.race(rows), math.ceil(min(plan.usual_starts, plan.n_starts) / 3)
+        n_starts = min(plan.usual_starts, plan.n_starts, _STARTS_PER_COMPONENT * plan.n_components)
+        race, count = plan.race(rows), max(n_starts // 3, 3)
         known = race.iterate(Runs.at(self._optima.params[:3]), 16)
         moves = Runs.at(random_moves(rows, plan.pooled, known.params[:1], count, plan.rng))
         runs = race.halve(
@@ -156,6 +163,14 @@ class Search:
     def _add(self, runs: Runs, finish: bool = False) -> None:
         runs = self._race.pursue(runs, _MOST_ITERATIONS, self._optima, finish=finish)
         self._optima = self._race.distinct(Runs.joined(self._optima, runs), _MOST_OPTIMA)
+        # EM all but stops on a plateau, which may yet lead to a collapsed component.
+        strict = replace(self._race, least_gain=_LEAST_GAIN_IF_TINY)
+        for _ in range(3):
+            if self._plan.is_tiny and strict.is_moving(self._optima)[0]:
+                leader = strict.iterate(self._optima[:1], _MOST_ITERATIONS // 2)
+                self._optima = self._race.distinct(
+                    Runs.joined(leader, self._optima[1:]), _MOST_OPTIMA
+                )
         if self._sample.share == 1:
             self._sample.likelihood.engine.show_loss(-self._optima.log_likelihood[0])
 

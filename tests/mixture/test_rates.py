@@ -66,12 +66,12 @@ def test_the_more_rows_there_are_the_more_a_narrow_line_must_gain():
 
 
 def test_the_progress_bar_follows_the_search_and_more_starts_buy_more_rounds(capsys):
-    X, y, _ = lines(200, [1.0])
+    X, y, _ = lines(200, [0.5, 0.5], noise=25.0)
     shown = []
-    for n_init in (2, 48):
+    for n_init in (2, 100):
         fit(X, y, n_init=n_init, equal_variance=True, verbose=True)
         shown.append(capsys.readouterr().err)
-    assert "search, 48 starts" in shown[1]
+    assert "search, 100 starts" in shown[1]
     assert "round 1" in shown[0]
     assert "round 3" in shown[1]
     assert "round 3" not in shown[0]
