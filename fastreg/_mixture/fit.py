@@ -77,7 +77,7 @@ def _prepare(
     line, spread, floor, rounding = np.zeros(basis.size), 1.0, 0.0, 0.0
     if isinstance(options.family.distribution, LocationScale):
         y = net_response(block)
-        line[:1] = middle = np.median(y) * basis.intercept
+        line[:1] = middle = float(np.median(y)) * basis.intercept
         # Medians, so that one outlying y does not raise the floor.
         size = float(np.median(np.abs(y)) or np.abs(y).mean())
         typical = float(np.median(np.abs(y - middle)) or np.abs(y - middle).mean()) or size or 1.0

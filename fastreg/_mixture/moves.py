@@ -91,7 +91,8 @@ def promising_moves(sample: SearchSample, best: Floats, splits: Splits, merges: 
 
     One has the first such move, and another has all that promise a gain.
     """
-    start, starts, free = best[0].copy(), [], np.ones(best.shape[1], dtype=bool)
+    start, free = best[0].copy(), np.ones(best.shape[1], dtype=bool)
+    starts: list[Floats] = []
     for k in np.argsort(-splits.gains):
         if not (free[k] and splits.gains[k] > 0):
             continue

@@ -65,7 +65,8 @@ class Race:
 
     def distinct(self, runs: Runs, limit: int) -> Runs:
         """The best `limit` runs that differ. Each takes the starts of those that match it."""
-        runs, kept = self.ranked(runs), []
+        runs = self.ranked(runs)
+        kept: list[int] = []
         left, n_starts = np.ones(len(runs), dtype=bool), runs.n_starts.copy()
         while left.any() and len(kept) < limit:
             kept.append(first := int(left.argmax()))

@@ -99,7 +99,9 @@ class SearchSample:
     def unit_sizes(self) -> Floats:
         """The weight of each unit's rows."""
         weights = self.block.row_weights()
-        return np.bincount(self.block.keys["group"][0], weights) if self.block.keys else weights
+        if not self.block.keys:
+            return weights
+        return np.asarray(np.bincount(self.block.keys["group"][0], weights), dtype=np.float64)
 
     def posterior(self, params: Floats) -> tuple[Floats, Floats]:
         """Each unit's responsibilities and log-likelihood, under one mixture."""

@@ -105,7 +105,7 @@ class Search:
         if is_settled and is_confirmed and self._effort <= 1 and not self._plan.is_tiny:
             return self._optima
         # The rounds in a row that may find nothing, and the agreeing starts that spare one.
-        patience, n_agreeing = (6, 8) if self._is_cheap else (4.5, 2)
+        patience, n_agreeing = (6.0, 8.0) if self._is_cheap else (4.5, 2.0)
         patience, n_agreeing = patience * self._effort**0.75, n_agreeing * max(self._effort, 1)
         failures = 0
         for index in range(max(math.ceil(2 * patience), _FEWEST_ROUNDS)):

@@ -58,7 +58,8 @@ def read_start(init: Any, n_components: int, layout: Layout) -> Start:
         if not np.isfinite(values).all() or (name != "params" and values.min() <= 0):
             rule = "finite" if name == "params" else "finite and above 0"
             raise ValueError(f"The {name} of init must be {rule}.")
-    return GivenParams(**given | {"params": layout.from_public(given["params"])})
+    params = layout.from_public(given["params"])
+    return GivenParams(params, given.get("sigma"), given.get("weights"))
 
 
 def _is_vector(values: Any) -> bool:
