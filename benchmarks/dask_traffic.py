@@ -31,14 +31,14 @@ def sent():
 
 
 def main():
-    passes, summarise = [], engine.summarise_partitions
+    passes, summarise = [], engine.merge_in_tree
 
     def counted(*arguments, **options):
         before, total = sent(), summarise(*arguments, **options)
         passes.append(sent() - before)
         return total
 
-    engine.summarise_partitions = counted
+    engine.merge_in_tree = counted
     for n_partitions, n_rows in SHAPES:
         rows = dataframe.from_map(
             partition, range(n_partitions), args=[n_rows], meta=partition(0, 0)

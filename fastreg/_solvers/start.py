@@ -109,8 +109,17 @@ def _start_from_survey(
     if (near := estimate_from_survey(objective, data, coef, information, order)) is None:
         return None
     objective = replace(objective, sample=Sample(BlockSource(data.sample(objective.source.n_rows))))
-    start = start_at(objective, data, at, order) if (at := objective.at(near)).is_finite else None
-    return start if start and _step_size(start.point, start.factor, information) < 1 else None
+    return _start_if_near(objective, data, near, information, order)
+
+
+def _start_if_near(
+    objective: Objective, data: Dataset, coef: Floats, information: float, order: Integers | None
+) -> Start | None:
+    """Rows outside a sample, such as outliers, may be fitted far worse than by a constant."""
+    if not (point := objective.at(coef)).is_finite:
+        return None
+    start = start_at(objective, data, point, order)
+    return start if _step_size(start.point, start.factor, information) < 1 else None
 
 
 def _start_from_sample(
@@ -152,10 +161,9 @@ def _start_from_sample(
     start = None
     if sampling_error > _NEAR or not has_cheap_hessian(objective, len(coef)):
         start = _sampled_hessian(objective, data, coef, information, order, fitted=True)
-    if start is None and (point := objective.at(coef)).is_finite:
-        start = start_at(objective, data, point, order)
-    # Rows outside the sample, such as outliers, may be fitted far worse than by a constant.
-    return start if start and _step_size(start.point, start.factor, information) < 1 else None
+    if start is None:
+        return _start_if_near(objective, data, coef, information, order)
+    return start if _step_size(start.point, start.factor, information) < 1 else None
 
 
 def _subsampled(objective: Objective, share: float, unit_weight: float) -> Objective:
@@ -199,8 +207,7 @@ def _sampled_hessian(
     if fitted and _step_size(point, factor, share * information) < 1:
         coef = coef - factor.solve(point.gradient)
     if fitted and has_cheap_hessian(objective, len(coef)):
-        point = objective.at(sample.unrotate(coef))
-        return start_at(objective, data, point, order) if point.is_finite else None
+        return _start_if_near(objective, data, sample.unrotate(coef), information, order)
     objective = replace(objective, basis=replace(objective.basis, rotation=sample.basis.rotation))
     point = objective.at(coef, hessian=False)
     guess = Cholesky(factor.upper / math.sqrt(share), factor.active)
