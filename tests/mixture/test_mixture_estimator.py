@@ -151,7 +151,7 @@ def test_incomplete_rows_can_be_dropped(model):
 
 @pytest.mark.parametrize("name", ["gaussian", "logit", "groups"])
 def test_any_number_of_threads_gives_the_same_bits(name, backend, monkeypatch):
-    monkeypatch.setattr("fastreg._engine.engine._LEAST_WORK", 3e5)
+    monkeypatch.setattr("fastreg._engine.lanes._LEAST_WORK", 3e5)
     monkeypatch.setattr(CASES[name], "n_rows", 5000)
     start = {"n_init": 2} if name == "gaussian" else {"n_init": 1, "init": Case.COEF}
     models = [CASES[name].fit(backend=backend, n_threads=n, **start) for n in (1, 2, 7)]
