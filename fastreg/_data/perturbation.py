@@ -98,12 +98,12 @@ class _CodingOnce:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self._codes: dict[int, Integers] = {}
+        self._codes: dict[Column, Integers] = {}  # held, as a freed column's id is reused
 
     def codes(self, labels: Labels, column: Column, rows: Rows) -> Integers:
-        if id(column) not in self._codes:
-            self._codes[id(column)] = self._encoder.codes(labels, column, rows)
-        return self._codes[id(column)]
+        if column not in self._codes:
+            self._codes[column] = self._encoder.codes(labels, column, rows)
+        return self._codes[column]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._encoder, name)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, log_expit
 
 from fastreg import LinearRegression, LogisticRegression, PoissonRegression
+from fastreg._data.columns.predictors import Predictors
 from fastreg._inference import sandwich
 
 
@@ -60,3 +61,21 @@ def test_sums_by_cluster_and_over_time_span_blocks(backend, held_once, monkeypat
     assert_allclose(clustered, sums.T @ sums * 70 / 69 * (n_rows - 1) / (n_rows - 2), rtol=1e-8)
     over_time = model.with_covariance(x, y, cov_type="HAC", hac_lags=1).cov_
     assert_allclose(over_time, scores.T @ scores + (lagged + lagged.T) / 2, rtol=1e-8)
+
+
+def test_effects_do_not_depend_on_which_thread_wraps_a_column(monkeypatch):
+    """Threads that wrap an array's column at once each get their own object, and drop it."""
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=500), rng.integers(3, size=(500, 4))]
+    y = X[:, 0] + X[:, 1] - X[:, 2] > rng.logistic(size=500)
+    model = LogisticRegression(categorical_features=[1, 2, 3, 4], backend="numpy").fit(X, y)
+    expected = model.predict_proba(X).prod(axis=1).mean() * model.coef_[0, 0]
+    column = Predictors.column
+
+    def losing_the_race(self, *arguments):
+        found = column(self, *arguments)
+        self.opened.clear()
+        return found
+
+    monkeypatch.setattr(Predictors, "column", losing_the_race)
+    assert_allclose(model.marginal_effects(X, variables="x0").estimate, expected)
