@@ -54,3 +54,22 @@ def test_a_spline_that_is_defined_everywhere_does_not_warn(term, step):
     model = fastreg.LinearRegression(formula=f"y ~ {term}").fit(FRAME)
     beyond, end = model.predict(pd.DataFrame({"x": FRAME.x.max() + np.array([step, 0])}))
     assert_allclose(beyond, end)
+
+
+@pytest.mark.parametrize("spline", ["bs(log(x), df=5", "cr(log(x), df=3, constraints='center'"])
+def test_frequencies_count_where_a_spline_clips_an_infinite_value(spline):
+    frame = FRAME.assign(x=FRAME.x.where(FRAME.index >= 9, 0), n=FRAME.n + 1)
+    formula = f"y ~ {spline}, lower_bound=0, extrapolation='clip')"
+    model = fastreg.LinearRegression(formula=formula, weight_kind="frequency")
+    expected = model.fit(frame.loc[frame.index.repeat(frame.n)]).params_
+    assert_allclose(model.fit(frame, sample_weight="n").params_, expected)
+
+
+@pytest.mark.parametrize("degree", [0, 1])
+def test_a_spline_of_no_number_is_refused(degree, backend):
+    formula = f"y ~ bs(log(x), df=3, degree={degree})"
+    model = fastreg.LinearRegression(formula=formula, backend=backend).fit(FRAME)
+    negative = FRAME.assign(x=FRAME.x.where(FRAME.index != 7, -1))
+    for method in model.predict, model.fit:
+        with pytest.raises(ValueError, match="NaN at row 7"):
+            method(negative)

@@ -58,6 +58,8 @@ def _b_spline(x: Floats, options: Options, state: State, encoder: Encoder) -> An
         return None
     first = int(not options["include_intercept"])
     basis = encoder.b_spline(within, _recurrence(knots, degree, mode == "extend"), first)
+    if not degree:  # its comparisons would turn a value that is not finite into an answer
+        basis[:, ~np.isfinite(within)] = np.nan
     return dict(enumerate(basis, first))
 
 

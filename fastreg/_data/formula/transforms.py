@@ -78,9 +78,12 @@ def learn(calls: list[Call], counts: list[Floats] | None, workers: Workers) -> S
         first.by_formulaic(state)
         if "center" in first.per_row:
             rows = replace(rows, parts=[call.x - call.per_row["center"] for call in calls])
-    elif not np.isfinite(few := _few_rows(rows, first)).all():  # the fit will name the row
+    elif not np.isfinite(few := _few_rows(rows, first)).all():
         first._replace(x=np.concatenate(rows.parts)).by_formulaic(state)
-        return state
+        # The fit will name the row, unless the value is infinite and a spline's bounds exclude it.
+        bounds = [state.get(end, np.nan) for end in ("lower_bound", "upper_bound")]
+        if np.isnan(few).any() or not np.isfinite(bounds).all():
+            return state
     else:
         first._replace(x=few).by_formulaic(state)
     LEARNERS[first.name](rows, _defaults(first.name) | first.options, state)
