@@ -35,6 +35,8 @@ def text_column(kind, values):
         pl = pytest.importorskip("polars")
         return pl.concat([pl.Series(values[:77]), pl.Series(values[77:])], rechunk=False)
     pa = pytest.importorskip("pyarrow")
+    if kind == "string_view" and pa.cpp_version_info.major < 18:
+        pytest.skip("pyarrow 17 cannot cast views")
     parts = values[:77], [], values[77:]
     return pa.chunked_array([pa.array(["", *part], getattr(pa, kind)())[1:] for part in parts])
 
