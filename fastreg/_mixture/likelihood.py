@@ -57,15 +57,21 @@ class Likelihood:
 
     def moments(self, params: Floats) -> Moments:
         """The E-step of a batch of mixtures: one pass, or two with groups."""
-        work = self.row_work(params)
         if self.group_inputs is None:
-            return self.collect(partial(_row_moments, self.engine, self.model, params), work)
+            summarise = partial(_row_moments, self.engine, self.model, params)
+            return self.collect(summarise, self.row_work(params))
         responsibilities, log_likelihood, log_prior = self.group_posterior(params)
+        total = self.group_moments(params, responsibilities, log_prior)
+        total.log_likelihood = log_likelihood.sum(axis=1)
+        return total
+
+    def group_moments(self, params: Floats, responsibilities: Floats, log_prior: Floats) -> Moments:
+        """The sums of an M-step, given each group's responsibilities."""
+        assert self.group_inputs is not None
         summarise = partial(_group_moments, self.engine, self.model, params, responsibilities)
-        total = self.collect(summarise, work, keys=True)
+        total = self.collect(summarise, self.row_work(params), keys=True)
         gate, membership = self.model.split(params)[2], self.model.membership
         total.membership = membership.moments(gate, self.group_inputs, responsibilities, log_prior)
-        total.log_likelihood = log_likelihood.sum(axis=1)
         return total
 
     def group_posterior(self, params: Floats) -> tuple[Floats, Floats, Floats]:

@@ -2,7 +2,8 @@
 
 The effort follows the difficulty. Where the components are well apart and the starts agree, there
 are no moves. Otherwise the leader is improved level by level and split by split; then rounds of new
-starts and random moves, each on other rows, look for optima of other shapes.
+starts and random moves, each on other rows, look for optima of other shapes. Where the groups are
+few, simulated annealing moves them between the components.
 """
 
 import math
@@ -13,6 +14,7 @@ import numpy as np
 from fastreg._engine.progress import show_stage
 from fastreg._mixture.levels import Levels
 from fastreg._mixture.moves import Merges, Splits, promising_moves, random_moves
+from fastreg._mixture.partitions import annealed_starts
 from fastreg._mixture.race import Race
 from fastreg._mixture.runs import Runs
 from fastreg._mixture.sample import SearchSample
@@ -31,6 +33,7 @@ _FEW_ROWS = 8192  # up to here, a run on all the rows costs little more than one
 _MOST_ITERATIONS = 150
 _LEAST_GAIN_IF_TINY = 1e-6
 _MOST_OPTIMA = 12
+_MOST_ANNEALINGS = 3
 _FEWEST_ROUNDS = 4  # before a collapsed component is accepted
 
 
@@ -102,8 +105,12 @@ class Search:
         self._admit(self._first[: math.ceil(2 * max(self._effort, 1) ** 0.5)], self._is_cheap)
         is_settled = self._improve()
         is_confirmed = self._optima.n_starts[0] > 1 or not self._is_cheap
-        if is_settled and is_confirmed and self._effort <= 1 and not self._plan.is_tiny:
-            return self._optima
+        if not (is_settled and is_confirmed) or self._effort > 1 or self._plan.is_tiny:
+            self._run_rounds()
+        self._anneal()
+        return self._optima
+
+    def _run_rounds(self) -> None:
         # The rounds in a row that may find nothing, and the agreeing starts that spare one.
         patience, n_agreeing = (6.0, 8.0) if self._is_cheap else (4.5, 2.0)
         patience, n_agreeing = patience * self._effort**0.75, n_agreeing * max(self._effort, 1)
@@ -120,7 +127,22 @@ class Search:
             is_spent = failures and failures + self._optima.n_starts[0] / n_agreeing >= patience
             if is_spent and (index + 1 >= _FEWEST_ROUNDS or self._is_sound()):
                 break
-        return self._optima
+
+    def _anneal(self) -> None:
+        """Add the best partitions of the groups, until several chains agree on the leader."""
+        for _ in range(math.ceil(_MOST_ANNEALINGS * self._effort)):
+            leader = self._optima[:1]
+            starts = annealed_starts(self._sample, leader.params, self._plan.rng)
+            if not len(starts):
+                break
+            self._show("search, partitions of the groups")
+            before = self._optima.n_starts[0]
+            self._add(self._race.distinct(self._race.iterate(Runs.at(starts, 1), 2), 4))
+            if self._has_replaced(leader):
+                before = 0
+                self._improve()
+            if self._optima.n_starts[0] - before >= _CONSENSUS * self._effort:
+                break
 
     def _show(self, title: str) -> None:
         show_stage(self._sample.likelihood.engine.progress, title)

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from mixture_cases import fit, lines
 
 from fastreg import RegressionMixture
@@ -51,6 +52,37 @@ def test_rare_levels_in_which_the_components_change_places(family, as_dummies):
     options = {"family": family, "categorical_features": None if as_dummies else [1]}
     best = RegressionMixture(init=second, **options).fit(X, y).log_likelihood_
     assert successes(best, 6, X, y, **options) >= 5
+
+
+@pytest.mark.slow
+def test_large_groups_that_each_have_a_line_of_their_own():
+    """No partition is the true one, and EM seldom moves a group from where it starts."""
+    rng = np.random.default_rng(0)
+    group = np.repeat(np.arange(48), 25)
+    X = rng.normal(size=(48, 4))[group] + rng.normal(0, 0.2, (len(group), 4))
+    y = rng.normal(rng.normal(size=48)[group] + X.sum(axis=1), 0.2)
+    models = [RegressionMixture(4, random_state=seed).fit(X, y, group=group) for seed in range(5)]
+    reached = np.array([model.log_likelihood_ for model in models])
+    assert np.count_nonzero(reached > reached.max() - 0.5) >= 4, reached
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_few_groups_reach_the_best_of_all_their_partitions(family):
+    rng = np.random.default_rng(0)
+    group, x = np.repeat(np.arange(7), 40), rng.normal(size=280)
+    eta = rng.normal(2, 0.5, 7)[group] + rng.normal(0, 0.3, 7)[group] * x
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else rng.normal(eta, 0.2)
+    oracle = sm.Poisson if family == "poisson" else sm.OLS
+
+    def term(members):
+        rows, count = members[group], members.sum()
+        return oracle(y[rows], sm.add_constant(x[rows])).fit(disp=0).llf + count * np.log(count / 7)
+
+    partitions = (number >> np.arange(7) & 1 == 1 for number in range(1, 64))
+    best = max(term(members) + term(~members) for members in partitions)
+    model = RegressionMixture(family=family, random_state=0).fit(x[:, None], y, group=group)
+    # The likelihood sums over the partitions, of which the best is nearly all.
+    assert best - 1e-6 <= model.log_likelihood_ < best + 0.5
 
 
 def test_the_more_rows_there_are_the_more_a_narrow_line_must_gain():
