@@ -44,15 +44,24 @@ class MixtureSolution:
 
 
 def finish(
-    whole: Likelihood, sample: SearchSample, runs: Runs, max_iter: int, tol: float
+    whole: Likelihood,
+    sample: SearchSample,
+    runs: Runs,
+    max_iter: int,
+    tol: float,
+    untried: Runs | None = None,
 ) -> MixtureSolution:
-    """Converge from the first of the sample's runs; and from the next, if that one collapses."""
+    """Converge from the first of the sample's runs; and from the next, if that one collapses.
+
+    `untried` are further starts, which only all the rows can judge.
+    """
     show_stage(whole.engine.progress, None)
-    if len(runs) == 1:
+    if len(runs) == 1 and not untried:
         return _converged(whole, sample, runs, max_iter, tol)
     race = Race(sample, max_iter)
     if sample.share < 1:
         runs = runs[race.gaps(runs, runs) < _CLOSE][:_MOST_TRIED]
+        runs = Runs.joined(runs, untried) if untried else runs
         race = Race(sample, max_iter, replace(whole, model=sample.model))
         runs = race.pursue(runs.restarted(), 60, runs[:0]) if len(runs) > 1 else runs
     fits = [_converged(whole, sample, runs[:1], max_iter, tol)]

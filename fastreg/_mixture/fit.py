@@ -15,6 +15,7 @@ from fastreg._mixture.likelihood import Likelihood, group_inputs
 from fastreg._mixture.membership import Constant
 from fastreg._mixture.model import Mixture
 from fastreg._mixture.outliers import Uniform
+from fastreg._mixture.partitions import annealed_starts
 from fastreg._mixture.runs import Runs, iterate
 from fastreg._mixture.sample import SearchSample, draw_rows
 from fastreg._mixture.search import Plan, Search
@@ -138,4 +139,7 @@ def _search(
     if sample.share < 1 and n_rows > sample.block.n_rows:
         block = draw_rows(whole.engine, data, n_rows)
         sample = SearchSample.of(replace(whole, model=sample.model), block, data.totals.n_rows)
-    return finish(whole, sample, Search(plan, sample, runs).run(), options.max_iter, options.tol)
+    runs, untried = Search(plan, sample, runs).run(), None
+    if sample.share < 1:  # a sample of each group's rows can favour another partition
+        untried = annealed_starts(replace(whole, model=sample.model), runs[:1], 3, options.rng)
+    return finish(whole, sample, runs, options.max_iter, options.tol, untried)

@@ -70,6 +70,8 @@ class MixturePredictor:
         if self.by_group is not None and block.keys:
             groups = block.keys["group"][0]
             shares, log_density = (table[..., groups] for table in self.by_group)
+            if block.trials is not None:  # a group's term is shared among its rows with trials
+                log_density = np.where(block.trials == 0, 0.0, log_density)
             if model.outliers:
                 gross = row_evidence(engine, model, self.params, block)[1]
         else:
@@ -197,7 +199,7 @@ class MixturePredictor:
         )
         if np.isnan(log_likelihood).any():
             data.refuse_non_finite()
-        log_density = (log_likelihood[0] + constant) / weight
+        log_density = (log_likelihood[0] + constant) / np.where(weight > 0, weight, 1.0)
         return replace(self, by_group=(responsibilities[0], log_density))
 
 

@@ -135,7 +135,7 @@ class Mixture:
             gram *= self.active & self.active[:, None]
         diagonal = np.einsum("...ii->...i", gram)
         typical = 1e-15 * moments.counts[..., None] + LEAST_COUNT
-        diagonal += 1e-13 * diagonal + typical * self.mean_square
+        diagonal += 1e-13 * diagonal + typical * self.mean_square + np.finfo(float).tiny
         return gram
 
     def moved(self, params: Floats, step: Floats) -> Floats:

@@ -8,13 +8,17 @@ Student's t, that is the weighted one of IRLS at the best mixture so far.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import xlogy
 
+from fastreg._data import Block
+from fastreg._engine import Engine
 from fastreg._kernels.mixture import Moments
+from fastreg._mixture.likelihood import Likelihood, row_evidence
 from fastreg._mixture.model import Mixture
-from fastreg._mixture.sample import SearchSample
+from fastreg._mixture.runs import Runs
 from fastreg._typing import Floats, Integers
 
 _MOST_GROUPS = 256
@@ -25,22 +29,26 @@ _TEMPERATURES = 0.4, 0.05  # the first and last, in log-likelihood for each row 
 _RIDGE = 1e-10
 
 
-def annealed_starts(sample: SearchSample, best: Floats, rng: np.random.Generator) -> Floats:
-    """A start from each chain's partition; none without groups, or with very many."""
-    model, n_groups, n_components = sample.model, sample.n_units, best.shape[1]
+def annealed_starts(
+    likelihood: Likelihood, best: Runs, limit: int, rng: np.random.Generator
+) -> Runs:
+    """Starts from the chains' best `limit` partitions; none without groups, or with very many."""
+    model, inputs, n_components = likelihood.model, likelihood.group_inputs, best.params.shape[1]
+    if inputs is None or not 1 < n_components < (n_groups := inputs.shape[1]) <= _MOST_GROUPS:
+        return best[:0]
     work = n_groups * n_components * (100 + model.rank**3 / 6)
-    n_chains = int(min(_SWEEP_WORK / work, _MOST_CHAINS))
-    if not (sample.block.keys and 1 < n_components < n_groups <= _MOST_GROUPS and n_chains):
+    if not (n_chains := int(min(_SWEEP_WORK / work, _MOST_CHAINS))):
         return best[:0]
     labels = rng.integers(n_components, size=(n_chains, n_groups))
-    _Groups.of(sample, best).anneal(labels, n_components, rng)
-    shares, starts = _members(labels, n_components) + 1e-9, np.repeat(best, n_chains, axis=0)
-    likelihood = sample.likelihood
-    assert likelihood.group_inputs is not None
+    reached = _Groups.of(likelihood, best.params).anneal(labels, n_components, rng)
+    ranks = np.round((reached.max() - reached) / likelihood.row_weight, 3)
+    _, chains, counts = np.unique(ranks, return_index=True, return_counts=True)
+    shares = _members(labels[chains[:limit]], n_components) + 1e-9
+    starts = np.repeat(best.params, len(shares), axis=0)
     for _ in range(1 if model.has_scale else 4):  # an M-step for counts is one Newton step
-        log_prior = model.membership.log_prior(model.split(starts)[2], likelihood.group_inputs)
+        log_prior = model.membership.log_prior(model.split(starts)[2], inputs)
         starts = model.maximise(starts, likelihood.group_moments(starts, shares, log_prior))
-    return starts
+    return Runs.at(starts, counts[:limit])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,27 +59,26 @@ class _Groups:
     fewest: float  # the least weight that supports a sigma
 
     @classmethod
-    def of(cls, sample: SearchSample, best: Floats) -> _Groups:
-        model, block, engine = sample.model, sample.block, sample.likelihood.engine
-        own = best[:, sample.posterior(best)[0].argmax(axis=0)]
+    def of(cls, likelihood: Likelihood, best: Floats) -> _Groups:
+        model = likelihood.model
+        own = best[:, likelihood.group_posterior(best)[0][0].argmax(axis=0)]
+        summarise = partial(_own_moments, likelihood.engine, model, own)
+        sums = likelihood.collect(summarise, likelihood.row_work(best), keys=True)
+        cross, squares = sums.gradient[0, :, None], sums.squares[0, :, None, None]
+        grams = np.block([[sums.gram()[0], cross.swapaxes(1, 2)], [cross, squares]])
         coef, active = model.split(own[0])[0], np.append(model.active, True)
-        grams = np.empty((sample.n_units, len(active), len(active)))
-        for group, gram in enumerate(grams):
-            rows = block.take(np.flatnonzero(block.keys["group"][0] == group))
-            sums = Moments.zeros((1, 1, model.basis.size), engine.kernels.zeros)
-            component, shares = model.components(own[:, [group]]), np.ones((1, 1, rows.n_rows))
-            engine.mixture_kernels.add_given_moments(sums, rows, model.basis, component, shares)
-            gradient = sums.gradient[0]
-            gram[:] = np.block([[sums.gram()[0, 0], gradient.T], [gradient, sums.squares]])
         # From residuals about each group's own line to residuals about one line for all.
         shift = np.tile(np.eye(len(active)), (len(grams), 1, 1))
         shift[:, :-1, -1] = coef - coef.mean(axis=0)
         grams = (shift.swapaxes(1, 2) @ grams @ shift)[:, active][:, :, active]
-        fewest = 2 * (model.rank + 1) * min(sample.likelihood.row_weight, 1.0)
-        return cls(model, grams, sample.unit_sizes, fewest)
+        fewest = 2 * (model.rank + 1) * min(likelihood.row_weight, 1.0)
+        return cls(model, grams, sums.counts[0], fewest)
 
-    def anneal(self, labels: Integers, n_components: int, rng: np.random.Generator) -> None:
-        """Gibbs sampling of each chain's labels, in place, as the temperature falls to zero."""
+    def anneal(self, labels: Integers, n_components: int, rng: np.random.Generator) -> Floats:
+        """Gibbs sampling of each chain's labels, in place, as the temperature falls to zero.
+
+        Returns the log-likelihood of each chain's last partition, up to a constant.
+        """
         chains, n_groups = np.arange(len(labels)), len(self.grams)
         cooling = np.geomspace(*_TEMPERATURES, np.clip(_STEPS // n_groups, 8, 30))
         ridge = np.diag(_RIDGE * self.grams.sum(axis=0).diagonal() + 1e-300)
@@ -98,6 +105,8 @@ class _Groups:
                 for old, new in zip((grams, sizes, counts, fit), (*toggled, new_fit), strict=True):
                     old[changed] = new[changed]
                 labels[:, group] = chosen
+        variance = _squares(grams).sum(axis=1, keepdims=True) / self.sizes.sum()
+        return np.asarray(self._log_likelihoods(grams, sizes, counts, variance).sum(axis=1))
 
     def _log_likelihoods(
         self, grams: Floats, sizes: Floats, counts: Floats, variance: Floats
@@ -107,11 +116,29 @@ class _Groups:
         if not self.model.has_scale:
             deviance = squares
         elif self.model.equal_variance:
-            deviance = squares / variance.clip(min=least)
+            variance = variance.clip(min=least)
+            deviance = squares / variance + sizes * np.log(variance)
         else:  # too few rows would fit exactly, so they get twice the pooled sigma
             own = np.where(sizes < self.fewest, 4 * variance, squares / sizes.clip(min=self.fewest))
             deviance = sizes * np.log(own.clip(min=least))
         return np.asarray(xlogy(counts, counts) - deviance / 2)
+
+
+def _own_moments(engine: Engine, model: Mixture, own: Floats, block: Block) -> Moments:
+    """The sums of each group, under its own component."""
+    total = Moments.zeros(model.split(own)[0].shape, lambda shape, _: np.zeros(shape))
+    order = np.argsort(codes := block.keys["group"][0], kind="stable")
+    groups, firsts = np.unique(codes[order], return_index=True)
+    for group, rows in zip(groups, np.split(order, firsts[1:]), strict=False):
+        part, params = block.take(rows), own[:, [group]]
+        sums = Moments.zeros((1, 1, model.basis.size), engine.kernels.zeros)
+        gross = row_evidence(engine, model, params, part)[1] if model.outliers else None
+        shares = np.ones((1, 1, len(rows))) if gross is None else 1 - gross
+        component = model.components(params)
+        engine.mixture_kernels.add_given_moments(sums, part, model.basis, component, shares)
+        for name in ("counts", "squares", "gradient", "lower"):
+            getattr(total, name)[0, group] = getattr(sums, name)[0, 0]
+    return total
 
 
 def _members(labels: Integers, n_components: int) -> Floats:

@@ -17,13 +17,17 @@ _BY_LABELS = "Start from its labels instead: init=model.assign(X, y)."
 
 def plain_labels(init: Any) -> Any:
     """Labels as an array, by position, with NaN for each null. Any other start as it is."""
-    has_none = isinstance(init, list | tuple) and any(label is None for label in init)
-    if not has_none and len(getattr(init, "shape", ())) != 1:
+    is_mixed = isinstance(init, list | tuple) and any(isinstance(v, str | None) for v in init)
+    if not is_mixed and len(getattr(init, "shape", ())) != 1:
         return init
-    labels = np.asarray(init, dtype=object if has_none else None)
+    labels = np.asarray(init, dtype=object if is_mixed else None)
     if labels.dtype != object:
         return labels
-    is_null = [label is None or type(label).__name__ == "NAType" for label in labels]
+    has_text = any(isinstance(label, str) for label in labels)
+    is_null = [
+        label is None or type(label).__name__ == "NAType" or (has_text and label == -1)
+        for label in labels
+    ]
     return np.where(is_null, np.nan, labels)
 
 

@@ -132,12 +132,12 @@ class Search:
         """Add the best partitions of the groups, until several chains agree on the leader."""
         for _ in range(math.ceil(_MOST_ANNEALINGS * self._effort)):
             leader = self._optima[:1]
-            starts = annealed_starts(self._sample, leader.params, self._plan.rng)
+            starts = annealed_starts(self._sample.likelihood, leader, 12, self._plan.rng)
             if not len(starts):
                 break
             self._show("search, partitions of the groups")
             before = self._optima.n_starts[0]
-            self._add(self._race.distinct(self._race.iterate(Runs.at(starts, 1), 2), 4))
+            self._add(self._race.distinct(self._race.iterate(starts, 2), 4))
             if self._has_replaced(leader):
                 before = 0
                 self._improve()

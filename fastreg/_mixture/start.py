@@ -1,20 +1,21 @@
 """The start that a user gives in place of the search: parameters, or a label for each row."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
-from fastreg._data import Block, Dataset, Layout, mask_empty_trials
+from fastreg._data import Block, Dataset, Layout, concatenate, mask_empty_trials
 from fastreg._kernels.mixture import Moments
-from fastreg._mixture.likelihood import Likelihood
+from fastreg._mixture.likelihood import Likelihood, row_evidence
 from fastreg._mixture.membership import Constant, Local, Logit
 from fastreg._mixture.sample import SearchSample
 from fastreg._typing import Floats, Integers
 
 _LABELLED_ROWS = 1 << 14  # in a block
+_ROWS_FOR_MEDIANS = 1024
 _MOST_STEPS = 25
 
 
@@ -147,11 +148,12 @@ def _kept(start: GivenLabels, data: Dataset) -> Integers:
 def _fit_labelled(whole: Likelihood, params: Floats, components: Integers) -> Floats:
     """Fit each component to the rows that have its label."""
     model, engine = whole.model, whole.engine
+    if model.outliers:
+        params = _at_medians(whole, params, components)
     for _ in range(_MOST_STEPS):
-        total, first = Moments.zeros(model.split(params)[0].shape, engine.kernels.zeros), 0
-        for block in engine.blocks(whole.source, _LABELLED_ROWS):
-            labels, first = components[first : first + block.n_rows], first + block.n_rows
-            _add_labelled(whole, total, params, mask_empty_trials(block), labels)
+        total = Moments.zeros(model.split(params)[0].shape, engine.kernels.zeros)
+        for block, labels in _labelled_blocks(whole, components):
+            _add_labelled(whole, total, params, block, labels)
         if not total.counts.all():
             raise ValueError("Some label of init has only rows that are dropped or have no weight.")
         previous, params = params, model.maximise(params, total)
@@ -162,12 +164,43 @@ def _fit_labelled(whole: Likelihood, params: Floats, components: Integers) -> Fl
     return model.join(*model.split(params))  # labels do not show the share of gross errors
 
 
+def _labelled_blocks(whole: Likelihood, components: Integers) -> Iterator[tuple[Block, Integers]]:
+    first = 0
+    for block in whole.engine.blocks(whole.source, _LABELLED_ROWS):
+        yield mask_empty_trials(block), components[first : first + block.n_rows]
+        first += block.n_rows
+
+
+def _at_medians(whole: Likelihood, params: Floats, components: Integers) -> Floats:
+    """A flat line through each label's rows, from which its gross errors stand out."""
+    model, params = whole.model, params.copy()
+    assert model.outliers
+    coef, sigma, _ = model.split(params[0])
+    for k in range(len(coef)):
+        stride = np.count_nonzero(components == k) // _ROWS_FOR_MEDIANS + 1
+        parts = [
+            block.take(np.flatnonzero((labels == k) & block.is_counted())[::stride])
+            for block, labels in _labelled_blocks(whole, components)
+        ]
+        if (rows := concatenate(parts)).n_rows:
+            middle, sigma[k] = model.outliers.robust_start(rows, model.family)
+            line = np.zeros(model.basis.size)
+            line[:1] = middle * model.basis.intercept
+            coef[k] = model.basis.rotate(line)
+    return params
+
+
 def _add_labelled(
     whole: Likelihood, total: Moments, params: Floats, block: Block, labels: Integers
 ) -> None:
     model, membership, gate = whole.model, whole.model.membership, whole.model.split(params)[2]
     given = (labels == np.arange(params.shape[1])[None, :, None]).astype(np.float64)
     kernels, inputs = whole.engine.mixture_kernels, membership.inputs(block)
-    kernels.add_given_moments(total, block, model.basis, model.components(params), given)
+    sound = given
+    if model.outliers:
+        gross = given * row_evidence(whole.engine, model, params, block)[1]
+        sound = given - gross
+        total.outliers += gross.sum(axis=1) @ block.row_weights()
+    kernels.add_given_moments(total, block, model.basis, model.components(params), sound)
     shares, log_prior = given * block.row_weights(), membership.log_prior(gate, inputs)
     total.membership = total.membership + membership.moments(gate, inputs, shares, log_prior)

@@ -204,3 +204,26 @@ def test_a_separated_regression_coefficient_blanks_only_its_own_error():
         model = fit(np.column_stack([flag, X]), y * ~flag, 1, family="poisson")
     plain = fastreg.PoissonRegression().fit(X[~flag], y[~flag])
     assert_allclose(model.stderr_[0], np.insert(plain.stderr_, 1, np.nan), rtol=1e-4)
+
+
+@pytest.mark.parametrize("null", [np.nan, -1, None])
+@pytest.mark.parametrize("container", [list, lambda labels: np.array(labels, dtype=object)])
+def test_rows_without_a_label_among_strings(null, container):
+    X, y, labels = lines(300, [0.5, 0.5])
+    given = container([null if row % 5 == 0 else "ab"[k] for row, k in enumerate(labels)])
+    expected = RegressionMixture(init=np.where(np.arange(300) % 5, labels, -1)).fit(X, y)
+    assert_allclose(RegressionMixture(init=given).fit(X, y).params_, expected.params_)
+
+
+def test_rows_without_trials_add_nothing_to_a_group_s_density():
+    rng = np.random.default_rng(0)
+    X, group = rng.normal(size=(200, 1)), np.arange(200) // 10
+    trials = rng.integers(0, 5, 200) * (group > 0)
+    y = rng.binomial(trials, np.where(group % 2, 0.2, 0.7))
+    roles, kept = {"trials": trials, "group": group}, trials > 0
+    model = RegressionMixture(family="logistic", random_state=0).fit(X, y, **roles)
+    densities = model.log_density(X, y, **roles)
+    assert not densities[~kept].any()
+    assert densities.sum() == pytest.approx(model.log_likelihood_)
+    without = model.score(X[kept], y[kept], trials=trials[kept], group=group[kept])
+    assert model.score(X, y, **roles) == pytest.approx(without)

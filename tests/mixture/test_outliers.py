@@ -201,3 +201,19 @@ def test_refusals():
         fit(X, 0 * y, outliers=True)
     with pytest.raises((TypeError, ValueError), match="outliers must be"):
         fit(X, y, outliers=0.1)
+
+
+@pytest.mark.parametrize("error", [1e6, 1e9])
+@pytest.mark.parametrize("grouped", [False, True])
+def test_gross_errors_among_the_labelled_rows_do_not_spoil_the_start(error, grouped):
+    rng = np.random.default_rng(0)
+    group, X = rng.integers(30, size=600), rng.normal(size=(600, 2))
+    labels, is_gross = group % 3, np.arange(600) < 10
+    y = rng.normal(np.array([0, 1, -1])[labels] + np.array([1, -1, 0.2])[labels] * X[:, 0], 0.5)
+    y[is_gross] = error
+    found, expected = (
+        RegressionMixture(3, outliers=True, init=init).fit(X, y, group=group if grouped else None)
+        for init in (labels, np.where(is_gross, -1, labels))
+    )
+    assert found.log_likelihood_ == pytest.approx(expected.log_likelihood_, abs=1e-4)
+    assert found.outlier_weight_ == pytest.approx(10 / 600, rel=0.01)

@@ -108,3 +108,16 @@ def test_the_progress_bar_follows_the_search_and_more_starts_buy_more_rounds(cap
     assert "round 3" in shown[1]
     assert "round 3" not in shown[0]
     assert "pass " in shown[1].rpartition("search")[2]
+
+
+@pytest.mark.slow
+def test_the_partition_of_few_groups_is_chosen_on_all_their_rows():
+    """There are more rows than the search's largest sample holds."""
+    rng = np.random.default_rng(0)
+    group = np.append([20, 21, 22], rng.integers(20, size=300_000)[3:])
+    X = rng.normal(size=(300_000, 2))
+    y = 0.1 * X[:, 0] * (group % 3) + rng.normal(size=300_000) + 0.1 * rng.normal(size=23)[group]
+    models = [RegressionMixture(3, random_state=seed).fit(X, y, group=group) for seed in range(4)]
+    reached = np.array([model.log_likelihood_ for model in models])
+    from_slopes = RegressionMixture(3, init=group % 3).fit(X, y, group=group).log_likelihood_
+    assert reached.min() > max(reached.max(), from_slopes) - 0.5, reached

@@ -288,3 +288,11 @@ def test_bad_selections(arguments, message):
     X, y, _ = segments(2)
     with pytest.raises(ValueError, match=message):
         select_mixture(**{"estimator": RegressionMixture(), "X": X, "y": y} | arguments)
+
+
+def test_a_column_so_small_that_an_emptied_component_s_sums_underflow():
+    rng = np.random.default_rng(0)
+    X, labels = rng.normal(size=(600, 2)), rng.integers(3, size=600)
+    y = rng.normal(np.array([0, 1, -1])[labels] + np.array([1, -1, 0.2])[labels] * X[:, 0], 0.5)
+    expected = search(X, y, 3).log_likelihood_
+    assert search(X * [1e-115, 1], y, 3).log_likelihood_ == pytest.approx(expected, abs=1e-4)
