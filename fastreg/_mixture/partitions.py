@@ -86,7 +86,7 @@ class _Groups:
             members = _members(labels, n_components)
             grams = np.tensordot(members, self.grams, 1) + ridge
             sizes, counts = members @ self.sizes, members.sum(axis=2)
-            variance = _squares(grams).sum(axis=1, keepdims=True) / self.sizes.sum()
+            variance = self._pooled_variance(grams)
             fit = self._log_likelihoods(grams, sizes, counts, variance)
             for group in rng.permutation(n_groups):
                 # The group leaves its own component, and joins each of the others.
@@ -105,8 +105,11 @@ class _Groups:
                 for old, new in zip((grams, sizes, counts, fit), (*toggled, new_fit), strict=True):
                     old[changed] = new[changed]
                 labels[:, group] = chosen
-        variance = _squares(grams).sum(axis=1, keepdims=True) / self.sizes.sum()
-        return np.asarray(self._log_likelihoods(grams, sizes, counts, variance).sum(axis=1))
+        fit = self._log_likelihoods(grams, sizes, counts, self._pooled_variance(grams))
+        return np.asarray(fit.sum(axis=1))
+
+    def _pooled_variance(self, grams: Floats) -> Floats:
+        return np.asarray(_squares(grams).sum(axis=1, keepdims=True) / self.sizes.sum())
 
     def _log_likelihoods(
         self, grams: Floats, sizes: Floats, counts: Floats, variance: Floats

@@ -176,12 +176,13 @@ def _at_medians(whole: Likelihood, params: Floats, components: Integers) -> Floa
     model, params = whole.model, params.copy()
     assert model.outliers
     coef, sigma, _ = model.split(params[0])
-    for k in range(len(coef)):
-        stride = np.count_nonzero(components == k) // _ROWS_FOR_MEDIANS + 1
-        parts = [
-            block.take(np.flatnonzero((labels == k) & block.is_counted())[::stride])
-            for block, labels in _labelled_blocks(whole, components)
-        ]
+    strides = [np.count_nonzero(components == k) // _ROWS_FOR_MEDIANS + 1 for k in range(len(coef))]
+    samples: list[list[Block]] = [[] for _ in strides]
+    for block, labels in _labelled_blocks(whole, components):
+        is_counted = block.is_counted()
+        for k, stride in enumerate(strides):
+            samples[k].append(block.take(np.flatnonzero((labels == k) & is_counted)[::stride]))
+    for k, parts in enumerate(samples):
         if (rows := concatenate(parts)).n_rows:
             middle, sigma[k] = model.outliers.robust_start(rows, model.family)
             line = np.zeros(model.basis.size)
