@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastreg._base import LinearModel, Regressor
+from fastreg._base import Regressor
 from fastreg._data import Dataset, Layout, counted_sample
 from fastreg._engine import Engine, row_work
 from fastreg._families import LINEAR
@@ -15,6 +15,7 @@ from fastreg._inference import Summary
 from fastreg._inference.covariance import summary_notes
 from fastreg._inference.prediction import predict_interval
 from fastreg._inference.wald import overall_test
+from fastreg._likelihood_base import LinearModel
 from fastreg._parameters import check_choice, check_matrix_size
 from fastreg._solvers.coordinates import continued_basis, first_basis
 from fastreg._solvers.least_squares import (

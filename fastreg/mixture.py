@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin, clone
 
-from fastreg._base import LikelihoodModel
 from fastreg._data import Dataset, Layout
 from fastreg._engine import Engine, row_work
 from fastreg._families import Family
 from fastreg._fit import count_observations
 from fastreg._inference import Summary, coefficient_table
+from fastreg._likelihood_base import LikelihoodModel
 from fastreg._mixture import checks, fitted, report
 from fastreg._mixture.finish import MixtureSolution
 from fastreg._mixture.fit import Options, fit_mixture

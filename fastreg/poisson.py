@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fastreg._base import GeneralizedLinearModel, Regressor
+from fastreg._base import Regressor
 from fastreg._families import POISSON
+from fastreg._likelihood_base import GeneralizedLinearModel
 from fastreg._parameters import check_counts
 from fastreg._solvers.survey_glm import GlmSurveySums
 
