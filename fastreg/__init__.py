@@ -5,6 +5,7 @@ from fastreg._data import Batches
 from fastreg._selection import select_mixture
 from fastreg._storage import load
 from fastreg.bayes import BayesianLogisticRegression
+from fastreg.bayes_linear import BayesianLinearRegression
 from fastreg.descent import GradientDescentClassifier, GradientDescentRegressor
 from fastreg.linear import LinearRegression
 from fastreg.logistic import LogisticRegression
@@ -16,6 +17,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Batches",
+    "BayesianLinearRegression",
     "BayesianLogisticRegression",
     "GradientDescentClassifier",
     "GradientDescentRegressor",

@@ -7,24 +7,32 @@ step, so that a failed fit changes nothing.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from fastreg._data import Dataset, Layout, Reading, map_rows, read_more, read_training
+from fastreg._data import (
+    Dataset,
+    Layout,
+    Reading,
+    map_rows,
+    read_more,
+    read_training,
+    with_class_weights,
+)
 from fastreg._engine import Engine, Runtime, table_workers
 from fastreg._engine.progress import progress_bar
 from fastreg._families import Distribution
 from fastreg._fit import Fit
 from fastreg._inference import ReportTable, Summary, coefficient_table, prediction
 from fastreg._inference.estimability import checking_rows
-from fastreg._inference.prediction import PredictionRule, Transform
+from fastreg._inference.prediction import Rule, Transform, plug_in
 from fastreg._kernels import BACKENDS, outputs
 from fastreg._parameters import (
     check_choice,
@@ -33,6 +41,7 @@ from fastreg._parameters import (
     check_level,
 )
 from fastreg._storage import save
+from fastreg._storage.document import is_result
 from fastreg._typing import Array, Floats
 from fastreg._warnings import warn
 
@@ -40,6 +49,7 @@ _INFERENCE = frozenset(
     "stderr_ cov_ pvalues_ log_likelihood_ aic_ bic_ conf_int wald_test predict_interval "
     "marginal_effects with_covariance".split()
 )
+_MANY_TERMS = 20_000  # past which names are made when read, and files hold few derived results
 
 
 class NoInferenceError(ValueError, AttributeError):
@@ -67,6 +77,10 @@ class Saveable:
         """
         check_is_fitted(self)
         save(self, path)
+
+    def _results(self) -> dict[str, Any]:
+        """The public attributes that a file holds."""
+        return {name: vars(self)[name] for name in vars(self)["_fitted_names"] if is_result(name)}
 
     def _restore(self, attributes: dict[str, Any]) -> None:
         """Replace all that an earlier fit or file has set."""
@@ -105,6 +119,14 @@ class Model(Saveable, BaseEstimator):
         classes_: Array = field(init=False)
         backend_: str = field(init=False)
 
+    # Results that are worked out when they are first read, unless the fit assigned them.
+    _DERIVED: ClassVar[dict[str, Callable[[Any], Any]]] = {
+        "params_": lambda model: model._fit.params(),
+        "param_names_": lambda model: model._fit.layout.names(),
+        "intercept_": lambda model: model._split(model.params_)[0],
+        "coef_": lambda model: model._split(model.params_)[1],
+    }
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.degree == 1
@@ -117,10 +139,19 @@ class Model(Saveable, BaseEstimator):
     if not TYPE_CHECKING:  # which would accept any name
 
         def __getattr__(self, name):
-            """Say why a result is missing. So any use of `_fit` checks that there is one."""
+            """Derive a result, or say why it is missing. So any use of `_fit` checks for one."""
+            if name in self._DERIVED and (fit := vars(self).get("_fit")):
+                if name not in fit.derived:
+                    fit.derived[name] = self._DERIVED[name](self)
+                return fit.derived[name]
             if name == "_fit" or name in _INFERENCE:
                 self._require_inference(name)
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __dir__(self) -> list[str]:
+        return sorted(
+            {*super().__dir__(), *(self._DERIVED if self.__sklearn_is_fitted__() else ())}
+        )
 
     def _require_inference(self, name: str) -> None:
         self._check_fitted()
@@ -138,11 +169,16 @@ class Model(Saveable, BaseEstimator):
     def _check_unchanged(self, *names: str) -> None:
         """Refuse to go on with a fit if these parameters, or those of its terms, have changed."""
         for name in ("fit_intercept", "degree", "formula", "categorical_features", *names):
-            if not np.array_equal(getattr(self, name), before := self._fit.parameters[name]):
+            now, before = getattr(self, name), self._fit.parameters[name]
+            if now is not before and not np.array_equal(now, before):
                 raise ValueError(
                     f"{name} was {before!r} when the fit began, so partial_fit cannot go on with "
                     "another value. Set it back, or call fit."
                 )
+
+    def _results(self) -> dict[str, Any]:
+        names = self._DERIVED if self._fit.basis.size <= _MANY_TERMS else ["params_"]
+        return {name: getattr(self, name) for name in names} | super()._results()
 
     def _parameters(self) -> dict[str, Any]:
         kind: type = type(self)
@@ -156,6 +192,10 @@ class Model(Saveable, BaseEstimator):
     def _has_frequency_weights(self) -> bool:
         """Whether a row of weight w stands for w rows."""
         return False
+
+    @property
+    def _class_weight(self) -> Any:
+        return None
 
     def _read(
         self, X: Any, y: Any, distribution: Distribution, *, all_levels: bool, **roles: Any
@@ -185,15 +225,17 @@ class Model(Saveable, BaseEstimator):
             data = read_training(X, y, reading, on_rows=bar.advance if bar else None, **roles)
         if self.degree > 1 and self.formula is not None:
             raise ValueError("degree cannot be used with a formula: write the powers in it.")
-        if self.degree > 1 and data.schema.sparse_names and not data.schema.terms:
+        if self.degree > 1 and data.schema.design.n_sparse and not data.schema.terms:
             raise ValueError("degree cannot be used with sparse X: pass it as a dense array.")
-        return data, Layout(data.schema, int(self.degree))
+        return with_class_weights(data, self._class_weight), Layout(data.schema, int(self.degree))
 
-    def _draft(self, fit: Fit, data: Dataset, engine: Engine, params: Floats) -> Self:
-        """An object with no parameters, which has the results that all models share."""
+    def _draft(self, fit: Fit, data: Dataset, engine: Engine, params: Floats | None = None) -> Self:
+        """An object with no parameters, which has the results that all models share.
+
+        Without `params`, nothing is made that has an entry for each term.
+        """
         draft, schema = object.__new__(type(self)), fit.schema
-        draft._fit, draft.params_, draft.param_names_ = fit, params, fit.layout.names()
-        draft.n_obs_, draft.n_dropped_ = data.totals.n_rows, data.totals.n_dropped
+        draft._fit, draft.n_obs_, draft.n_dropped_ = fit, data.totals.n_rows, data.totals.n_dropped
         draft.n_features_in_, draft.backend_ = schema.n_features_in, engine.backend
         if schema.feature_names_in is not None:
             draft.feature_names_in_ = np.array(schema.feature_names_in, dtype=object)
@@ -201,11 +243,19 @@ class Model(Saveable, BaseEstimator):
             draft.classes_ = schema.classes
         elif isinstance(self, Classifier):  # of counts of successes
             draft.classes_ = np.arange(2)
+        if params is not None:
+            draft.params_, (draft.intercept_, draft.coef_) = params, draft._split(params)
+            if fit.basis.size <= _MANY_TERMS:
+                draft.param_names_ = fit.layout.names()
+        return draft
+
+    def _split(self, params: Floats) -> tuple[Any, Floats]:
+        """`intercept_` and `coef_`."""
+        intercept = self._fit.schema.intercept
         if isinstance(self, Classifier):  # a row for two classes, and otherwise one for each
             params = params[None] if params.ndim == 1 else np.pad(params, ((1, 0), (0, 0)))
-        constant = params[..., 0].copy() if schema.intercept else np.zeros(params.shape[:-1])
-        draft.intercept_, draft.coef_ = constant[()], params[..., schema.intercept :].copy()
-        return draft
+        constant = params[..., 0].copy() if intercept else np.zeros(params.shape[:-1])
+        return constant[()], params[..., intercept:].copy()
 
     def _publish(self, draft: Self, warnings: Sequence[Warning] = ()) -> Self:
         """Raise the fit's warnings, then take the draft's results as this model's own."""
@@ -223,11 +273,11 @@ class Model(Saveable, BaseEstimator):
     def _output(self, kind: int) -> outputs.Output:
         return outputs.Output(kind, self._fit.family.link)
 
-    def _rule(self, transform: Transform) -> PredictionRule:
+    def _rule(self, transform: Transform) -> Rule:
         """How a function of the linear predictors is predicted."""
-        return PredictionRule.plug_in(self._fit, transform)
+        return plug_in(self._fit, transform)
 
-    def _predict(self, rule: PredictionRule, X: Any, names: Sequence[str], offset: Any) -> Any:
+    def _predict(self, rule: Rule, X: Any, names: Sequence[str], offset: Any) -> Any:
         """`names` are the result's columns, if X is lazy."""
         fit, runtime = self._fit, self._runtime
         function = checking_rows(fit, runtime, partial(rule.of_source, runtime))
@@ -237,7 +287,7 @@ class Model(Saveable, BaseEstimator):
         self, level: float, exponentiate: bool, titles: Sequence[str] = ("",), tests: bool = True
     ) -> list[ReportTable]:
         """A table for each row of `params_`."""
-        fit, stderr = self._fit, vars(self).get("stderr_")
+        fit, stderr = self._fit, getattr(self, "stderr_", None)
         check_level(level)
         check_flag("exponentiate", exponentiate)
         return [
@@ -308,8 +358,11 @@ class Regressor(RegressorMixin, Model):
         return prediction.r_squared(self._fit, self._runtime, data)
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class Classifier(ClassifierMixin, Model):
     """A model of a class, through the log odds of each other class against the first."""
+
+    class_weight: Any = None
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """The log odds against the first class.
@@ -323,7 +376,8 @@ class Classifier(ClassifierMixin, Model):
         -------
         ndarray of shape (n_rows,) for two classes, else (n_rows, n_classes)
         """
-        names = ["decision"] if len(self._fit.coef) == 1 else self._class_columns("decision")
+        self._check_fitted()
+        names = ["decision"] if len(self.classes_) == 2 else self._class_columns("decision")
         return self._predict(self._rule(self._output(outputs.LOG_ODDS)), X, names, offset)
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
@@ -341,7 +395,7 @@ class Classifier(ClassifierMixin, Model):
         ndarray of shape (n_rows,)
             A LazyFrame gains the column `prediction` instead, and Dask input stays lazy.
         """
-        rule = PredictionRule.plug_in(self._fit, self._output(outputs.LIKELIEST), self.classes_)
+        rule = plug_in(self._fit, self._output(outputs.LIKELIEST), self.classes_)
         return self._predict(rule, X, ["prediction"], offset)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
@@ -398,6 +452,17 @@ class Classifier(ClassifierMixin, Model):
         roles = {"weights": sample_weight, "offset": offset, "trials": trials}
         data = read_more(self._fit.schema, X, y, new_classes=True, **roles)
         return prediction.accuracy(self._fit, self._runtime, data)
+
+    @property
+    def _class_weight(self) -> Any:
+        return self.class_weight
+
+    def _check_class_weight_of_update(self) -> None:
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            raise ValueError(
+                'partial_fit cannot use class_weight="balanced", since a batch does not show how '
+                "common each class is. Give a dict, as from scikit-learn's compute_class_weight."
+            )
 
     def _class_columns(self, prefix: str) -> list[str]:
         return [f"{prefix}_{label}" for label in self.classes_]

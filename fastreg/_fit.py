@@ -1,18 +1,19 @@
 """A fitted model as a value: all that prediction, inference, updates and saving start from."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 
-from fastreg._data import Basis, Layout, Schema, Totals
+from fastreg._data import Basis, Layout, Schema, Totals, UsedTerms
 from fastreg._families import Family
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.least_squares import LeastSquares
 from fastreg._solvers.null_space import NullSpace, RowCheck
 from fastreg._solvers.objective import Estimate
+from fastreg._term_table import TermTable
 from fastreg._typing import Floats, Mask
 
 
@@ -29,6 +30,11 @@ class Fit:
     @property
     def schema(self) -> Schema:
         return self.layout.schema
+
+    @cached_property
+    def derived(self) -> dict[str, Any]:
+        """The estimator's attributes that have been worked out when they were read."""
+        return {}
 
     @property
     def df(self) -> float:
@@ -57,6 +63,11 @@ class Fit:
         """The coefficients of the raw terms in public order, a row for each linear predictor."""
         return self.layout.to_public(self.basis.to_raw(self.coef.T).T)
 
+    def params(self) -> Floats:
+        """The same as `params_` has them: a vector, if there is one linear predictor."""
+        raw = self.raw_coef()
+        return raw[0] if len(raw) == 1 else raw
+
     def row_checks(self) -> list[RowCheck]:
         """They find the rows whose predictions the data does not identify."""
         space = self.null_space
@@ -65,6 +76,21 @@ class Fit:
     def left_out(self) -> list[str]:
         """The aliased columns of every design."""
         return self.aliased
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OnlineFit(Fit):
+    """A fit whose updates and small predictions read just the terms that their rows use."""
+
+    table: TermTable
+    # Gathered from the table when it is first read.
+    coef: Floats = field(init=False, default=cast("Any", cached_property(lambda fit: fit.gather())))
+
+    def gather(self) -> Floats:
+        raise NotImplementedError
+
+    def restricted(self, used: UsedTerms) -> Self:
+        return replace(self, basis=used.basis, table=TermTable(self.table.take(used.terms)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastreg._base import Classifier, Model
-from fastreg._data import Basis, Dataset, Layout, read_more
+from fastreg._data import Basis, Dataset, Layout, read_more, with_class_weights
 from fastreg._engine import Engine, row_work
 from fastreg._families import Family
 from fastreg._fit import LikelihoodFit
@@ -191,6 +191,7 @@ class LinearModel(LikelihoodModel):
         vars(model).update(fit.parameters | vars(self._runtime))
         model._check_parameters(cluster)
         data = read_more(fit.schema, X, y, cluster=cluster, **roles)
+        data = with_class_weights(data, model._class_weight)
         model._fit, model.cov_, model.stderr_, warnings = covariance.other_standard_errors(
             fit, self._runtime, data
         )
@@ -238,8 +239,7 @@ class LinearModel(LikelihoodModel):
         self, fit: LikelihoodFit, data: Dataset, engine: Engine, inverse: Floats | None = None
     ) -> tuple[Self, list[Warning]]:
         """`inverse`, the Hessian's if it is at hand, is overwritten."""
-        params = fit.raw_coef()
-        draft = self._draft(fit, data, engine, params[0] if len(params) == 1 else params)
+        draft = self._draft(fit, data, engine, fit.params())
         draft.n_obs_, draft.aliased_ = fit.n_obs, list(fit.aliased)
         warnings = with_origin_advice(rank_warnings(fit), data, fit.estimate, fit.is_penalised)
         if not fit.is_penalised:

@@ -84,7 +84,8 @@ def check_matrix_size(n_coefficients: int) -> None:
         raise ValueError(
             f"The model has {n_coefficients:,} coefficients, so each of its matrices would take "
             f"{8 * n_coefficients**2 // 10**8 / 10:,} GB. The limit is {limit:,} coefficients"
-            f"{reason}. Use fewer columns or levels, a lower degree, or gradient descent."
+            f"{reason}. Use fewer columns or levels, a lower degree, or gradient descent; or "
+            'BayesianLogisticRegression(covariance="diagonal").'
         )
 
 
@@ -112,6 +113,14 @@ def check_classes(data: Dataset, *, binary: bool, each_present: bool = True) -> 
     if each_present and not weights.all():
         raise ValueError(f"The class {classes[weights.argmin()]} has no row of positive weight.")
     return classes
+
+
+def check_no_offset(data: Dataset, n_classes: int) -> None:
+    if data.schema.has_offset:
+        raise ValueError(
+            f"offset needs two classes, but y has {n_classes}: one number for each row "
+            "does not say which classes' odds it moves."
+        )
 
 
 def check_class_count(n_classes: int, n_rows: int) -> None:

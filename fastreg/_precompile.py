@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from fastreg._data import Basis, Block, Columns
 from fastreg._data.columns.labels import Labels
@@ -130,6 +131,12 @@ def _jobs() -> Iterator[Callable[[], None]]:
         settings: Any = {"learning_rate": rate, "max_iter": 2, "tol": None, "random_state": 0}
         yield use(GradientDescentRegressor(**settings), X, number)
         yield use(GradientDescentClassifier(**settings), X, number > 0)
+        yield use(GradientDescentClassifier(**settings), X, outcomes["multinomial"])
+    wide = csr_array(np.hstack([X, np.eye(_N_ROWS)]))
+    for batch_size in (1, 2):
+        yield use(GradientDescentRegressor(batch_size=batch_size, alpha=1.0), wide, number)
+        yield use(GradientDescentClassifier(batch_size=batch_size, alpha=1.0), wide, number > 0)
+    yield use(BayesianLogisticRegression(covariance="diagonal"), wide, number > 0)
     for family in FAMILIES:
         mixture = RegressionMixture(2, family=family, n_init=2, random_state=0)
         if family != "logistic":  # which single outcomes do not identify

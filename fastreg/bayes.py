@@ -1,46 +1,46 @@
 """Bayesian logistic regression: a Gaussian posterior to predict from, update and sample."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from fastreg._base import Classifier
 from fastreg._bayes.averages import AVERAGES
-from fastreg._bayes.fitted import BayesianFit, averaging, credible_limits, draw_coef, draw_means
+from fastreg._bayes.diagonal import DiagonalFit, first_diagonal, next_diagonal
 from fastreg._bayes.laplace import PosteriorProblem
-from fastreg._bayes.prior import DEFAULT_ALPHA
-from fastreg._bayes.updating import first_fit, next_fit
+from fastreg._bayes.mean_field import NODE_WORK
+from fastreg._bayes.prediction import averaging, credible_limits
+from fastreg._bayes.updating import first_fit, next_fit, unconverged
 from fastreg._data import Basis, Dataset, Layout, recall
-from fastreg._engine import Runtime, row_work
+from fastreg._engine import row_work
 from fastreg._families import LOGISTIC
 from fastreg._inference import Summary
-from fastreg._inference.distributions import interval
-from fastreg._inference.prediction import PredictionRule, Transform
+from fastreg._inference.prediction import Rule, Transform
+from fastreg._memory import check_memory
 from fastreg._parameters import (
     check_choice,
     check_classes,
     check_integer,
     check_level,
-    check_matrix_size,
     check_number,
-    generator_of,
+    check_polynomial_size,
 )
+from fastreg._posterior_base import PosteriorModel
 from fastreg._solvers.coordinates import continued_basis, first_basis
 from fastreg._solvers.survey_glm import GlmSurveySums
-from fastreg._typing import Floats
 
 _TYPICAL_PASSES = {"laplace": 6, "variational": 30}
+_TYPICAL_DIAGONAL_PASSES = 10
 _TYPICAL_FITS_TO_LEARN = 3  # alpha="auto"
 _PREDICTIVES = (*AVERAGES, "map")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class BayesianLogisticRegression(Classifier):
+class BayesianLogisticRegression(Classifier, PosteriorModel):
     """Binary logistic regression with a Gaussian prior, and a Gaussian posterior.
 
     Parameters
@@ -56,15 +56,21 @@ class BayesianLogisticRegression(Classifier):
         The prior precision of the linear predictor at the first data's column means.
     method : {"laplace", "variational"}, default="laplace"
         A Gaussian at the mode, or the one that maximises Jaakkola and Jordan's bound.
+    covariance : {"full", "diagonal"}, default="full"
+        "diagonal" keeps a mean and a variance for each coefficient, so there may be millions, and
+        an update costs its non-zeros. It is mean-field variational Bayes, whatever `method` says,
+        and is overconfident where columns are correlated.
     predictive : {"probit", "quadrature", "map"}, default="probit"
         How probabilities are averaged over the posterior: in closed form, approximately; by
         numerical integration; or not at all. It can be changed without fitting again.
     forgetting : float, default=1.0
         The share of what it has learned that the model keeps at each step of `partial_fit`.
     max_iter : int, default=100
-        The most iterations of one solve.
+        The most iterations of one solve. With a diagonal covariance, each has ten cheap steps.
     tol : float, default=1e-8
         Stop when a step would change the linear predictor by less, in root mean square.
+    class_weight : dict or "balanced", optional
+        As in `LogisticRegression`. `partial_fit` needs a dict.
     fit_intercept, degree, formula, categorical_features, missing
         The model's terms, as in `LinearRegression`. Every level gets a coefficient.
     unknown_levels : {"prior", "raise"}, default="prior"
@@ -78,7 +84,7 @@ class BayesianLogisticRegression(Classifier):
     params_, stderr_ : ndarray of shape (n_params,)
         The posterior's means and standard deviations, the intercept first.
     cov_ : ndarray of shape (n_params, n_params)
-        The posterior's covariance.
+        The posterior's covariance, for up to 20,000 coefficients.
     param_names_ : ndarray of shape (n_params,)
     coef_ : ndarray of shape (1, n_coefficients)
     intercept_ : ndarray of shape (1,)
@@ -98,22 +104,12 @@ class BayesianLogisticRegression(Classifier):
     """
 
     predictive: str = "probit"
-    alpha: Any = DEFAULT_ALPHA
-    prior_mean: Any = 0.0
     intercept_alpha: float = 1e-4
     method: str = "laplace"
-    forgetting: float = 1.0
+    covariance: str = "full"
     max_iter: int = 100
     tol: float = 1e-8
     unknown_levels: str = "prior"
-
-    if TYPE_CHECKING:
-        _fit: BayesianFit = field(init=False)
-        stderr_: Floats = field(init=False)
-        alpha_: float | Floats = field(init=False)
-        log_evidence_: float = field(init=False)
-
-    _has_frequency_weights = True
 
     def fit(
         self,
@@ -177,9 +173,10 @@ class BayesianLogisticRegression(Classifier):
         self
         """
         check_number("steps", steps)
+        self._check_class_weight_of_update()
         read = partial(self._read_checked, X, y, weights=sample_weight, offset=offset)
         if self.__sklearn_is_fitted__():
-            self._check_unchanged("alpha", "prior_mean", "intercept_alpha")
+            self._check_unchanged("alpha", "prior_mean", "intercept_alpha", "covariance")
             known = self._fit.schema
             trials = recall(known, X, "trials", trials)
             return self._update(*read(trials=trials, classes=classes, previous=known), steps)
@@ -190,28 +187,6 @@ class BayesianLogisticRegression(Classifier):
             data, layout = read(trials=trials, classes=np.arange(2).astype(seen.dtype))
         check_classes(data, binary=True, each_present=False)
         return self._begin(data, layout)
-
-    @property
-    def cov_(self) -> Floats:
-        """The posterior covariance of `params_`."""
-        fit = self._fit
-        return fit.layout.public_covariance(fit.basis, fit.posterior.covariance)
-
-    def conf_int(self, level: float = 0.95) -> Floats:
-        """A credible interval for each coefficient, with equal tails.
-
-        Parameters
-        ----------
-        level : float, default=0.95
-            The posterior probability of each interval.
-
-        Returns
-        -------
-        ndarray of shape (n_params, 2)
-        """
-        check_level(level)
-        self._check_fitted()
-        return interval(self.params_, self.stderr_, level, math.inf)
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """Posterior means, standard deviations and credible intervals, with the evidence.
@@ -228,16 +203,13 @@ class BayesianLogisticRegression(Classifier):
         Summary
             It prints as text, renders in a notebook, and has `to_dict()`.
         """
-        tables = self._tables(level, exponentiate, tests=False)
-        statistics = {
-            "method": self._fit.parameters["method"],
-            **({} if np.ndim(self.alpha_) else {"alpha": self.alpha_}),
-            "log_evidence": self.log_evidence_,
-            "n_iter": self.n_iter_[0],
-            "converged": self.converged_,
-        }
-        note = "Estimates, standard errors and intervals describe the posterior."
-        return self._summary("Bayesian logistic regression", tables, statistics, [note])
+        is_full = self._fit.parameters["covariance"] == "full"
+        method = (
+            {"method": self._fit.parameters["method"]} if is_full else {"covariance": "diagonal"}
+        )
+        search = {"n_iter": self.n_iter_[0], "converged": self.converged_}
+        title = "Bayesian logistic regression"
+        return self._posterior_summary(title, level, exponentiate, method, search)
 
     def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
         """A credible interval for each row's probability of the second class.
@@ -257,23 +229,14 @@ class BayesianLogisticRegression(Classifier):
         check_level(level)
         return self._predict(credible_limits(self._fit, level), X, ["lower", "upper"], offset)
 
-    def sample_params(self, n_samples: int = 1, *, random_state: Any = None) -> Floats:
-        """Draw `params_` from the posterior.
-
-        Parameters
-        ----------
-        n_samples : int, default=1
-        random_state : int, Generator or RandomState, optional
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_params)
-        """
-        draws = draw_coef(self._fit, n_samples, generator_of(random_state))
-        return replace(self._fit, coef=draws).raw_coef()
-
     def sample_proba(
-        self, X: Any, n_samples: int = 1, *, random_state: Any = None, offset: Any = None
+        self,
+        X: Any,
+        n_samples: int = 1,
+        *,
+        random_state: Any = None,
+        offset: Any = None,
+        group: Any = None,
     ) -> Any:
         """Each row's probability of the second class, under coefficients drawn from the posterior.
 
@@ -286,7 +249,9 @@ class BayesianLogisticRegression(Classifier):
             As in `predict`.
         n_samples : int, default=1
         random_state : int, Generator or RandomState, optional
-            The same seed gives the same draws as in `sample_params`.
+            Without `group`, the same seed gives the same draws as in `sample_params`.
+        group : array or str, optional
+            The request that each row belongs to. Each request then gets draws of its own.
 
         Returns
         -------
@@ -294,16 +259,14 @@ class BayesianLogisticRegression(Classifier):
             A LazyFrame gains the columns `sample_0`, `sample_1`, ... instead, and a Dask frame
             gives a frame of them.
         """
-        runtime = Runtime("numpy", self.n_threads)
-        result = draw_means(self._fit, runtime, X, offset, n_samples, generator_of(random_state))
-        return result.T if hasattr(result, "dtype") else result  # frames keep a row for each row
+        return self._sample_means(X, n_samples, random_state, offset=offset, group=group)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _rule(self, transform: Transform) -> PredictionRule:
+    def _rule(self, transform: Transform) -> Rule:
         check_choice("predictive", self.predictive, _PREDICTIVES)
         if self.predictive == "map":
             return super()._rule(transform)
@@ -313,57 +276,59 @@ class BayesianLogisticRegression(Classifier):
         check_number("intercept_alpha", self.intercept_alpha, positive=True)
         check_choice("method", self.method, _TYPICAL_PASSES)
         check_choice("predictive", self.predictive, _PREDICTIVES)
-        check_number("forgetting", self.forgetting, positive=True)
-        if self.forgetting > 1:
-            raise ValueError(f"forgetting must be at most 1, not {self.forgetting!r}.")
+        check_choice("covariance", self.covariance, ("full", "diagonal"))
+        self._check_forgetting()
         check_integer("max_iter", self.max_iter)
         check_number("tol", self.tol)
-        if "previous" not in roles:
+        if "previous" not in roles and self.covariance == "full":
             roles["summary"] = GlmSurveySums(self._runtime, self.degree, LOGISTIC, has_totals=True)
         return self._read(X, y, LOGISTIC.distribution, all_levels=True, **roles)
 
-    @contextmanager
-    def _problem(
-        self, data: Dataset, layout: Layout, basis: Basis, n_fits: int = 1
-    ) -> Iterator[PosteriorProblem]:
-        check_matrix_size(basis.size)
-        work = n_fits * _TYPICAL_PASSES[self.method] * data.source.n_rows * row_work(basis)
-        with self._runtime.engine(work, basis.size) as engine:
-            yield PosteriorProblem(engine, data, layout, basis, self.max_iter, self.tol)
-
     def _begin(self, data: Dataset, layout: Layout) -> Self:
+        parameters, n_fits = (
+            self._parameters(),
+            _TYPICAL_FITS_TO_LEARN if isinstance(self.alpha, str) else 1,
+        )
+        if self.covariance == "diagonal":
+            schema, shift = data.schema, np.zeros(len(data.schema.dense_names))
+            basis = Basis(schema.intercept, shift, layout.degree, schema.design.n_sparse)
+            check_polynomial_size(len(shift), basis.degree, basis.n_dense)
+            check_memory(f"{basis.size:,} coefficients", 80.0 * basis.size, "Use fewer columns.")
+            with self._diagonal_problem(data, layout, basis) as problem:
+                diagonal, found, alpha, warnings = first_diagonal(problem, parameters)
+            warnings += [unconverged(found.n_iter)] * (not found.converged)
+            return self._publish(self._draft_posterior(diagonal, problem, found, alpha), warnings)
         basis, _ = first_basis(data, layout.degree, penalised=True)
-        n_fits = _TYPICAL_FITS_TO_LEARN if isinstance(self.alpha, str) else 1
-        with self._problem(data, layout, basis, n_fits) as problem:
-            fit, alpha, warnings = first_fit(problem, self._parameters())
-            draft = self._draft_posterior(fit, problem)
-        if not hasattr(alpha, "keys") and not np.ndim(alpha):
-            draft.alpha_ = float(alpha)
+        n_passes = n_fits * _TYPICAL_PASSES[self.method]
+        with self._problem(data, layout, basis, n_passes, self.max_iter, self.tol) as problem:
+            fit, alpha, warnings = first_fit(problem, parameters)
+            draft = self._draft_posterior(fit, problem, fit.posterior, alpha)
         return self._publish(draft, warnings)
 
     def _update(self, data: Dataset, layout: Layout, steps: float) -> Self:
-        last = self._fit
-        trials = {role: name for role, name in last.schema.columns.items() if role == "trials"}
-        columns = {**trials, **layout.schema.columns}
-        schema = replace(layout.schema, has_labels=last.schema.has_labels, columns=columns)
-        layout = replace(layout, schema=schema)
-        positions = layout.positions_of(last.layout)
-        basis = continued_basis(last.basis, data, positions, penalised=True)
-        with self._problem(data, layout, basis) as problem:
-            fit, warnings = next_fit(problem, self._parameters(), last, positions, steps)
-            draft = self._draft_posterior(fit, problem)
-        draft.n_obs_ += self.n_obs_
-        draft.n_dropped_ += self.n_dropped_
+        last, layout, parameters = self._fit, self._continued(layout), self._parameters()
+        if isinstance(last, DiagonalFit):
+            basis = replace(last.basis, n_sparse=layout.schema.design.n_sparse)
+            with self._diagonal_problem(data, layout, basis, self.n_obs_) as problem:
+                diagonal, found = next_diagonal(problem, parameters, last, steps)
+            draft = self._draft_update(diagonal, problem, found)
+            warnings = [] if found.converged else [unconverged(found.n_iter)]
+        else:
+            positions, n_passes = layout.positions_of(last.layout), _TYPICAL_PASSES[self.method]
+            basis = continued_basis(last.basis, data, positions, penalised=True)
+            with self._problem(data, layout, basis, n_passes, self.max_iter, self.tol) as problem:
+                fit, warnings = next_fit(problem, parameters, last, positions, steps)
+                draft = self._draft_update(fit, problem, fit.posterior)
         draft.log_evidence_ += self.log_evidence_
-        if not np.ndim(self.alpha_):
-            draft.alpha_ = self.alpha_
         return self._publish(draft, warnings)
 
-    def _draft_posterior(self, fit: BayesianFit, problem: PosteriorProblem) -> Self:
-        layout, basis, posterior = fit.layout, fit.basis, fit.posterior
-        draft = self._draft(fit, problem.data, problem.engine, fit.raw_coef()[0])
-        draft.stderr_ = np.sqrt(layout.to_public(basis.variances_to_raw(posterior.covariance)))
-        draft.alpha_ = layout.to_public(fit.prior.precision)[basis.intercept :].copy()
-        draft.log_evidence_ = posterior.log_evidence
-        draft.n_iter_, draft.converged_ = np.array([posterior.n_iter]), posterior.converged
-        return draft
+    @contextmanager
+    def _diagonal_problem(
+        self, data: Dataset, layout: Layout, basis: Basis, n_earlier: float = 0
+    ) -> Iterator[PosteriorProblem]:
+        """Once the rows so far would have repaid loading the compiled kernels, they are used."""
+        work = _TYPICAL_DIAGONAL_PASSES * (NODE_WORK + 2 * row_work(basis, hessian=False))
+        with self._runtime.engine(
+            data.source.n_rows * work, interpreted=n_earlier * work
+        ) as engine:
+            yield PosteriorProblem(engine, data, layout, basis, self.max_iter, self.tol)

@@ -1,33 +1,55 @@
-"""Linear and logistic regression by batch, mini-batch or per-sample gradient descent."""
+"""Linear, logistic and softmax regression by batch, mini-batch or per-sample gradient descent."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from fastreg._base import Classifier, Model, Regressor
-from fastreg._data import Basis, Dataset, Layout
+from fastreg._data import Basis, Dataset, Layout, used_terms
 from fastreg._descent.automatic import descend_automatically, update_automatically
-from fastreg._descent.fitted import DescentFit, warnings_of
+from fastreg._descent.fitted import DescentFit, OnlineDescentFit, warnings_of
+from fastreg._descent.online import MOST_SHARING_A_STEP, History, carried_over, descend_online
 from fastreg._descent.problem import Descent, Ending, Problem, State, first_state
 from fastreg._descent.textbook import descend_by_the_book
 from fastreg._engine import Engine, row_work
-from fastreg._families import LINEAR, LOGISTIC, Family
+from fastreg._families import LINEAR, LOGISTIC, MULTINOMIAL, Family
+from fastreg._fit import Fit
 from fastreg._inference import Summary
 from fastreg._memory import check_memory
 from fastreg._parameters import (
+    check_class_count,
     check_classes,
     check_flag,
     check_integer,
+    check_no_offset,
     check_number,
     check_polynomial_size,
     generator_of,
 )
-from fastreg._typing import Floats
+from fastreg._term_table import TermTable
+from fastreg._typing import Floats, Integers
 
 _TYPICAL_EPOCHS, _TYPICAL_TEXTBOOK_EPOCHS = 10, 20
 # What NumPy spends, in the units of `row_work`, on a textbook update and on a row of a sweep.
 _UPDATE_WORK, _SWEEP_WORK = 10_000, 1000
+_TYPICAL_UPDATES = 20  # that repay loading the compiled kernels
+
+
+class _Run(NamedTuple):
+    """One call of `fit` or `partial_fit`."""
+
+    data: Dataset
+    layout: Layout
+    family: Family
+    max_epochs: int = 1
+    tol: float | None = None
+    warm: bool = False
+    is_update: bool = False
+
+    @property
+    def n_rows(self) -> int:
+        return self.data.source.n_rows
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -42,7 +64,7 @@ class _GradientDescent(Model):
     record_path: bool = False
 
     if TYPE_CHECKING:
-        _fit: DescentFit = field(init=False)
+        _fit: DescentFit | OnlineDescentFit = field(init=False)
         params_path_: Floats = field(init=False)
         loss_path_: Floats = field(init=False)
 
@@ -81,18 +103,16 @@ class _GradientDescent(Model):
             If a numeric `learning_rate` is too large. The message suggests another.
         """
         data, layout = self._read_checked(X, y, weights=sample_weight, offset=offset)
-        if self._family.distribution.has_classes:
-            check_classes(data, binary=True)
-        start, tol = self._first_state(data, layout, coef_init), self.tol
-        work = self._typical_epochs(data) * self._epoch_work(data, start.basis)
-        with self._runtime.engine(work) as engine:
-            problem = self._problem(engine, data, start, self.max_iter, tol)
-            if self._is_automatic:
-                descent = descend_automatically(problem, warm=coef_init is not None)
-            else:
-                descent = descend_by_the_book(problem, float(self.learning_rate))
-        warnings = [] if tol is None else warnings_of(descent, self._is_automatic)
-        return self._publish(self._draft_descent(problem, layout, descent), warnings)
+        family = self._family_of(data, each_present=True)
+        start, warm = self._first_state(data, layout, family, coef_init), coef_init is not None
+        run = _Run(data, layout, family, int(self.max_iter), self.tol, warm)
+        if self._has_steps_by_term(layout, family):
+            terms, history = carried_over(start, family)
+            draft, descent = self._descend_online(run, start.basis, TermTable(terms), history)
+        else:
+            draft, descent = self._descend(run, start)
+        warnings = [] if self.tol is None else warnings_of(descent, self._is_automatic)
+        return self._publish(draft, warnings)
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """The coefficients, and how the descent went. There are no standard errors.
@@ -109,7 +129,10 @@ class _GradientDescent(Model):
         Summary
             It prints as text, renders in a notebook, and has `to_dict()`.
         """
-        parameters, tables = self._fit.parameters, self._tables(level, exponentiate)
+        parameters, titles = self._fit.parameters, [""]
+        if self.params_.ndim > 1:
+            titles = [f"{label} against {self.classes_[0]}" for label in self.classes_[1:]]
+        tables = self._tables(level, exponentiate, titles)
         statistics = {
             "batch_size": parameters["batch_size"] or "all rows",
             "learning_rate": parameters["learning_rate"],
@@ -128,34 +151,36 @@ class _GradientDescent(Model):
     def _partial_fit(self, X: Any, y: Any, **roles: Any) -> Self:
         last = self._fit if self.__sklearn_is_fitted__() else None
         data, layout = self._read_checked(X, y, previous=last.schema if last else None, **roles)
-        if self._family.distribution.has_classes:
-            check_classes(data, binary=True, each_present=False)
-        positions: Any = slice(None)
-        if last:
+        run = _Run(data, layout, self._family_of(data, each_present=False), is_update=True)
+        if last is None:
+            start = self._first_state(data, layout, run.family, None)
+        else:
             self._check_unchanged("alpha")
             if self._is_automatic != (last.parameters["learning_rate"] == "auto"):
                 self._check_unchanged("learning_rate")
-            start = last.state
-            if (n_sparse := len(data.schema.sparse_names)) > start.basis.n_sparse:
-                start = start.widened(n_sparse, layout.positions_of(last.layout))
-                place = {name: index for index, name in enumerate(layout.names())}
-                positions = [place[name] for name in self.param_names_]
+        if isinstance(last, OnlineDescentFit):
+            basis, table = replace(last.basis, n_sparse=data.schema.design.n_sparse), last.table
+            if basis.size > last.basis.size:
+                table = table.widened(layout.positions_of(last.layout), basis.size)
+            draft, _ = self._descend_online(run, basis, table, last.history)
         else:
-            start = self._first_state(data, layout, None)
-        with self._runtime.engine(self._epoch_work(data, start.basis)) as engine:
-            problem = self._problem(engine, data, start, 1, None)
-            if self._is_automatic:
-                descent = update_automatically(problem)
+            start = last.state if last else start
+            if last and layout.size > start.basis.size:
+                start = start.widened(data.schema.design.n_sparse, layout.positions_of(last.layout))
+            if self._has_steps_by_term(layout, run.family):
+                terms, history = carried_over(start, run.family)
+                draft, _ = self._descend_online(run, start.basis, TermTable(terms), history)
             else:
-                descent = descend_by_the_book(problem, float(self.learning_rate))
-        draft = self._draft_descent(problem, layout, descent)
+                draft, _ = self._descend(run, start)
         if last:
             draft.n_obs_ += self.n_obs_
             draft.n_dropped_ += self.n_dropped_
-        if self.record_path and "loss_path_" in vars(self):
-            earlier = np.zeros((len(self.loss_path_), start.basis.size))
-            earlier[:, positions] = self.params_path_
-            draft.params_path_ = np.vstack([earlier, draft.params_path_])
+        if last and self.record_path and "loss_path_" in vars(self):
+            earlier = np.zeros((*self.params_path_.shape[:-1], layout.size))
+            earlier[..., layout.positions_of(last.layout)] = last.layout.from_public(
+                self.params_path_
+            )
+            draft.params_path_ = np.concatenate([layout.to_public(earlier), draft.params_path_])
             draft.loss_path_ = np.append(self.loss_path_, draft.loss_path_)
         return self._publish(draft)
 
@@ -180,86 +205,137 @@ class _GradientDescent(Model):
         check_flag("record_path", self.record_path)
         return self._read(X, y, self._family.distribution, all_levels=self.alpha > 0, **roles)
 
-    def _first_state(self, data: Dataset, layout: Layout, coef_init: Any) -> State:
-        schema = data.schema
-        shift = np.zeros(len(schema.dense_names))
-        basis = Basis(schema.intercept, shift, layout.degree, len(schema.sparse_names))
-        check_polynomial_size(len(basis.shift), basis.degree, basis.n_dense)
-        check_memory(f"{basis.size:,} coefficients", 40.0 * basis.size, "Use fewer columns.")
-        coef = None if coef_init is None else layout.from_public(_checked(coef_init, basis.size))
-        return first_state(
-            data, basis, self._family, self.alpha, coef, automatic=self._is_automatic
-        )
+    def _family_of(self, data: Dataset, *, each_present: bool) -> Family:
+        if not self._family.distribution.has_classes:
+            return self._family
+        n_classes = len(check_classes(data, binary=False, each_present=each_present))
+        if n_classes == 2:
+            return self._family
+        if each_present:
+            check_class_count(n_classes, data.totals.n_rows)
+        check_no_offset(data, n_classes)
+        return MULTINOMIAL
 
-    def _epoch_work(self, data: Dataset, basis: Basis) -> float:
-        work = 2 * row_work(basis, hessian=False)
-        if self.batch_size and self.batch_size < data.source.n_rows:
+    def _has_steps_by_term(self, layout: Layout, family: Family) -> bool:
+        is_wide = layout.schema.design.n_sparse > MOST_SHARING_A_STEP
+        return self._is_automatic and (is_wide or family == MULTINOMIAL)
+
+    def _first_state(self, data: Dataset, layout: Layout, family: Family, coef_init: Any) -> State:
+        schema, n_outputs = data.schema, max(len(data.totals.class_weights) - 1, 1)
+        shift = np.zeros(len(schema.dense_names))
+        basis = Basis(schema.intercept, shift, layout.degree, schema.design.n_sparse)
+        check_polynomial_size(len(basis.shift), basis.degree, basis.n_dense)
+        size = n_outputs * basis.size
+        check_memory(f"{size:,} coefficients", 40.0 * size, "Use fewer columns.")
+        coef = None
+        if coef_init is not None:
+            coef = layout.from_public(_checked(coef_init, n_outputs, basis.size))
+        return first_state(data, basis, family, self.alpha, coef, automatic=self._is_automatic)
+
+    def _descend(self, run: _Run, start: State) -> tuple[Self, Descent]:
+        """With a step that all the terms share."""
+        work = self._epoch_work(run, start) * self._typical_epochs(run)
+        with self._runtime.engine(work) as engine:
+            problem = self._problem(engine, run, start)
+            if not self._is_automatic:
+                descent = descend_by_the_book(problem, float(self.learning_rate))
+            elif run.is_update:
+                descent = update_automatically(problem)
+            else:
+                descent = descend_automatically(problem, warm=run.warm)
+        state, shared = descent.state, (self._parameters(), run.layout, run.family, start.basis)
+        fit = DescentFit(*shared, state.outputs, state=state)
+        return self._draft_descent(fit, problem, descent, slice(None)), descent
+
+    def _descend_online(
+        self, run: _Run, basis: Basis, table: TermTable, history: History
+    ) -> tuple[Self, Descent]:
+        """With a step for each term, on the terms that the rows use."""
+        work = run.n_rows * row_work(basis, history.n_outputs, hessian=False)
+        work *= 2 * self._typical_epochs(run)
+        n_swept = history.n_rows + run.n_rows * (_TYPICAL_UPDATES if run.is_update else 1)
+        with self._runtime.engine(work, interpreted=n_swept * _UPDATE_WORK) as engine:
+            used = used_terms(run.data.source, basis, engine.encoder)
+            run = run._replace(data=replace(run.data, source=used.source))
+            terms = table.take(used.terms)
+            if run.warm and self.alpha:  # the penalty alone decides the terms that are not used
+                table = TermTable(np.zeros(table.shape))
+            start = history.state(used.basis, terms)
+            problem = self._problem(engine, run, start)
+            if run.is_update and problem.needs_loss:
+                others = (np.delete(table.column(k), used.terms) for k in range(history.n_outputs))
+                problem = replace(problem, other_squares=sum(float(each @ each) for each in others))
+            descent = descend_online(problem, terms, history, warm=run.warm)
+        shared = self._parameters(), run.layout, run.family, basis
+        table = table.updated(used.terms, terms, descent.terms)
+        fit = OnlineDescentFit(*shared, table=table, history=descent.history)
+        return self._draft_descent(fit, problem, descent, used.terms), descent
+
+    def _epoch_work(self, run: _Run, start: State) -> float:
+        work, n_rows = 2 * row_work(start.basis, len(start.outputs), hessian=False), run.n_rows
+        if self.batch_size and self.batch_size < n_rows:
             if not self._is_automatic:
                 work += _UPDATE_WORK / self.batch_size
             elif self.tol is None:  # otherwise, few of the typical epochs need their sweep
                 work += _SWEEP_WORK
-        return data.source.n_rows * work
+        return n_rows * work
 
-    def _typical_epochs(self, data: Dataset) -> int:
-        is_full_batch = not self.batch_size or self.batch_size >= data.source.n_rows
-        if self.tol is None or (is_full_batch and not self._is_automatic):
-            return self.max_iter  # constant full-batch steps seldom converge sooner
+    def _typical_epochs(self, run: _Run) -> int:
+        is_full_batch = not self.batch_size or self.batch_size >= run.n_rows
+        if run.tol is None or (is_full_batch and not self._is_automatic):
+            return run.max_epochs  # constant full-batch steps seldom converge sooner
         typical = _TYPICAL_EPOCHS if self._is_automatic else _TYPICAL_TEXTBOOK_EPOCHS
-        return min(self.max_iter, typical)
+        return min(run.max_epochs, typical)
 
-    def _problem(
-        self, engine: Engine, data: Dataset, start: State, max_epochs: int, tol: float | None
-    ) -> Problem:
-        n_rows, seed = data.source.n_rows, self.random_state
+    def _problem(self, engine: Engine, run: _Run, start: State) -> Problem:
+        seed = self.random_state
         if start.n_epochs and isinstance(seed, int | np.integer):
             seed = seed, start.n_epochs  # another order for each partial_fit
         return Problem(
             engine,
-            data,
-            self._family,
+            run.data,
+            run.family,
             start,
             float(self.alpha),
-            batch_size=int(min(self.batch_size or n_rows, n_rows)),
+            batch_size=int(min(self.batch_size or run.n_rows, run.n_rows)),
             random=generator_of(seed) if self.shuffle else None,
-            max_epochs=int(max_epochs),
-            tol=tol,
+            max_epochs=run.max_epochs,
+            tol=run.tol,
             record=bool(self.record_path),
+            is_update=run.is_update,
         )
 
-    def _draft_descent(self, problem: Problem, layout: Layout, descent: Descent) -> Self:
-        state, basis = descent.state, descent.state.basis
-        fit = DescentFit(
-            parameters=self._parameters(),
-            layout=layout,
-            family=self._family,
-            basis=basis,
-            coef=state.coef[None],
-            state=state,
-        )
-        params = layout.to_public(basis.to_raw(state.coef))
+    def _draft_descent(
+        self, fit: Fit, problem: Problem, descent: Descent, terms: Integers | slice
+    ) -> Self:
+        """The descent has moved only those of the fit's `terms`."""
+        params = None if isinstance(fit, OnlineDescentFit) else fit.params()
         draft = self._draft(fit, problem.data, problem.engine, params)
-        draft.n_iter_, draft.converged_ = state.n_epochs, descent.ending == Ending.CONVERGED
+        draft.n_iter_, draft.converged_ = descent.state.n_epochs, descent.ending == Ending.CONVERGED
         if self.record_path:
             coefs, losses = zip(*descent.path, strict=True)
-            draft.params_path_ = layout.to_public(basis.to_raw(np.transpose(coefs)).T)
-            draft.params_path_[-1] = params  # to the last bit
+            path = np.repeat(fit.coef[None], len(coefs), axis=0)
+            path[..., terms] = np.reshape(coefs, (*path.shape[:2], -1))
+            raw = fit.layout.to_public(fit.basis.to_raw(path.reshape(-1, fit.basis.size).T).T)
+            draft.params_path_ = raw.reshape(-1, *draft.params_.shape)
+            draft.params_path_[-1] = draft.params_  # to the last bit
             draft.loss_path_ = np.array(losses)
         return draft
 
 
-def _checked(coef_init: Any, size: int) -> Floats:
+def _checked(coef_init: Any, n_outputs: int, size: int) -> Floats:
     try:
-        coef = np.array(coef_init, dtype=np.float64, ndmin=1)
+        coef = np.array(coef_init, dtype=np.float64, ndmin=2)
     except (TypeError, ValueError) as error:
         raise TypeError(f"coef_init must hold numbers: {error}") from error
-    if coef.shape not in ((size,), (1, size)):
+    if coef.shape != (n_outputs, size):
         raise ValueError(
-            f"coef_init must be shaped like params_, ({size},), with any intercept first, but has "
-            f"shape {coef.shape}."
+            f"coef_init must be shaped like params_, {(n_outputs, size)[n_outputs == 1 :]}, with "
+            f"any intercept first, but has shape {np.shape(coef_init)}."
         )
     if not np.isfinite(coef).all():
         raise ValueError("coef_init must be finite.")
-    return coef.ravel()
+    return coef
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -341,7 +417,7 @@ class GradientDescentRegressor(Regressor, _GradientDescent):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class GradientDescentClassifier(Classifier, _GradientDescent):
-    """Binary logistic regression by gradient descent.
+    """Logistic regression by gradient descent, for any number of classes.
 
     It minimises (Σ w · log loss + alpha / 2 · ‖coef‖²) / Σ w.
 
@@ -349,6 +425,8 @@ class GradientDescentClassifier(Classifier, _GradientDescent):
     ----------
     batch_size, learning_rate, alpha, max_iter, tol, shuffle, random_state, record_path
         As in `GradientDescentRegressor`.
+    class_weight : dict or "balanced", optional
+        As in `LogisticRegression`. `partial_fit` needs a dict.
     fit_intercept, degree, formula, categorical_features, missing, unknown_levels
         The model's terms, as in `LinearRegression`.
     backend, n_threads, verbose
@@ -356,11 +434,11 @@ class GradientDescentClassifier(Classifier, _GradientDescent):
 
     Attributes
     ----------
-    classes_ : ndarray of shape (2,)
-        The model gives the log odds of the second.
-    coef_ : ndarray of shape (1, n_terms - fit_intercept)
-    intercept_ : ndarray of shape (1,)
-    params_, param_names_, params_path_, loss_path_, n_iter_, converged_
+    classes_ : ndarray of shape (n_classes,)
+        The model gives the log odds of each other class against the first.
+    params_, coef_, intercept_ : ndarray
+        Shaped as in `LogisticRegression`.
+    param_names_, params_path_, loss_path_, n_iter_, converged_
         As in `GradientDescentRegressor`.
     n_obs_, n_dropped_, backend_, n_features_in_, feature_names_in_
         Likewise.
@@ -373,11 +451,6 @@ class GradientDescentClassifier(Classifier, _GradientDescent):
     """
 
     _family, _kind = LOGISTIC, "Logistic"
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
 
     def partial_fit(
         self,
@@ -394,11 +467,12 @@ class GradientDescentClassifier(Classifier, _GradientDescent):
         ----------
         X, y, sample_weight, offset
             As in `fit`. New levels join with coefficient zero.
-        classes : array of shape (2,), optional
-            Both labels. The first call needs them, unless its y has both.
+        classes : array of shape (n_classes,), optional
+            All the labels. The first call needs them, unless its y has them all.
 
         Returns
         -------
         self
         """
+        self._check_class_weight_of_update()
         return self._partial_fit(X, y, classes=classes, weights=sample_weight, offset=offset)

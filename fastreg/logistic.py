@@ -9,7 +9,7 @@ from fastreg._engine import Engine
 from fastreg._families import LOGISTIC, MULTINOMIAL, Family
 from fastreg._inference.effects import MarginalEffects, marginal_effects
 from fastreg._likelihood_base import GeneralizedLinearModel
-from fastreg._parameters import check_class_count, check_classes, check_flag
+from fastreg._parameters import check_class_count, check_classes, check_flag, check_no_offset
 from fastreg._solvers.firth import fit_firth
 from fastreg._solvers.glm import GlmFit
 from fastreg._solvers.survey_glm import GlmSurveySums
@@ -29,6 +29,8 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         alone. A penalised fit has no standard errors.
     cov_type, hac_lags, weight_kind
         Its standard errors and weights, as in `LinearRegression`.
+    class_weight : dict or "balanced", optional
+        Multiplies `sample_weight`, by class. "balanced" gives each class the same total weight.
     firth : bool, default=False
         Whether to penalise by Jeffreys' prior, which removes most of the small-sample bias and
         gives finite estimates under separation. For two classes, with classical errors.
@@ -110,11 +112,7 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         if n_classes == 2:
             remedy, passes = "Set firth=True or alpha above 0", 4 if self.firth else 1
             return self._fit_family(data, layout, LOGISTIC, 1, remedy, iteration_passes=passes)
-        if offset is not None:
-            raise ValueError(
-                f"offset needs two classes, but y has {n_classes}: one number for each row "
-                "does not say which classes' odds it moves."
-            )
+        check_no_offset(data, n_classes)
         if self.firth:
             raise ValueError(
                 f"firth=True needs two classes, but y has {n_classes}: multinomial fits do not "

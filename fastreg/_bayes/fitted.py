@@ -1,101 +1,82 @@
-"""A fitted posterior, and what it predicts: averages, credible intervals and draws."""
+"""A fitted posterior with a full covariance."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
+from scipy.special import chdtri
 
-from fastreg._bayes.averages import AVERAGES
 from fastreg._bayes.laplace import Posterior
 from fastreg._bayes.prior import NewLevelPrior, Prior
-from fastreg._data import Block, NonFinite, map_rows, with_levels_of, with_new_levels
-from fastreg._engine import Runtime
-from fastreg._families import Link
+from fastreg._data import Block
 from fastreg._fit import Fit
-from fastreg._inference.distributions import critical_value, interval
-from fastreg._inference.prediction import PredictionRule, Transform
-from fastreg._kernels.outputs import LIMITS, Output
-from fastreg._memory import check_memory
-from fastreg._parameters import check_integer
-from fastreg._typing import Array, Floats
+from fastreg._kernels.terms import load
+from fastreg._typing import Floats
 
-OfMoments = Callable[[Floats, Floats], Array]  # of the linear predictor's means and variances
+_TERMS_PER_ROW = 8
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The posterior of a linear model's noise variance: `squares` over a χ² variable."""
+
+    squares: float
+    weight: float  # of the rows, as far as they are not forgotten
+    stated_df: float  # that weight, less one for an intercept with a flat prior
+
+    @property
+    def is_known(self) -> bool:
+        """Until y has varied, the posterior is improper."""
+        return self.squares > 0 and self.stated_df > 0
+
+    @property
+    def df(self) -> float:
+        """Forgetting can leave a small fraction of a row, whose draws would overflow."""
+        return max(self.stated_df, 1.0)
+
+    @property
+    def variance(self) -> float:
+        """What multiplies the coefficients' covariance, to give the scale of their Student's t."""
+        return self.squares / self.df if self.is_known else math.inf
+
+    def deviations_at(self, quantiles: Floats) -> Floats:
+        """Draws of σ from uniform ones. While it is unknown, any scale ranks arms alike."""
+        if not self.is_known:
+            return np.ones(quantiles.shape)
+        return np.asarray(np.sqrt(self.squares / chdtri(self.df, quantiles)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BayesianFit(Fit):
+    """A linear model's variances are in units of its noise variance."""
+
     posterior: Posterior
     prior: Prior
     new_level_prior: NewLevelPrior
+    noise: Noise | None = None
 
     has_frequency_weights = True
 
+    @property
+    def df(self) -> float:
+        return self.noise.df if self.noise else math.inf
 
-def averaging(fit: BayesianFit, method: str, transform: Transform) -> PredictionRule:
-    """Predicts from the log odds of the probability's posterior mean."""
-    output = transform if method == "probit" and isinstance(transform, Output) else None
-    return _rule(fit, partial(_averaged, AVERAGES[method], transform), output)
+    def prior_precision(self) -> Floats:
+        return self.prior.precision
 
+    def raw_variances(self) -> Floats:
+        return self.basis.variances_to_raw(self.covariance())
 
-def credible_limits(fit: BayesianFit, level: float) -> PredictionRule:
-    output = Output(LIMITS, fit.family.link, critical_value(level, math.inf))
-    return _rule(fit, partial(_limits, fit.family.link, level), output)
+    def covariance(self) -> Floats:
+        """Of the working coefficients."""
+        return self.posterior.covariance
 
+    def matrix_for(self, n_rows: int) -> Floats | None:
+        """The covariance; but between small updates, it costs more than a few `row_variances`."""
+        is_few = self.posterior.of_few_rows and n_rows * _TERMS_PER_ROW <= self.basis.size
+        return None if is_few else self.covariance()
 
-def draw_coef(fit: BayesianFit, n_samples: int, generator: np.random.Generator) -> Floats:
-    """Working coefficients, of shape (n_samples, n_terms)."""
-    check_integer("n_samples", n_samples)
-    check_memory(f"{n_samples:,} draws", 24.0 * n_samples * fit.basis.size, "Draw fewer.")
-    return fit.posterior.draw(generator.standard_normal((n_samples, fit.basis.size)))
-
-
-def draw_means(
-    fit: BayesianFit,
-    runtime: Runtime,
-    X: Any,
-    offset: Any,
-    n_samples: int,
-    generator: np.random.Generator,
-) -> Any:
-    """A column for each draw. The levels of X that the fit did not see are drawn from the prior."""
-    draws, basis = draw_coef(fit, n_samples, generator), fit.basis
-    schema = with_levels_of(fit.schema, X, offset)
-    if schema is not fit.schema:
-        layout = replace(fit.layout, schema=schema)
-        positions = layout.positions_of(fit.layout)
-        basis = with_new_levels(basis, schema.design, positions)
-        draws = fit.new_level_prior.join(draws, layout, basis, positions, generator)
-    rule = PredictionRule(basis, draws, partial(_mean_of_each_draw, fit.family.link))
-    names = [f"sample_{index}" for index in range(n_samples)]
-    return map_rows(schema, X, partial(rule.of_source, runtime), names, offset=offset)
-
-
-def _rule(fit: BayesianFit, function: OfMoments, output: Output | None) -> PredictionRule:
-    finish = partial(_with_unseen_levels, 1 / fit.new_level_prior.precision, function)
-    return PredictionRule(fit.basis, fit.coef, finish, fit.posterior.covariance, output)
-
-
-def _with_unseen_levels(
-    prior_variances: Floats, function: OfMoments, block: Block, eta: Floats, variance: Floats
-) -> Array:
-    if not np.isfinite(variance).all():
-        raise NonFinite
-    variance = np.maximum(variance, 0.0)
-    if block.unseen is not None:
-        variance += block.unseen.to_scipy().power(2) @ prior_variances
-    return function(eta[0], variance)
-
-
-def _averaged(average: OfMoments, transform: Transform, eta: Floats, variance: Floats) -> Array:
-    return transform(average(eta, variance)[None])
-
-
-def _limits(link: Link, level: float, eta: Floats, variance: Floats) -> Floats:
-    return link.mean(interval(eta, np.sqrt(variance), level, math.inf))
-
-
-def _mean_of_each_draw(link: Link, block: Block, eta: Floats, variance: Floats) -> Floats:
-    return link.mean(eta.T)
+    def row_variances(self, block: Block) -> Floats:
+        upper, terms = self.posterior.estimate.factor.upper, load(block, self.basis).toarray()
+        return np.asarray(np.square(lapack.dtrtrs(upper, terms.T, trans=1)[0]).sum(axis=0))

@@ -25,7 +25,7 @@ from fastreg._typing import Floats, Mask
 _LARGEST_MEAN = 1e154  # whose square is finite
 _PRIOR_SHARE = 1e-6  # keeps the tolerance above the rounding of a very confident prior
 _LOST_INFLATION = 1e13  # the inflation past which less than three digits of a variance are left
-_VAGUE = 16.0  # the variance of the linear predictor at the column means
+VAGUE = 16.0  # the variance of the linear predictor at the column means
 _PSEUDO_COUNT = 0.5
 _SAMPLE_ROWS = 1023
 
@@ -36,6 +36,7 @@ class Posterior:
     log_evidence: float
     n_iter: int
     converged: bool
+    of_few_rows: bool = False  # whether a small update gave it, and more may follow
 
     @cached_property
     def covariance(self) -> Floats:
@@ -67,8 +68,8 @@ class PosteriorProblem:
     data: Dataset
     layout: Layout
     basis: Basis  # not rotated
-    max_iter: int
-    tol: float
+    max_iter: int = 1
+    tol: float = 0.0
 
     @property
     def curvature(self) -> float:
@@ -157,7 +158,7 @@ def with_half_an_outcome(
     if anchor is None or (failures > 0 and successes > 0):
         return posterior
     centre = basis.rotate_rows(anchor)
-    if centre @ posterior.covariance @ centre < _VAGUE:
+    if centre @ posterior.covariance @ centre < VAGUE:
         return posterior
 
     sample = counted_sample(data, _SAMPLE_ROWS)

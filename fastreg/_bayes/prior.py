@@ -15,7 +15,7 @@ from fastreg._solvers.objective import Estimate
 from fastreg._solvers.penalty import Penalty, recoding_of
 from fastreg._typing import Floats, Integers
 
-_REFLECTORS_AT_ONCE = 32
+REFLECTORS_AT_ONCE = 32
 DEFAULT_ALPHA = 0.1
 
 
@@ -25,6 +25,7 @@ class Belief:
 
     penalty: Penalty
     log_determinant: float  # of its precision
+    least_squares: float = 0.0  # what forgetting adds to twice the penalty
 
     def penalty_at_zero(self) -> float:
         return self.penalty.at(np.zeros((1, len(self.penalty.centre))))[0]
@@ -63,7 +64,12 @@ class Prior:
         diagonal[:n_dense] = 0.0
         # The shift, recoding and anchor are unit triangular, and leave the determinant alone.
         penalty = Penalty(rows, diagonal, centre, recoding=recoding_of(basis))
-        return Belief(penalty, float(np.log(self.precision).sum()))
+        return Belief(penalty, self.log_determinant)
+
+    @property
+    def log_determinant(self) -> float:
+        """A flat prior counts as a density of one."""
+        return float(np.log(self.precision[self.precision > 0]).sum())
 
     def with_alpha(self, alpha: float) -> Prior:
         """The same prior, with one precision for every coefficient but the intercept."""
@@ -89,9 +95,10 @@ def carry_forward(
     upper, mean = posterior.factor.upper.copy(), basis.unrotate(posterior.coef[0])
     if basis.rotation is not None:
         upper[:, : basis.n_dense] = upper[:, : basis.n_dense] @ basis.rotation
+    squares = 0.0
     if retention < 1:
         origin = first.belief(replace(basis, rotation=None)).penalty
-        upper, mean = _forget(upper, mean, origin, retention)
+        upper, mean, squares = _forget(upper, mean, origin, retention)
 
     rows = np.zeros((len(upper), len(widened.mean)))
     centre, diagonal = widened.mean.copy(), widened.precision.copy()
@@ -100,13 +107,13 @@ def carry_forward(
     if wider.recoding is not None:
         centre = wider.recoding.from_raw(centre, np.flatnonzero(diagonal))
     penalty = Penalty(rows, diagonal, centre, recoding=recoding_of(wider))
-    return Belief(penalty, float(log_determinant))
+    return Belief(penalty, float(log_determinant), squares)
 
 
 def _forget(
     upper: Floats, mean: Floats, origin: Penalty, retention: float
-) -> tuple[Floats, Floats]:
-    """The factor and the mean after Λ ← γΛ + (1 − γ)Λ₀, and likewise Λμ.
+) -> tuple[Floats, Floats, float]:
+    """The factor, the mean and the least sum of squares after Λ ← γΛ + (1 − γ)Λ₀, and likewise Λμ.
 
     That is least squares on both factors, stacked. QR keeps it positive definite at any γ.
     """
@@ -123,10 +130,11 @@ def _forget(
     n_triangular = size + 1 if origin.recoding is None else 0
     restored[:, size] = restored[:, :size] @ gap
     restored *= math.sqrt(1 - retention)
-    at_once = min(size + 1, _REFLECTORS_AT_ONCE)
+    at_once = min(size + 1, REFLECTORS_AT_ONCE)
     both = lapack.dtpqrt(n_triangular, at_once, kept, restored, overwrite_a=1, overwrite_b=1)[0]
     upper = both[:size, :size]
-    return upper, mean + solve_triangular(upper, both[:size, size], check_finite=False)
+    move = solve_triangular(upper, both[:size, size], check_finite=False)
+    return upper, mean + move, float(both[size, size]) ** 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,8 +147,16 @@ class NewLevelPrior:
     def with_alpha(self, alpha: float) -> NewLevelPrior:
         return replace(self, precision=np.full(len(self.precision), alpha))
 
+    def of_terms(self, layout: Layout, terms: Integers) -> tuple[Floats, Floats]:
+        """The means and the precisions, for some levels among the terms of `layout`."""
+        starts = [layout.size + span.start for span in _spans(layout)]
+        owners = np.searchsorted(starts, terms, side="right") - 1
+        return self.mean[owners], self.precision[owners]
+
     def widen(self, prior: Prior, layout: Layout, positions: Integers) -> Prior:
         """`prior`, whose terms have `positions` in `layout`, with the other terms' too."""
+        if len(positions) == layout.size:
+            return prior
         precision, mean = _by_level(self.precision, layout), _by_level(self.mean, layout)
         precision[positions], mean[positions] = prior.precision, prior.mean
         if prior.anchor is None:
@@ -155,11 +171,10 @@ class NewLevelPrior:
         layout: Layout,
         basis: Basis,
         positions: Integers,
-        generator: np.random.Generator,
+        normals: Floats,
     ) -> Floats:
-        """`draws`, whose terms have `positions` in `layout`, with draws of the other terms."""
-        deviation = _by_level(self.precision**-0.5, layout)
-        joined = deviation * generator.standard_normal((len(draws), len(deviation)))
+        """`draws`, whose terms have `positions` in `layout`, with the others from `normals`."""
+        joined = _by_level(self.precision**-0.5, layout) * normals
         joined[:, positions] = draws
         if basis.recoding is not None:
             new = np.setdiff1d(np.arange(basis.size), positions)
@@ -167,17 +182,23 @@ class NewLevelPrior:
         return np.asarray(joined)
 
 
-def read_prior(
-    layout: Layout, alpha: Any, prior_mean: Any, intercept_alpha: float
-) -> tuple[Prior, NewLevelPrior]:
-    """What the parameters say of each raw term, before it is `anchored`, and of new levels."""
+def is_learned(parameters: dict[str, Any]) -> bool:
+    return isinstance(parameters["alpha"], str) and parameters["alpha"] == "auto"
+
+
+def stated_prior(layout: Layout, parameters: dict[str, Any]) -> tuple[Prior, NewLevelPrior, Any]:
+    """What the parameters say of each raw term, before it is `anchored`, and of new levels.
+
+    The last is alpha, or the default in place of one that is still to be learned.
+    """
+    alpha = DEFAULT_ALPHA if is_learned(parameters) else parameters["alpha"]
     precision, level_precision = _per_term("alpha", alpha, DEFAULT_ALPHA, layout)
-    mean, level_mean = _per_term("prior_mean", prior_mean, 0.0, layout)
+    mean, level_mean = _per_term("prior_mean", parameters["prior_mean"], 0.0, layout)
     if layout.schema.intercept:
         if not math.isnan(precision[0]):
             raise ValueError("alpha does not cover the intercept: set intercept_alpha instead.")
-        precision[0] = intercept_alpha
-    return Prior(precision, mean, None), NewLevelPrior(level_precision, level_mean)
+        precision[0] = parameters["intercept_alpha"]
+    return Prior(precision, mean, None), NewLevelPrior(level_precision, level_mean), alpha
 
 
 def _per_term(name: str, given: Any, default: float, layout: Layout) -> tuple[Floats, Floats]:
@@ -185,7 +206,7 @@ def _per_term(name: str, given: Any, default: float, layout: Layout) -> tuple[Fl
 
     The intercept's is NaN unless it was given.
     """
-    values, spans = np.full(len(layout.term_names()), np.nan), _spans(layout)
+    values, spans = np.full(layout.size, np.nan), _spans(layout)
     slopes = values[layout.schema.intercept :]
     if hasattr(given, "keys"):
         slopes[:], unseen = default, np.full(len(spans), default)
@@ -246,7 +267,7 @@ def _spans(layout: Layout) -> list[slice]:
 
 def _by_level(of_terms: Floats, layout: Layout) -> Floats:
     """Each categorical term's value at each of its levels, and zero at the other terms."""
-    values = np.zeros(len(layout.term_names()))
+    values = np.zeros(layout.size)
     for span, value in zip(_spans(layout), of_terms, strict=True):
         values[span] = value
     return values

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fastreg._bayes.evidence import Learned, maximise_evidence, overruled
+from fastreg._bayes.few_rows import FewRows
 from fastreg._bayes.fitted import BayesianFit
 from fastreg._bayes.laplace import (
     Posterior,
@@ -12,7 +13,7 @@ from fastreg._bayes.laplace import (
     term_means,
     with_half_an_outcome,
 )
-from fastreg._bayes.prior import DEFAULT_ALPHA, carry_forward, read_prior
+from fastreg._bayes.prior import carry_forward, is_learned, stated_prior
 from fastreg._bayes.variational import fit_variational, learn_variational
 from fastreg._data import Dataset, Layout
 from fastreg._families import LOGISTIC
@@ -26,10 +27,8 @@ def first_fit(
 ) -> tuple[BayesianFit, Any, list[Warning]]:
     """The fit, its alpha as given or as learned, and its warnings."""
     layout, basis, is_laplace = problem.layout, problem.basis, parameters["method"] == "laplace"
-    learn = isinstance(parameters["alpha"], str) and parameters["alpha"] == "auto"
-    alpha, warnings = DEFAULT_ALPHA if learn else parameters["alpha"], []
-    means, of_intercept = parameters["prior_mean"], parameters["intercept_alpha"]
-    prior, new_levels = read_prior(layout, alpha, means, of_intercept)
+    learn, warnings = is_learned(parameters), []
+    prior, new_levels, alpha = stated_prior(layout, parameters)
     prior = prior.anchored(basis, term_means(problem))
     belief = prior.belief(basis)
     posterior = fit_laplace(problem, belief)
@@ -49,7 +48,7 @@ def first_fit(
     basis, coef = posterior.estimate.basis, posterior.estimate.coef
     shared = parameters, layout, LOGISTIC, basis, coef
     fit = BayesianFit(*shared, posterior=posterior, prior=prior, new_level_prior=new_levels)
-    return fit, alpha, warnings + _warnings_of_posterior(posterior, layout)
+    return fit, alpha, warnings + warnings_of_posterior(posterior, layout)
 
 
 def next_fit(
@@ -63,30 +62,43 @@ def next_fit(
     new_levels = last.new_level_prior
     prior = new_levels.widen(last.prior, problem.layout, positions)
     estimate, retention = last.posterior.estimate, parameters["forgetting"] ** steps
-    belief = carry_forward(estimate, last.prior, retention, prior, positions, problem.basis)
-    posterior = refit_laplace(problem, belief, belief.penalty.centre)
-    if parameters["method"] == "variational":
-        posterior = fit_variational(problem, belief, posterior.estimate)
-    else:
-        posterior = with_half_an_outcome(problem, belief, posterior, prior.anchor)
+    is_laplace = parameters["method"] == "laplace"
+    few = FewRows.of(problem, last, prior, positions) if is_laplace and retention == 1 else None
+    if not (posterior := few and few.logistic(problem, prior.anchor)):
+        belief = carry_forward(estimate, last.prior, retention, prior, positions, problem.basis)
+        posterior = refit_laplace(problem, belief, belief.penalty.centre)
+        if is_laplace:
+            posterior = with_half_an_outcome(problem, belief, posterior, prior.anchor)
+        else:
+            posterior = fit_variational(problem, belief, posterior.estimate)
     basis, coef = posterior.estimate.basis, posterior.estimate.coef
     shared = parameters, problem.layout, LOGISTIC, basis, coef
     fit = BayesianFit(*shared, posterior=posterior, prior=prior, new_level_prior=new_levels)
-    return fit, _warnings_of_posterior(posterior, problem.layout)
+    return fit, warnings_of_posterior(posterior, problem.layout)
 
 
-def _warnings_of_posterior(posterior: Posterior, layout: Layout) -> list[Warning]:
+def warnings_of_posterior(posterior: Posterior, layout: Layout) -> list[Warning]:
     notes: list[Warning] = []
-    if (lost := posterior.lost_in_rounding()).any():
+    if not posterior.of_few_rows and (lost := posterior.lost_in_rounding()).any():
         message = (
             "These columns are collinear, and so large beside their prior that rounding decides "
             f"the posterior: {_names(lost, layout)}. Centre, rescale or drop them, or raise alpha."
         )
         notes.append(RankWarning(message))
-    if not posterior.converged:
-        cause = f"The fit did not converge in {posterior.n_iter} iterations"
-        notes.append(ConvergenceWarning(f"{cause}. Raise max_iter, tol or alpha."))
-    return notes
+    return notes + [unconverged(posterior.n_iter)] * (not posterior.converged)
+
+
+def unconverged(n_iter: int) -> ConvergenceWarning:
+    cause = f"The fit did not converge in {n_iter} iterations"
+    return ConvergenceWarning(f"{cause}. Raise max_iter, tol or alpha.")
+
+
+def unbounded_alpha(alpha: float) -> ConvergenceWarning:
+    return ConvergenceWarning(
+        "These rows show no effect of any column, so the evidence sets no upper limit to alpha. It "
+        f"was left at {alpha:.3g}, which later updates keep, however much it holds them back. Set "
+        "alpha to a number, or begin with more rows."
+    )
 
 
 def _warnings_of_alpha(problem: PosteriorProblem, learned: Learned) -> list[Warning]:
@@ -97,15 +109,8 @@ def _warnings_of_alpha(problem: PosteriorProblem, learned: Learned) -> list[Warn
             "cannot suit them and the other columns too. Put the columns on similar scales, or "
             "give alpha by column."
         )
-    elif learned.unbounded:
-        message = (
-            "These rows show no effect of any column, so the evidence sets no upper limit to "
-            f"alpha. It was left at {learned.alpha:.3g}, which later updates keep, however much it "
-            "holds them back. Set alpha to a number, or begin with more rows."
-        )
-    else:
-        return []
-    return [ConvergenceWarning(message)]
+        return [ConvergenceWarning(message)]
+    return [unbounded_alpha(learned.alpha)] * learned.unbounded
 
 
 def _warnings_of_bound(first: Dataset) -> list[Warning]:

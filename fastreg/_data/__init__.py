@@ -13,6 +13,7 @@ from fastreg._data.block import (
     mask_empty_trials,
     spread,
 )
+from fastreg._data.class_weights import with_class_weights
 from fastreg._data.columns.column import to_native
 from fastreg._data.columns.labels import Labels
 from fastreg._data.columns.predictors import Numbered, Predictors
@@ -37,12 +38,12 @@ from fastreg._data.readers.graphs import compute, is_dask, merge_in_tree
 from fastreg._data.readers.partitions import PartitionSource
 from fastreg._data.readers.stream import Batches
 from fastreg._data.reading import (
+    labels_of,
     map_rows,
     numeric_schema,
     read_more,
     recall,
     require_finite,
-    with_levels_of,
 )
 from fastreg._data.tables import (
     DESIGN_ROLES,
@@ -56,3 +57,4 @@ from fastreg._data.tables import (
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.schema import Schema, Variable
 from fastreg._data.training import Reading, read_training
+from fastreg._data.used_terms import UsedTerms, in_parts, used_terms

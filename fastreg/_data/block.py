@@ -105,13 +105,20 @@ class SparseRows:
         return SparseRows(self.indptr[start : stop + 1], self.indices, self.values, self.n_columns)
 
     def take(self, rows: Integers) -> SparseRows:
-        return SparseRows.of(self.to_scipy()[rows])
+        return SparseRows.of(self.to_scipy(copy=False)[rows])
 
-    def to_scipy(self) -> csr_array:
-        """A copy, because SciPy sorts and sums entries in place."""
+    def trimmed(self) -> SparseRows:
+        """A view without the entries of other rows."""
         entries = slice(self.indptr[0], self.indptr[-1])
-        parts = self.values[entries], self.indices[entries], self.indptr - self.indptr[0]
-        return csr_array(parts, shape=(len(self.indptr) - 1, self.n_columns), copy=True)
+        indptr = self.indptr - self.indptr[0]
+        return SparseRows(indptr, self.indices[entries], self.values[entries], self.n_columns)
+
+    def to_scipy(self, *, copy: bool = True) -> csr_array:
+        """A copy by default, because much of SciPy sorts and sums entries in place."""
+        own = self.trimmed()
+        is_short = len(own.indices) < 2**31  # wide row starts would make SciPy widen the indices
+        parts = own.values, own.indices, own.indptr.astype(np.int32 if is_short else np.int64)
+        return csr_array(parts, shape=(len(own.indptr) - 1, self.n_columns), copy=copy)
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,7 +223,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         if (example := next(filter(None, parts), None)) is None:
             return None
         matrices = [
-            part.to_scipy() if part else csr_array((block.n_rows, example.n_columns))
+            part.to_scipy(copy=False) if part else csr_array((block.n_rows, example.n_columns))
             for part, block in zip(parts, blocks, strict=True)
         ]
         return SparseRows.of(vstack(matrices, format="csr"))

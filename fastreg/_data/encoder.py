@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from fastreg._data.block import SparseRows
 from fastreg._data.columns.column import Column, Rows
 from fastreg._data.columns.labels import Labels
 from fastreg._typing import Array, Floats, Integers
@@ -60,6 +62,35 @@ class Encoder:
             with np.errstate(invalid="ignore"):  # the fit reports what is not finite
                 np.multiply(values, cells >= least, out=data[:, slot], dtype=np.float64)
         return indices.ravel(), data.ravel()
+
+    def split(self, rows: SparseRows, held: Integers) -> tuple[Floats, SparseRows]:
+        """Some ascending columns as a dense array, and the others. `rows` is trimmed."""
+        n_before = held.searchsorted(rows.indices).astype(np.int32)
+        is_held = np.append(held, -1)[n_before] == rows.indices
+        starts = np.flatnonzero(is_held).searchsorted(rows.indptr)
+        parts, shape = (
+            (rows.values[is_held], n_before[is_held], starts),
+            (len(starts) - 1, len(held)),
+        )
+        others = (rows.indices - n_before)[~is_held], rows.values[~is_held]
+        rest = SparseRows(rows.indptr - starts, *others, rows.n_columns - len(held))
+        return csr_array(parts, shape).toarray(), rest
+
+    def merge_repeats(self, rows: SparseRows) -> SparseRows:
+        """With one entry for each column of a row, as anything that squares them needs."""
+        merged = rows.to_scipy()
+        merged.sum_duplicates()
+        return rows if merged.nnz == rows.indptr[-1] - rows.indptr[0] else SparseRows.of(merged)
+
+    def renumber(self, indices: Integers, n_columns: int) -> tuple[Integers, Integers]:
+        """Each index's place among the distinct ones, and those in order of first appearance."""
+        places = np.empty(n_columns, dtype=np.int32)  # never zeroed, so its length costs nothing
+        indices, entries = indices.astype(np.intp), np.arange(len(indices), dtype=np.int32)
+        places[indices] = len(indices)
+        np.minimum.at(places, indices, entries)
+        columns = indices[places.take(indices) == entries]
+        places[columns] = entries[: len(columns)]
+        return places.take(indices), columns
 
     def b_spline(self, x: Floats, recurrence: Recurrence, first: int) -> Floats:
         """The basis functions from the `first` on, shape (n_functions, n_rows)."""

@@ -8,15 +8,16 @@ import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
 
 from fastreg._data.block import Source
-from fastreg._data.columns.column import chunks, to_native
+from fastreg._data.columns.column import chunks
 from fastreg._data.columns.labels import Labels
+from fastreg._data.columns.records import as_native
 from fastreg._data.dataset import Dataset
 from fastreg._data.formula.expression import Expression
 from fastreg._data.readers.base import MemoryReader, Reader, RowFunction
 from fastreg._data.readers.graphs import is_dask
 from fastreg._data.readers.partitions import PartitionReader
 from fastreg._data.readers.stream import Batches, BatchReader
-from fastreg._data.tables import Request
+from fastreg._data.tables import ROLES, Request
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.draft import Draft
 from fastreg._data.terms.schema import Schema
@@ -29,7 +30,7 @@ def reader_of(X: Any, on_rows: Callable[[int], None] | None = None) -> Reader:
         return MemoryReader(X)
     if isinstance(X, Reader):  # a new one would start `Batches` again
         return X
-    X = to_native(X)
+    X = as_native(X, "X")
     if isinstance(X, Batches):
         return BatchReader(X, on_rows)
     if is_polars_lazyframe(X):
@@ -108,18 +109,17 @@ def choose_response(y: Any, from_formula: str | Expression) -> Any:
     return y
 
 
-def with_levels_of(schema: Schema, X: Any, offset: Any = None) -> Schema:
-    """`schema` itself, unless X has new levels and they are allowed: each then gets a column."""
-    fitted = schema.design
-    if not fitted.levels or schema.unknown_levels != "prior":
-        return schema
-    draft, request = Draft.continuing(fitted), Request.of(schema, offset=offset)
-    survey, _ = reader_of(X).survey(request, Schema(draft, missing=schema.missing))
-    if not survey.n_kept:
-        return schema
-    design = draft.complete("X", survey.labels("X"), survey.n_kept)
-    is_wider = any(len(design.levels[name]) > len(old) for name, old in fitted.levels.items())
-    return replace(schema, design=design) if is_wider else schema
+def labels_of(
+    schema: Schema, X: Any, **roles: Any
+) -> tuple[dict[str, Labels], dict[str, tuple[Labels, ...]]]:
+    """The levels that X has, if new ones are allowed; and the labels of any keys among `roles`."""
+    design, request = schema.design, Request.of(schema, **roles)
+    has_levels = design.levels and schema.unknown_levels == "prior"
+    if not (has_levels or any(ROLES[role] == "key" for role in request.given)):
+        return {}, {}
+    surveyed = Schema(Draft.continuing(design) if has_levels else design, missing=schema.missing)
+    survey, _ = reader_of(X).survey(request, surveyed)
+    return (survey.labels("X"), survey.key_labels()) if survey.n_kept else ({}, {})
 
 
 def numeric_schema(X: Any, estimator_name: str) -> Schema:

@@ -8,7 +8,6 @@ falls geometrically. Their moves are corrected by the earlier ones, as in L-BFGS
 search makes the loss fall. A full batch is the same without the rows' part.
 """
 
-import math
 from dataclasses import replace
 from functools import partial
 
@@ -18,18 +17,13 @@ from fastreg._descent.problem import Descent, Ending, Problem
 from fastreg._descent.scaling import Scaling, TermMoments, estimate_moments
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import MOST_CURVATURE, TOTAL_CURVATURE, AveragedState, Schedule, Window
-from fastreg._solvers.lbfgs import Secants, Solver
-from fastreg._solvers.objective import Point
+from fastreg._solvers.lbfgs import QuasiNewton, Secants, Solver
 from fastreg._typing import Floats
 
 _FIRST_STEP = 0.5  # of the step that would fit an average row exactly
 _STEADY_ROWS = 30  # for each term, before the step begins to decay
 _EPOCHS_PER_SCALING = 8
 _NO_SNAPSHOT = np.empty(0)
-_REMEMBERED_MOVES = 6
-_MOST_TRIALS = 30
-_FLAT_ENOUGH = 0.9  # of the first slope: the strong Wolfe condition
-_LOSS_ROUNDING = 1e-13
 
 
 def update_automatically(problem: Problem) -> Descent:
@@ -48,7 +42,8 @@ def descend_automatically(problem: Problem, *, warm: bool) -> Descent:
     if plain_first and problem.max_epochs == 1 and problem.tol is None:
         return update_automatically(problem)
     moments, scaling = _standardise(problem)
-    rows, lbfgs = _StochasticEpochs(problem, scaling.damped(moments)), _QuasiNewton(problem)
+    rows = _StochasticEpochs(problem, scaling.damped(moments))
+    lbfgs = QuasiNewton(problem.at, rescale=False)
     point = problem.at(rows.average()[0] if plain_first else problem.start.coef)
     if not point.is_finite:
         problem.data.refuse_non_finite()
@@ -61,12 +56,13 @@ def descend_automatically(problem: Problem, *, warm: bool) -> Descent:
     for epoch in range(problem.max_epochs):
         ending = None
         if epoch or not plain_first:
+            full_batch = partial(_scaled_gradient, lbfgs.secants, scaling, problem.n_rows)
             # Among decorrelated terms, the full gradient alone points nearly at the optimum.
             if problem.is_full_batch or scaling.mixing is not None:
-                point = lbfgs.advance(point, scaling)
+                point = lbfgs.advance(point, full_batch)
                 ending = problem.ending_at(point, scaling)
             if not (problem.is_full_batch or ending):
-                point = lbfgs.advance(point, scaling, rows.solver(point.coef))
+                point = lbfgs.advance(point, rows.solver(point.coef), full_batch)
         if problem.record:
             path.append((point.coef, problem.mean_loss(point)))
         ending = ending or problem.ending_at(point, scaling)
@@ -139,56 +135,10 @@ class _StochasticEpochs:
         self._curvature = float(max(mean / _FIRST_STEP, state.counters[MOST_CURVATURE]))
 
 
-class _QuasiNewton:
-    """Makes an epoch's move lower the loss: an L-BFGS correction, then a line search."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        self._secants = Secants(maxlen=_REMEMBERED_MOVES)
-
-    def advance(self, point: Point, scaling: Scaling, solve: Solver | None = None) -> Point:
-        """A point whose loss is no higher, from `solve`'s guess at H⁻¹g or a full-batch step."""
-        full_batch = partial(self._scaled_gradient, scaling)
-        with np.errstate(all="ignore"):
-            move = self._secants.step(point.gradient, solve or full_batch)
-            if not move @ point.gradient < 0:
-                self._secants.clear()
-                move = -full_batch(point.gradient)
-            found = _search(self._problem, point, move)
-            if not self._secants.add(found.coef - point.coef, found.gradient - point.gradient):
-                self._secants.clear()
-        return found
-
-    def _scaled_gradient(self, scaling: Scaling, gradient: Floats) -> Floats:
-        """A gradient step, with Barzilai and Borwein's length."""
-        length = 1 / self._problem.n_rows
-        if self._secants:
-            _, change, curvature = self._secants[-1]
-            length = curvature / np.square(scaling.from_gradient(change)).sum()
-        return length * scaling.to_coef(scaling.from_gradient(gradient))
-
-
-def _search(problem: Problem, start: Point, move: Floats) -> Point:
-    """A lower point along the move, where the slope is flatter. Mostly it is the move's end."""
-    first_slope = move @ start.gradient
-    best, lower, length, short, long = start, start, 1.0, 0.0, math.inf
-    for _ in range(_MOST_TRIALS):
-        coef = start.coef + length * move
-        if (coef == lower.coef).all():
-            break
-        trial = problem.at(coef)
-        slope = move @ trial.gradient
-        # Near the optimum, rounding hides the fall, but the slope still shows it.
-        if trial.value <= start.value * (1 + _LOSS_ROUNDING):
-            if abs(slope) <= -_FLAT_ENOUGH * first_slope:
-                return trial
-            best = trial if trial.value < best.value else best
-        if slope < 0:
-            lower, short = trial, length
-            length = min(8 * length, (short + long) / 2)
-        else:
-            # To the minimum of the parabola through both losses and the lower slope.
-            long, fall = length, (short - length) * np.vdot(move, lower.gradient)
-            share = fall / (fall + trial.value - lower.value) / 2
-            length = short + (long - short) * np.fmin(np.fmax(share, 1e-2), 0.7)
-    return best
+def _scaled_gradient(secants: Secants, scaling: Scaling, n_rows: int, gradient: Floats) -> Floats:
+    """A gradient step, with Barzilai and Borwein's length."""
+    length = 1 / n_rows
+    if secants:
+        _, change, curvature = secants[-1]
+        length = curvature / np.square(scaling.from_gradient(change)).sum()
+    return length * scaling.to_coef(scaling.from_gradient(gradient))

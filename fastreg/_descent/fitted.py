@@ -2,14 +2,28 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from fastreg._descent.online import History
 from fastreg._descent.problem import Descent, Ending, State
-from fastreg._fit import Fit
+from fastreg._fit import Fit, OnlineFit
+from fastreg._typing import Floats
 from fastreg.exceptions import ConvergenceWarning, SeparationWarning
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DescentFit(Fit):
     state: State
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OnlineDescentFit(OnlineFit):
+    """Its table has the columns of `OnlineState.terms`."""
+
+    history: History
+
+    def gather(self) -> Floats:
+        return np.array([self.table.column(k) for k in range(self.history.n_outputs)])
 
 
 def warnings_of(descent: Descent, is_automatic: bool) -> list[Warning]:

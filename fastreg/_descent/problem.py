@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from fastreg._data import Basis, Dataset, counted_sample
+from fastreg._descent.curvature import Curvature
 from fastreg._descent.rows import visit_windows
 from fastreg._descent.scaling import MOST_MIXED, Scaling, TermMoments, measure, sample_rows
 from fastreg._engine import Engine
@@ -31,7 +32,7 @@ class State:
     """All that descent needs in order to go on. Coefficients are in working coordinates."""
 
     basis: Basis
-    coef: Floats
+    coef: Floats  # one output's terms after another's
     iterate: Floats  # the latest of the iterates whose average is `coef`
     null_loss: float  # the mean loss without any column: the scale of "small" and of "diverged"
     n_epochs: int = 0
@@ -41,14 +42,18 @@ class State:
     positive_weight: float = 0.0  # of the second class
     moments: TermMoments | None = None
 
+    @property
+    def outputs(self) -> Floats:
+        return self.coef.reshape(-1, self.basis.size)
+
     def widened(self, n_sparse: int, positions: Integers) -> State:
         """With more levels, whose coefficients are zero. The earlier terms move to `positions`."""
         basis, moments = replace(self.basis, n_sparse=n_sparse), self.moments
 
         def spread(values: Floats) -> Floats:
-            result = np.zeros(basis.size)
-            result[positions] = values
-            return result
+            result = np.zeros((len(values) // len(positions), basis.size))
+            result[:, positions] = values.reshape(len(result), -1)
+            return result.ravel()
 
         if moments is not None:
             moments = replace(moments, squares=spread(moments.squares), peaks=spread(moments.peaks))
@@ -84,10 +89,16 @@ class Problem:
     max_epochs: int
     tol: float | None
     record: bool
+    is_update: bool = False
+    other_squares: float = 0.0  # of the coefficients of any terms that the basis leaves out
 
     @property
     def basis(self) -> Basis:
         return self.start.basis
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.start.outputs)
 
     @property
     def n_rows(self) -> int:
@@ -131,7 +142,8 @@ class Problem:
     def _objective(self) -> Objective:
         alpha = self.alpha * self.data.totals.weight / self.total_weight
         penalty = Penalty.ridge(self.basis, alpha) if alpha else None
-        return Objective(self.engine, self.data.source, self.basis, self.family, penalty)
+        source = self.data.source
+        return Objective(self.engine, source, self.basis, self.family, penalty, shows_loss=False)
 
     def at(self, coef: Floats) -> Point:
         """One pass."""
@@ -141,7 +153,8 @@ class Problem:
         return point
 
     def mean_loss(self, point: Point) -> float:
-        return self.multiple * float(point.value) / self.data.totals.weight
+        others = self.multiple * self.alpha * self.other_squares / 2 / self.total_weight
+        return self.multiple * float(point.value) / self.data.totals.weight + others
 
     def epoch(
         self, sweep: Callable[[Window], None], scale: Floats, mixing: Floats | None = None
@@ -154,13 +167,16 @@ class Problem:
         moments = measure(self.engine, self.data, self.basis, self.family, at)
         return moments, Scaling.of(moments, self.basis, 1.0, self.alpha)
 
-    def remaining_losses(self, point: Point, scaling: Scaling) -> Floats:
+    def curvature_by_term(self, coef: Floats) -> Curvature:
+        """One pass, for the same without a step that the terms share."""
+        return Curvature.at(self.engine, self.data, self.basis, self.family, coef, self.alpha)
+
+    def remaining_losses(self, point: Point, scaling: Scaling | Curvature) -> Floats:
         """Each term's part of the mean loss above the minimum, at the curvature of `scaling`."""
         with np.errstate(over="ignore"):
-            gains = np.square(scaling.from_gradient(point.gradient)) / (2 * self.n_rows)
-            return self.multiple / self.data.totals.weight * gains
+            return self.multiple / self.data.totals.weight * scaling.gains(point.gradient)
 
-    def ending_at(self, point: Point, scaling: Scaling) -> Ending | None:
+    def ending_at(self, point: Point, scaling: Scaling | Curvature) -> Ending | None:
         """Why descent should stop here, if it should. No unit of X, y or the weights matters."""
         if self.tol is None:
             return None
@@ -213,15 +229,16 @@ def first_state(
             origin = rows[weights.argmax()].astype(float)
             basis = replace(basis, shift=origin + shares @ (rows - origin))
         offset = np.zeros(sample.n_rows) if sample.offset is None else sample.offset.astype(float)
-        coef, null_loss = np.zeros(basis.size), math.log(2)
+        n_classes = max(len(data.totals.class_weights), 2)
+        coef, null_loss = np.zeros((n_classes - 1, basis.size)), math.log(n_classes)
         if family.is_linear:
             assert sample.y is not None
             residuals = sample.y - offset
             constant = shares @ residuals if automatic and basis.intercept else 0.0
             null_loss = float(shares @ (residuals - constant) ** 2)
         else:
-            constant = null_model(family, data.totals)[0][0] - shares @ offset
-        coef[: automatic and basis.intercept] = constant
+            constant = null_model(family, data.totals)[0][1 - n_classes :, None] - shares @ offset
+        coef[:, : automatic and basis.intercept] = constant
         if raw_coef is not None:
-            coef = basis.from_raw(raw_coef)
-    return State(basis, coef, coef, null_loss)
+            coef = basis.from_raw(raw_coef.T).T
+    return State(basis, coef.ravel(), coef.ravel(), null_loss)

@@ -36,8 +36,8 @@ def visit_windows(
 ) -> None:
     """One pass, shuffled if there is `random`. A window is overwritten after its visit.
 
-    Terms are multiplied by `scale`, and the dense ones then by `mixing`. A shuffled window is
-    a stratified sample of tiles, so sorted rows are mixed too.
+    Terms are multiplied by `scale`, if it covers them, and the dense ones then by `mixing`. A
+    shuffled window is a stratified sample of tiles, so sorted rows are mixed too.
 
     Visits are sequential, so the threads take turns. Each gathers a window while it waits, and
     then visits that one itself: moving the rows to another core's cache costs as much again.
@@ -71,7 +71,13 @@ def visit_windows(
                 rows[:, NORM] = np.einsum("ij,ij->i", terms, terms)
             sparse = None
             if block.sparse and basis.n_sparse:
-                sparse = _gather_sparse(block.sparse, scale[width:], starts, rows)
+                sparse = block.sparse
+                if len(rows) < block.n_rows:
+                    sparse = sparse.take(
+                        (starts[:, None] + np.arange(TILE_ROWS)).ravel()[: len(rows)]
+                    )
+                if len(scale) > width:
+                    sparse = _scaled(sparse, scale[width:], rows)
         return Window(rows, sparse, visits)
 
     def run(blocks: Iterable[Block], n_rows: int) -> None:
@@ -97,11 +103,9 @@ def _aligned(*shape: int) -> Floats:
     return buffer[-buffer.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
 
 
-def _gather_sparse(part: SparseRows, scale: Floats, starts: Integers, rows: Floats) -> SparseRows:
+def _scaled(part: SparseRows, scale: Floats, rows: Floats) -> SparseRows:
     """The sparse part of a window, whose squares join the norms in `rows`."""
     matrix = part.to_scipy()
-    if len(rows) < matrix.shape[0]:
-        matrix = matrix[(starts[:, None] + np.arange(TILE_ROWS)).ravel()[: len(rows)]]
     matrix.sum_duplicates()
     matrix.data *= scale[matrix.indices]
     owners = np.repeat(np.arange(len(rows)), np.diff(matrix.indptr))

@@ -141,6 +141,7 @@ class Scaling:
     mixing: Floats | None
     penalty: Floats  # one row's share of the penalty's Hessian, which is diagonal in u
     size: int  # the number of terms that are not always zero
+    n_rows: int
 
     @classmethod
     def of(cls, moments: TermMoments, basis: Basis, curvature: float, alpha: float) -> Scaling:
@@ -167,7 +168,9 @@ class Scaling:
                 values, vectors = np.linalg.eigh(root.T @ root)
                 mixing, diagonal[:n_dense] = mixing @ vectors, values.clip(min=0)
         size = max(int(np.count_nonzero(scale)), 1)
-        return cls(n_dense, pad(scale, n_dense), mixing, pad(diagonal, n_dense), size)
+        return cls(
+            n_dense, pad(scale, n_dense), mixing, pad(diagonal, n_dense), size, moments.n_rows
+        )
 
     def damped(self, moments: TermMoments) -> Scaling:
         """Scale rare terms down, so that the few rows that have them do not dictate the step."""
@@ -178,6 +181,13 @@ class Scaling:
             peaks[: self.n_dense] = 0.0
         excess = np.maximum(peaks / self.size, 1.0)
         return replace(self, scale=self.scale / np.sqrt(excess), penalty=self.penalty / excess)
+
+    def gains(self, gradient: Floats) -> Floats:
+        """Each term's part of ½ gᵀH⁻¹g."""
+        return np.asarray(np.square(self.from_gradient(gradient)) / (2 * self.n_rows))
+
+    def padded(self, standard: Floats) -> Floats:
+        return pad(standard, self.n_dense)
 
     def to_coef(self, standard: Floats) -> Floats:
         if self.mixing is not None:

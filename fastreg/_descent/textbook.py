@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from fastreg._descent.curvature import Curvature
 from fastreg._descent.problem import Descent, Ending, Problem
 from fastreg._descent.scaling import Scaling, estimate_moments, measure_rows, pad, unpad
 from fastreg._kernels.sweeps import BatchState, ConstantStep
@@ -24,13 +25,16 @@ _LOSS_ROUNDING = 1e-9
 
 def descend_by_the_book(problem: Problem, rate: float) -> Descent:
     """Raises `DivergenceError` if the step is too large."""
-    coef, null_loss, scaling = problem.start.coef, problem.start.null_loss, None
-    if problem.tol is not None:
+    coef, null_loss = problem.start.coef, problem.start.null_loss
+    scaling: Scaling | Curvature | None = None
+    if problem.tol is not None and problem.n_outputs == 1:
         moments = estimate_moments(problem.engine, problem.data, problem.basis)
         scaling = Scaling.of(moments, problem.basis, problem.curvature, problem.alpha)
     point = problem.at(coef) if problem.is_full_batch or not problem.start.n_epochs else None
     if point is not None and not point.is_finite:
         problem.data.refuse_non_finite()
+    if problem.tol is not None and scaling is None:
+        scaling = problem.curvature_by_term(0 * coef)
     lowest = math.inf if point is None else problem.mean_loss(point)
     ceiling = null_loss if problem.start.n_epochs else max(null_loss, lowest)
     # On a quadratic, every full-batch step lowers the loss, unless it diverges.
@@ -78,14 +82,16 @@ def _sweep(problem: Problem, coef: Floats, rate: float) -> Floats:
         problem.batch_size,
         problem.n_rows,
     )
-    coef = pad(coef, basis.n_dense)
-    batch = BatchState(coef, np.zeros(len(coef)), np.array([0.0, 0.0, 1.0]))
+    coef = np.array([pad(each, basis.n_dense) for each in coef.reshape(-1, basis.size)])
+    batch = BatchState(coef, np.zeros(coef.shape), np.array([0.0, 0.0, 1.0]))
     sweep = problem.engine.descent_kernels.sweep_batches
-    problem.epoch(lambda window: sweep(batch, window, problem.family, rule), np.ones(len(coef)))
-    return unpad(coef, basis.n_dense)
+    problem.epoch(lambda window: sweep(batch, window, problem.family, rule), np.ones(coef.shape[1]))
+    return np.concatenate([unpad(each, basis.n_dense) for each in coef])
 
 
-def _ending(problem: Problem, point: Point, scaling: Scaling, idle_epochs: int) -> Ending | None:
+def _ending(
+    problem: Problem, point: Point, scaling: Scaling | Curvature, idle_epochs: int
+) -> Ending | None:
     if (ending := problem.ending_at(point, scaling)) or idle_epochs < _STATIONARY:
         return ending
     if not problem.is_full_batch and _is_within_sampling_error(problem, point):
@@ -95,7 +101,8 @@ def _ending(problem: Problem, point: Point, scaling: Scaling, idle_epochs: int) 
 
 def _is_within_sampling_error(problem: Problem, point: Point) -> bool:
     """Whether the loss exceeds its minimum by no more than the true coefficients' would."""
-    _, scaling = problem.curvature_at(point)
+    is_single = problem.n_outputs == 1
+    scaling = problem.curvature_at(point)[1] if is_single else problem.curvature_by_term(point.coef)
     loss = problem.mean_loss(point)
     per_term = (loss if problem.family.is_linear else 1 / 2) / problem.data.totals.n_rows
     excess = problem.remaining_losses(point, scaling)
@@ -105,7 +112,7 @@ def _is_within_sampling_error(problem: Problem, point: Point) -> bool:
 
 def _refuse_step(problem: Problem, rate: float, epoch: int) -> NoReturn:
     moments = measure_rows(problem.engine, problem.data.source, problem.basis)
-    if not (moments.is_finite and problem.at(np.zeros(problem.basis.size)).is_finite):
+    if not (moments.is_finite and problem.at(0 * problem.start.coef).is_finite):
         problem.data.refuse_non_finite()
     # A batch's curvature lies between that of all rows and that of the largest row.
     n_dense = 0 if moments.gram is None else len(moments.gram)

@@ -45,9 +45,10 @@ from fastreg._engine.progress import Progress
 from fastreg._engine.threads import Team, map_in_order
 from fastreg._kernels import Kernels, load_kernels, load_part
 from fastreg._kernels.encoding import load_encoder
+from fastreg._kernels.expected import ExpectedKernels
 from fastreg._kernels.mixture import MixtureKernels
 from fastreg._kernels.summaries import Additive
-from fastreg._kernels.sweeps import DescentKernels
+from fastreg._kernels.sweeps import DescentKernels, OnlineKernels
 from fastreg._typing import Array
 
 _PARTITIONS_AT_ONCE = 32  # whose results wait in this process
@@ -115,6 +116,14 @@ class Engine:
     @property
     def descent_kernels(self) -> DescentKernels:
         return cast("DescentKernels", load_part(self.backend, "descent"))
+
+    @property
+    def online_kernels(self) -> OnlineKernels:
+        return cast("OnlineKernels", load_part(self.backend, "online"))
+
+    @property
+    def expected_kernels(self) -> ExpectedKernels:
+        return cast("ExpectedKernels", load_part(self.backend, "expected"))
 
     def fold(
         self,

@@ -26,9 +26,12 @@ class Runtime:
         return Runtime(self.backend, self.n_threads)
 
     @contextmanager
-    def engine(self, work: float, n_terms: int = 0) -> Iterator[Engine]:
-        """The engine for about `work` multiply-adds, with BLAS kept from competing with it."""
+    def engine(self, work: float, n_terms: int = 0, *, interpreted: float = 0) -> Iterator[Engine]:
+        """The engine for about `work` multiply-adds, with BLAS kept from competing with it.
+
+        `interpreted` is what NumPy would spend beyond that, on this job and on its usual sequels.
+        """
         limited = work >= SMALL_WORK / 10 and n_terms <= _THREADED_FACTOR_TERMS
         with blas_limit.held() if limited else nullcontext(), progress_bar(self.verbose) as bar:
-            backend = choose_backend(self.backend, work)
+            backend = choose_backend(self.backend, work + interpreted)
             yield Engine(backend, self.n_threads or usable_threads(), bar)

@@ -85,6 +85,9 @@ def summary_statistics(fit: LikelihoodFit) -> dict[str, Any]:
 
 def summary_notes(fit: LikelihoodFit) -> list[str]:
     notes = [_CLUSTER_LEVELS] if fit.covariance.has_cluster_levels else []
+    is_classical = fit.parameters["cov_type"] == "nonrobust" and not fit.is_penalised
+    if is_classical and fit.parameters.get("class_weight") is not None:
+        notes.append('These standard errors take class_weight for more rows. Use cov_type="HC1".')
     if not (ratio := fit.overdispersion):
         return notes
     note = f"There is overdispersion: y has about {ratio:,.1f} times the model's variance"

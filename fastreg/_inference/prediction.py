@@ -6,16 +6,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from fastreg._data import Basis, Block, Dataset, NonFinite, Source, map_rows
+from fastreg._data import (
+    NUMPY_ENCODER,
+    Basis,
+    Block,
+    Dataset,
+    NonFinite,
+    Source,
+    map_rows,
+    used_terms,
+)
 from fastreg._engine import Engine, Runtime, passes
 from fastreg._engine.engine import Sum
 from fastreg._engine.lanes import Total
 from fastreg._families import Link
-from fastreg._fit import Covariance, Fit, LikelihoodFit
+from fastreg._fit import Covariance, Fit, LikelihoodFit, OnlineFit
 from fastreg._inference.distributions import critical_value, interval, standard_error
 from fastreg._inference.estimability import Checked, check_work, checking_rows, warn_of_rows
 from fastreg._inference.vanishing import is_withheld, vanishing_cause
@@ -24,6 +33,14 @@ from fastreg._typing import Array, Floats, Mask
 
 # From linear predictors of shape (n_outputs, n_rows) to a value, or a row of values, for each row.
 Transform = Callable[[Floats], Array]
+_TERMS_PER_ROW = 64  # beyond, finding the terms that are used costs less than gathering them all
+
+
+class Rule(Protocol):
+    def of_block(self, engine: Engine, block: Block) -> Array: ...
+
+    def of_source(self, runtime: Runtime, source: Source) -> Array:
+        """A value, or a row of values, for each row of a source in memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +57,6 @@ class PredictionRule:
     covariance: Floats | None = None
     output: Output | None = None
     labels: Array | None = None  # of the classes, where the output is the likeliest one
-
-    @classmethod
-    def plug_in(cls, fit: Fit, transform: Transform, labels: Array | None = None) -> PredictionRule:
-        """One that takes the coefficients as known."""
-        output = transform if isinstance(transform, Output) else None
-        return cls(fit.basis, fit.coef, partial(_plug_in, transform), None, output, labels)
 
     def of_block(self, engine: Engine, block: Block) -> Array:
         projection = passes.finite_projection(engine, block, self.basis, self.coef, self.covariance)
@@ -71,6 +82,34 @@ class PredictionRule:
             values[:] = self.of_block(engine, block)
         if self.labels is not None:
             self.labels.take(values.astype(np.intp), out=out, mode="clip")  # "raise" would buffer
+
+
+@dataclass(frozen=True, eq=False)
+class FittedRule:
+    """The rule that `build` makes of a fit; for an online fit and few rows, of the terms in use."""
+
+    fit: Fit
+    build: Callable[[Any, int], Rule]  # from the fit and the number of rows
+
+    def of_block(self, engine: Engine, block: Block) -> Array:
+        return self.build(self.fit, block.n_rows).of_block(engine, block)
+
+    def of_source(self, runtime: Runtime, source: Source) -> Array:
+        fit = self.fit
+        if isinstance(fit, OnlineFit) and _TERMS_PER_ROW * source.n_rows < fit.basis.n_sparse:
+            used = used_terms(source, fit.basis, NUMPY_ENCODER)
+            fit, source = fit.restricted(used), used.source
+        return self.build(fit, source.n_rows).of_source(runtime, source)
+
+
+def plug_in(fit: Fit, transform: Transform, labels: Array | None = None) -> Rule:
+    """The rule that takes the coefficients as known."""
+    return FittedRule(fit, partial(_plug_in_rule, transform, labels))
+
+
+def _plug_in_rule(transform: Transform, labels: Array | None, fit: Fit, n_rows: int) -> Rule:
+    output = transform if isinstance(transform, Output) else None
+    return PredictionRule(fit.basis, fit.coef, partial(_plug_in, transform), None, output, labels)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The core kernels, which both backends offer, and the choice between the backends.
 
-Mixtures and descent have contracts of their own, in `mixture.py` and `sweeps.py`.
+Mixtures, descent and diagonal posteriors have their own, in `mixture.py`, `sweeps.py` and
+`expected.py`.
 """
 
 import warnings
@@ -168,7 +169,7 @@ def load_kernels(backend: str) -> Kernels:
 
 @cache
 def load_part(backend: str, name: str) -> Any:
-    """The backend's module for mixtures, or for descent."""
+    """The backend's module for one of the other contracts."""
     return import_module(f"{load_kernels(backend).__name__}.{name}")  # type: ignore[attr-defined]
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from fastreg._data import Basis, Block, SparseRows
 from fastreg._families import Family
 from fastreg._kernels.summaries import TILE_ROWS
@@ -79,7 +81,7 @@ def run_rows(batch_size: int) -> int:
 class BatchState(NamedTuple):
     """The state of `sweep_batches`, in which a batch may go on into the next window."""
 
-    coef: Floats
+    coef: Floats  # a row for each output
     gradient: Floats
     # Rows visited; rows in the unfinished batch; the sparse coefficients' deferred shrinkage.
     counters: Floats
@@ -96,6 +98,55 @@ class ConstantStep(NamedTuple):
     intercept: int  # 1 if the first term is spared the shrinking
     batch_size: int
     last: int
+
+
+class OnlineState(NamedTuple):
+    """The state of `sweep_terms`, which it changes in place.
+
+    A row x with slope r moves each term by −t w x `solve_by_term`(r), where the term's curvature is
+    its floor plus a share of Σ t w h x² over its earlier rows. The damping t is that of an
+    implicit step, so no row overshoots. In a batch, each row answers for the others' moves too.
+    """
+
+    # For each term: its coefficient in each output, that sum for each class, Σ w x², and the count
+    # of its non-zeros. Two classes share one sum.
+    terms: Floats
+    steps: Floats  # for each term: its penalty, its floor, and scratch
+    total_curvature: Floats  # Σ t w h, for each class
+    n_dense: int
+
+
+SQUARES, COUNT = -2, -1
+PENALTY, FLOOR, SCRATCH = range(3)
+# Newton's own step would forget early errors too slowly where terms are correlated.
+STEP_OVER_NEWTONS = 2.0
+
+
+def solve_by_term(penalty: Floats, curvatures: Floats, gradient: Floats) -> Floats:
+    """H⁻¹g for each term by itself, along the last axis. A term without curvature gets zero.
+
+    With K classes, g lacks the first. H is the penalty plus diag(e) − eeᵀ / Σe without that class,
+    where e is K / (K − 1) times each class's curvature: exact if all classes are equally likely.
+    """
+    if len(gradient) == 1:
+        total = penalty + curvatures
+        return np.asarray(gradient / np.where(total > 0, total, np.inf))
+    e = len(curvatures) / len(gradient) * curvatures
+    inverse = 1 / np.where(penalty + e[1:] > 0, penalty + e[1:], np.inf)
+    shares = e[1:] * inverse  # Sherman and Morrison's formula follows
+    rest = e[0] + penalty * shares.sum(axis=0)
+    common = np.einsum("kj,kj->j", shares, gradient) / np.where(rest > 0, rest, np.inf)
+    return np.asarray(inverse * gradient + shares * common)
+
+
+class OnlineKernels(Protocol):
+    def count_entries(self, terms: Floats, window: Window) -> int:
+        """Add to the sparse terms' `SQUARES` and `COUNT`, and return the number of non-zeros."""
+
+    def sweep_terms(
+        self, state: OnlineState, window: Window, family: Family, batch_size: int
+    ) -> None:
+        """Descend through a window, with a step for each term. No row may repeat a column."""
 
 
 class DescentKernels(Protocol):

@@ -1,7 +1,7 @@
 """Some rows of the design matrix in NumPy, and the few operations that make every model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -32,6 +32,15 @@ class Tile:
         if self.sparse is not None:
             result += (self.sparse @ coef[:, n_dense:].T).T
         return result
+
+    def squared(self) -> "Tile":
+        """With the square of each entry."""
+        return replace(
+            self, dense=self.dense**2, sparse=None if self.sparse is None else self.sparse.power(2)
+        )
+
+    def toarray(self) -> Floats:
+        return self.dense if self.sparse is None else np.hstack([self.dense, self.sparse.toarray()])
 
     def add_transposed(self, total: Floats, residual: Floats) -> None:
         """Add Xᵀ r, for each row r of `residual`."""

@@ -39,9 +39,11 @@ def continued_basis(earlier: Basis, data: Dataset, positions: Integers, penalise
     On the earlier rows those terms keep their values, and the new ones are zero.
     """
     design = data.schema.design
+    if earlier.n_sparse == design.n_sparse and earlier.rotation is None and not earlier.recoding:
+        return earlier
     if penalised:
         return with_new_levels(replace(earlier, rotation=None), design, positions)
-    basis = replace(earlier, n_sparse=len(design.sparse_names), rotation=None)
+    basis = replace(earlier, n_sparse=design.n_sparse, rotation=None)
     origins = np.zeros(basis.size)
     if basis.size > earlier.size and can_need_origins(design, basis):
         origins = _origins(data, basis, counted_sample(data), penalised)

@@ -81,7 +81,7 @@ def fit_least_squares(
         start[: basis.intercept] = typical_response(sample)
         point = objective.at(start)
     else:
-        point = _penalised(surveyed, penalty)
+        point = penalised(surveyed, penalty)
     if not point.is_finite:
         data.refuse_non_finite()
     if point.gradient.any():
@@ -196,7 +196,8 @@ def typical_response(sample: Block) -> float:
     return float(np.sort(y)[len(y) // 2]) if len(y) else 0.0
 
 
-def _penalised(point: Point, penalty: Penalty | None) -> Point:
+def penalised(point: Point, penalty: Penalty | None) -> Point:
+    """Its Hessian is changed in place."""
     if penalty is None or not point.is_finite:
         return point
     assert point.hessian is not None

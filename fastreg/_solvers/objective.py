@@ -57,6 +57,7 @@ class Objective:
     every: int = 1  # count one tile of rows in this many
     sample: Sample | None = None  # where a pass over all the rows is far slower
     offset: bool = True  # whether the rows' offsets count
+    shows_loss: bool = True  # on the progress bar
 
     def at(self, coef: Floats, *, hessian: bool = True) -> Point:
         """One pass."""
@@ -77,7 +78,7 @@ class Objective:
             value, gradient = value + extra, gradient + slope
             if second is not None:
                 self.working_penalty.add_hessian(second)
-        if self.every == 1:
+        if self.every == 1 and self.shows_loss:
             self.engine.show_loss(value)
         return Point(coef, total.loss, value, gradient.ravel(), second)
 

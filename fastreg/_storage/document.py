@@ -8,15 +8,16 @@ from typing import Any
 from fastreg._data import Schema
 from fastreg._fit import Fit
 from fastreg._mixture.restart import plain_labels
-from fastreg._storage import fits
+from fastreg._storage import fits, online
 from fastreg._storage.fields import Fields, Plain
 from fastreg._storage.schema import read_schema, write_schema
 
 # The public name of each estimator, and its kind of fit.
 BINDINGS: dict[str, tuple[Callable[[Any], Plain], Callable[[Fields, Schema], object]]] = {
-    "BayesianLogisticRegression": (fits.write_bayesian, fits.read_bayesian),
-    "GradientDescentClassifier": (fits.write_descent, fits.read_descent),
-    "GradientDescentRegressor": (fits.write_descent, fits.read_descent),
+    "BayesianLinearRegression": (online.write_bayesian, online.read_bayesian),
+    "BayesianLogisticRegression": (online.write_bayesian, online.read_bayesian),
+    "GradientDescentClassifier": (online.write_descent, online.read_descent),
+    "GradientDescentRegressor": (online.write_descent, online.read_descent),
     "LinearRegression": (fits.write_least_squares, fits.read_least_squares),
     "LogisticRegression": (fits.write_glm, fits.read_glm),
     "PoissonRegression": (fits.write_glm, fits.read_glm),
@@ -38,9 +39,7 @@ def write_estimator(model: Any) -> Plain:
         "estimator": name,
         "parameters": parameters,
         "output": attributes.get("_sklearn_output_config", {}).get("transform"),
-        "results": {
-            key: attributes[key] for key in sorted(filter(_is_result, model._fitted_names))
-        },
+        "results": dict(sorted(model._results().items())),
         "schema": write_schema(fit.schema if fit else model._schema),
         "fit": write_fit(fit or model._terms),
     }
@@ -64,7 +63,7 @@ def read_estimator(values: Plain) -> Any:
         fit.parameters.update(defaults | fit.parameters)
     attributes = {"_fit": fit} if isinstance(fit, Fit) else {"_schema": schema, "_terms": fit}
     results = document.part("results")
-    model._restore(attributes | {key: results[key] for key in filter(_is_result, results)})
+    model._restore(attributes | {key: results[key] for key in filter(is_result, results)})
     if output := document["output"]:
         model.set_output(transform=output)
     document.refuse_unread()
@@ -79,5 +78,5 @@ def _write_start(init: Any, kind: type) -> Any:
     return plain_labels(init)
 
 
-def _is_result(name: str) -> bool:
+def is_result(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")

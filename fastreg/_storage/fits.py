@@ -3,14 +3,8 @@
 import math
 from dataclasses import replace
 
-from fastreg._bayes.fitted import BayesianFit
-from fastreg._bayes.laplace import Posterior
-from fastreg._bayes.prior import NewLevelPrior, Prior
 from fastreg._data import Basis, Entries, Layout, Monomials, Recoding, Schema, Totals
-from fastreg._descent.fitted import DescentFit
-from fastreg._descent.problem import State
-from fastreg._descent.scaling import TermMoments
-from fastreg._families import LINEAR, LOGISTIC, Distribution, Family, Link, kinds_of
+from fastreg._families import LINEAR, Distribution, Family, Link, kinds_of
 from fastreg._fit import Covariance, Fit, LeastSquaresFit, LikelihoodFit
 from fastreg._mixture.fitted import MixtureFit
 from fastreg._mixture.membership import Constant, Local, Logit
@@ -19,7 +13,6 @@ from fastreg._mixture.outliers import Uniform
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.least_squares import LeastSquares
 from fastreg._solvers.null_space import NullSpace
-from fastreg._solvers.objective import Estimate
 from fastreg._storage.fields import Fields, Plain
 
 # Fields that have the names of the attributes that they hold.
@@ -27,9 +20,7 @@ _TOTALS = (
     "n_rows n_dropped weighted weight log_weight trials response class_weights log_constant "
     "saturated"
 ).split()
-_PROGRESS = "null_loss n_epochs n_visits n_rows weight positive_weight".split()
 _UNIFORM = "low high n_rows".split()
-_LAST_UPDATE = "log_evidence n_iter converged".split()
 
 
 def write_least_squares(fit: LeastSquaresFit) -> Plain:
@@ -70,72 +61,6 @@ def read_glm(fields: Fields, schema: Schema) -> LikelihoodFit:
     return replace(fit, overdispersion=fields.get("overdispersion"))
 
 
-def write_bayesian(fit: BayesianFit) -> Plain:
-    return _write_fit(fit) | {
-        "hessian": _write_hessian(fit.posterior.estimate.factor),
-        "prior": {
-            "precision": fit.prior.precision,
-            "mean": fit.prior.mean,
-            "anchor": fit.prior.anchor,
-            "new_level_precision": fit.new_level_prior.precision,
-            "new_level_mean": fit.new_level_prior.mean,
-        },
-        "last_update": _write_named(fit.posterior, _LAST_UPDATE),
-    }
-
-
-def read_bayesian(fields: Fields, schema: Schema) -> BayesianFit:
-    fit, prior = _read_fit(fields, schema, LOGISTIC), fields.part("prior")
-    estimate = Estimate(fit.basis, fit.coef, _read_hessian(fields, fit))
-    size, n_categorical = fit.basis.size, len(schema.unseen_terms)
-    return BayesianFit(
-        **vars(fit),
-        posterior=Posterior(estimate, **_read_named(fields.part("last_update"), _LAST_UPDATE)),
-        prior=Prior(
-            prior.floats("precision", size),
-            prior.floats("mean", size),
-            prior.optional_floats("anchor", size),
-        ),
-        new_level_prior=NewLevelPrior(
-            prior.floats("new_level_precision", n_categorical),
-            prior.floats("new_level_mean", n_categorical),
-        ),
-    )
-
-
-def write_descent(fit: DescentFit) -> Plain:
-    state = fit.state
-    moments = state.moments and {
-        "n_rows": state.moments.n_rows,
-        "weight": state.moments.weight,
-        "sum_squares": state.moments.squares,
-        "max_squares": state.moments.peaks,
-        "max_row_square": state.moments.largest_row,
-        "gram": state.moments.gram,
-        "sampled": state.moments.sampled,
-    }
-    descent = {"iterate": state.iterate[None], **_write_named(state, _PROGRESS), "moments": moments}
-    return _write_fit(fit) | {"descent": descent}
-
-
-def read_descent(fields: Fields, schema: Schema) -> DescentFit:
-    fit = _read_fit(fields, schema, LINEAR, LOGISTIC)
-    basis, part, moments = fit.basis, fields.part("descent"), None
-    if sums := part.optional_part("moments"):
-        moments = TermMoments(
-            n_rows=sums["n_rows"],
-            weight=sums["weight"],
-            squares=sums.floats("sum_squares", basis.size),
-            peaks=sums.floats("max_squares", basis.size),
-            largest_row=sums["max_row_square"],
-            gram=sums.optional_floats("gram", basis.n_dense, basis.n_dense),
-            sampled=sums["sampled"],
-        )
-    iterate = part.floats("iterate", 1, basis.size)[0]
-    state = State(basis, fit.coef[0], iterate, **_read_named(part, _PROGRESS), moments=moments)
-    return DescentFit(**vars(fit), state=state)
-
-
 def write_mixture(fit: MixtureFit) -> Plain:
     model = fit.model
     _, sigma, gate = model.split(fit.working)
@@ -150,9 +75,9 @@ def write_mixture(fit: MixtureFit) -> Plain:
     outliers = model.outliers and {
         "log_odds": float(fit.working[0, -1]),
         "weight_stderr": fit.outlier_weight_stderr,
-        **_write_named(model.outliers, _UNIFORM),
+        **write_named(model.outliers, _UNIFORM),
     }
-    return _write_fit(fit) | {
+    return write_fit(fit) | {
         "mixture": {
             "sigma": sigma,
             "equal_variance": model.equal_variance,
@@ -171,11 +96,11 @@ def write_mixture(fit: MixtureFit) -> Plain:
 def read_mixture(fields: Fields, schema: Schema) -> MixtureFit:
     part = fields.part("mixture")
     n_components, gate = len(part["sigma"]), part.part("membership")
-    fit = _read_fit(fields, schema, n_rows=n_components)
+    fit = read_fit(fields, schema, n_rows=n_components)
     membership, space = _read_membership(gate, schema)
     uniform, log_odds, stderr = None, 0.0, math.nan
     if outliers := part.optional_part("outliers"):
-        uniform = Uniform(fit.family.distribution, **_read_named(outliers, _UNIFORM))
+        uniform = Uniform(fit.family.distribution, **read_named(outliers, _UNIFORM))
         log_odds, stderr = outliers["log_odds"], outliers["weight_stderr"]
     model = Mixture(
         family=fit.family,
@@ -209,15 +134,15 @@ def read_polynomial(fields: Fields, schema: Schema) -> Monomials:
     return Monomials(schema.n_features_in, *options)
 
 
-def _write_named(value: object, names: list[str]) -> Plain:
+def write_named(value: object, names: list[str]) -> Plain:
     return {name: getattr(value, name) for name in names}
 
 
-def _read_named(fields: Fields, names: list[str]) -> Plain:
+def read_named(fields: Fields, names: list[str]) -> Plain:
     return {name: fields[name] for name in names}
 
 
-def _write_fit(fit: Fit) -> Plain:
+def write_fit(fit: Fit) -> Plain:
     return {
         "parameters": fit.parameters,
         "warnings": list(fit.warnings),
@@ -232,14 +157,14 @@ def _write_fit(fit: Fit) -> Plain:
     }
 
 
-def _read_fit(fields: Fields, schema: Schema, *families: Family, n_rows: int = 1) -> Fit:
+def read_fit(fields: Fields, schema: Schema, *families: Family, n_rows: int = 1) -> Fit:
     """It must have one of any families given. `n_rows` is that of the coefficients."""
     family, links = fields.part("family"), {f.distribution.name: [f.link.name] for f in families}
     distribution = family.choice("distribution", links or kinds_of(Distribution))
     link = family.choice("link", links.get(distribution, kinds_of(Link)))
     if schema.classes is not None and len(schema.classes) > 2:
         n_rows = len(schema.classes) - 1
-    n_columns, n_sparse = len(schema.dense_names), len(schema.sparse_names)
+    n_columns, n_sparse = len(schema.dense_names), schema.design.n_sparse
     basis = _read_basis(fields.part("basis"), schema.intercept, n_columns, n_sparse)
     return Fit(
         parameters=fields["parameters"],
@@ -261,17 +186,17 @@ def _write_likelihood_fit(fit: LikelihoodFit) -> Plain:
         "separated": fit.separated,
     }
     n_clusters = list(fit.totals.n_keys.get("cluster", ()))
-    return _write_fit(fit) | {
-        "hessian": _write_hessian(fit.factor),
+    return write_fit(fit) | {
+        "hessian": write_hessian(fit.factor),
         "covariance": None if fit.is_penalised else covariance,
-        "totals": _write_named(fit.totals, _TOTALS) | {"n_clusters": n_clusters},
+        "totals": write_named(fit.totals, _TOTALS) | {"n_clusters": n_clusters},
     }
 
 
 def _read_likelihood_fit(
     fields: Fields, schema: Schema, loss: float, *families: Family
 ) -> LikelihoodFit:
-    fit, sums = _read_fit(fields, schema, *families), fields.part("totals")
+    fit, sums = read_fit(fields, schema, *families), fields.part("totals")
     n_keys = {"cluster": tuple(sums["n_clusters"])} if sums["n_clusters"] else {}
     covariance, separated, size = Covariance(), None, fit.coef.size
     if part := fields.optional_part("covariance"):
@@ -284,8 +209,8 @@ def _read_likelihood_fit(
         )
     return LikelihoodFit(
         **vars(fit),
-        factor=_read_hessian(fields, fit),
-        totals=Totals(**_read_named(sums, _TOTALS), n_keys=n_keys),
+        factor=read_hessian(fields, fit),
+        totals=Totals(**read_named(sums, _TOTALS), n_keys=n_keys),
         loss=loss,
         separated=separated,
         covariance=covariance,
@@ -347,11 +272,11 @@ def _read_null_space(fields: Fields, basis: Basis) -> NullSpace | None:
     return NullSpace(vectors, probes, part["tolerance"])
 
 
-def _write_hessian(factor: Cholesky) -> Plain:
+def write_hessian(factor: Cholesky) -> Plain:
     return {"cholesky": factor.upper, "active": factor.active}
 
 
-def _read_hessian(fields: Fields, fit: Fit) -> Cholesky:
+def read_hessian(fields: Fields, fit: Fit) -> Cholesky:
     part = fields.part("hessian")
     active = part.mask("active", fit.coef.size)
     rank = int(active.sum())

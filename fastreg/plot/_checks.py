@@ -16,7 +16,7 @@ from fastreg._engine import Engine, passes
 from fastreg._engine.engine import Summaries
 from fastreg._families import Distribution, LocationScale
 from fastreg._fit import Fit
-from fastreg._inference.prediction import PredictionRule, naming_non_finite
+from fastreg._inference.prediction import Rule, naming_non_finite
 from fastreg._mixture.fitted import MixtureFit, MixturePredictor
 from fastreg._parameters import check_integer
 from fastreg._typing import Floats
@@ -140,7 +140,7 @@ def _row_work(fit: Fit) -> float:
     return passes.row_work(fit.basis, len(fit.coef), hessian=False)
 
 
-def _with_mean(engine: Engine, rule: PredictionRule, block: Block) -> tuple[Floats, Floats]:
+def _with_mean(engine: Engine, rule: Rule, block: Block) -> tuple[Floats, Floats]:
     means = rule.of_block(engine, block)
     if len(means) > 1:
         return means, (np.arange(len(means))[:, None] == block.y).astype(np.float64)

@@ -156,6 +156,8 @@ def descent(model: Any, *, against: str | int | None = None, ax: Axes | None = N
     losses, names = final.loss_path_, final.param_names_.tolist()
     if against is None:
         along, title = np.arange(final.n_iter_ - len(losses), final.n_iter_) + 1, "Epoch"
+    elif final.params_.ndim > 1:
+        raise ValueError("against needs two classes: with more, a term has several coefficients.")
     elif against in names or against in range(len(names)):
         position = names.index(against) if against in names else int(against)
         along, name = final.params_path_[:, position], canvas.shortened(names[position])

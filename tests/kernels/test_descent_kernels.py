@@ -62,7 +62,9 @@ def test_sweep_batches_is_the_textbook_loop(backend, problem, family, size, shri
     window, X = window_of(block, basis)
     y, weights, offset, _ = window.rows[:, -4:].T
     expected, rate = np.linspace(-1, 1, X.shape[1]), 0.02
-    batch = BatchState(expected.copy(), np.zeros(len(expected)), np.array([0.0, 0.0, 1.0]))
+    batch = BatchState(
+        expected[None].copy(), np.zeros((1, len(expected))), np.array([0.0, 0.0, 1.0])
+    )
     for rows in np.split(window.order, range(size, len(X), size)):
         eta = X[rows] @ expected + offset[rows]
         errors = weights[rows] * ((eta if family == LINEAR else expit(eta)) - y[rows])
@@ -74,7 +76,7 @@ def test_sweep_batches_is_the_textbook_loop(backend, problem, family, size, shri
         load_part(backend, "descent").sweep_batches(
             batch, replace(window, order=order), family, rule
         )
-    assert_close(batch.coef, expected)
+    assert_close(batch.coef[0], expected)
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:2])

@@ -84,12 +84,20 @@ def as_sparse(X):
     return sparse.csr_array(values * ((values > 0.6) | (np.arange(values.shape[1]) == 0)))
 
 
+def as_hashed(X):
+    """Each value as one of 400 words."""
+    words = np.floor(X.to_numpy() * 8).astype(int) * 37 % 400
+    starts = np.arange(0, words.size + 1, words.shape[1])
+    return sparse.csr_array((np.ones(words.size), words.ravel(), starts), (len(X), 400))
+
+
 FORMS = {
     "named": None,  # a frame, with every other argument as the name of a column
     "frame": lambda X: X,
     "array": lambda X: X.to_numpy(),
     "float32": lambda X: X.to_numpy(np.float32),
     "sparse": as_sparse,
+    "hashed": as_hashed,
     "numbered": lambda X: X.set_axis(range(10, 10 + X.shape[1]), axis=1),
 }
 
@@ -142,6 +150,11 @@ def with_covariance(cov_type, cluster=None, **options):
         return model.with_covariance(X, cov_type=cov_type, **arguments, **options)
 
     return convert
+
+
+def updated_with_one_row(model, case):
+    X, arguments = case.data(3)
+    return model.partial_fit(X[:1], **arguments)
 
 
 def updated_with_counts(model, case):
@@ -220,6 +233,7 @@ LOGISTIC = {
     "separated": {"y": "sure"},
     "firth": {"y": "sure", "firth": True},
     "unconverged": {"max_iter": 1},
+    "balanced": {"y": "grade", "class_weight": "balanced", "cov_type": "HC0"},
     "multinomial": {"y": "grade", "X": CITY},
     "multinomial-ridge": {"y": "grade", "alpha": 1.0, "form": "sparse"},
     "multinomial-cluster": {
@@ -250,6 +264,13 @@ BAYESIAN = {
     "counts-after-classes": {"then": updated_with_counts},
     "collinear": {"X": ("x", "near"), "alpha": 1e-6, "forgetting": 0.9},
     "changed": {"then": changed(predictive="map", forgetting=0.5, method="variational")},
+    "one-row": {"X": CITY, "then": updated_with_one_row},
+    "diagonal": {"X": CITY, "covariance": "diagonal", "forgetting": 0.8, "then": updated},
+    "diagonal-hashed": {"form": "hashed", "covariance": "diagonal", "alpha": 2.0},
+}
+CONJUGATE = {
+    "forgetting": {"X": CITY, "alpha": {"city": 2.0}, "forgetting": 0.8, "then": updated},
+    "one-row": {"X": CITY, "intercept_alpha": 0.5, "then": updated_with_one_row},
 }
 DESCENT = {
     "ridge-updated": {"X": CITY, "alpha": 1.0, "record_path": True, "then": updated},
@@ -259,7 +280,9 @@ DESCENT = {
     "generator": {"random_state": lambda: np.random.default_rng(1), "batch_size": 8},
     "random-state": {"random_state": lambda: np.random.RandomState(1), "learning_rate": 0.01},
     "changed": {"learning_rate": 0.01, "then": changed(learning_rate=0.02, batch_size=4)},
+    "hashed": {"form": "hashed", "alpha": 1.0, "then": updated},
 }
+SOFTMAX = {"automatic": {"X": CITY, "then": updated}, "constant": {"learning_rate": 0.01}}
 LOGIT = {"membership": "logit"}
 MIXTURE = {
     "one": {"n_components": 1},
@@ -303,6 +326,8 @@ CASES = {
     **cases("logistic", "LogisticRegression", SHARED | FREQUENTIST | LOGISTIC, y="won"),
     **cases("poisson", "PoissonRegression", SHARED | FREQUENTIST | POISSON, y="count"),
     **cases("bayes", "BayesianLogisticRegression", SHARED | BAYESIAN, y="won"),
+    **cases("conjugate", "BayesianLinearRegression", SHARED | CONJUGATE, y="amount"),
+    **cases("softmax", "GradientDescentClassifier", SOFTMAX, y="grade", **FEW_EPOCHS),
     **cases("descent", "GradientDescentRegressor", SHARED | DESCENT, y="amount", **FEW_EPOCHS),
     **cases("classifier", "GradientDescentClassifier", SHARED | DESCENT, y="answer", **FEW_EPOCHS),
     **cases("mixture", "RegressionMixture", SHARED | MIXTURE, y="lines", n_init=2, random_state=0),

@@ -6,6 +6,8 @@ import dataclasses
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from fastreg._term_table import TermTable
+
 
 def assert_identical(found, expected, path="model"):
     """Equal in type and in every bit, all the way down."""
@@ -13,7 +15,9 @@ def assert_identical(found, expected, path="model"):
     if isinstance(expected, BaseEstimator):
         assert_identical(found.get_params(deep=False), expected.get_params(deep=False), path)
         for name in vars(expected).keys() - {"_fitted_names"}:
-            assert_identical(vars(found)[name], vars(expected)[name], f"{path}.{name}")
+            assert_identical(getattr(found, name), vars(expected)[name], f"{path}.{name}")
+    elif isinstance(expected, TermTable):
+        assert_identical(*(each.take(np.arange(each.shape[0])) for each in (found, expected)), path)
     elif dataclasses.is_dataclass(expected):
         for name in (field.name for field in dataclasses.fields(expected) if field.init):
             assert_identical(getattr(found, name), getattr(expected, name), f"{path}.{name}")

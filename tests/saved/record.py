@@ -21,6 +21,7 @@ import fastreg
 
 PER_ROW = (
     "predict predict_proba predict_log_proba decision_function predict_interval sample_proba "
+    "sample_mean "
     "responsibilities assign log_density predict_components sample score transform"
 ).split()
 REMEMBERED = ("offset", "trials", "concomitant")  # a model reads these again by name

@@ -47,12 +47,17 @@ SHARED = {
 RIDGE = {"ridge": ({"alpha": 2.0, "unknown_levels": "prior"}, FRAME, {})}
 FREQUENTIST = SHARED | RIDGE | {"aliased": ({}, X[:, [0, 0, 1]], {})}
 STEPS = {"constant step": ({"learning_rate": 0.01, "record_path": True}, X, {})}
+WIDE = {"wide": ({"alpha": 1.0}, sparse.csr_array(np.eye(300)[CLUSTER]), {})}
 DESCENT = {
     name: ({"random_state": 0, **parameters}, *data)
-    for name, (parameters, *data) in (SHARED | RIDGE | STEPS).items()
+    for name, (parameters, *data) in (SHARED | RIDGE | STEPS | WIDE).items()
 }
 # Each estimator's y, and its configurations.
 CONFIGURATIONS = {
+    "BayesianLinearRegression": (
+        REAL,
+        SHARED | {"daily": ({"alpha": "auto", "forgetting": 0.9}, FRAME, {})},
+    ),
     "BayesianLogisticRegression": (
         BINARY,
         SHARED
@@ -63,10 +68,14 @@ CONFIGURATIONS = {
                 {"y": COUNT, "trials": COUNT + 2},
             ),
             "by column": ({"alpha": {"city": 2}, "prior_mean": np.ones(5)}, FRAME, {}),
+            "diagonal": ({"covariance": "diagonal", "forgetting": 0.9}, FRAME, {}),
             "variational": ({"method": "variational", "predictive": "quadrature"}, X, {}),
         },
     ),
-    "GradientDescentClassifier": (BINARY, DESCENT),
+    "GradientDescentClassifier": (
+        BINARY,
+        DESCENT | {"softmax": ({"random_state": 0}, X, {"y": CITY})},
+    ),
     "GradientDescentRegressor": (REAL, DESCENT),
     "LinearRegression": (REAL, FREQUENTIST),
     "LogisticRegression": (

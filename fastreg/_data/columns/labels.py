@@ -61,12 +61,15 @@ class Labels:
         labels = plain(labels)
         if not len(self) or _label_type(labels) != _label_type(self.values):
             return np.full(len(labels), UNKNOWN, dtype=np.int32)
+        keys, (order, ascending), last = _keys(labels), self._index, len(self) - 1
+        places = np.searchsorted(ascending, keys).clip(max=last)
+        found = np.where(ascending[places] == keys, order[places], UNKNOWN).astype(np.int32)
         if _label_type(labels) == "text":
-            found = self._positions.get
-            return np.array([found(label, UNKNOWN) for label in labels.tolist()], dtype=np.int32)
-        order, ascending = self._sorted
-        places = np.searchsorted(ascending, labels).clip(max=len(self) - 1)
-        return np.where(ascending[places] == labels, order[places], UNKNOWN).astype(np.int32)
+            is_other = self.values[order[places]].astype(object) != labels.astype(object)
+            for row in np.flatnonzero(is_other & (found >= 0)):  # another text has the same hash
+                alike = order[places[row] : ascending.searchsorted(keys[row], side="right")]
+                found[row] = next((k for k in alike if self.values[k] == labels[row]), UNKNOWN)
+        return found
 
     def recode(self, codes: Integers, dictionary: Dictionary) -> Integers:
         """Codes in a dictionary as positions here, `MISSING` or `UNKNOWN`."""
@@ -87,8 +90,36 @@ class Labels:
         return codes.astype(np.int32, copy=False) if size <= n_same else positions.take(codes)
 
     def extended(self, other: Labels) -> Labels:
-        labels = Labels(join([self.values, other.values[self.find(other.values) == UNKNOWN]]))
+        """With the other's new labels after these; or these themselves, if it adds nothing."""
+        new = other.values[self.find(other.values) == UNKNOWN]
+        if not (len(new) or other.dropped):
+            return self
+        labels = self._with_appended(new) if len(new) else Labels(self.values)
+        if labels.values.dtype == self.values.dtype and "_index" in vars(self):
+            # To index a million labels anew would take far longer than an update of a model.
+            (order, ascending), keys = self._index, _keys(labels.values[len(self) :])
+            ranks = keys.argsort()
+            at = ascending.searchsorted(keys[ranks])
+            labels._index = (
+                np.insert(order, at, len(self) + ranks),
+                np.insert(ascending, at, keys[ranks]),
+            )
         labels.note_dropped([part.dropped.values for part in (self, other) if part.dropped])
+        return labels
+
+    def _with_appended(self, new: Array) -> Labels:
+        """The array has room to grow, which only the first extension of these labels may use."""
+        room, size = vars(self).pop("_room", None), len(self) + len(new)
+        if (
+            room is not None
+            and size <= len(room)
+            and room.dtype == join([self.values[:1], new]).dtype
+        ):
+            room[len(self) : size] = new
+        else:
+            room = join([self.values, new, np.repeat(new[:1], size // 8)])
+        labels = Labels(room[:size])
+        vars(labels)["_room"] = room
         return labels
 
     def note_dropped(self, parts: Sequence[Array]) -> None:
@@ -98,13 +129,11 @@ class Labels:
             self.dropped = Labels(absent)
 
     @cached_property
-    def _positions(self) -> dict[Any, int]:
-        return {label: position for position, label in enumerate(self.values.tolist())}
-
-    @cached_property
-    def _sorted(self) -> tuple[Integers, Array]:
-        order = np.argsort(self.values, kind="stable")
-        return order, self.values[order]
+    def _index(self) -> tuple[Integers, Array]:
+        """The labels' positions and keys, in the order of the keys."""
+        keys = _keys(self.values)
+        order = np.argsort(keys, kind="stable")
+        return order.astype(np.int32), keys[order]
 
 
 class LabelSet:
@@ -273,6 +302,13 @@ def distinct(parts: Sequence[Array]) -> Array:
         return np.array(sorted(set(labels.tolist())), dtype=object)
     labels = np.sort(labels)
     return np.concatenate([labels[:1], labels[1:][labels[1:] != labels[:-1]]])
+
+
+def _keys(labels: Array) -> Array:
+    """What labels are searched by. The hashes of text take a fifth of the memory of a dict."""
+    if _label_type(labels) != "text":
+        return labels
+    return np.fromiter(map(hash, labels.tolist()), np.int64, len(labels))
 
 
 def _label_type(labels: Array) -> str:

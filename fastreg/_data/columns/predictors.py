@@ -13,7 +13,8 @@ import numpy as np
 from narwhals import dependencies
 from scipy import sparse
 
-from fastreg._data.columns.column import Column, as_array, as_column, to_native
+from fastreg._data.columns.column import Column, as_array, as_column
+from fastreg._data.columns.records import Records, as_native
 from fastreg._typing import Integers
 
 # Column indices have 32 bits, and a fit holds some 100 bytes for each column.
@@ -50,7 +51,7 @@ class Predictors:
 
     def __init__(self, native: Any, title: str, names: Sequence[str] | None = None) -> None:
         self.title = title
-        native = to_native(native)
+        native = as_native(native, title)
         self.is_frame = type(native) is not np.ndarray and is_frame(native)
         self.is_sparse = type(native) is not np.ndarray and sparse.issparse(native)
         self.native = native if self.is_frame else _as_matrix(native, title)
@@ -102,7 +103,8 @@ class Predictors:
 def is_frame(value: Any) -> bool:
     arrow = dependencies.get_pyarrow()
     return (
-        dependencies.is_pandas_dataframe(value)
+        isinstance(value, Records)
+        or dependencies.is_pandas_dataframe(value)
         or dependencies.is_polars_dataframe(value)
         or (arrow is not None and isinstance(value, arrow.Table | arrow.RecordBatch))
     )
@@ -161,12 +163,12 @@ def _as_matrix(values: Any, title: str) -> Any:
         kind = "a structured array" if matrix.dtype.names else type(values).__name__
         remedy = (
             "Make a pandas or Polars DataFrame of it."
-            if matrix.dtype.names or isinstance(values, dict)
+            if matrix.dtype.names
             else "Files come through polars.scan_parquet or scan_csv, iterators through "
             "fastreg.Batches."
         )
         raise TypeError(
-            f"{title} must be an array, a sparse matrix or a frame, not {kind}. {remedy}"
+            f"{title} must be an array, a sparse matrix, a frame or dicts, not {kind}. {remedy}"
         )
     if matrix.ndim != 2:
         raise ValueError(

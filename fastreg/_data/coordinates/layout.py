@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -33,6 +34,15 @@ class Layout:
             return None
         return np.concatenate([[0], order + 1]) if self.schema.intercept else order
 
+    @property
+    def n_dense(self) -> int:
+        n_inputs = len(self.schema.dense_names)
+        return self.schema.intercept + math.comb(n_inputs + self.degree, self.degree) - 1
+
+    @property
+    def size(self) -> int:
+        return self.n_dense + self.schema.design.n_sparse
+
     def term_names(self) -> list[str]:
         """In the basis's order."""
         schema, dense = self.schema, self.schema.dense_names
@@ -60,8 +70,10 @@ class Layout:
         return np.asarray(raw[np.ix_(order, order)])
 
     def positions_of(self, earlier: Layout) -> Integers:
-        """Where the terms of an earlier layout, which had fewer levels, are in this one."""
-        names = earlier.term_names()
-        n_dense = len(names) - len(earlier.schema.sparse_names)
-        position = {name: index for index, name in enumerate(self.schema.sparse_names, n_dense)}
-        return np.array([*range(n_dense), *(position[name] for name in names[n_dense:])])
+        """Where the terms of an earlier layout, whose levels lead this one's, are in this one."""
+        design, n_dense = earlier.schema.design, self.n_dense
+        if not design.levels or design is self.schema.design:
+            return np.arange(self.size)
+        places = {name: np.arange(len(levels)) for name, levels in design.levels.items()}
+        columns = design.columns_among(self.schema.design, places)
+        return np.append(np.arange(n_dense), n_dense + columns)

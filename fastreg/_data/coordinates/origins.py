@@ -124,7 +124,7 @@ def recoded(basis: Basis, design: Design, origins: Floats, penalised: bool) -> B
 
 def with_new_levels(basis: Basis, design: Design, positions: Integers) -> Basis:
     """A penalised basis, whose terms have `positions` among those of a wider design."""
-    earlier, basis = basis.recoding, replace(basis, n_sparse=len(design.sparse_names))
+    earlier, basis = basis.recoding, replace(basis, n_sparse=design.n_sparse)
     if earlier is None:
         return basis
     origins = np.zeros(basis.size)

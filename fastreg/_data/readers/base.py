@@ -49,7 +49,7 @@ class RowFunction:
 
     def of_no_rows(self) -> Array:
         """An empty result, whose dtype and shape come from a made-up row."""
-        schema, n_sparse = self.schema, len(self.schema.sparse_names)
+        schema, n_sparse = self.schema, self.schema.design.n_sparse
         sparse = SparseRows.of(csr_array((1, n_sparse))) if n_sparse else None
         designs = {role: Block(_zeros(other.n_columns)) for role, other in schema.designs.items()}
         block = Block(_zeros(len(schema.dense_names)), sparse, designs=designs)

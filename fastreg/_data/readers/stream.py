@@ -13,6 +13,7 @@ from narwhals.dependencies import is_polars_lazyframe
 
 from fastreg._data.block import Block
 from fastreg._data.columns.column import to_native
+from fastreg._data.columns.records import as_native
 from fastreg._data.deferred import DeferredBlock
 from fastreg._data.encoder import Encoder
 from fastreg._data.readers.base import MemoryReader, Reader, RowFunction, SourceOf
@@ -207,6 +208,7 @@ class BatchReader(StreamReader):
                     "A batch must be in memory, but is a LazyFrame. Collect each one, or join "
                     "them with polars.concat and pass that query in place of Batches."
                 )
+            X = as_native(X, "X")
             if not np.shape(X) or np.shape(X)[0]:
                 yield X, y
 

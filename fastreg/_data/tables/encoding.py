@@ -49,6 +49,9 @@ def encode(
         else each.numbers(rows)
         for role, each in table.vectors.items()
     }
+    if schema.class_weights is not None:
+        factors = schema.class_weights.take(vectors["y"].astype(np.intp), mode="clip")
+        vectors["weights"] = factors * vectors.get("weights", 1.0)
     designs = {
         role: Block(
             _DesignRows(
@@ -74,6 +77,8 @@ def with_keys(
 
 def is_in_place(table: Table, schema: Schema) -> bool:
     """Whether a block of all rows would hold only views."""
+    if schema.class_weights is not None:
+        return False
     if schema.class_labels and "y" in table.vectors and not _are_codes(schema.class_labels):
         return False
     return all(starmap(are_in_place, table.parts(schema))) and all(
@@ -109,7 +114,7 @@ class _DesignRows:
             dense = [values for term in design.crossings[0] for _, values in self._products(term)]
             return self._columns(dense), *self._levels()
         if source.is_sparse and held_dense is not None:
-            return *_split_sparse(source.native, self.rows, held_dense), None
+            return *_split_sparse(source.native, self.rows, held_dense, self.encoder), None
         if source.is_numeric_matrix:
             matrix = source.native[self.rows]
             columns = Columns.of(readable(matrix.toarray() if source.is_sparse else matrix))
@@ -118,7 +123,7 @@ class _DesignRows:
         if held_dense is None:
             return columns, None, None
         matrix = sparse.csr_array(columns.to_array())  # dense rows for a fit of a sparse matrix
-        return *_split_sparse(matrix, slice(0, matrix.shape[0]), held_dense), None
+        return *_split_sparse(matrix, slice(0, matrix.shape[0]), held_dense, self.encoder), None
 
     def dummies(self) -> Columns:
         """All the columns as dense ones, in public order."""
@@ -239,28 +244,20 @@ def _refuse_unknown(title: str, label: Any, row: str, levels: Labels) -> NoRetur
 
 
 def _split_sparse(
-    matrix: Any, rows: Rows, held_dense: tuple[int, ...]
+    matrix: Any, rows: Rows, held_dense: tuple[int, ...], encoder: Encoder
 ) -> tuple[Columns, SparseRows | None]:
     """Rows of a CSR matrix as a dense and a sparse part, at a cost that follows the entries."""
     if not isinstance(rows, slice):
         matrix, rows = matrix[rows], slice(0, len(rows))
     indptr = matrix.indptr[rows.start : rows.stop + 1].astype(np.int64)
     entries = slice(indptr[0], indptr[-1])
-    indptr -= indptr[0]
     indices = np.ascontiguousarray(matrix.indices[entries], dtype=np.int32)
     values = np.ascontiguousarray(matrix.data[entries], dtype=np.float64)
-    shape = len(indptr) - 1, len(held_dense)
-    dense = np.empty(shape)
+    part = SparseRows(indptr - indptr[0], indices, values, matrix.shape[1])
+    dense = np.empty((len(indptr) - 1, 0))
     if held_dense:
-        n_before = np.searchsorted(held_dense, indices).astype(np.int32)
-        is_dense = np.append(held_dense, -1)[n_before] == indices
-        dense_indptr = np.append(0, np.cumsum(is_dense))[indptr]
-        dense_parts = values[is_dense], n_before[is_dense], dense_indptr
-        dense = sparse.csr_array(dense_parts, shape).toarray()
-        indptr -= dense_indptr
-        indices, values = (indices - n_before)[~is_dense], values[~is_dense]
-    n_sparse = matrix.shape[1] - len(held_dense)
-    return Columns.of(dense), SparseRows(indptr, indices, values, n_sparse) if n_sparse else None
+        dense, part = encoder.split(part, np.array(held_dense, dtype=np.int32))
+    return Columns.of(dense), part if part.n_columns else None
 
 
 def _multiply(first: Array | None, second: Array) -> Array:

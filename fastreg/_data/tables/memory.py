@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ class MemorySource(DeferringSource):
     ) -> None:
         """`kept` counts the kept rows of each `CHUNK_ROWS`, if that is known already."""
         self.table, self.schema = table, schema
+        self._options = kept, cache
         if kept is None and table.may_skip_rows(schema):
             kept = [count_rows(table.kept_rows(schema, chunk)) for chunk in chunks(table.n_rows)]
         self.n_rows: int = table.n_rows if kept is None else sum(kept)
@@ -47,6 +49,35 @@ class MemorySource(DeferringSource):
         self._kept_cut: list[int] | None = None  # the edges of the blocks in the cache
         in_place = not self._kept_edges and is_in_place(table, schema)
         self._whole = encode(table, schema, slice(0, self.n_rows)) if in_place else None
+
+    def with_schema(self, schema: Schema) -> MemorySource:
+        """The same rows, encoded in another way."""
+        return MemorySource(self.table, schema, *self._options)
+
+    def take(self, rows: Integers | None, encoder: Encoder) -> Block:
+        """Some rows, in ascending order, or all."""
+        found = self._rows(0, self.n_rows) if rows is None else self._table_rows(rows)
+        return encode(self.table, self.schema, found, encoder=encoder)
+
+    def held_as(self, block: Block) -> MemorySource:
+        """Every pass reads this block. A search for bad values still reads the whole table."""
+        source = copy.copy(self)
+        source._whole, source.n_rows = block, block.n_rows
+        source.search_non_finite = self.search_non_finite  # type: ignore[method-assign]
+        return source
+
+    @property
+    def n_sparse_entries(self) -> int:
+        """Roughly."""
+        predictors, design = self.table.predictors, self.schema.design
+        if predictors.is_sparse:
+            return int(predictors.native.nnz)
+        return self.n_rows * (len(design.sparse_terms) if design.terms else design.n_sparse)
+
+    @property
+    def encoded_bytes(self) -> int:
+        """Roughly what it takes to encode all the rows at once."""
+        return 24 * self.n_sparse_entries + 8 * self.n_rows * len(self.schema.dense_names)
 
     def deferred(
         self, max_rows: int, encoder: Encoder, *, keys: bool = False
@@ -78,7 +109,7 @@ class MemorySource(DeferringSource):
     def sample(self, max_rows: int, *, keys: bool = False) -> Block:
         predictors, n_rows = self.table.predictors, self.n_rows
         if self._whole is not None and not keys:
-            if n_rows < 8 * max_rows:
+            if n_rows < 8 * max_rows or self._whole.sparse:
                 return self._whole.thinned(max_rows)
             # An odd step sees both kinds of rows where two alternate.
             return self._whole.every(-(-n_rows // max_rows) | 1)

@@ -80,6 +80,8 @@ class CodedText(Column):
     def keep(self, codes: Integers) -> None:
         if self._has_only_strings:
             self._codes = codes
+        if len(self._codes) == len(self):  # a million labels' indexes take 100 MB
+            self._positions, self._searched = {}, Labels(_objects([]))
 
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
         end = rows.stop if isinstance(rows, slice) else rows[-1] + 1 if len(rows) else 0

@@ -1,7 +1,9 @@
 """How the user's columns become the dense and the sparse columns of a block."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -77,9 +79,43 @@ class Design:
             return Numbered(len(self.inputs), self.dense_inputs)
         return tuple(self._names(self.sparse_terms)) if self.terms else ()
 
+    @cached_property
+    def n_sparse(self) -> int:
+        """The length of `sparse_names`, which are slow to make for many levels."""
+        if self.dense_inputs is not None:
+            return len(self.inputs) - len(self.dense_inputs)
+        return sum(map(self.term_width, self.sparse_terms))
+
     @property
     def n_columns(self) -> int:
-        return len(self.dense_names) + len(self.sparse_names)
+        return len(self.dense_names) + self.n_sparse
+
+    def extended(self, found: Mapping[str, Labels]) -> Design:
+        """With any new levels after the known ones. It is this design itself if there is none."""
+        levels = self.levels | {name: self.levels[name].extended(found[name]) for name in found}
+        return self if levels == self.levels else replace(self, levels=levels)
+
+    def columns_among(self, other: Design, places: Mapping[str, Integers]) -> Integers:
+        """Where the sparse columns lie among those of a design with the same terms.
+
+        `places` has the position of each level among the other's. A negative one gives −1.
+        """
+        parts, start = [np.empty(0, dtype=np.intp)], 0
+        for term in self.sparse_terms:
+            cells, stride = np.array([start]), 1
+            for factor in term.factors:
+                if factor.column in places:
+                    own = places[str(factor.column)][factor.reduced :, None] - factor.reduced
+                else:
+                    own = np.arange(self.width(factor))[:, None]
+                cells, earlier = cells + stride * own, cells
+                if min(own.min(initial=0), earlier.min(initial=0)) < 0:
+                    cells[(own < 0) | (earlier < 0)] = -1
+                cells = cells.ravel()
+                stride *= other.width(factor)
+            parts.append(cells)
+            start += stride
+        return np.concatenate(parts)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -103,10 +139,12 @@ class Design:
         """Public column k is column `order[k]` of [dense, sparse]. None for the identity."""
         order: Integers
         if self.dense_inputs:
-            is_sparse = np.isin(np.arange(len(self.inputs)), self.dense_inputs, invert=True)
-            order = np.argsort(np.argsort(is_sparse, kind="stable"))
+            held = np.arange(len(self.dense_inputs))
+            order = np.insert(
+                np.arange(len(held), len(self.inputs)), self.dense_inputs - held, held
+            )
         elif self.levels:
-            order = np.array([position for span in self.spans for position in span], dtype=np.intp)
+            order = np.concatenate([np.arange(span.start, span.stop) for span in self.spans])
         else:
             return None
         return None if np.array_equal(order, np.arange(len(order))) else order

@@ -19,6 +19,7 @@ from fastreg._data.formula.parsing import Factor, Term
 from fastreg._data.terms.design import MAX_COLUMNS, Design
 
 _MAX_DENSE_INPUTS = 256
+_MANY_COLUMNS, _FEWEST_DENSE_ENTRIES = 1000, 8
 _COUNTED_AT_ONCE = 1 << 18
 _MAX_COMPUTED_COLUMNS = 1 << 16
 _MAX_SUBTERMS = 1 << 10  # as many as ten categoricals have, in a term without its margins
@@ -82,8 +83,7 @@ class Draft(Design):
     ) -> Design:
         """The design with the levels that the survey `found`."""
         if self.earlier is not None:
-            levels = {name: old.extended(found[name]) for name, old in self.earlier.levels.items()}
-            return replace(self.earlier, levels=levels) if levels else self.earlier
+            return self.earlier.extended(found)
         for name in self.undeclared:
             refuse_unlikely_labels(
                 f"{title} (column {name!r})", found[name].names(), n_observations
@@ -207,6 +207,8 @@ def _mostly_non_zero(matrix: Any) -> tuple[int, ...]:
         step = max(_COUNTED_AT_ONCE, matrix.shape[1])
         for start in range(0, matrix.nnz, step):
             counts += np.bincount(matrix.indices[start : start + step], minlength=len(counts))
-    full = np.flatnonzero(2 * counts > matrix.shape[0])
+    # In a first batch of a few documents, any word is in half of them.
+    least = _FEWEST_DENSE_ENTRIES if matrix.shape[1] > _MANY_COLUMNS else 0
+    full = np.flatnonzero(counts > max(matrix.shape[0] // 2, least))
     fullest = full[np.argsort(-counts[full], kind="stable")[:_MAX_DENSE_INPUTS]]
     return tuple(sorted((fullest if columns is None else columns[fullest]).tolist()))

@@ -9,7 +9,7 @@ from fastreg._data.columns.labels import Labels
 from fastreg._data.formula.expression import Expression
 from fastreg._data.terms.design import Design
 from fastreg._families import LINEAR, Distribution
-from fastreg._typing import Array
+from fastreg._typing import Array, Floats
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Schema:
     columns: Mapping[str, Any] = field(default_factory=dict)
     # The labels behind `Block.keys`. There can be millions, so only a source's copy has them.
     key_labels: Mapping[str, tuple[Labels, ...]] = field(default_factory=dict)
+    # What multiplies the weights of each class's rows. Only the source of a fit's own rows has it.
+    class_weights: Floats | None = None
 
     @cached_property
     def all_designs(self) -> dict[str, Design]:

@@ -7,9 +7,8 @@ import numpy as np
 
 from fastreg._data import Basis, Block
 from fastreg._families import Family
-from fastreg._kernels.compiled import links
 from fastreg._kernels.compiled import tile as tiles
-from fastreg._kernels.compiled.families import FUSED_TILES, ByFamily, linear
+from fastreg._kernels.compiled.families import FUSED_TILES, ByFamily, linear, row_slopes
 from fastreg._kernels.compiled.jit import inner, kernel
 from fastreg._kernels.compiled.micro import copy, fill, use_widest_vectors
 from fastreg._kernels.compiled.rows import (
@@ -153,7 +152,7 @@ def sweep_runs(state: AveragedState, window: Window, family: Family, schedule: S
     _RUNS[family](state, *_unpacked(window), window.rows.ctypes.data, schedule, bound, run)
 
 
-of_family: Any = linear  # bound for each family: its tile function, or its inverse link
+of_family: Any = linear  # bound for each family: its tile function, or its slopes
 
 
 def _sweep_runs(
@@ -320,7 +319,7 @@ _RUNS = ByFamily(_sweep_runs, lambda family: FUSED_TILES[family.name])
 
 
 def sweep_batches(state: BatchState, window: Window, family: Family, rule: ConstantStep) -> None:
-    _BATCHES[family](state, *_unpacked(window), rule, np.zeros(1))
+    _BATCHES[family](state, *_unpacked(window), rule, *np.zeros((3, len(state.coef))))
 
 
 def _sweep_batches(
@@ -330,32 +329,38 @@ def _sweep_batches(
     order: Integers,
     rule: ConstantStep,
     result: Floats,
+    eta: Floats,
+    slopes: Floats,
 ) -> None:
-    coef, gradient, counters = state
+    coefs, gradients, counters = state
     width = rows.shape[1] - 4
     for i in range(len(order)):
-        row = rows[order[i]]
-        dot(result, row, coef, width, rows[order[min(i + _ROWS_AHEAD, len(order) - 1)]])
-        sparse_part = counters[FACTOR] * _sparse_dot(sparse, order[i], coef, width)
-        eta = result[0] + row[OFFSET] + sparse_part
-        slope = row[WEIGHT] * (of_family(eta)[0] - row[Y])
-        move(gradient, -slope, row, width)
-        _sparse_move(sparse, order[i], gradient, width, -slope)
+        row, ahead = rows[order[i]], rows[order[min(i + _ROWS_AHEAD, len(order) - 1)]]
+        for k in range(len(coefs)):
+            dot(result, row, coefs[k], width, ahead)
+            sparse_part = counters[FACTOR] * _sparse_dot(sparse, order[i], coefs[k], width)
+            eta[k] = result[0] + row[OFFSET] + sparse_part
+        of_family(eta, row[Y], slopes)
+        for k in range(len(coefs)):
+            move(gradients[k], -row[WEIGHT] * slopes[k], row, width)
+            _sparse_move(sparse, order[i], gradients[k], width, -row[WEIGHT] * slopes[k])
         counters[VISITED] += 1
         counters[IN_BATCH] += 1
         if counters[IN_BATCH] == rule.batch_size or counters[VISITED] == rule.last:
             rate = rule.rate / counters[IN_BATCH]
-            constant = coef[0] - rate * gradient[0]
-            for j in range(width):
-                coef[j], gradient[j] = rule.shrink * coef[j] - rate * gradient[j], 0.0
-            if rule.intercept:
-                coef[0] = constant
+            for k in range(len(coefs)):
+                coef, gradient = coefs[k], gradients[k]
+                constant = coef[0] - rate * gradient[0]
+                for j in range(width):
+                    coef[j], gradient[j] = rule.shrink * coef[j] - rate * gradient[j], 0.0
+                if rule.intercept:
+                    coef[0] = constant
             if len(sparse.indptr):
                 _step_sparse(state, sparse, order[: i + 1], rule, width)
             counters[IN_BATCH] = 0
 
 
-_BATCHES = ByFamily(_sweep_batches, lambda family: getattr(links, family.link.name))
+_BATCHES = ByFamily(_sweep_batches, row_slopes)
 
 
 @inner
@@ -363,18 +368,21 @@ def _step_sparse(
     state: BatchState, sparse: Sparse, visited: Integers, rule: ConstantStep, width: int
 ) -> None:
     """Apply a batch to the sparse coefficients, which shrink lazily through one factor."""
-    coef, gradient, counters = state
+    coefs, gradients, counters = state
     counters[FACTOR] *= rule.shrink
     is_last = counters[VISITED] == rule.last
     if is_last or not 1 / FACTOR_RANGE < abs(counters[FACTOR]) < FACTOR_RANGE:
-        for j in range(width, len(coef)):
-            coef[j] *= counters[FACTOR]
+        for k in range(len(coefs)):
+            for j in range(width, coefs.shape[1]):
+                coefs[k, j] *= counters[FACTOR]
         counters[FACTOR] = 1.0
     rate = rule.rate / counters[IN_BATCH] / counters[FACTOR]
     first = len(visited) - int(counters[IN_BATCH])
-    for j in range(width, len(coef) if first < 0 else width):  # it began in an earlier window
-        coef[j], gradient[j] = coef[j] - rate * gradient[j], 0.0
-    for i in range(max(first, 0), len(visited)):
-        for entry in range(sparse.indptr[visited[i]], sparse.indptr[visited[i] + 1]):
-            j = width + sparse.indices[entry]
+    for k in range(len(coefs)):
+        coef, gradient = coefs[k], gradients[k]
+        for j in range(width, len(coef) if first < 0 else width):  # it began in an earlier window
             coef[j], gradient[j] = coef[j] - rate * gradient[j], 0.0
+        for i in range(max(first, 0), len(visited)):
+            for entry in range(sparse.indptr[visited[i]], sparse.indptr[visited[i] + 1]):
+                j = width + sparse.indices[entry]
+                coef[j], gradient[j] = coef[j] - rate * gradient[j], 0.0

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastreg._data import SparseRows
 from fastreg._data.columns.column import Column, Rows, count_rows, rows_at
 from fastreg._data.columns.labels import UNKNOWN, Labels
 from fastreg._data.encoder import CubicPieces, Encoder, Recurrence, Slot
 from fastreg._kernels.compiled.jit import exact, kernel
 from fastreg._kernels.compiled.micro import use_widest_vectors
 from fastreg._kernels.compiled.text import hash_table, look_up, read_4, read_8
-from fastreg._kernels.compiled.tile import scratch
+from fastreg._kernels.compiled.tile import Sparse, entries, open_sparse, read_only, scratch
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Array, Floats, Integers
 
@@ -62,6 +63,24 @@ class CompiledEncoder(Encoder):
         _interleave(np.array(table, dtype=np.int64), n_rows, indices, data)
         return indices, data
 
+    def split(self, rows: SparseRows, held: Integers) -> tuple[Floats, SparseRows]:
+        dense = np.zeros((len(rows.indptr) - 1, len(held)))
+        rest = Sparse(
+            np.empty_like(rows.indptr), np.empty_like(rows.indices), np.empty_like(rows.values)
+        )
+        count = _split(open_sparse(rows), read_only(held), dense, rest)
+        others = rest.indices[:count], rest.values[:count]
+        return dense, SparseRows(rest.indptr, *others, rows.n_columns - len(held))
+
+    def merge_repeats(self, rows: SparseRows) -> SparseRows:
+        repeats = _has_repeats(open_sparse(rows), np.empty(rows.n_columns, np.int64))
+        return super().merge_repeats(rows) if repeats else rows
+
+    def renumber(self, indices: Integers, n_columns: int) -> tuple[Integers, Integers]:
+        places, columns = np.empty(n_columns, np.int32), np.empty(len(indices), np.int64)
+        count = _renumber(read_only(indices), places, columns, found := np.empty_like(indices))
+        return found, columns[:count]
+
     def b_spline(self, x: Floats, recurrence: Recurrence, first: int) -> Floats:
         n_functions = len(recurrence.intervals)
         out = np.empty((n_functions - first, len(x)))
@@ -96,6 +115,56 @@ def _interleave(slots: Integers, n_rows: int, indices: Integers, data: Floats) -
                 value = np.int64(read_8(values + 8 * row) if values else _ONE).view(np.float64)
                 indices[entry] = column + max(cell, 0)
                 data[entry] = _times(value, np.float64(cell >= 0))
+
+
+@kernel
+def _split(given: Sparse, held: Integers, dense: Floats, rest: Sparse) -> int:
+    # Twice the number of held columns before an entry's, plus one if its own is held.
+    ranks = rest.indices
+    for start in range(0, len(ranks), 8 * _RUN):
+        run, columns = ranks[start : start + 8 * _RUN], given.indices[start : start + 8 * _RUN]
+        for entry in range(len(run)):
+            run[entry] = 0
+        for column in held:
+            for entry in range(len(run)):
+                run[entry] += np.int32(columns[entry] > column) + np.int32(columns[entry] >= column)
+    count = rest.indptr[0] = 0
+    for row in range(len(dense)):
+        for entry in entries(given, row):
+            rank, value = ranks[entry], given.values[entry]
+            rest.indices[np.uintp(count)] = given.indices[entry] - (rank >> 1)
+            rest.values[np.uintp(count)] = value
+            count += 1 - (rank & 1)
+            if rank & 1:
+                dense[row, np.uintp(rank >> 1)] += value
+        rest.indptr[row + 1] = count
+    return count
+
+
+@kernel
+def _has_repeats(given: Sparse, latest: Integers) -> bool:
+    """`latest` may start with any values, since each is checked against the entry that it names."""
+    for row in range(len(given.indptr) - 1):
+        first = given.indptr[row]
+        for entry in range(first, given.indptr[row + 1]):
+            column = given.indices[np.uintp(entry)]
+            before, latest[np.uintp(column)] = latest[np.uintp(column)], entry
+            if (first <= before) & (before < entry) and given.indices[before] == column:
+                return True
+    return False
+
+
+@kernel
+def _renumber(indices: Integers, places: Integers, columns: Integers, found: Integers) -> int:
+    for entry in range(len(indices)):
+        places[np.uintp(indices[entry])] = len(indices)
+    count = 0
+    for entry in range(len(indices)):
+        column = np.uintp(indices[entry])
+        found[entry] = places[column] = place = min(places[column], count)
+        columns[np.uintp(count)] = indices[entry]
+        count += place == count
+    return count
 
 
 @exact

@@ -186,6 +186,32 @@ def tile_function(family: Family) -> Callable[[Tile, Floats, Floats, bool, float
     return FUSED_TILES.get(family.name) or inner(bind(_row_by_row, of_row=row_function(family)))
 
 
+def _slope(eta: Floats, y: float, slopes: Floats) -> None:
+    eta[0] = inverse_link(eta[0])[0]
+    slopes[0] = eta[0] - y
+
+
+@inner
+def softmax_slopes(eta: Floats, y: float, slopes: Floats) -> None:
+    top = 0.0
+    for k in range(len(eta)):
+        top = max(top, eta[k])
+    total = exp(-top)
+    for k in range(len(eta)):
+        eta[k] = exp(eta[k] - top)
+        total += eta[k]
+    for k in range(len(eta)):
+        eta[k] /= total
+        slopes[k] = eta[k] - (y == k + 1)
+
+
+def row_slopes(family: Family) -> Callable[[Floats, float, Floats], None]:
+    """For one row under a canonical link: η becomes the means, and the slopes are those less y."""
+    if family.link.name == "softmax":
+        return softmax_slopes
+    return inner(bind(_slope, inverse_link=getattr(links, family.link.name)))
+
+
 @dataclass(frozen=True)
 class ByFamily:
     """A kernel for each family: `function`, with its global `of_family` bound to `choose`'s."""

@@ -7,7 +7,7 @@ from scipy.linalg.blas import dtrsv
 
 from fastreg._data import Basis, Block
 from fastreg._families import Family
-from fastreg._kernels.reference.families import row_function
+from fastreg._kernels.reference.families import row_function, row_slopes
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._kernels.sweeps import (
     FACTOR_RANGE,
@@ -130,23 +130,23 @@ def sweep_batches(state: BatchState, window: Window, family: Family, rule: Const
     visited, in_batch, factor = int(counters[0]), int(counters[1]), float(counters[2])
     tile, _ = _in_order(window)
     (n_rows, width), sparse = tile.dense.shape, tile.sparse
-    dense_coef, dense_gradient = coef[:width], gradient[:width]
+    dense_coef, dense_gradient = coef[:, :width], gradient[:, :width]
     shrink = np.where(np.arange(width) < rule.intercept, 1.0, rule.shrink)
     start = 0
     with np.errstate(all="ignore"):
         while start < n_rows:
             stop = min(start + rule.batch_size - in_batch, n_rows)
             X = tile.dense[start:stop]
-            eta = X @ dense_coef + tile.offset[start:stop]
+            eta = dense_coef @ X.T + tile.offset[start:stop]
             if sparse is not None:
                 entries = slice(sparse.indptr[start], sparse.indptr[stop])
                 rows = np.repeat(np.arange(len(X)), np.diff(sparse.indptr[start : stop + 1]))
                 terms, values = width + sparse.indices[entries], sparse.data[entries]
-                eta += factor * np.bincount(rows, values * coef[terms], len(X))
-            slope = tile.weights[start:stop] * (family.link.mean(eta) - tile.y[start:stop])
+                np.add.at(eta.T, rows, (factor * values * coef[:, terms]).T)
+            slope = tile.weights[start:stop] * row_slopes(family, eta, tile.y[start:stop])[1]
             dense_gradient += slope @ X
             if sparse is not None:
-                np.add.at(gradient, terms, slope[rows] * values)
+                np.add.at(gradient.T, terms, (slope[:, rows] * values).T)
 
             start, visited, in_batch = stop, visited + len(X), in_batch + len(X)
             if in_batch < rule.batch_size and visited < rule.last:
@@ -156,10 +156,10 @@ def sweep_batches(state: BatchState, window: Window, family: Family, rule: Const
             if sparse is not None:
                 factor *= rule.shrink
                 if visited == rule.last or not 1 / FACTOR_RANGE < abs(factor) < FACTOR_RANGE:
-                    coef[width:] *= factor
+                    coef[:, width:] *= factor
                     factor = 1.0
-                touched = terms if in_batch == len(X) else np.arange(width, len(coef))
-                coef[touched] -= rule.rate / in_batch / factor * gradient[touched]
-                gradient[touched] = 0.0
+                touched = terms if in_batch == len(X) else np.arange(width, coef.shape[1])
+                coef[:, touched] -= rule.rate / in_batch / factor * gradient[:, touched]
+                gradient[:, touched] = 0.0
             in_batch = 0
     counters[:] = visited, in_batch, factor

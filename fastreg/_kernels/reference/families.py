@@ -67,6 +67,12 @@ def multinomial(eta: Floats, y: Floats, weights: Floats, trials: Floats) -> RowD
     return weights * loss, weights * slope, weights * curvature
 
 
+def row_slopes(family: Family, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """Under a canonical link, the means of the outputs, and the unweighted slopes: means less y."""
+    means = family.link.mean(eta)[-len(eta) :]
+    return means, means - (y if len(eta) == 1 else y == np.arange(1, len(eta) + 1)[:, None])
+
+
 FUSED = {
     "gaussian_identity": linear,
     "binomial_logit": logistic,

@@ -1,0 +1,211 @@
+"""Descent with `learning_rate="auto"` on many sparse terms, or with three or more classes.
+
+The first epoch, like each `partial_fit`, is stochastic descent in which a term's step is the
+inverse of the curvature that its own rows have had. A rare word then moves far on its first row,
+and a frequent one soon settles. The penalty is the curvature that every term starts with, as a
+prior would be, so nothing decays between a term's rows. Later epochs are full-batch L-BFGS steps.
+
+All of it sees just the terms that the rows use.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fastreg._data import Basis
+from fastreg._descent.curvature import Curvature
+from fastreg._descent.problem import Descent, Ending, Problem, State
+from fastreg._descent.scaling import Scaling, TermMoments, estimate_moments
+from fastreg._families import Family
+from fastreg._kernels.sweeps import (
+    COUNT,
+    FLOOR,
+    PENALTY,
+    SQUARES,
+    WEIGHT,
+    OnlineState,
+    Window,
+)
+from fastreg._solvers.lbfgs import QuasiNewton
+from fastreg._typing import Floats
+
+# More sparse terms than this are too many to share one step.
+MOST_SHARING_A_STEP = 128
+# The least curvature that a term starts with, over its mean square and the entries in a row.
+_FLOOR_OF_SQUARES, _FLOOR_OF_CLASSES = 1.0, 0.1
+_EPOCHS_PER_CURVATURE = 5
+_RANKED_TERMS = 512
+_SCALINGS: WeakKeyDictionary[TermMoments, Scaling] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """What the rows so far add up to, beside the table of terms."""
+
+    null_loss: float
+    curvature: Floats  # for each class; one value for two classes, or for least squares
+    n_epochs: int = 0
+    n_rows: int = 0
+    weight: float = 0.0
+    n_entries: float = 0.0  # the sparse non-zeros
+    moments: TermMoments | None = None  # of the dense terms
+
+    @property
+    def n_outputs(self) -> int:
+        return max(len(self.curvature) - 1, 1)
+
+    def state(self, basis: Basis, terms: Floats) -> State:
+        coef = terms[:, : self.n_outputs].T.ravel()
+        return State(
+            basis, coef, coef, self.null_loss, self.n_epochs, n_rows=self.n_rows, weight=self.weight
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class OnlineDescent(Descent):
+    terms: Floats  # as in `OnlineState`
+    history: History
+
+
+def carried_over(state: State, family: Family) -> tuple[Floats, History]:
+    """The table and the history of a first state, or of one whose terms have shared a step."""
+    share = state.positive_weight / (state.weight or 1.0)
+    variance = 1.0 if family.is_linear else share * (1 - share)
+    coef, moments, n_dense = state.outputs.T, state.moments, state.basis.n_dense
+    curvature = np.full(coef.shape[1] + (coef.shape[1] > 1), variance * state.weight)
+    terms = np.zeros((len(coef), coef.shape[1] + len(curvature) + 2))
+    terms[:, : coef.shape[1]] = coef
+    if moments is not None:
+        squares, peaks = moments.squares, moments.peaks
+        terms[:, 1], terms[:, SQUARES] = variance * squares, squares
+        terms[:, COUNT] = squares / np.where(peaks > 0, peaks, 1)  # a lower bound
+        moments = replace(moments, squares=squares[:n_dense], peaks=peaks[:n_dense])
+    counts = state.n_epochs, state.n_rows, state.weight, float(terms[n_dense:, COUNT].sum())
+    return terms, History(state.null_loss, curvature, *counts, moments)
+
+
+def descend_online(
+    problem: Problem, terms: Floats, history: History, *, warm: bool
+) -> OnlineDescent:
+    """A `warm` start skips the stochastic epoch."""
+    steps = _StepsByTerm(problem, terms := terms.copy(), history)
+    is_stochastic = not warm and (problem.is_update or not problem.is_full_batch)
+    steps.epoch(moving=is_stochastic)
+    coef, path, ending, epoch = terms[:, : problem.n_outputs].T.ravel(), [], None, 0
+    if is_stochastic and problem.max_epochs == 1 and problem.tol is None:
+        if problem.needs_loss:
+            path.append((coef, problem.mean_loss(problem.at(coef))))
+    else:
+        point, lbfgs = problem.at(coef), QuasiNewton(problem.at)
+        if not point.is_finite:
+            problem.data.refuse_non_finite()
+        is_curved, curvature = not problem.family.is_linear, problem.curvature_by_term(coef)
+        for epoch in range(problem.max_epochs):
+            if epoch or not is_stochastic:
+                point = lbfgs.advance(point, curvature.solve)
+            if problem.record:
+                path.append((point.coef, problem.mean_loss(point)))
+            ending = problem.ending_at(point, curvature)
+            is_due = ending == Ending.CONVERGED or (epoch + 1) % _EPOCHS_PER_CURVATURE == 0
+            if is_curved and is_due:
+                curvature = problem.curvature_by_term(point.coef)
+                ending = problem.ending_at(point, curvature)
+            if ending:
+                break
+        coef = point.coef
+        steps.settle(coef, curvature)
+    state = problem.state_after(epoch + 1, coef)
+    history = replace(steps.history, n_epochs=state.n_epochs)
+    return OnlineDescent(state, ending or Ending.UNFINISHED, path, terms, history)
+
+
+def _stage(n_rows: int) -> int:
+    """It changes whenever the rows have grown by half."""
+    return int(math.log(n_rows + 1, 1.5))
+
+
+class _StepsByTerm:
+    """One stochastic epoch. Its dense terms are standardised, as `Scaling` describes."""
+
+    def __init__(self, problem: Problem, terms: Floats, history: History) -> None:
+        self._problem, self._terms, self._earlier = problem, terms, history
+        n_rows, moments = history.n_rows + problem.data.totals.n_rows, history.moments
+        # To standardise anew takes a sixth of a small update, and matters less as the rows add up.
+        is_current = moments is not None and _stage(n_rows) == _stage(history.n_rows)
+        if moments is None or not (is_current and moments.squares.all()):
+            dense_basis = replace(problem.basis, n_sparse=0)
+            found = estimate_moments(problem.engine.unwatched(), problem.data, dense_basis)
+            moments = found if moments is None else moments.merge(found)
+        if moments not in _SCALINGS:
+            dense_basis = replace(problem.basis, n_sparse=0)
+            _SCALINGS[moments] = Scaling.of(moments, dense_basis, 1.0, problem.alpha)
+        self._scaling = _SCALINGS[moments]
+        self.history = replace(
+            history,
+            curvature=history.curvature.copy(),
+            n_rows=n_rows,
+            weight=problem.total_weight,
+            moments=moments,
+        )
+        self._n_rows = history.n_rows  # that `n_entries` covers
+        self._penalty = moments.n_rows * self._scaling.penalty[: problem.basis.n_dense]
+        self._squares = np.maximum(1 - self._penalty / moments.n_rows, 0)  # weighted means
+        self._per_weight = self._squares * moments.n_rows / moments.weight
+
+    def epoch(self, *, moving: bool) -> None:
+        """Unless it is `moving`, the terms' entries are only counted."""
+        problem, scaling, terms = self._problem, self._scaling, self._terms
+        n_dense, n_outputs = problem.basis.n_dense, problem.n_outputs
+        dense = terms[:n_dense, :n_outputs].T
+        steps = np.zeros((len(terms), 3))
+        steps[:n_dense, PENALTY], steps[n_dense:, PENALTY] = self._penalty, problem.alpha
+        terms[:n_dense, n_outputs:SQUARES] = np.outer(self._per_weight, self.history.curvature)
+        state = OnlineState(terms, steps, self.history.curvature, n_dense)
+
+        def sweep(window: Window) -> None:
+            if window.sparse and problem.data.schema.design.terms is None:
+                merged = problem.engine.encoder.merge_repeats(window.sparse)
+                window = Window(window.rows, merged, window.order)
+            self._count(window)
+            if moving:
+                steps[:, FLOOR] = np.maximum(self._least_curvatures() - steps[:, PENALTY], 0)
+                kernels = problem.engine.online_kernels
+                kernels.sweep_terms(state, window, problem.family, problem.batch_size)
+
+        for coef in dense if moving and n_dense else ():
+            coef[:] = scaling.from_coef(coef)[:n_dense]
+        with np.errstate(all="ignore"):
+            problem.epoch(sweep, scaling.scale, scaling.mixing)
+            for coef in dense if moving and n_dense else ():
+                coef[:] = scaling.to_coef(scaling.padded(coef))
+        if not np.isfinite(terms).all():
+            problem.data.refuse_non_finite()
+
+    def settle(self, coef: Floats, curvature: Curvature) -> None:
+        """Let later updates go on from a full-batch result."""
+        basis, n_outputs = self._problem.basis, self._problem.n_outputs
+        self._terms[:, :n_outputs] = coef.reshape(n_outputs, -1).T
+        self._terms[basis.n_dense :, n_outputs:SQUARES] = curvature.sparse_sums.T
+        self.history = replace(self.history, curvature=curvature.total)
+
+    def _count(self, window: Window) -> None:
+        self._n_rows += int(np.count_nonzero(window.rows[:, WEIGHT]))
+        sparse = self._terms[self._problem.basis.n_dense :]
+        count = self._problem.engine.online_kernels.count_entries(sparse, window)
+        self.history = replace(self.history, n_entries=self.history.n_entries + count)
+
+    def _least_curvatures(self) -> Floats:
+        """So that no unit matters, a term's least curvature follows the size of its entries."""
+        n_dense, is_linear = self._problem.basis.n_dense, self._problem.family.is_linear
+        squares = self._terms[:, SQUARES] / np.maximum(self._terms[:, COUNT], 1)
+        # A column whose first entries are small by chance must not get a huge coefficient.
+        some = squares[n_dense :: len(squares) // _RANKED_TERMS + 1]
+        some = np.sort(some[some > 0])
+        np.maximum(squares, some[len(some) // 4] if len(some) else 1.0, out=squares)
+        squares[:n_dense] = np.where(self._squares > 0, self._squares, 1.0)
+        length = max(n_dense + self.history.n_entries / max(self._n_rows, 1), 1)
+        return squares * (length * (_FLOOR_OF_SQUARES if is_linear else _FLOOR_OF_CLASSES))
