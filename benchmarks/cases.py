@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from benchmarks import contenders, passes
+from benchmarks import contenders, online, passes
 from benchmarks import settings as s
 from benchmarks.answers import Optimum, Recomputed
 from benchmarks.registry import (
@@ -39,8 +39,21 @@ TITLES = {
 THREAD_COUNTS = (1, 2, 4, 8, 16, 32, 64, 128)
 
 # The tables, in order.
-SECTIONS = MAIN, DEFAULTS, WIDTHS, SMALL, RELATIVE, CORES, LAYOUTS, DESCENT, MEMORY, STARTS = (
+SECTIONS = (
+    MAIN,
+    ONLINE,
+    DEFAULTS,
+    WIDTHS,
+    SMALL,
+    RELATIVE,
+    CORES,
+    LAYOUTS,
+    DESCENT,
+    MEMORY,
+    STARTS,
+) = (
     "Against the fastest peer",
+    "Sparse and arriving data",
     "Against L-BFGS at its default tolerance",
     "Other widths",
     "Small fits",
@@ -175,6 +188,51 @@ def descent():
                 memory("Descent", job, workload.shape)
                 add(f"{job}_fortran", workload, CASES[f"{job}-fastreg"], layout="fortran")
                 figure(LAYOUTS, row, "Fortran", ratio(f"{job}_fortran", job), at_most=1.3)
+
+
+def sparse_and_online():
+    def held_out(row, job, baseline, at_most):
+        def excess(run):
+            return run.info(job)["error"] - run.info(*baseline)["error"]
+
+        figure(
+            ONLINE,
+            row,
+            "Held-out log loss, less the peer's",
+            excess,
+            "{:+.4f}".format,
+            at_most=at_most,
+        )
+
+    def peak(row, job):
+        figure(
+            ONLINE,
+            row,
+            "Memory",
+            lambda run: run.info(job)["extra_mb"],
+            "{:.0f} MB".format,
+            at_most=200,
+        )
+
+    add("text_fit", online.Documents(180_000, 1 << 20), s.TEXT_FIT, s.LIBLINEAR)
+    race(ONLINE, "Text, `fit`", "text_fit", 1.5)
+    add(job := "text_stream", online.Documents(60_000, 1 << 20), s.TEXT_STREAM, s.SGD_STREAM)
+    held_out(
+        race(ONLINE, "Text, a batch of `partial_fit`", job, 1).title, job, (job, "sklearn"), 0.02
+    )
+
+    add(job := "clicks_stream", online.Clicks(280_000, 1_000_000), s.DIAGONAL_STREAM, s.BATCH_RIDGE)
+    row = title("Clicks, a batch of the diagonal posterior", job)
+    figure(ONLINE, row, "fastreg", lambda run: run.seconds("clicks_stream"), duration, at_most=0.01)
+    held_out(row, job, (job, "liblinear"), 0.003)
+    peak(row, job)
+    add(job := "users_fit", online.Users(1_000_000, 1), s.DIAGONAL_USERS)
+    row = "A diagonal posterior of 1,000,000 text levels, `fit`"
+    figure(ONLINE, row, "fastreg", lambda run: run.seconds("users_fit"), duration)
+    peak(row, job)
+
+    add("one_row", Workload(2000, 20, "binary"), s.ONE_ROW, s.BANDITS_ONE_ROW)
+    race(ONLINE, "One row of a full posterior", "one_row", 1)
 
 
 def tables():
@@ -380,6 +438,7 @@ def starts():
 GROUPS = (
     dense,
     descent,
+    sparse_and_online,
     tables,
     after_the_fit,
     floors,

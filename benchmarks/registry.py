@@ -114,6 +114,7 @@ PEER_TITLES = {
     "glum": "glum",
     "intelex": "scikit-learn-intelex",
     "intelex_default": "scikit-learn-intelex",
+    "liblinear": "liblinear",
     "numpy": "NumPy",
     "polars_ds": "polars-ds",
     "sklearn": "scikit-learn",

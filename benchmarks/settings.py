@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from benchmarks import answers, contenders
+from benchmarks import answers, contenders, online
 from benchmarks.answers import BestLines, Optimum, Recomputed
 from benchmarks.registry import Case
 from benchmarks.workloads import FORMULA
@@ -146,3 +146,30 @@ POLARS_READS = [
     Case("polars_batches", "polars", contenders.read_batches, check=ROWS),
     Case("polars_whole", "polars", contenders.read_whole, check=ROWS),
 ]
+
+STREAM = {"call": online.stream, "layout": "batches", "check": online.HeldOut()}
+TEXT_FIT = ours("GradientDescentClassifier", check=online.LeastObjective(), alpha=1, random_state=0)
+TEXT_STREAM = replace(TEXT_FIT, **STREAM)
+SGD_STREAM = replace(SGD_CLASSIFIER, **STREAM, given=online.mean_penalty)
+LIBLINEAR = estimator(
+    "liblinear",
+    SKLEARN + "LogisticRegression",
+    check=online.LeastObjective(intercept_alpha=1.0),
+    tolerance=1e-1,
+    solver="liblinear",
+    dual=True,
+    random_state=0,
+)
+BATCH_RIDGE = replace(LIBLINEAR, check=online.HeldOut(), tolerance=None, rounds=(1, 1))
+DIAGONAL = ours("BayesianLogisticRegression", alpha=1, covariance="diagonal")
+DIAGONAL_STREAM = replace(DIAGONAL, **STREAM)
+DIAGONAL_USERS = replace(
+    using(DIAGONAL, categorical_features=["user"]), call=online.count_rows, check=ROWS
+)
+ROW_BY_ROW = {"call": online.row_by_row, "check": Optimum(0.1, bound=0.02)}
+ONE_ROW = replace(ours("BayesianLogisticRegression"), **ROW_BY_ROW)
+BANDITS_ONE_ROW = replace(
+    estimator("bayesianbandits", "bayesianbandits.BayesianGLM", alpha=0.1),
+    **ROW_BY_ROW,
+    layout="ones",
+)

@@ -8,6 +8,8 @@ from functools import cache
 import numpy as np
 from bayes.truth import on_grid, prior_precision, with_ones
 from scipy.special import expit, ndtri
+from sklearn.metrics import log_loss
+from wide_data import batches, rows_of, zipf
 
 from fastreg import BayesianLogisticRegression
 
@@ -72,6 +74,54 @@ def coverage(n_rows, intercept, method, n_fits=1000):
     return dict(zip(("slopes", "probabilities"), np.mean(hits, axis=(0, 2)), strict=True))
 
 
+def diagonal_errors(design, n_batches, n_fits=40):
+    """Against the full posterior of all the rows, with coefficients drawn from the prior."""
+    rng, found = np.random.default_rng(0), []
+    for _ in range(n_fits):
+        X = DESIGNS[design](rng, 6000)
+        truth = rng.normal(0, 0.5, X.shape[1])
+        rates = expit(X @ truth - 2)
+        y = rng.random(6000) < rates
+        full = BayesianLogisticRegression(alpha=4.0).fit(X[:5000], y[:5000])
+        diagonal = BayesianLogisticRegression(alpha=4.0, covariance="diagonal")
+        for batch in batches(X[:5000], y[:5000], 5000 // n_batches):
+            diagonal.partial_fit(*batch)
+        losses = [log_loss(y[5000:], each.predict_proba(X[5000:])) for each in (diagonal, full)]
+        errors = {
+            "log loss": losses[0] - losses[1],
+            "least sd ratio": (diagonal.stderr_ / full.stderr_)[1:].min(),
+        }
+        for name, model in ("diagonal", diagonal), ("full", full):
+            low, high = model.conf_int()[1:].T
+            errors[f"{name} coefficients"] = np.mean((low < truth) & (truth < high))
+            low, high = model.predict_interval(X[5000:]).T
+            errors[f"{name} probabilities"] = np.mean((low < rates[5000:]) & (rates[5000:] < high))
+        found.append(errors)
+    return {key: np.mean([errors[key] for errors in found]) for key in found[0]}
+
+
+def _levels(*widths):
+    firsts = np.cumsum([0, *widths[:-1]])
+    return lambda rng, n: rows_of(
+        np.column_stack([zipf(rng, w + 1, n) for w in widths]) + firsts, sum(widths)
+    )
+
+
+def _nested(rng, n):
+    advert = zipf(rng, 301, n)
+    return rows_of(np.column_stack([advert, 300 + advert % 100]), 400)
+
+
+DESIGNS = {
+    "crossed": _levels(300, 40, 3),
+    "nested": _nested,
+    "independent": lambda rng, n: rng.normal(size=(n, 10)),
+    "correlated": lambda rng, n: (
+        0.9**0.5 * rng.normal(size=(n, 1)) + 0.1**0.5 * rng.normal(size=(n, 10))
+    ),
+}
+
+
 def _show(errors, *labels):
     print(*labels, *(f"{key} {value:.3g}" for key, value in errors.items()), sep=" | ")
 
@@ -85,3 +135,6 @@ if __name__ == "__main__":
     for method in METHODS:
         for case in ((50, -0.5), (500, -0.5), (2000, -4)):
             _show(coverage(*case, method), "coverage", method, *case)
+    for design in DESIGNS:
+        for n_batches in (1, 50):
+            _show(diagonal_errors(design, n_batches), "diagonal", design, n_batches)

@@ -40,11 +40,13 @@ def test_intervals_cover(n_rows, intercept):
 
 
 @pytest.mark.slow
-def test_thompson_sampling_loses_fewer_clicks_than_a_greedy_policy(tmp_path):
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_thompson_sampling_loses_fewer_clicks_than_a_greedy_policy(tmp_path, covariance):
     pytest.importorskip("polars")
     job = runpy.run_path(Path(__file__).parents[2] / "examples" / "daily_clicks.py")
-    thompson, greedy = (
-        sum(job["daily_regrets"](job[name], tmp_path / f"{name}{i}", 40, i).sum() for i in range(4))
-        for name in ("thompson", "greedy")
-    )
-    assert thompson < greedy
+
+    def regret(name, seed):
+        market, path = job["Market"](seed=seed), tmp_path / f"{name}{seed}"
+        return job["daily_regrets"](job[name], path, market, covariance).sum()
+
+    assert sum(regret("thompson", seed) - regret("greedy", seed) for seed in range(4)) < 0
