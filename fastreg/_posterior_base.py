@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastreg._base import Model, NoInferenceError
+from fastreg._base import Classifier, Model, NoInferenceError
 from fastreg._bayes.draws import draw_coef, draw_means
 from fastreg._bayes.laplace import Posterior, PosteriorProblem
 from fastreg._bayes.mean_field import Outcome
@@ -140,32 +140,23 @@ class PosteriorModel(Model):
         with self._runtime.engine(work, basis.size) as engine:
             yield PosteriorProblem(engine, data, layout, basis, *limits)
 
-    def _continued(self, layout: Layout) -> Layout:
-        """An update's layout, which still reads counts by name if the first fit did."""
-        last = self._fit.schema
-        if "trials" not in last.columns and last.has_labels == layout.schema.has_labels:
-            return layout
-        trials = {role: name for role, name in last.columns.items() if role == "trials"}
-        columns = {**trials, **layout.schema.columns}
-        schema = replace(layout.schema, has_labels=last.has_labels, columns=columns)
-        return Layout(schema, layout.degree)
-
     def _draft_posterior(
         self, fit: PosteriorFit, problem: PosteriorProblem, found: Posterior | Outcome, alpha: Any
     ) -> Self:
         """Results that would cost more than the update are worked out when they are read."""
         is_lazy = not isinstance(found, Posterior) or found.of_few_rows
         draft = self._draft(fit, problem.data, problem.engine, None if is_lazy else fit.params())
-        if not hasattr(alpha, "keys") and not np.ndim(alpha):
+        if alpha is not None and not hasattr(alpha, "keys") and not np.ndim(alpha):
             draft.alpha_ = float(alpha)
         draft.log_evidence_, draft.converged_ = found.log_evidence, found.converged
-        draft.n_iter_ = found.n_iter if fit.noise else np.array([found.n_iter])
+        draft.n_iter_ = np.array([found.n_iter]) if isinstance(self, Classifier) else found.n_iter
         return draft
 
     def _draft_update(
         self, fit: PosteriorFit, problem: PosteriorProblem, found: Posterior | Outcome
     ) -> Self:
-        draft = self._draft_posterior(fit, problem, found, vars(self).get("alpha_", ()))
+        # An array has an entry for any new level too, so it is derived anew.
+        draft = self._draft_posterior(fit, problem, found, vars(self).get("alpha_"))
         draft.n_obs_ += self.n_obs_
         draft.n_dropped_ += self.n_dropped_
         return draft

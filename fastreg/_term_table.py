@@ -43,7 +43,7 @@ class TermTable:
         self.shape = rows.shape
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TermTable, (self.take(np.arange(self.shape[0])),)
+        return _unpickled, (self.take(np.arange(self.shape[0])),)
 
     def take(self, terms: Integers) -> Floats:
         """A copy of their rows."""
@@ -92,6 +92,11 @@ class TermTable:
         table._version, table._slots = version, slots
         table.shape = self.shape if slots is None else (len(slots), self.shape[1])
         return table
+
+
+def _unpickled(rows: Floats) -> TermTable:
+    """A copy, since joblib may map the array from a file."""
+    return TermTable(np.array(rows))
 
 
 def _as_records(rows: Floats) -> Any:

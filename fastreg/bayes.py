@@ -15,7 +15,7 @@ from fastreg._bayes.laplace import PosteriorProblem
 from fastreg._bayes.mean_field import NODE_WORK
 from fastreg._bayes.prediction import averaging, credible_limits
 from fastreg._bayes.updating import first_fit, next_fit, unconverged
-from fastreg._data import Basis, Dataset, Layout, recall
+from fastreg._data import Basis, Dataset, Layout, Schema, recall
 from fastreg._engine import row_work
 from fastreg._families import LOGISTIC
 from fastreg._inference import Summary
@@ -53,13 +53,15 @@ class BayesianLogisticRegression(Classifier, PosteriorModel):
         The prior mean of those coefficients. An array shaped like `params_`, or the key
         "Intercept", gives the intercept's too.
     intercept_alpha : float, default=1e-4
-        The prior precision of the linear predictor at the first data's column means.
+        The prior precision of the linear predictor at the first data's column means. With a
+        diagonal covariance, that point has no level.
     method : {"laplace", "variational"}, default="laplace"
         A Gaussian at the mode, or the one that maximises Jaakkola and Jordan's bound.
     covariance : {"full", "diagonal"}, default="full"
         "diagonal" keeps a mean and a variance for each coefficient, so there may be millions, and
         an update costs its non-zeros. It is mean-field variational Bayes, whatever `method` says,
-        and is overconfident where columns are correlated.
+        and is overconfident where columns are correlated. Its prior lets no term move the log odds
+        by much more than 4, whatever `alpha` and `intercept_alpha` allow.
     predictive : {"probit", "quadrature", "map"}, default="probit"
         How probabilities are averaged over the posterior: in closed form, approximately; by
         numerical integration; or not at all. It can be changed without fitting again.
@@ -306,7 +308,11 @@ class BayesianLogisticRegression(Classifier, PosteriorModel):
         return self._publish(draft, warnings)
 
     def _update(self, data: Dataset, layout: Layout, steps: float) -> Self:
-        last, layout, parameters = self._fit, self._continued(layout), self._parameters()
+        last, layout, parameters = (
+            self._fit,
+            _continued(self._fit.schema, layout),
+            self._parameters(),
+        )
         if isinstance(last, DiagonalFit):
             basis = replace(last.basis, n_sparse=layout.schema.design.n_sparse)
             with self._diagonal_problem(data, layout, basis, self.n_obs_) as problem:
@@ -332,3 +338,14 @@ class BayesianLogisticRegression(Classifier, PosteriorModel):
             data.source.n_rows * work, interpreted=n_earlier * work
         ) as engine:
             yield PosteriorProblem(engine, data, layout, basis, self.max_iter, self.tol)
+
+
+def _continued(last: Schema, layout: Layout) -> Layout:
+    """An update's layout, which reads y as the first fit did, and any trials by their name."""
+    trials = {role: name for role, name in last.columns.items() if role == "trials"}
+    if not trials and last.has_labels == layout.schema.has_labels:
+        return layout
+    columns = {**trials, **layout.schema.columns}
+    return Layout(
+        replace(layout.schema, has_labels=last.has_labels, columns=columns), layout.degree
+    )

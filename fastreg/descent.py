@@ -1,6 +1,7 @@
 """Linear, logistic and softmax regression by batch, mini-batch or per-sample gradient descent."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -106,11 +107,7 @@ class _GradientDescent(Model):
         family = self._family_of(data, each_present=True)
         start, warm = self._first_state(data, layout, family, coef_init), coef_init is not None
         run = _Run(data, layout, family, int(self.max_iter), self.tol, warm)
-        if self._has_steps_by_term(layout, family):
-            terms, history = carried_over(start, family)
-            draft, descent = self._descend_online(run, start.basis, TermTable(terms), history)
-        else:
-            draft, descent = self._descend(run, start)
+        draft, descent = self._descend(run, start)
         warnings = [] if self.tol is None else warnings_of(descent, self._is_automatic)
         return self._publish(draft, warnings)
 
@@ -153,33 +150,25 @@ class _GradientDescent(Model):
         data, layout = self._read_checked(X, y, previous=last.schema if last else None, **roles)
         run = _Run(data, layout, self._family_of(data, each_present=False), is_update=True)
         if last is None:
-            start = self._first_state(data, layout, run.family, None)
-        else:
-            self._check_unchanged("alpha")
-            if self._is_automatic != (last.parameters["learning_rate"] == "auto"):
-                self._check_unchanged("learning_rate")
+            draft, _ = self._descend(run, self._first_state(data, layout, run.family, None))
+            return self._publish(draft)
+        self._check_unchanged("alpha")
+        if self._is_automatic != (last.parameters["learning_rate"] == "auto"):
+            self._check_unchanged("learning_rate")
+        n_sparse, positions = data.schema.design.n_sparse, partial(layout.positions_of, last.layout)
+        is_wider = n_sparse > last.basis.n_sparse
         if isinstance(last, OnlineDescentFit):
-            basis, table = replace(last.basis, n_sparse=data.schema.design.n_sparse), last.table
-            if basis.size > last.basis.size:
-                table = table.widened(layout.positions_of(last.layout), basis.size)
+            table = last.table.widened(positions(), layout.size) if is_wider else last.table
+            basis = replace(last.basis, n_sparse=n_sparse)
             draft, _ = self._descend_online(run, basis, table, last.history)
         else:
-            start = last.state if last else start
-            if last and layout.size > start.basis.size:
-                start = start.widened(data.schema.design.n_sparse, layout.positions_of(last.layout))
-            if self._has_steps_by_term(layout, run.family):
-                terms, history = carried_over(start, run.family)
-                draft, _ = self._descend_online(run, start.basis, TermTable(terms), history)
-            else:
-                draft, _ = self._descend(run, start)
-        if last:
-            draft.n_obs_ += self.n_obs_
-            draft.n_dropped_ += self.n_dropped_
-        if last and self.record_path and "loss_path_" in vars(self):
+            start = last.state.widened(n_sparse, positions()) if is_wider else last.state
+            draft, _ = self._descend(run, start)
+        draft.n_obs_ += self.n_obs_
+        draft.n_dropped_ += self.n_dropped_
+        if self.record_path and "loss_path_" in vars(self):
             earlier = np.zeros((*self.params_path_.shape[:-1], layout.size))
-            earlier[..., layout.positions_of(last.layout)] = last.layout.from_public(
-                self.params_path_
-            )
+            earlier[..., positions()] = last.layout.from_public(self.params_path_)
             draft.params_path_ = np.concatenate([layout.to_public(earlier), draft.params_path_])
             draft.loss_path_ = np.append(self.loss_path_, draft.loss_path_)
         return self._publish(draft)
@@ -216,24 +205,23 @@ class _GradientDescent(Model):
         check_no_offset(data, n_classes)
         return MULTINOMIAL
 
-    def _has_steps_by_term(self, layout: Layout, family: Family) -> bool:
-        is_wide = layout.schema.design.n_sparse > MOST_SHARING_A_STEP
-        return self._is_automatic and (is_wide or family == MULTINOMIAL)
-
     def _first_state(self, data: Dataset, layout: Layout, family: Family, coef_init: Any) -> State:
         schema, n_outputs = data.schema, max(len(data.totals.class_weights) - 1, 1)
         shift = np.zeros(len(schema.dense_names))
         basis = Basis(schema.intercept, shift, layout.degree, schema.design.n_sparse)
         check_polynomial_size(len(basis.shift), basis.degree, basis.n_dense)
         size = n_outputs * basis.size
-        check_memory(f"{size:,} coefficients", 40.0 * size, "Use fewer columns.")
+        check_memory(f"{size:,} coefficients", 80.0 * size, "Use fewer columns.")
         coef = None
         if coef_init is not None:
             coef = layout.from_public(_checked(coef_init, n_outputs, basis.size))
         return first_state(data, basis, family, self.alpha, coef, automatic=self._is_automatic)
 
     def _descend(self, run: _Run, start: State) -> tuple[Self, Descent]:
-        """With a step that all the terms share."""
+        is_wide = start.basis.n_sparse > MOST_SHARING_A_STEP
+        if self._is_automatic and (is_wide or run.family == MULTINOMIAL):
+            terms, history = carried_over(start, run.family)
+            return self._descend_online(run, start.basis, TermTable(terms), history)
         work = self._epoch_work(run, start) * self._typical_epochs(run)
         with self._runtime.engine(work) as engine:
             problem = self._problem(engine, run, start)
@@ -261,7 +249,7 @@ class _GradientDescent(Model):
             if run.warm and self.alpha:  # the penalty alone decides the terms that are not used
                 table = TermTable(np.zeros(table.shape))
             start = history.state(used.basis, terms)
-            problem = self._problem(engine, run, start)
+            problem = self._problem(engine, run, start, used.terms[basis.n_dense :] - basis.n_dense)
             if run.is_update and problem.needs_loss:
                 others = (np.delete(table.column(k), used.terms) for k in range(history.n_outputs))
                 problem = replace(problem, other_squares=sum(float(each @ each) for each in others))
@@ -287,7 +275,9 @@ class _GradientDescent(Model):
         typical = _TYPICAL_EPOCHS if self._is_automatic else _TYPICAL_TEXTBOOK_EPOCHS
         return min(run.max_epochs, typical)
 
-    def _problem(self, engine: Engine, run: _Run, start: State) -> Problem:
+    def _problem(
+        self, engine: Engine, run: _Run, start: State, used: Integers | None = None
+    ) -> Problem:
         seed = self.random_state
         if start.n_epochs and isinstance(seed, int | np.integer):
             seed = seed, start.n_epochs  # another order for each partial_fit
@@ -303,6 +293,7 @@ class _GradientDescent(Model):
             tol=run.tol,
             record=bool(self.record_path),
             is_update=run.is_update,
+            used=used,
         )
 
     def _draft_descent(
@@ -350,7 +341,8 @@ class GradientDescentRegressor(Regressor, _GradientDescent):
         The rows behind each update. None is all of them.
     learning_rate : "auto" or float, default="auto"
         A number is the textbook update: a constant step on the raw columns. "auto" standardises
-        internally, takes the step from the data, decays it and averages. It never diverges.
+        internally, takes the step from the data, and decays it. Over 128 sparse columns, or three
+        classes, get a step for each term. It never diverges.
     alpha : float, default=0
         The ridge penalty, which leaves the intercept alone.
     max_iter : int, default=1000

@@ -14,7 +14,14 @@ from scipy.optimize import minimize_scalar
 from fastreg._bayes.few_rows import FewRows
 from fastreg._bayes.fitted import BayesianFit, Noise
 from fastreg._bayes.laplace import Posterior, PosteriorProblem
-from fastreg._bayes.prior import Belief, Prior, carry_forward, is_learned, stated_prior
+from fastreg._bayes.prior import (
+    DEFAULT_ALPHA,
+    Belief,
+    Prior,
+    carry_forward,
+    is_learned,
+    stated_prior,
+)
 from fastreg._bayes.updating import unbounded_alpha, warnings_of_posterior
 from fastreg._data import Basis, Block
 from fastreg._families import LINEAR
@@ -23,17 +30,26 @@ from fastreg._solvers.conditioning import EPSILON, check_underflow, whiten
 from fastreg._solvers.least_squares import penalised, typical_response
 from fastreg._solvers.objective import Estimate, Objective, Point
 from fastreg._typing import Integers
+from fastreg.exceptions import ConvergenceWarning
 
 _TOLERANCE = 1e-11  # of the sum of squares; past it, a second pass starts from the minimum
 _LEAST_RETENTION = 1e-200  # which keeps a flat intercept's precision above zero
 _GRID_STEP, _GRID_MARGIN, _NO_EFFECT = 2.0, 16.0, 1e-3  # in log α, and in the log evidence
+_TOO_LIGHT = (
+    "sample_weight says how many times each row counts, and these weights add up to too few rows "
+    "to estimate the noise. Rescale them, to a mean of 1 for example."
+)
+_NO_NOISE = (
+    "The first rows can be fitted exactly, so they cannot tell noise from effects. alpha was left "
+    f"at {DEFAULT_ALPHA}, which later updates keep. Set it to a number, or begin with more rows."
+)
 
 
 def first_conjugate(
     problem: PosteriorProblem, parameters: dict[str, Any], sample: Block, surveyed: Point | None
 ) -> tuple[BayesianFit, Any, list[Warning]]:
     """The fit, its alpha as given or as learned, and its warnings. `surveyed` spares the pass."""
-    basis, warnings = problem.basis, []
+    basis, warnings = problem.basis, list[Warning]()
     start = np.zeros(basis.size)
     start[: basis.intercept] = typical_response(sample)
     rows = Objective(problem.engine, problem.data.source, basis, LINEAR)
@@ -44,15 +60,16 @@ def first_conjugate(
         basis, point.hessian[0] / point.hessian[0, 0] if basis.intercept else None
     )
     if is_learned(parameters) and basis.size > basis.intercept:
-        alpha, is_unbounded = _learn_alpha(problem, rows, point, prior)
+        alpha, warnings = _learn_alpha(problem, rows, point, prior)
         prior, new_levels = prior.with_alpha(alpha), new_levels.with_alpha(alpha)
-        warnings = [unbounded_alpha(alpha)] * is_unbounded
     estimate, squares = _minimum(rows, point, prior.belief(basis))
     posterior, noise = _posterior(estimate, prior, squares, problem.data.totals.weight)
     shared = parameters, problem.layout, LINEAR, estimate.basis, estimate.coef
     fit = BayesianFit(
         *shared, posterior=posterior, prior=prior, new_level_prior=new_levels, noise=noise
     )
+    if noise.stated_df < 1 < problem.data.totals.n_rows - 1:
+        warnings.append(UserWarning(_TOO_LIGHT))
     return fit, alpha, warnings + warnings_of_posterior(posterior, problem.layout)
 
 
@@ -105,7 +122,7 @@ def _whitened(rows: Objective, point: Point, belief: Belief) -> tuple[Objective,
     return whiten(objective, point, np.ones(n_dense, dtype=bool), np.zeros(n_dense))
 
 
-def _newton_step(basis: Basis, point: Point) -> tuple[Estimate, float]:
+def _solved(basis: Basis, point: Point) -> tuple[Estimate, float]:
     assert point.hessian is not None
     factor = Cholesky.of(point.hessian, np.ones(len(point.coef), dtype=bool))
     step = -factor.solve(point.gradient)
@@ -116,11 +133,11 @@ def _newton_step(basis: Basis, point: Point) -> tuple[Estimate, float]:
 def _minimum(rows: Objective, point: Point, belief: Belief) -> tuple[Estimate, float]:
     """The posterior mean, and S there. `point` is without the prior, and is overwritten."""
     objective, point = _whitened(rows, point, belief)
-    estimate, squares = _newton_step(objective.basis, point)
+    estimate, squares = _solved(objective.basis, point)
     step = estimate.coef[0] - point.coef
     if EPSILON * (2 * point.value + estimate.factor.diagonal() @ step**2) > _TOLERANCE * squares:
         again = objective.at(estimate.coef[0], hessian=False)
-        return _newton_step(objective.basis, replace(again, hessian=point.hessian))
+        return _solved(objective.basis, replace(again, hessian=point.hessian))
     return estimate, squares
 
 
@@ -136,8 +153,8 @@ def _posterior(
 
 def _learn_alpha(
     problem: PosteriorProblem, rows: Objective, point: Point, prior: Prior
-) -> tuple[float, bool]:
-    """The α of the highest evidence, and whether that was still rising with it.
+) -> tuple[float, list[Warning]]:
+    """The α of the highest evidence, with a warning if there is no such peak.
 
     Columns in different units can give the evidence several peaks, so a grid spans their sizes.
     """
@@ -157,16 +174,20 @@ def _learn_alpha(
     def deficit(log_alpha: float) -> float:
         trial = prior.with_alpha(math.exp(log_alpha))
         penalty = trial.belief(basis).penalty.rotated(near.basis)
-        estimate, squares = _newton_step(near.basis, penalised(_copied(point), penalty))
+        estimate, squares = _solved(near.basis, penalised(_copied(point), penalty))
         evidence = _posterior(estimate, trial, squares, weight)[0].log_evidence
         return math.inf if math.isnan(evidence) else -evidence
 
     deficits = np.array([deficit(each) for each in grid])
-    if not deficits.min() < deficits[-1] - _NO_EFFECT:
-        return math.exp(grid[np.argmax(deficits <= deficits[-1] + _NO_EFFECT)]), True
+    is_saturated = problem.data.totals.n_rows <= basis.size
+    if math.isinf(deficits.min()) or (is_saturated and deficits[0] <= deficits.min() + _NO_EFFECT):
+        return DEFAULT_ALPHA, [ConvergenceWarning(_NO_NOISE)]
+    if deficits[-1] <= deficits.min() + _NO_EFFECT:
+        alpha = math.exp(grid[np.argmax(deficits <= deficits[-1] + _NO_EFFECT)])
+        return alpha, [unbounded_alpha(alpha)]
     best = grid[deficits.argmin()]
     around = max(best - _GRID_STEP, grid[0]), best + _GRID_STEP
-    return math.exp(minimize_scalar(deficit, bounds=around, options={"xatol": 1e-6}).x), False
+    return math.exp(minimize_scalar(deficit, bounds=around, options={"xatol": 1e-6}).x), []
 
 
 def _copied(point: Point) -> Point:

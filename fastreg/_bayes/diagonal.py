@@ -8,21 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._bayes.laplace import PosteriorProblem, term_means
+from fastreg._bayes.laplace import VAGUE, PosteriorProblem, term_means
 from fastreg._bayes.mean_field import Gaussians, Outcome, fit_mean_field, learn_alpha
 from fastreg._bayes.prior import NewLevelPrior, is_learned, stated_prior
 from fastreg._bayes.updating import unbounded_alpha
 from fastreg._data import Basis, Block, counted_sample, in_parts
+from fastreg._engine import row_work
+from fastreg._engine.engine import Sum
 from fastreg._families import LOGISTIC
 from fastreg._fit import OnlineFit
 from fastreg._kernels.terms import tiles
 from fastreg._term_table import TermTable
 from fastreg._typing import Floats, Integers
 
-# A term's posterior when it was last updated, the clock at that time, and its prior.
-COLUMNS = MEAN, PRECISION, UPDATED_AT, PRIOR_MEAN, PRIOR_PRECISION = range(5)
+# A term's posterior when it was last updated, the clock and its rows' weight then, and its prior.
+COLUMNS = MEAN, PRECISION, UPDATED_AT, WEIGHT, PRIOR_MEAN, PRIOR_PRECISION = range(6)
 _ALL_FORGOTTEN = 1000.0  # a longer step would only cost the clock its digits
-_NEARLY_FULL = 0.95
+_FIRST_WEIGHT = 10  # until a term's rows weigh this much, its precision has a floor
+_NEARLY_FULL = 0.95  # the share of non-zeros from which a sparse matrix's column is centred
 _MOST_TERMS = 1 << 17  # that are solved for at once: each takes the solver about 400 bytes
 
 
@@ -73,27 +76,22 @@ def first_diagonal(
 ) -> tuple[DiagonalFit, Outcome, Any, list[Warning]]:
     """The fit, how the solver fared, alpha as given or as learned, and any warning about that."""
     problem = replace(problem, basis=_centred_basis(problem))
-    layout, basis, warnings = problem.layout, problem.basis, []
+    layout, basis, is_unbounded = problem.layout, problem.basis, False
     prior, new_levels, alpha = stated_prior(layout, parameters)
     prior = prior.anchored(basis, np.eye(1, basis.size)[0] if basis.intercept else None)
     if is_learned(parameters):
-        part, terms = next(_parts(problem))
+        whole, terms = next(_parts(problem, basis.size))
         if len(terms) > basis.intercept:
-            alpha, is_unbounded = learn_alpha(
-                part, Gaussians(prior.mean[terms], prior.precision[terms])
-            )
+            stated = Gaussians(prior.mean[terms], prior.precision[terms])
+            alpha, is_unbounded = learn_alpha(whole, stated, _least_precisions(whole)[0])
             prior, new_levels = prior.with_alpha(alpha), new_levels.with_alpha(alpha)
-            warnings = [unbounded_alpha(alpha)] * is_unbounded
+    # A first table that is still held would be copied, so `_updated` gets the only reference.
     tables = [TermTable(_at_prior(prior.mean, prior.precision))]
-    del prior  # neither it nor the first table is held, since either would double the memory
+    del prior
     table, outcome = _updated(problem, tables.pop(), 0.0)
     shared = parameters, layout, LOGISTIC, basis
-    return (
-        DiagonalFit(*shared, table=table, clock=0.0, new_level_prior=new_levels),
-        outcome,
-        alpha,
-        warnings,
-    )
+    fit = DiagonalFit(*shared, table=table, clock=0.0, new_level_prior=new_levels)
+    return fit, outcome, alpha, [unbounded_alpha(alpha)] if is_unbounded else []
 
 
 def next_diagonal(
@@ -116,22 +114,65 @@ def _updated(
 ) -> tuple[TermTable, Outcome]:
     """Only the terms that the rows use are read and written."""
     evidence, n_iter, converged = problem.data.totals.log_constant, 1, True
-    for part, terms in _parts(problem):
-        before = table.take(terms)
-        (found, outcome), after = fit_mean_field(part, _at_time(before, clock)), before.copy()
-        (after[:, MEAN], after[:, PRECISION]), after[:, UPDATED_AT] = found, clock
+    for part, terms in _parts(problem, _MOST_TERMS):
+        before, (least, added) = table.take(terms), _least_precisions(part)
+        if not np.isfinite(least).all():
+            problem.data.refuse_non_finite()
+        weight, after = np.exp(before[:, UPDATED_AT] - clock) * before[:, WEIGHT], before.copy()
+        mean, precision = _at_time(before, clock)
+        extra = np.maximum(least - precision, 0) * (weight < _FIRST_WEIGHT)
+        mean += extra / (precision + extra) * (before[:, PRIOR_MEAN] - mean)
+        found, outcome = fit_mean_field(part, Gaussians(mean, precision + extra))
+        after[:, MEAN], after[:, PRECISION] = found
+        after[:, UPDATED_AT], after[:, WEIGHT] = clock, weight + added
         table, evidence = table.updated(terms, before, after), evidence + outcome.log_evidence
         n_iter, converged = max(n_iter, outcome.n_iter), converged and outcome.converged
     return table, Outcome(evidence, n_iter, converged)
 
 
+def _least_precisions(problem: PosteriorProblem) -> tuple[Floats, Floats]:
+    """At which a typical entry of each term adds `VAGUE` to η's variance; and those rows' weight.
+
+    A term's first rows are often separable. Under a vaguer prior they would send it far out, and
+    independent Gaussians would then be too sure of that for later rows to bring it back.
+    """
+    basis = problem.basis
+
+    def add(total: Sum[Floats], block: Block) -> None:
+        (roots, weights), trials = total.value, block.row_trials()
+        with np.errstate(all="ignore"):  # the solver names any bad value
+            for rows, tile in tiles(replace(block, sparse=None), basis):
+                roots[: basis.n_dense] += trials[rows] @ np.sqrt(abs(tile.dense))
+                weights[: basis.n_dense] += trials[rows] @ (tile.dense != 0)
+            if block.sparse and basis.n_sparse:
+                part = problem.engine.encoder.merge_repeats(block.sparse).trimmed()
+                of_entries = trials.repeat(np.diff(part.indptr)) * (part.values != 0)
+                np.add.at(
+                    roots[basis.n_dense :], part.indices, of_entries * abs(part.values) ** 0.5
+                )
+                np.add.at(weights[basis.n_dense :], part.indices, of_entries)
+
+    source, work = problem.data.source, row_work(basis, hessian=False)
+    roots, weights = problem.engine.fold(
+        source,
+        lambda: Sum(np.zeros((2, basis.size))),
+        add,
+        row_work=work,
+        summary_bytes=16 * basis.size,
+    ).value
+    with np.errstate(
+        all="ignore"
+    ):  # the mean of the roots, unlike the squares', ignores an outlier
+        return (roots / np.where(weights > 0, weights, 1)) ** 4 / VAGUE, weights
+
+
 def _at_prior(mean: Floats, precision: Floats) -> Floats:
-    return np.column_stack([mean, precision, np.zeros(len(mean)), mean, precision])
+    return np.column_stack([mean, precision, np.zeros((len(mean), 2)), mean, precision])
 
 
 def _at_time(rows: Floats, clock: float) -> Gaussians:
     """λ ← γλ + (1 − γ)λ₀, and likewise λμ, for all the steps since each term's last update."""
-    mean, precision, updated_at, prior_mean, prior_precision = rows.T
+    mean, precision, updated_at, _, prior_mean, prior_precision = rows.T
     if not clock:
         return Gaussians(mean.copy(), precision.copy())
     kept = np.exp(updated_at - clock) * precision
@@ -139,12 +180,12 @@ def _at_time(rows: Floats, clock: float) -> Gaussians:
     return Gaussians(prior_mean + kept / precision * (mean - prior_mean), precision)
 
 
-def _parts(problem: PosteriorProblem) -> Iterator[tuple[PosteriorProblem, Integers]]:
-    for used in in_parts(problem.data.source, problem.basis, problem.engine.encoder, _MOST_TERMS):
-        yield (
-            replace(problem, data=replace(problem.data, source=used.source), basis=used.basis),
-            used.terms,
-        )
+def _parts(
+    problem: PosteriorProblem, most_terms: int
+) -> Iterator[tuple[PosteriorProblem, Integers]]:
+    for used in in_parts(problem.data.source, problem.basis, problem.engine.encoder, most_terms):
+        data = replace(problem.data, source=used.source)
+        yield replace(problem, data=data, basis=used.basis), used.terms
 
 
 def _centred_basis(problem: PosteriorProblem) -> Basis:

@@ -2,7 +2,7 @@
 
 They minimise the expected loss plus their divergence from the prior (mean-field variational Bayes),
 which is convex, by L-BFGS. Unlike one filtering sweep, the result does not depend on the order of
-a batch's rows, and a row of many trials equals as many rows.
+the rows that are solved together, and a row of many trials equals as many rows.
 """
 
 import math
@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from fastreg._bayes.laplace import PosteriorProblem
+from fastreg._bayes.laplace import VAGUE, PosteriorProblem
+from fastreg._bayes.prior import DEFAULT_ALPHA
 from fastreg._data import Block, BlockSource, Source, whole_block
 from fastreg._engine import row_work
 from fastreg._engine.engine import block_rows
@@ -26,6 +27,7 @@ from fastreg._typing import Floats
 STEPS_PER_ITERATION = 10  # which together cost about what one of Newton's does
 NODE_WORK = 800  # of one row
 _ROUNDING = 1e-12
+_TINY = 1e-300  # added to a zero that would be divided by
 _NO_EFFECT = 1e-3  # where the data determine fewer coefficients, a larger α would change nothing
 _LONGEST_MOVE, _MOST_ROUNDS, _ALPHA_TOLERANCE = 3.0, 40, 1e-3  # in log α
 
@@ -95,7 +97,7 @@ def _preconditioner(point: _Point, least_precision: Floats, intercept: bool) -> 
     centres[0] = 0.0
     precision = np.maximum(point.precision - centres * point.overlap, least_precision)
     # At the point's own gradient, this moves each variance to the inverse of its precision.
-    gap = np.maximum(2 * point.gradient[size:], _ROUNDING - 1) + 1e-300
+    gap = np.maximum(2 * point.gradient[size:], _ROUNDING - 1) + _TINY
     factors = np.concatenate([1 / precision, 2 * np.log1p(gap) / gap])
 
     def solve(gradient: Floats) -> Floats:
@@ -108,44 +110,44 @@ def _preconditioner(point: _Point, least_precision: Floats, intercept: bool) -> 
     return solve
 
 
-def learn_alpha(problem: PosteriorProblem, prior: Gaussians) -> tuple[float, bool]:
-    """The α that maximises the bound, and whether the bound was still rising with it."""
-    slopes, rough = (
-        slice(problem.basis.intercept, None),
-        replace(problem, tol=max(problem.tol, 1e-5)),
-    )
+def learn_alpha(problem: PosteriorProblem, prior: Gaussians, least: Floats) -> tuple[float, bool]:
+    """The α that maximises the bound, and whether the bound was still rising with it.
+
+    A term whose `least` precision is above α has that instead.
+    """
+    rough, is_slope = replace(problem, tol=max(problem.tol, 1e-5)), least > 0
+    is_slope[: problem.basis.intercept] = False
+    if not np.isfinite(least).all():
+        problem.data.refuse_non_finite()
+    if not is_slope.any():
+        return DEFAULT_ALPHA, False
     latest: Gaussians | None = None
     n_determined, known = 0.0, dict[float, float]()
-
-    def with_alpha(log_alpha: float) -> Gaussians:
-        precision = prior.precision.copy()
-        precision[slopes] = math.exp(log_alpha)
-        return Gaussians(prior.mean, precision)
 
     def move(log_alpha: float) -> float:
         """MacKay's update of log α, which is zero at a maximum."""
         nonlocal latest, n_determined
         if log_alpha not in known:
-            alpha, latest = (
-                math.exp(log_alpha),
-                fit_mean_field(rough, with_alpha(log_alpha), latest)[0],
-            )
-            n_determined = float((1 - alpha / latest.precision[slopes]).sum())
-            squares = alpha * float(np.square(latest.mean - prior.mean)[slopes].sum())
-            known[log_alpha] = math.log(max(n_determined, 1e-300) / max(squares, 1e-300))
+            alpha = math.exp(log_alpha)
+            precision = np.maximum(np.where(is_slope, alpha, prior.precision), least)
+            latest, _ = fit_mean_field(rough, Gaussians(prior.mean, precision), latest)
+            free = is_slope & (precision == alpha)
+            n_determined = float((1 - alpha / latest.precision[free]).sum())
+            squares = alpha * float(np.square(latest.mean - prior.mean)[free].sum())
+            known[log_alpha] = math.log(max(n_determined, _TINY) / max(squares, _TINY))
         return known[log_alpha]
 
-    here, stretch, is_unbounded = 0.0, 1.0, False
-    for _ in range(_MOST_ROUNDS):
-        stretch *= 2
-        there = here + min(max(stretch * move(here), -_LONGEST_MOVE), _LONGEST_MOVE)
+    lowest = math.log(least[is_slope].min()) + _ALPHA_TOLERANCE
+    here = math.log(VAGUE * np.median(least[is_slope]))
+    for n_rounds in range(1, _MOST_ROUNDS):
+        there = here + min(max(2**n_rounds * move(here), -_LONGEST_MOVE), _LONGEST_MOVE)
+        there = max(there, lowest)
         if move(here) * move(there) < 0:
-            here = brentq(move, here, there, xtol=_ALPHA_TOLERANCE)
+            return math.exp(brentq(move, here, there, xtol=_ALPHA_TOLERANCE)), False
+        here = there
+        if here == lowest or (n_determined < _NO_EFFECT and move(here) >= 0):
             break
-        is_unbounded, here = n_determined < _NO_EFFECT and move(there) >= 0, there
-        if is_unbounded:
-            break
-    return math.exp(here), is_unbounded
+    return math.exp(here), here > lowest and move(here) >= 0
 
 
 def _expectation(problem: PosteriorProblem) -> Callable[[Floats, Floats], Expected]:

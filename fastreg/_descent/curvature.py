@@ -1,27 +1,49 @@
 """A preconditioner for many sparse terms or several classes, in memory that follows the terms.
 
 It keeps each term's curvature for each class, the correlations of few dense terms, and how each
-sparse term overlaps the intercept. Without that overlap, frequent words triple the iterations.
+sparse term overlaps the intercept, or a level's slope its indicator. Without those overlaps,
+frequent words triple the iterations, and slopes far from zero seem converged when they are not.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._data import Basis, Block, Columns, Dataset
+from fastreg._data import Basis, Block, Columns, Dataset, Design
 from fastreg._descent.scaling import MOST_MIXED, Scaling, TermMoments
 from fastreg._engine import Engine, row_work
 from fastreg._families import Family
 from fastreg._kernels.summaries import Additive, Gram
-from fastreg._kernels.sweeps import solve_by_term
+from fastreg._kernels.sweeps import count_curvatures, count_outputs, solve_by_term
 from fastreg._kernels.terms import tiles
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Integers
 
 _LEAST_CURVATURE = 1e-15  # of a row; below, 1 − μ is lost in rounding
-_LEAST_SHARE = 1e-3  # of a term's curvature that is left once it is centred
+_LEAST_SHARE, _LEAST_SHARE_OF_SLOPE = (
+    1e-3,
+    1e-14,
+)  # of a term's curvature that is left once it is centred
+
+
+class Slopes(NamedTuple):
+    """The sparse terms that are a number times a level, and those levels' indicators."""
+
+    columns: Integers = np.empty(0, dtype=np.intp)
+    indicators: Integers = np.empty(0, dtype=np.intp)
+
+    @classmethod
+    def among(cls, design: Design, used: Integers) -> Slopes:
+        """By their places among the `used` sparse columns."""
+        if (indicators := design.indicators()) is None:
+            return cls()
+        places = np.full(len(indicators) + 1, -1)
+        places[used] = np.arange(len(used))
+        found = places[indicators[used]]
+        return cls(np.flatnonzero(found >= 0), found[found >= 0])
 
 
 @dataclass(eq=False)
@@ -41,6 +63,8 @@ class Curvature:
 
     scaling: Scaling
     means: Floats  # of the sparse terms, weighted by curvature; zero without an intercept
+    slopes: Slopes
+    slope_means: Floats  # of those terms, within their levels
     penalty: Floats  # for each term
     by_class: Floats  # (n_curvatures, n_terms)
     total: Floats  # the rows' summed curvature, for each class
@@ -48,7 +72,14 @@ class Curvature:
 
     @classmethod
     def at(
-        cls, engine: Engine, data: Dataset, basis: Basis, family: Family, coef: Floats, alpha: float
+        cls,
+        engine: Engine,
+        data: Dataset,
+        basis: Basis,
+        family: Family,
+        coef: Floats,
+        alpha: float,
+        slopes: Slopes,
     ) -> Curvature:
         """One pass."""
         coef, n_rows = coef.reshape(-1, basis.size), data.source.n_rows
@@ -63,15 +94,20 @@ class Curvature:
         sparse, (overlap,) = sums.squares.moments, sums.overlap.moments
         means, pooled = basis.intercept * overlap / sums.total.mean(), sparse.mean(axis=0)
         left = np.maximum(1 - means * overlap / np.where(pooled > 0, pooled, 1), _LEAST_SHARE)
+        # A slope is centred within its level, and then has no overlap with the intercept.
+        within, of_level = slopes.columns, pooled[slopes.indicators] + alpha
+        slope_means, means[within] = overlap[within] / np.where(of_level > 0, of_level, 1), 0.0
+        explained = slope_means * overlap[within] / np.where(pooled > 0, pooled, 1)[within]
+        left[within] = np.maximum(1 - explained, _LEAST_SHARE_OF_SLOPE)
         penalty = np.append(n_rows * of_penalty, np.full(basis.n_sparse, alpha))
         by_class = np.hstack([n_rows * of_rows, left * sparse])
-        return cls(scaling, means, penalty, by_class, sums.total, sparse)
+        return cls(scaling, means, slopes, slope_means, penalty, by_class, sums.total, sparse)
 
     @property
     def size(self) -> int:
         """The number of coefficients whose terms are not always zero."""
         n_terms = int(np.count_nonzero(self.penalty + self.by_class.sum(axis=0)))
-        return max(len(self.by_class) - 1, 1) * n_terms
+        return count_outputs(len(self.by_class)) * n_terms
 
     def solve(self, gradient: Floats) -> Floats:
         """About H⁻¹g."""
@@ -79,6 +115,10 @@ class Curvature:
         for step in steps if n_dense else ():
             step[:n_dense] = self.scaling.to_coef(self.scaling.padded(step[:n_dense]))
             step[0] -= self.means @ step[n_dense:]
+        for step in steps[:, n_dense:]:
+            np.subtract.at(
+                step, self.slopes.indicators, self.slope_means * step[self.slopes.columns]
+            )
         return steps.ravel()
 
     def gains(self, gradient: Floats) -> Floats:
@@ -87,14 +127,16 @@ class Curvature:
 
     def _solve(self, gradient: Floats) -> tuple[Floats, Floats]:
         standard, n_dense = gradient.reshape(-1, len(self.penalty)).copy(), self.scaling.n_dense
-        for slopes in standard if n_dense else ():
-            slopes[n_dense:] -= slopes[0] * self.means
-            slopes[:n_dense] = self.scaling.from_gradient(slopes[:n_dense])[:n_dense]
+        for sparse in standard[:, n_dense:]:
+            sparse[self.slopes.columns] -= self.slope_means * sparse[self.slopes.indicators]
+        for output in standard if n_dense else ():
+            output[n_dense:] -= output[0] * self.means
+            output[:n_dense] = self.scaling.from_gradient(output[:n_dense])[:n_dense]
         return standard, solve_by_term(self.penalty, self.by_class, standard)
 
 
 def _sum(engine: Engine, data: Dataset, basis: Basis, family: Family, coef: Floats) -> _Sums:
-    n_curvatures, n_dense = len(coef) + (len(coef) > 1), basis.n_dense
+    n_curvatures, n_dense = count_curvatures(len(coef)), basis.n_dense
     bases = replace(basis, n_sparse=0), Basis(False, np.empty(0), n_sparse=basis.n_sparse)
 
     def start() -> _Sums:

@@ -34,6 +34,10 @@ def warnings_of(descent: Descent, is_automatic: bool) -> list[Warning]:
             "The columns predict every outcome perfectly, so the coefficients have no finite "
             "optimum. Set alpha above 0, or use LogisticRegression(firth=True)."
         ),
+        Ending.PARTLY_SEPARATED: SeparationWarning(
+            "Some sparse columns or levels predict their rows' outcomes perfectly, so their "
+            "coefficients have no finite optimum. Set alpha above 0."
+        ),
         Ending.STALLED: ConvergenceWarning(
             f"The loss stopped falling after {epochs}, short of its minimum. Lower "
             f"learning_rate and standardise the columns{remedy}."

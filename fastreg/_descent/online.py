@@ -11,8 +11,8 @@ All of it sees just the terms that the rows use.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,8 @@ from fastreg._kernels.sweeps import (
     WEIGHT,
     OnlineState,
     Window,
+    count_curvatures,
+    count_outputs,
 )
 from fastreg._solvers.lbfgs import QuasiNewton
 from fastreg._typing import Floats
@@ -39,7 +41,9 @@ MOST_SHARING_A_STEP = 128
 _FLOOR_OF_SQUARES, _FLOOR_OF_CLASSES = 1.0, 0.1
 _EPOCHS_PER_CURVATURE = 5
 _RANKED_TERMS = 512
-_SCALINGS: WeakKeyDictionary[TermMoments, Scaling] = WeakKeyDictionary()
+_ROWS_PER_TERM = 10  # with fewer, the dense terms' scales are too uncertain for full steps
+_SETTLED_ROWS = 2000  # from which the dense terms are not measured in every batch
+_NO_INFORMATION = 1e-3  # a term's curvature over its mean square: a standard error above 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +57,11 @@ class History:
     weight: float = 0.0
     n_entries: float = 0.0  # the sparse non-zeros
     moments: TermMoments | None = None  # of the dense terms
+    scaling: Scaling | None = field(default=None, compare=False)  # follows from those; not saved
 
     @property
     def n_outputs(self) -> int:
-        return max(len(self.curvature) - 1, 1)
+        return count_outputs(len(self.curvature))
 
     def state(self, basis: Basis, terms: Floats) -> State:
         coef = terms[:, : self.n_outputs].T.ravel()
@@ -76,12 +81,13 @@ def carried_over(state: State, family: Family) -> tuple[Floats, History]:
     share = state.positive_weight / (state.weight or 1.0)
     variance = 1.0 if family.is_linear else share * (1 - share)
     coef, moments, n_dense = state.outputs.T, state.moments, state.basis.n_dense
-    curvature = np.full(coef.shape[1] + (coef.shape[1] > 1), variance * state.weight)
-    terms = np.zeros((len(coef), coef.shape[1] + len(curvature) + 2))
-    terms[:, : coef.shape[1]] = coef
+    n_outputs = coef.shape[1]
+    curvature = np.full(count_curvatures(n_outputs), variance * state.weight)
+    terms = np.zeros((len(coef), n_outputs + len(curvature) - SQUARES))
+    terms[:, :n_outputs] = coef
     if moments is not None:
         squares, peaks = moments.squares, moments.peaks
-        terms[:, 1], terms[:, SQUARES] = variance * squares, squares
+        terms[:, n_outputs:SQUARES], terms[:, SQUARES] = variance * squares[:, None], squares
         terms[:, COUNT] = squares / np.where(peaks > 0, peaks, 1)  # a lower bound
         moments = replace(moments, squares=squares[:n_dense], peaks=peaks[:n_dense])
     counts = state.n_epochs, state.n_rows, state.weight, float(terms[n_dense:, COUNT].sum())
@@ -92,7 +98,8 @@ def descend_online(
     problem: Problem, terms: Floats, history: History, *, warm: bool
 ) -> OnlineDescent:
     """A `warm` start skips the stochastic epoch."""
-    steps = _StepsByTerm(problem, terms := terms.copy(), history)
+    terms = terms.copy()
+    steps = _StepsByTerm(problem, terms, history)
     is_stochastic = not warm and (problem.is_update or not problem.is_full_batch)
     steps.epoch(moving=is_stochastic)
     coef, path, ending, epoch = terms[:, : problem.n_outputs].T.ravel(), [], None, 0
@@ -118,53 +125,79 @@ def descend_online(
                 break
         coef = point.coef
         steps.settle(coef, curvature)
+        can_separate = is_curved and not problem.alpha and ending != Ending.SEPARATED
+        if can_separate and _has_certain_term(terms[problem.basis.n_dense :], curvature):
+            ending = Ending.PARTLY_SEPARATED
     state = problem.state_after(epoch + 1, coef)
     history = replace(steps.history, n_epochs=state.n_epochs)
     return OnlineDescent(state, ending or Ending.UNFINISHED, path, terms, history)
 
 
-def _stage(n_rows: int) -> int:
-    """It changes whenever the rows have grown by half."""
-    return int(math.log(n_rows + 1, 1.5))
+def _has_certain_term(sparse_terms: Floats, curvature: Curvature) -> bool:
+    mean_squares = sparse_terms[:, SQUARES] / np.maximum(sparse_terms[:, COUNT], 1)
+    return bool((curvature.sparse_sums.max(axis=0) < _NO_INFORMATION * mean_squares).any())
+
+
+class _DenseTerms(NamedTuple):
+    """In the standardised coordinates of `scaling`."""
+
+    moments: TermMoments
+    scaling: Scaling
+    earlier_squares: Floats  # the weighted mean squares of the earlier batches
+
+    @classmethod
+    def of(cls, problem: Problem, history: History) -> _DenseTerms:
+        earlier, scaling = history.moments, history.scaling
+        basis, n_rows = replace(problem.basis, n_sparse=0), history.n_rows + problem.n_rows
+        # Measuring takes a sixth of a small update, so it waits until the rows have grown by half.
+        has_grown = int(math.log(n_rows, 1.5)) > int(math.log(max(history.n_rows, 1), 1.5))
+        if earlier and earlier.n_rows >= _SETTLED_ROWS and earlier.squares.all() and not has_grown:
+            moments = earlier
+        else:
+            found = estimate_moments(problem.engine.unwatched(), problem.data, basis)
+            moments, scaling = earlier.merge(found) if earlier else found, None
+        scaling, earlier = (
+            scaling or Scaling.of(moments, basis, 1.0, problem.alpha),
+            earlier or moments,
+        )
+        return cls(moments, scaling, scaling.squares_of(earlier) / earlier.weight)
+
+    @property
+    def penalty(self) -> Floats:
+        return self.moments.n_rows * self.scaling.penalty[: self.scaling.n_dense]
+
+    @property
+    def typical_squares(self) -> Floats:
+        """Each term's mean w x², raised while there are few rows to tell it."""
+        squares = 1 - self.scaling.penalty[: self.scaling.n_dense]
+        n_unknown = 2 if self.scaling.mixing is None else self.scaling.n_dense
+        caution = 1 + (_ROWS_PER_TERM * n_unknown / self.moments.n_rows) ** 2
+        return caution * np.where(squares > 0, squares, 1.0)
 
 
 class _StepsByTerm:
-    """One stochastic epoch. Its dense terms are standardised, as `Scaling` describes."""
+    """One stochastic epoch, which changes `terms` in place and keeps `history` up to date."""
 
     def __init__(self, problem: Problem, terms: Floats, history: History) -> None:
-        self._problem, self._terms, self._earlier = problem, terms, history
-        n_rows, moments = history.n_rows + problem.data.totals.n_rows, history.moments
-        # To standardise anew takes a sixth of a small update, and matters less as the rows add up.
-        is_current = moments is not None and _stage(n_rows) == _stage(history.n_rows)
-        if moments is None or not (is_current and moments.squares.all()):
-            dense_basis = replace(problem.basis, n_sparse=0)
-            found = estimate_moments(problem.engine.unwatched(), problem.data, dense_basis)
-            moments = found if moments is None else moments.merge(found)
-        if moments not in _SCALINGS:
-            dense_basis = replace(problem.basis, n_sparse=0)
-            _SCALINGS[moments] = Scaling.of(moments, dense_basis, 1.0, problem.alpha)
-        self._scaling = _SCALINGS[moments]
+        self._problem, self._terms, self._dense = problem, terms, _DenseTerms.of(problem, history)
+        weight, curvature = problem.total_weight, history.curvature.copy()
         self.history = replace(
             history,
-            curvature=history.curvature.copy(),
-            n_rows=n_rows,
-            weight=problem.total_weight,
-            moments=moments,
+            weight=weight,
+            curvature=curvature,
+            moments=self._dense.moments,
+            scaling=self._dense.scaling,
         )
-        self._n_rows = history.n_rows  # that `n_entries` covers
-        self._penalty = moments.n_rows * self._scaling.penalty[: problem.basis.n_dense]
-        self._squares = np.maximum(1 - self._penalty / moments.n_rows, 0)  # weighted means
-        self._per_weight = self._squares * moments.n_rows / moments.weight
 
     def epoch(self, *, moving: bool) -> None:
         """Unless it is `moving`, the terms' entries are only counted."""
-        problem, scaling, terms = self._problem, self._scaling, self._terms
+        problem, scaling, terms = self._problem, self._dense.scaling, self._terms
         n_dense, n_outputs = problem.basis.n_dense, problem.n_outputs
-        dense = terms[:n_dense, :n_outputs].T
+        dense, totals = terms[:n_dense, :n_outputs].T, self.history.curvature
         steps = np.zeros((len(terms), 3))
-        steps[:n_dense, PENALTY], steps[n_dense:, PENALTY] = self._penalty, problem.alpha
-        terms[:n_dense, n_outputs:SQUARES] = np.outer(self._per_weight, self.history.curvature)
-        state = OnlineState(terms, steps, self.history.curvature, n_dense)
+        steps[:n_dense, PENALTY], steps[n_dense:, PENALTY] = self._dense.penalty, problem.alpha
+        terms[:n_dense, n_outputs:SQUARES] = np.outer(self._dense.earlier_squares, totals)
+        state = OnlineState(terms, steps, totals, n_dense)
 
         def sweep(window: Window) -> None:
             if window.sparse and problem.data.schema.design.terms is None:
@@ -193,10 +226,10 @@ class _StepsByTerm:
         self.history = replace(self.history, curvature=curvature.total)
 
     def _count(self, window: Window) -> None:
-        self._n_rows += int(np.count_nonzero(window.rows[:, WEIGHT]))
-        sparse = self._terms[self._problem.basis.n_dense :]
-        count = self._problem.engine.online_kernels.count_entries(sparse, window)
-        self.history = replace(self.history, n_entries=self.history.n_entries + count)
+        sparse, history = self._terms[self._problem.basis.n_dense :], self.history
+        n_entries = self._problem.engine.online_kernels.count_entries(sparse, window)
+        n_rows = history.n_rows + int(np.count_nonzero(window.rows[:, WEIGHT]))
+        self.history = replace(history, n_rows=n_rows, n_entries=history.n_entries + n_entries)
 
     def _least_curvatures(self) -> Floats:
         """So that no unit matters, a term's least curvature follows the size of its entries."""
@@ -206,6 +239,6 @@ class _StepsByTerm:
         some = squares[n_dense :: len(squares) // _RANKED_TERMS + 1]
         some = np.sort(some[some > 0])
         np.maximum(squares, some[len(some) // 4] if len(some) else 1.0, out=squares)
-        squares[:n_dense] = np.where(self._squares > 0, self._squares, 1.0)
-        length = max(n_dense + self.history.n_entries / max(self._n_rows, 1), 1)
+        squares[:n_dense] = self._dense.typical_squares
+        length = max(n_dense + self.history.n_entries / max(self.history.n_rows, 1), 1)
         return squares * (length * (_FLOOR_OF_SQUARES if is_linear else _FLOOR_OF_CLASSES))

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from fastreg._data import Basis, Dataset, counted_sample
-from fastreg._descent.curvature import Curvature
+from fastreg._descent.curvature import Curvature, Slopes
 from fastreg._descent.rows import visit_windows
 from fastreg._descent.scaling import MOST_MIXED, Scaling, TermMoments, measure, sample_rows
 from fastreg._engine import Engine
@@ -64,6 +64,7 @@ class State:
 class Ending(Enum):
     CONVERGED = auto()
     SEPARATED = auto()
+    PARTLY_SEPARATED = auto()  # some sparse terms have only rows that are predicted perfectly
     STALLED = auto()  # the loss has stopped falling, far from its minimum
     UNFINISHED = auto()
 
@@ -90,6 +91,7 @@ class Problem:
     tol: float | None
     record: bool
     is_update: bool = False
+    used: Integers | None = None  # the design's sparse columns that the basis keeps, if not all
     other_squares: float = 0.0  # of the coefficients of any terms that the basis leaves out
 
     @property
@@ -169,7 +171,11 @@ class Problem:
 
     def curvature_by_term(self, coef: Floats) -> Curvature:
         """One pass, for the same without a step that the terms share."""
-        return Curvature.at(self.engine, self.data, self.basis, self.family, coef, self.alpha)
+        used = np.arange(self.basis.n_sparse) if self.used is None else self.used
+        slopes = Slopes.among(self.data.schema.design, used)
+        return Curvature.at(
+            self.engine, self.data, self.basis, self.family, coef, self.alpha, slopes
+        )
 
     def remaining_losses(self, point: Point, scaling: Scaling | Curvature) -> Floats:
         """Each term's part of the mean loss above the minimum, at the curvature of `scaling`."""

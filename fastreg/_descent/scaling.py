@@ -116,6 +116,8 @@ def sample_rows(n_dense: int) -> int:
 def estimate_moments(engine: Engine, data: Dataset, basis: Basis) -> TermMoments:
     """The moments from a sample if it has no outlier or strong correlation, else from a pass."""
     n_rows, weight = data.source.n_rows, data.totals.weight
+    if not basis.size:
+        return TermMoments(n_rows, weight, np.empty(0), np.empty(0), 0.0, None)
     n_sampled = sample_rows(basis.n_dense)
     if n_rows > 4 * n_sampled and not basis.n_sparse:
         found = measure_rows(engine.unwatched(), BlockSource(data.sample(n_sampled)), basis)
@@ -185,6 +187,14 @@ class Scaling:
     def gains(self, gradient: Floats) -> Floats:
         """Each term's part of ½ gᵀH⁻¹g."""
         return np.asarray(np.square(self.from_gradient(gradient)) / (2 * self.n_rows))
+
+    def squares_of(self, moments: TermMoments) -> Floats:
+        """The dense terms' Σ w x² in these coordinates, over any rows."""
+        scale = self.scale[: self.n_dense]
+        if self.mixing is None or moments.gram is None:
+            return moments.squares[: self.n_dense] * scale**2
+        to_terms = scale[:, None] * self.mixing
+        return np.asarray((moments.gram @ to_terms * to_terms).sum(axis=0).clip(min=0))
 
     def padded(self, standard: Floats) -> Floats:
         return pad(standard, self.n_dense)

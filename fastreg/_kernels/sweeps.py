@@ -122,6 +122,15 @@ PENALTY, FLOOR, SCRATCH = range(3)
 STEP_OVER_NEWTONS = 2.0
 
 
+def count_curvatures(n_outputs: int) -> int:
+    """One for each class, but two classes share theirs, and least squares has one."""
+    return n_outputs + (n_outputs > 1)
+
+
+def count_outputs(n_curvatures: int) -> int:
+    return max(n_curvatures - 1, 1)
+
+
 def solve_by_term(penalty: Floats, curvatures: Floats, gradient: Floats) -> Floats:
     """H⁻¹g for each term by itself, along the last axis. A term without curvature gets zero.
 

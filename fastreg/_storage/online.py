@@ -14,7 +14,7 @@ from fastreg._descent.problem import State
 from fastreg._descent.scaling import TermMoments
 from fastreg._families import LINEAR, LOGISTIC, MULTINOMIAL
 from fastreg._fit import Fit
-from fastreg._kernels.sweeps import COUNT, SQUARES
+from fastreg._kernels.sweeps import COUNT, SQUARES, count_curvatures
 from fastreg._solvers.objective import Estimate
 from fastreg._storage.fields import Fields, Plain
 from fastreg._storage.fits import (
@@ -32,7 +32,7 @@ _PROGRESS = "null_loss n_epochs n_visits n_rows weight positive_weight".split()
 _HISTORY = "null_loss n_epochs n_rows weight n_entries".split()
 _LAST_UPDATE = "log_evidence n_iter converged".split()
 _NOISE = "squares weight stated_df".split()
-_DIAGONAL = "mean precision updated_at".split()
+_DIAGONAL = "mean precision updated_at weight".split()
 
 
 def write_bayesian(fit: BayesianFit | DiagonalFit) -> Plain:
@@ -103,7 +103,7 @@ def read_descent(fields: Fields, schema: Schema) -> DescentFit | OnlineDescentFi
     fit = read_fit(fields, schema, LINEAR, LOGISTIC, MULTINOMIAL)
     (n_outputs, size), n_dense = fit.coef.shape, fit.basis.n_dense
     if part := fields.optional_part("steps_by_term"):
-        n_classes = n_outputs + (n_outputs > 1)
+        n_classes = count_curvatures(n_outputs)
         sums = [part.floats(name, size) for name in ("sum_squares", "counts")]
         rows = np.column_stack([*fit.coef, *part.floats("curvature", n_classes, size), *sums])
         history = History(

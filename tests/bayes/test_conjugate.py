@@ -136,6 +136,21 @@ def test_alpha_without_an_effect_is_named():
         BayesianLinearRegression(alpha="auto").fit([[0], [0], [1], [1]], [0, 1, 0, 1])
 
 
+@pytest.mark.parametrize("n_rows", [1, 2, 10])
+def test_alpha_is_not_learned_from_rows_that_seem_to_have_no_noise(n_rows):
+    rng = np.random.default_rng(19)
+    columns = rng.normal(size=(510, 20))
+    y = columns @ rng.normal(size=20) * 2 / 20**0.5 + rng.normal(size=510)
+    with pytest.warns(ConvergenceWarning, match="fitted exactly"):
+        model = BayesianLinearRegression(alpha="auto").fit(columns[:n_rows], y[:n_rows])
+    assert model.alpha_ == 0.1
+
+
+def test_weights_that_sum_to_one_are_named():
+    with pytest.warns(UserWarning, match="too few rows"):
+        BayesianLinearRegression().fit(X, Y, np.full(60, 1 / 60))
+
+
 @pytest.mark.slow
 def test_intervals_cover():
     rng, hits = np.random.default_rng(1), []

@@ -160,6 +160,35 @@ def test_a_first_batch_without_a_success_does_not_spoil_the_next():
     ] == pytest.approx(0.02, abs=0.011)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [1, 20])
+@pytest.mark.parametrize("seed", range(3))
+def test_separable_first_rows_in_natural_units_do_not_spoil_a_stream(seed, size):
+    rng = np.random.default_rng(seed)
+    z = rng.normal(size=(2400, 3))
+    y = rng.logistic(z @ rng.normal(size=3) - 1) > 0
+    columns, stream = z * [12, 2e4, 1] + [40, 5e4, 0], model_of(alpha=0.1)
+    for batch in batches(columns[:400], y[:400], size):
+        stream.partial_fit(*batch)
+    full = BayesianLogisticRegression().fit(columns[:400], y[:400])
+    ours, best = (log_loss(y[400:], each.predict_proba(columns[400:])) for each in (stream, full))
+    assert ours < best + 0.1
+
+
+def test_an_outlier_does_not_flatten_its_coefficient():
+    x = np.append(TABLE["price"] - 5, 1e6)[:, None]
+    y, options = np.append(TABLE["y"], True), {"alpha": 0.1, "fit_intercept": False}
+    expected = model_of(**options).fit(x[:-1], y[:-1])
+    assert_allclose(model_of(**options).fit(x, y).params_, expected.params_, 0.1)
+    assert_allclose(copy.copy(expected).partial_fit(x[-1:], y[-1:]).params_, expected.params_, 0.01)
+
+
+def test_alpha_is_learned_from_all_the_rows_at_once(monkeypatch):
+    expected = model_of(alpha="auto").fit(X, Y).alpha_
+    monkeypatch.setattr(diagonal, "_MOST_TERMS", 45)
+    assert model_of(alpha="auto").fit(X, Y).alpha_ == expected
+
+
 def test_alpha_maximises_the_bound_or_says_that_nothing_does():
     model = model_of(alpha="auto").fit(X, Y)
     for factor in (0.9, 1.1):

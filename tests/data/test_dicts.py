@@ -67,6 +67,19 @@ def test_bad_dicts_are_named(rows, message):
         LinearRegression().fit(ROWS, "y").predict(rows)
 
 
+@pytest.mark.parametrize("unused", [[], ["a", "b", "c"], {"a": 1}])
+def test_an_unused_key_may_hold_anything(unused):
+    model = LinearRegression().fit(ROWS, "y")
+    assert_array_equal(
+        model.predict(ROWS[0] | {"tags": unused}), model.predict(ROWS[0]), strict=True
+    )
+
+
+def test_dicts_are_not_matched_by_position():
+    with pytest.raises(ValueError, match="fitted without named columns"):
+        LinearRegression().fit(np.eye(3)[:, :2], [1, 2, 4]).predict({"x1": 0, "x0": 1})
+
+
 def test_an_absent_key_can_be_dropped():
     model = LinearRegression(missing="drop").fit([{"x": 3.0, "y": 9}, *ROWS], "y")
     assert model.n_dropped_ == 1

@@ -5,6 +5,7 @@ import pickle
 import re
 import tracemalloc
 
+import joblib
 import numpy as np
 import pytest
 from data_kinds import EAGER, LAZY, frame_of
@@ -15,7 +16,13 @@ from sklearn import linear_model
 from sklearn.metrics import log_loss
 from wide_data import batches, documents
 
-from fastreg import Batches, GradientDescentClassifier, GradientDescentRegressor, LogisticRegression
+from fastreg import (
+    Batches,
+    GradientDescentClassifier,
+    GradientDescentRegressor,
+    LinearRegression,
+    LogisticRegression,
+)
 from fastreg.exceptions import DivergenceError, SeparationWarning
 
 X, Y = documents(0, 400, 600)
@@ -201,3 +208,59 @@ def test_an_update_and_a_prediction_allocate_nothing_as_long_as_the_model(backen
     tracemalloc.stop()
     assert peak < 5 << 20  # four bytes for each column are reserved, but not touched
     assert_allclose(few[:, 1], 1 / (1 + np.exp(-wide[:9] @ model.coef_[0] - model.intercept_)))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_no_dense_term_at_all(backend, n_classes):
+    columns, y = documents(0, 200, 600, n_classes)
+    rare = columns[:, columns.getnnz(axis=0) < 50]
+    options = {"alpha": 1.0, "fit_intercept": False}
+    model = GradientDescentClassifier(**options, backend=backend, tol=1e-8).fit(rare, y)
+    assert_allclose(model.params_, LogisticRegression(**options).fit(rare, y).params_, atol=1e-6)
+    nothing = sparse.csr_array((1, rare.shape[1]))
+    assert_allclose(model.partial_fit(nothing, y[:1]).predict_proba(nothing), 1 / n_classes)
+
+
+@pytest.mark.parametrize(("origin", "spread"), [(1.7e9, 86400), (2010, 10), (1e5, 3)])
+def test_slopes_by_level_ignore_an_origin(origin, spread):
+    pytest.importorskip("formulaic")
+    rng, options = np.random.default_rng(0), {"batch_size": 50, "random_state": 0}
+    g, z = rng.integers(150, size=3000), rng.random(3000)
+    y = rng.normal(size=150)[g] + 3 * rng.normal(size=150)[g] * z + rng.normal(size=3000)
+    table = {"g": g, "t": origin + spread * z, "y": y}
+    model = GradientDescentRegressor(formula="y ~ C(g) * t", **options).fit(table)
+    exact = LinearRegression(formula="y ~ C(g) * t").fit(table | {"t": z})
+    assert_allclose(model.predict(table), exact.predict(table | {"t": z}), atol=1e-2)
+
+    table |= {"g": g % 3, "y": np.digitize(rng.logistic(3 * z * (g % 3 - 1)), [-1, 1])}
+    model = GradientDescentClassifier(formula="y ~ t * C(g)", **options).fit(table)
+    exact = LogisticRegression(formula="y ~ t * C(g)").fit(table)
+    assert_allclose(model.predict_proba(table), exact.predict_proba(table), atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(16, 22))
+def test_two_first_rows_that_are_alike_do_not_spoil_a_stream(seed):
+    rng, model = np.random.default_rng(seed), GradientDescentClassifier()
+    columns = rng.normal(size=(300, 2))
+    y = np.digitize(2 * columns[:, 0] + 0.3 * rng.normal(size=300), [-1, 1])
+    columns[1, 1] = columns[0, 1] + 0.02
+    columns[:, 1] = np.exp(columns[:, 1]) if seed % 2 else columns[:, 1]
+    for row in batches(columns, y, 1):
+        model.partial_fit(*row, classes=[0, 1, 2])
+    assert log_loss(y, model.predict_proba(columns)) < np.log(3) / 2
+
+
+def test_a_level_whose_outcomes_are_all_alike_is_separated():
+    shop, y = np.arange(3000) % 150, np.arange(3000) // 150 % 3 == 0
+    model = GradientDescentClassifier(categorical_features=["shop"], batch_size=50, random_state=0)
+    assert model.fit({"shop": shop}, y).converged_
+    with pytest.warns(SeparationWarning, match="Some sparse columns or levels"):
+        model.fit({"shop": shop}, y & (shop != 7))
+
+
+def test_a_model_that_joblib_maps_from_a_file_goes_on(tmp_path):
+    model = GradientDescentRegressor(random_state=0, batch_size=50).partial_fit(X, Y)
+    joblib.dump(model, tmp_path / "model")
+    mapped = joblib.load(tmp_path / "model", mmap_mode="r")
+    assert_array_equal(mapped.partial_fit(X, Y).params_, model.partial_fit(X, Y).params_)

@@ -19,7 +19,9 @@ def assert_identical(found, expected, path="model"):
     elif isinstance(expected, TermTable):
         assert_identical(*(each.take(np.arange(each.shape[0])) for each in (found, expected)), path)
     elif dataclasses.is_dataclass(expected):
-        for name in (field.name for field in dataclasses.fields(expected) if field.init):
+        for name in (
+            field.name for field in dataclasses.fields(expected) if field.init and field.compare
+        ):
             assert_identical(getattr(found, name), getattr(expected, name), f"{path}.{name}")
     elif isinstance(expected, dict):
         assert_identical(list(found), list(expected), path)

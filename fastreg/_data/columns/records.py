@@ -1,6 +1,7 @@
 """Rows given as a dict, or as a list of dicts, which need no library of frames."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -13,27 +14,33 @@ class Records:
     """A frame of plain values. In a dict, a single value stands for every row."""
 
     def __init__(self, given: Any, title: str) -> None:
-        if not isinstance(given, Mapping):
-            given = _by_column(given, title)
-        self.columns, self._values = list(given), list(given.values())
-        lengths = {name: len(values) for name, values in given.items() if _has_rows(values)}
+        self._values = given if isinstance(given, Mapping) else _by_column(given, title)
+        self.columns, self._title = list(self._values), title
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        lengths = {name: len(values) for name, values in self._values.items() if _has_rows(values)}
         for name in lengths:
-            if isinstance(given[name], Mapping | set | frozenset):
+            if isinstance(self._values[name], Mapping | set | frozenset):
                 raise TypeError(
-                    f"{title} (column {name!r}) must be one value or a list of values, not a "
-                    f"{type(given[name]).__name__}."
+                    f"{self._title} (column {name!r}) must be one value or a list of values, not "
+                    f"a {type(self._values[name]).__name__}."
                 )
         if len(set(lengths.values())) > 1:
             short, *_, long = sorted(lengths, key=lengths.__getitem__)
             raise ValueError(
-                f"The columns of {title} differ in length: {short!r} has {lengths[short]} values, "
-                f"and {long!r} has {lengths[long]}."
+                f"The columns of {self._title} differ in length: {short!r} has {lengths[short]} "
+                f"values, and {long!r} has {lengths[long]}."
             )
-        self.shape = max(lengths.values(), default=1), len(given)
+        return max(lengths.values(), default=1), len(self.columns)
 
     def column(self, position: int) -> Any:
-        values = self._values[position]
+        values = self._values[self.columns[position]]
         return values if _has_rows(values) else as_array([values]).repeat(self.shape[0])
+
+    def only(self, names: Sequence[str]) -> "Records":
+        """So that a list under an unused key cannot decide the number of rows."""
+        return Records({name: self._values[name] for name in names}, self._title) if names else self
 
 
 def as_native(X: Any, title: str) -> Any:

@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 from fastreg._data.block import Block, BlockSource, Columns, Source, SparseRows
 from fastreg._data.columns.column import CHUNK_ROWS
 from fastreg._data.columns.predictors import Predictors
+from fastreg._data.columns.records import Records
 from fastreg._data.readers.lazy import LazySource
 from fastreg._data.readers.runs import Summariser
 from fastreg._data.tables import TOO_LARGE, MemorySource, Request, Survey, Table
@@ -89,6 +90,8 @@ class MemoryReader(Reader):
     _table: Table | None = None  # opened once, because opening may convert X and warn
 
     def names(self) -> Sequence[str] | None:
+        if isinstance(self.X, Records):
+            return self.X.columns
         predictors = Predictors(self.X, "X")
         return predictors.names if predictors.labelled else None
 

@@ -13,7 +13,7 @@ from narwhals.dependencies import is_polars_lazyframe
 
 from fastreg._data.block import Block
 from fastreg._data.columns.column import to_native
-from fastreg._data.columns.records import as_native
+from fastreg._data.columns.records import Records, as_native
 from fastreg._data.deferred import DeferredBlock
 from fastreg._data.encoder import Encoder
 from fastreg._data.readers.base import MemoryReader, Reader, RowFunction, SourceOf
@@ -178,7 +178,8 @@ class BatchReader(StreamReader):
                 raise ValueError("Some of the batches are (X, y) pairs, and others are not.")
             has_y, table = y is not None, _open(request, X, y if with_y else None)
             table.first_row, first_row = first_row, first_row + table.n_rows
-            yield table
+            if table.n_rows:
+                yield table
 
     def map_rows(self, request: Request, function: RowFunction) -> Array:
         parts = [function.of_table(table) for table in self.tables(request, with_y=False)]
@@ -209,7 +210,7 @@ class BatchReader(StreamReader):
                     "them with polars.concat and pass that query in place of Batches."
                 )
             X = as_native(X, "X")
-            if not np.shape(X) or np.shape(X)[0]:
+            if isinstance(X, Records) or not np.shape(X) or np.shape(X)[0]:
                 yield X, y
 
 

@@ -13,6 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from fastreg._data.columns.column import Column, NumpyColumn, as_array, as_column, to_native
 from fastreg._data.columns.predictors import Predictors, is_frame, no_such_column
+from fastreg._data.columns.records import Records, as_native
 from fastreg._data.formula.expression import ComputedColumn, Expression
 from fastreg._data.tables.table import Table
 from fastreg._data.terms.design import Design
@@ -105,6 +106,12 @@ class Request:
         return list(wanted)
 
     def open(self, X: Any) -> Table:
+        if isinstance(X := as_native(X, "X"), Records) and self.schema is not None:
+            if not self.schema.design.labelled:
+                raise ValueError(
+                    "X is made of dicts, but the model was fitted without named columns."
+                )
+            X = X.only(self.columns(X.columns))
         predictors = Predictors(X, "X")
         table = Table({"X": predictors})
         for role, parts in self.given.items():

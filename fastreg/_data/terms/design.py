@@ -95,6 +95,24 @@ class Design:
         levels = self.levels | {name: self.levels[name].extended(found[name]) for name in found}
         return self if levels == self.levels else replace(self, levels=levels)
 
+    def indicators(self) -> Integers | None:
+        """For each sparse column with a numeric factor, the one without it, or −1. None if none."""
+        crossings = self.crossings[1]
+        starts = np.cumsum([0, *(crossing.width for crossing in crossings)])
+        found = None
+        for (own, start), (plain, first) in product(zip(crossings, starts, strict=False), repeat=2):
+            strides = {(each.column, each.reduced): stride for each, stride in plain.categorical}
+            factors = {(each.column, each.reduced): (each, step) for each, step in own.categorical}
+            if own.numeric and not plain.numeric and strides.keys() == factors.keys():
+                found = np.full(self.n_sparse, -1) if found is None else found
+                cells = np.arange(own.width)
+                parts = (
+                    cells // step % self.width(each) * strides[key]
+                    for key, (each, step) in factors.items()
+                )
+                found[start : start + own.width] = first + sum(parts)
+        return found
+
     def columns_among(self, other: Design, places: Mapping[str, Integers]) -> Integers:
         """Where the sparse columns lie among those of a design with the same terms.
 

@@ -22,6 +22,7 @@ from fastreg._kernels.sweeps import (
     OnlineState,
     Window,
     Y,
+    count_outputs,
 )
 from fastreg._typing import Floats, Integers
 
@@ -53,7 +54,7 @@ def sweep_terms(state: OnlineState, window: Window, family: Family, batch_size: 
         _BY_ROWS[family](state, *rows, family.is_linear)
         return
     batch = np.empty((2, min(batch_size, len(window.order)), n_curvatures))
-    scratch = np.empty((3, max(n_curvatures - 1, 1)))
+    scratch = np.empty((3, count_outputs(n_curvatures)))
     _BY_BATCHES[family](state, *rows, family.is_linear, *batch, *scratch)
 
 

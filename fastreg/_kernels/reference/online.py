@@ -16,6 +16,7 @@ from fastreg._kernels.sweeps import (
     OnlineState,
     Window,
     Y,
+    count_outputs,
     solve_by_term,
 )
 from fastreg._typing import Floats, Integers
@@ -32,12 +33,12 @@ def count_entries(terms: Floats, window: Window) -> int:
 
 
 def sweep_terms(state: OnlineState, window: Window, family: Family, batch_size: int) -> None:
-    rows, n_outputs = window.rows[window.order], max(len(state.total_curvature) - 1, 1)
+    rows, n_outputs = window.rows[window.order], count_outputs(len(state.total_curvature))
     matrix = sparse.csr_array(rows[:, : state.n_dense])
     if window.sparse:
         matrix = sparse.hstack([matrix, window.sparse.to_scipy()[window.order]], format="csr")
     owners = np.repeat(np.arange(len(rows)), np.diff(matrix.indptr))
-    coef, sums = state.terms[:, :n_outputs], state.terms[:, n_outputs:-2]
+    coef, sums = state.terms[:, :n_outputs], state.terms[:, n_outputs:SQUARES]
     load = np.zeros(len(coef))
 
     with np.errstate(all="ignore"):
