@@ -62,9 +62,10 @@ def _of_rows(
     assert block.sparse is not None
     part = block.sparse.trimmed()
     indices, columns = encoder.renumber(part.indices, basis.n_sparse)
+    columns = columns if len(columns) else np.zeros(1, dtype=np.intp)  # a model needs some term
     part = replace(part, indices=indices, n_columns=len(columns))
     return UsedTerms(
-        source.held_as(replace(block, sparse=part if len(columns) else None)),
+        source.held_as(replace(block, sparse=part)),
         replace(basis, n_sparse=len(columns)),
         np.append(np.arange(basis.n_dense), basis.n_dense + columns),
     )

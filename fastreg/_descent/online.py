@@ -144,6 +144,7 @@ class _DenseTerms(NamedTuple):
     moments: TermMoments
     scaling: Scaling
     earlier_squares: Floats  # the weighted mean squares of the earlier batches
+    trust: Floats | float  # below 1 for a coefficient from a few rows with far smaller entries
 
     @classmethod
     def of(cls, problem: Problem, history: History) -> _DenseTerms:
@@ -160,7 +161,11 @@ class _DenseTerms(NamedTuple):
             scaling or Scaling.of(moments, basis, 1.0, problem.alpha),
             earlier or moments,
         )
-        return cls(moments, scaling, scaling.squares_of(earlier) / earlier.weight)
+        trust: Floats | float = 1.0
+        if earlier.n_rows < _ROWS_PER_TERM * basis.n_dense:
+            ratios = earlier.squares / np.where(moments.squares > 0, moments.squares, 1.0)
+            trust = np.sqrt(np.minimum(2 * ratios * moments.weight / earlier.weight, 1.0))
+        return cls(moments, scaling, scaling.squares_of(earlier) / earlier.weight, trust)
 
     @property
     def penalty(self) -> Floats:
@@ -210,7 +215,7 @@ class _StepsByTerm:
                 kernels.sweep_terms(state, window, problem.family, problem.batch_size)
 
         for coef in dense if moving and n_dense else ():
-            coef[:] = scaling.from_coef(coef)[:n_dense]
+            coef[:] = scaling.from_coef(coef * self._dense.trust)[:n_dense]
         with np.errstate(all="ignore"):
             problem.epoch(sweep, scaling.scale, scaling.mixing)
             for coef in dense if moving and n_dense else ():

@@ -244,8 +244,8 @@ def test_two_first_rows_that_are_alike_do_not_spoil_a_stream(seed):
     rng, model = np.random.default_rng(seed), GradientDescentClassifier()
     columns = rng.normal(size=(300, 2))
     y = np.digitize(2 * columns[:, 0] + 0.3 * rng.normal(size=300), [-1, 1])
-    columns[1, 1] = columns[0, 1] + 0.02
-    columns[:, 1] = np.exp(columns[:, 1]) if seed % 2 else columns[:, 1]
+    columns[:, 1] = np.exp(2 * columns[:, 1]) if seed % 2 else columns[:, 1]
+    columns[1:4, 1] = columns[0, 1] + np.array([0.005, 0.002, -0.001])
     for row in batches(columns, y, 1):
         model.partial_fit(*row, classes=[0, 1, 2])
     assert log_loss(y, model.predict_proba(columns)) < np.log(3) / 2
