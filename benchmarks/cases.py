@@ -226,10 +226,11 @@ def sparse_and_online():
     figure(ONLINE, row, "fastreg", lambda run: run.seconds("clicks_stream"), duration, at_most=0.01)
     held_out(row, job, (job, "liblinear"), 0.003)
     peak(row, job)
-    add(job := "users_fit", online.Users(1_000_000, 1), s.DIAGONAL_USERS)
-    row = "A diagonal posterior of 1,000,000 text levels, `fit`"
-    figure(ONLINE, row, "fastreg", lambda run: run.seconds("users_fit"), duration)
-    peak(row, job)
+    for kind in ("integer", "text"):
+        add(job := f"users_{kind}", online.Users(1_000_000, 1), s.DIAGONAL_USERS, layout=kind)
+        row = f"A diagonal posterior of 1,000,000 {kind} levels, `fit`"
+        figure(ONLINE, row, "fastreg", lambda run, job=job: run.seconds(job), duration)
+        peak(row, job)
 
     add("one_row", Workload(2000, 20, "binary"), s.ONE_ROW, s.BANDITS_ONE_ROW)
     race(ONLINE, "One row of a full posterior", "one_row", 1)

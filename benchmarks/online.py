@@ -65,12 +65,13 @@ class Clicks(Documents):
 
 @dataclass(frozen=True)
 class Users(Workload):
-    """A frame in which every row has a user of its own, as text, and one in ten a click."""
+    """A frame in which every row has a user of its own, and one in ten a click."""
 
     outcome: str = "users"
 
     def load(self, layout):
-        users = [f"user {number}" for number in rng(0).permutation(self.n_rows)]
+        users = rng(0).permutation(self.n_rows)
+        users = [f"user {number}" for number in users] if layout == "text" else users
         return pd.DataFrame({"user": users}), np.arange(self.n_rows) % 10 == 0
 
 

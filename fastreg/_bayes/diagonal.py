@@ -26,7 +26,7 @@ COLUMNS = MEAN, PRECISION, UPDATED_AT, WEIGHT, PRIOR_MEAN, PRIOR_PRECISION = ran
 _ALL_FORGOTTEN = 1000.0  # a longer step would only cost the clock its digits
 _FIRST_WEIGHT = 10  # until a term's rows weigh this much, its precision has a floor
 _NEARLY_FULL = 0.95  # the share of non-zeros from which a sparse matrix's column is centred
-_MOST_TERMS = 1 << 17  # that are solved for at once: each takes the solver about 400 bytes
+_MOST_TERMS = 1 << 16  # that are solved for at once: each takes the solver about 400 bytes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,7 +8,7 @@ frequent words triple the iterations, and slopes far from zero seem converged wh
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -132,7 +132,14 @@ class Curvature:
         for output in standard if n_dense else ():
             output[n_dense:] -= output[0] * self.means
             output[:n_dense] = self.scaling.from_gradient(output[:n_dense])[:n_dense]
+        if len(standard) == 1:
+            return standard, standard * self._inverse
         return standard, solve_by_term(self.penalty, self.by_class, standard)
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        """With one output, each solve is one product."""
+        return solve_by_term(self.penalty, self.by_class, np.ones((1, 1)))
 
 
 def _sum(engine: Engine, data: Dataset, basis: Basis, family: Family, coef: Floats) -> _Sums:
