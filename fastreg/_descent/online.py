@@ -39,7 +39,7 @@ from fastreg._typing import Floats
 MOST_SHARING_A_STEP = 128
 # The least curvature that a term starts with, over its mean square and the entries in a row.
 _FLOOR_OF_SQUARES, _FLOOR_OF_CLASSES = 1.0, 0.1
-_EPOCHS_PER_CURVATURE = 5
+_EPOCHS_PER_CURVATURE = 12
 _RANKED_TERMS = 512
 _ROWS_PER_TERM = 10  # with fewer, the dense terms' scales are too uncertain for full steps
 _SETTLED_ROWS = 2000  # from which the dense terms are not measured in every batch

@@ -333,22 +333,22 @@ def _sweep_batches(
     slopes: Floats,
 ) -> None:
     coefs, gradients, counters = state
-    width = rows.shape[1] - 4
+    width, n_outputs = rows.shape[1] - 4, of_family(eta, 0.0, slopes)
     for i in range(len(order)):
         row, ahead = rows[order[i]], rows[order[min(i + _ROWS_AHEAD, len(order) - 1)]]
-        for k in range(len(coefs)):
+        for k in range(n_outputs):
             dot(result, row, coefs[k], width, ahead)
             sparse_part = counters[FACTOR] * _sparse_dot(sparse, order[i], coefs[k], width)
             eta[k] = result[0] + row[OFFSET] + sparse_part
         of_family(eta, row[Y], slopes)
-        for k in range(len(coefs)):
+        for k in range(n_outputs):
             move(gradients[k], -row[WEIGHT] * slopes[k], row, width)
             _sparse_move(sparse, order[i], gradients[k], width, -row[WEIGHT] * slopes[k])
         counters[VISITED] += 1
         counters[IN_BATCH] += 1
         if counters[IN_BATCH] == rule.batch_size or counters[VISITED] == rule.last:
             rate = rule.rate / counters[IN_BATCH]
-            for k in range(len(coefs)):
+            for k in range(n_outputs):
                 coef, gradient = coefs[k], gradients[k]
                 constant = coef[0] - rate * gradient[0]
                 for j in range(width):

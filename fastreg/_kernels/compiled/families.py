@@ -186,13 +186,14 @@ def tile_function(family: Family) -> Callable[[Tile, Floats, Floats, bool, float
     return FUSED_TILES.get(family.name) or inner(bind(_row_by_row, of_row=row_function(family)))
 
 
-def _slope(eta: Floats, y: float, slopes: Floats) -> None:
+def _slope(eta: Floats, y: float, slopes: Floats) -> int:
     eta[0] = inverse_link(eta[0])[0]
     slopes[0] = eta[0] - y
+    return 1
 
 
 @inner
-def softmax_slopes(eta: Floats, y: float, slopes: Floats) -> None:
+def softmax_slopes(eta: Floats, y: float, slopes: Floats) -> int:
     top = 0.0
     for k in range(len(eta)):
         top = max(top, eta[k])
@@ -203,10 +204,14 @@ def softmax_slopes(eta: Floats, y: float, slopes: Floats) -> None:
     for k in range(len(eta)):
         eta[k] /= total
         slopes[k] = eta[k] - (y == k + 1)
+    return len(eta)
 
 
-def row_slopes(family: Family) -> Callable[[Floats, float, Floats], None]:
-    """For one row under a canonical link: η becomes the means, and the slopes are those less y."""
+def row_slopes(family: Family) -> Callable[[Floats, float, Floats], int]:
+    """For one row under a canonical link: η becomes the means, and the slopes are those less y.
+
+    The function returns the number of outputs, so that loops over just one are compiled away.
+    """
     if family.link.name == "softmax":
         return softmax_slopes
     return inner(bind(_slope, inverse_link=getattr(links, family.link.name)))
