@@ -147,7 +147,8 @@ POLARS_READS = [
     Case("polars_whole", "polars", contenders.read_whole, check=ROWS),
 ]
 
-STREAM = {"call": online.stream, "layout": "batches", "check": online.HeldOut()}
+MANY_ROUNDS = {"rounds": (20, 200)}  # these races are close, and a second of them is noisy
+STREAM = {"call": online.stream, "layout": "batches", "check": online.HeldOut()} | MANY_ROUNDS
 TEXT_FIT = ours("GradientDescentClassifier", check=online.LeastObjective(), alpha=1, random_state=0)
 TEXT_STREAM = replace(TEXT_FIT, **STREAM)
 SGD_STREAM = replace(SGD_CLASSIFIER, **STREAM, given=online.mean_penalty)
@@ -166,7 +167,7 @@ DIAGONAL_STREAM = replace(DIAGONAL, **STREAM)
 DIAGONAL_USERS = replace(
     using(DIAGONAL, categorical_features=["user"]), call=online.count_rows, check=ROWS
 )
-ROW_BY_ROW = {"call": online.row_by_row, "check": Optimum(0.1, bound=0.02)}
+ROW_BY_ROW = {"call": online.row_by_row, "check": Optimum(0.1, bound=0.02)} | MANY_ROUNDS
 ONE_ROW = replace(ours("BayesianLogisticRegression"), **ROW_BY_ROW)
 BANDITS_ONE_ROW = replace(
     estimator("bayesianbandits", "bayesianbandits.BayesianGLM", alpha=0.1),
