@@ -18,10 +18,13 @@ KINDS = [LogisticRegression, BayesianLogisticRegression, GradientDescentClassifi
 
 @pytest.mark.parametrize("class_weight", ["balanced", {"top": 5, "low": 0.5}])
 def test_it_is_scikit_learns(backend, class_weight):
-    peer = linear_model.LogisticRegression(C=1e12, tol=1e-10, class_weight=class_weight)
-    model = LogisticRegression(class_weight=class_weight, backend=backend).fit(X, GRADE)
-    assert_allclose(model.predict_proba(X), peer.fit(X, GRADE).predict_proba(X), atol=1e-5)
-    assert model.score(X, GRADE) == peer.score(X, GRADE)
+    X_two, y = X[GRADE != "mid"], GRADE[GRADE != "mid"]
+    peer = linear_model.LogisticRegression(solver="newton-cg", tol=1e-10, class_weight=class_weight)
+    model = LogisticRegression(alpha=1, class_weight=class_weight, backend=backend).fit(X_two, y)
+    assert_allclose(model.predict_proba(X), peer.fit(X_two, y).predict_proba(X), atol=1e-7)
+    assert model.score(X_two, y) == peer.score(X_two, y)
+    expected = LogisticRegression(alpha=1).fit(X, GRADE, compute_sample_weight(class_weight, GRADE))
+    assert_allclose(model.fit(X, GRADE).params_, expected.params_)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit
 from sklearn.metrics import log_loss
-from sklearn.utils.estimator_checks import parametrize_with_checks
 from wide_data import batches, clicks
 
 from fastreg import BayesianLogisticRegression, LogisticRegression
@@ -226,8 +225,3 @@ def test_an_update_and_a_draw_allocate_nothing_as_long_as_the_model():
     assert model.stderr_[-1] == pytest.approx(2**-0.5)
     with pytest.raises(ValueError, match="stderr_ has"):
         model.cov_  # noqa: B018
-
-
-@parametrize_with_checks([model_of()])
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)

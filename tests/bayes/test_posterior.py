@@ -260,6 +260,8 @@ def expected_failures(_):
     return dict.fromkeys(names, reason) if sklearn.__version__.startswith("1.6") else {}
 
 
-@parametrize_with_checks([Bayes()], expected_failed_checks=expected_failures)
+@parametrize_with_checks(
+    [Bayes(), Bayes(covariance="diagonal")], expected_failed_checks=expected_failures
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

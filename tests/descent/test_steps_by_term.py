@@ -40,18 +40,16 @@ def three_classes(seed, n_rows=400):
 @pytest.mark.parametrize("batch_size", [1, 32, None])
 def test_a_wide_fit_is_the_ridge_fit(backend, batch_size, intercept):
     options = {
-        "alpha": 0.5,
+        "alpha": 1.0,
         "batch_size": batch_size,
         "backend": backend,
         "fit_intercept": intercept,
     }
     weights = np.arange(400) % 3
-    exact = linear_model.LogisticRegression(
-        C=2, tol=1e-12, solver="newton-cg", fit_intercept=intercept
-    )
+    exact = linear_model.LogisticRegression(tol=1e-12, solver="newton-cg", fit_intercept=intercept)
     model = GradientDescentClassifier(**options, tol=1e-8, random_state=0).fit(X, Y, weights)
     assert_allclose(model.coef_, exact.fit(X, Y, weights).coef_, atol=1e-5)
-    exact = linear_model.Ridge(0.5, fit_intercept=intercept).fit(X.toarray(), Y, weights)
+    exact = linear_model.Ridge(1.0, fit_intercept=intercept).fit(X.toarray(), Y, weights)
     model = GradientDescentRegressor(**options, tol=1e-8, random_state=0).fit(X, Y, weights)
     assert_allclose(model.coef_, exact.coef_, atol=1e-6)
     assert_allclose(model.intercept_, exact.intercept_, atol=1e-6)
@@ -86,9 +84,8 @@ def test_softmax_converges_to_logistic_regression(backend, seed, alpha):
     model = GradientDescentClassifier(alpha=alpha, tol=1e-8, backend=backend, random_state=0)
     model.fit(columns, y)
     for name in ("params_", "coef_", "intercept_"):
-        assert_allclose(
-            getattr(model, name), getattr(exact, name), rtol=1e-4, atol=1e-8, strict=True
-        )
+        assert getattr(model, name).shape == getattr(exact, name).shape
+        assert_allclose(getattr(model, name), getattr(exact, name), rtol=1e-4, atol=1e-8)
     assert_allclose(model.decision_function(columns), exact.decision_function(columns), atol=1e-5)
     assert "c against a" in str(model.summary())
 
