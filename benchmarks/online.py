@@ -105,10 +105,8 @@ class LeastObjective:
 
     def _at(self, params, workload):
         X, y = workload.rows[0]
-        eta, pull = (
-            params[0] + X @ params[1:],
-            np.append(self.intercept_alpha * params[0], params[1:]),
-        )
+        eta = params[0] + X @ params[1:]
+        pull = np.append(self.intercept_alpha * params[0], params[1:])
         errors = expit(eta) - y
         return log_loss(eta, y).sum() + pull @ params / 2, np.append(
             errors.sum(), errors @ X

@@ -287,10 +287,8 @@ class BayesianLogisticRegression(Classifier, PosteriorModel):
         return self._read(X, y, LOGISTIC.distribution, all_levels=True, **roles)
 
     def _begin(self, data: Dataset, layout: Layout) -> Self:
-        parameters, n_fits = (
-            self._parameters(),
-            _TYPICAL_FITS_TO_LEARN if isinstance(self.alpha, str) else 1,
-        )
+        parameters = self._parameters()
+        n_fits = _TYPICAL_FITS_TO_LEARN if isinstance(self.alpha, str) else 1
         if self.covariance == "diagonal":
             schema, shift = data.schema, np.zeros(len(data.schema.dense_names))
             basis = Basis(schema.intercept, shift, layout.degree, schema.design.n_sparse)
@@ -308,11 +306,8 @@ class BayesianLogisticRegression(Classifier, PosteriorModel):
         return self._publish(draft, warnings)
 
     def _update(self, data: Dataset, layout: Layout, steps: float) -> Self:
-        last, layout, parameters = (
-            self._fit,
-            _continued(self._fit.schema, layout),
-            self._parameters(),
-        )
+        last, parameters = self._fit, self._parameters()
+        layout = _continued(last.schema, layout)
         if isinstance(last, DiagonalFit):
             basis = replace(last.basis, n_sparse=layout.schema.design.n_sparse)
             with self._diagonal_problem(data, layout, basis, self.n_obs_) as problem:
@@ -334,9 +329,8 @@ class BayesianLogisticRegression(Classifier, PosteriorModel):
     ) -> Iterator[PosteriorProblem]:
         """Once the rows so far would have repaid loading the compiled kernels, they are used."""
         work = _TYPICAL_DIAGONAL_PASSES * (NODE_WORK + 2 * row_work(basis, hessian=False))
-        with self._runtime.engine(
-            data.source.n_rows * work, interpreted=n_earlier * work
-        ) as engine:
+        now, earlier = data.source.n_rows * work, n_earlier * work
+        with self._runtime.engine(now, interpreted=earlier) as engine:
             yield PosteriorProblem(engine, data, layout, basis, self.max_iter, self.tol)
 
 

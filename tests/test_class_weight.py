@@ -29,7 +29,9 @@ def test_it_is_scikit_learns(backend, class_weight):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_multiplies_the_sample_weights(kind):
-    options = {"alpha": 2.0} | ({"tol": 1e-9} if kind is GradientDescentClassifier else {})
+    options = {"alpha": 2.0} | (
+        {"tol": 1e-9, "random_state": 0} if kind is GradientDescentClassifier else {}
+    )
     factors = WEIGHTS.sum() / 2 / np.bincount(RARE, WEIGHTS)
     expected = kind(**options).fit(X, RARE, WEIGHTS * factors[RARE * 1]).params_
     for class_weight in ("balanced", dict(enumerate(factors))):

@@ -136,7 +136,7 @@ def _least_precisions(problem: PosteriorProblem) -> tuple[Floats, Floats]:
     A term's first rows are often separable. Under a vaguer prior they would send it far out, and
     independent Gaussians would then be too sure of that for later rows to bring it back.
     """
-    basis = problem.basis
+    basis, encoder = problem.basis, problem.engine.encoder
 
     def add(total: Sum[Floats], block: Block) -> None:
         (roots, weights), trials = total.value, block.row_trials()
@@ -145,7 +145,7 @@ def _least_precisions(problem: PosteriorProblem) -> tuple[Floats, Floats]:
                 roots[: basis.n_dense] += trials[rows] @ np.sqrt(abs(tile.dense))
                 weights[: basis.n_dense] += trials[rows] @ (tile.dense != 0)
             if block.sparse and basis.n_sparse:
-                part = problem.engine.encoder.merge_repeats(block.sparse).trimmed()
+                part = encoder.merge_repeats(block.sparse).trimmed()
                 of_entries = trials.repeat(np.diff(part.indptr)) * (part.values != 0)
                 np.add.at(
                     roots[basis.n_dense :], part.indices, of_entries * abs(part.values) ** 0.5

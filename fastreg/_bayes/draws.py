@@ -152,10 +152,8 @@ def _of_diagonal(
         places[terms >= n_dense] = np.where(found < 0, -1, n_dense + found)
     mean, precision = fit.of_terms(places.clip(min=0))
     if (unseen := places < 0).any():
-        mean[unseen], precision[unseen] = (
-            0.0,
-            fit.new_level_prior.of_terms(layout, terms[unseen])[1],
-        )
+        mean[unseen] = 0.0
+        _, precision[unseen] = fit.new_level_prior.of_terms(layout, terms[unseen])
         places[unseen] = fit.basis.size + terms[unseen]
     normals = ndtri(_uniform(seeds, requests[:, None], places[:, None]))
     return np.asarray(mean[:, None] + normals / np.sqrt(precision)[:, None])

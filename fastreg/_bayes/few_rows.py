@@ -81,15 +81,13 @@ class FewRows:
         if covariance.trace() * totals.trials > _MOST_GAIN:
             return None
         start = self.terms @ self.mean + tile.offset
-        found = _short_move(problem, tile, start, covariance) or _mode(
-            problem, tile, start, covariance
-        )
+        given = problem, tile, start, covariance
+        found = _short_move(*given) or _mode(*given)
         if found is None:
             return None
         shares, value, curvature, n_iter = found
-        upper = _with_rows(
-            np.array(self.upper, order="F"), np.sqrt(curvature)[:, None] * self.terms
-        )
+        rows = np.sqrt(curvature)[:, None] * self.terms
+        upper = _with_rows(np.array(self.upper, order="F"), rows)
         estimate = self._estimate(lapack.dtrtrs(self.upper, roots @ shares)[0], upper)
         shrinkage = float(np.log(self.upper.diagonal() / upper.diagonal()).sum())
         evidence = totals.log_constant - value + shrinkage
@@ -97,9 +95,8 @@ class FewRows:
 
     def _estimate(self, move: Floats, upper: Floats) -> Estimate | None:
         dense = upper[: self.basis.n_dense, : self.basis.n_dense]
-        if not (
-            np.einsum("ij,ij->j", dense, dense) <= _MOST_INFLATION * dense.diagonal() ** 2
-        ).all():
+        inflation = np.einsum("ij,ij->j", dense, dense) / dense.diagonal() ** 2
+        if not inflation.max(initial=0) <= _MOST_INFLATION:
             return None
         return Estimate(self.basis, (self.mean + move)[None], Cholesky(upper, upper.diagonal() > 0))
 

@@ -68,10 +68,8 @@ class Encoder:
         n_before = held.searchsorted(rows.indices).astype(np.int32)
         is_held = np.append(held, -1)[n_before] == rows.indices
         starts = np.flatnonzero(is_held).searchsorted(rows.indptr)
-        parts, shape = (
-            (rows.values[is_held], n_before[is_held], starts),
-            (len(starts) - 1, len(held)),
-        )
+        parts = (rows.values[is_held], n_before[is_held], starts)
+        shape = (len(starts) - 1, len(held))
         others = (rows.indices - n_before)[~is_held], rows.values[~is_held]
         rest = SparseRows(rows.indptr - starts, *others, rows.n_columns - len(held))
         return csr_array(parts, shape).toarray(), rest

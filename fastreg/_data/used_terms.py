@@ -23,12 +23,9 @@ class UsedTerms(NamedTuple):
 
 def used_terms(source: Source, basis: Basis, encoder: Encoder) -> UsedTerms:
     """Rows that are lazy, or too many to copy, keep all their columns."""
-    if (
-        not (basis.n_sparse and isinstance(source, MemorySource))
-        or source.encoded_bytes > _MOST_BYTES
-    ):
-        return UsedTerms(source, basis, np.arange(basis.size))
-    return _of_rows(source, None, basis, encoder)
+    if basis.n_sparse and isinstance(source, MemorySource) and source.encoded_bytes <= _MOST_BYTES:
+        return _of_rows(source, None, basis, encoder)
+    return UsedTerms(source, basis, np.arange(basis.size))
 
 
 def in_parts(

@@ -157,10 +157,8 @@ class _DenseTerms(NamedTuple):
         else:
             found = estimate_moments(problem.engine.unwatched(), problem.data, basis)
             moments, scaling = earlier.merge(found) if earlier else found, None
-        scaling, earlier = (
-            scaling or Scaling.of(moments, basis, 1.0, problem.alpha),
-            earlier or moments,
-        )
+        scaling = scaling or Scaling.of(moments, basis, 1.0, problem.alpha)
+        earlier = earlier or moments
         trust: Floats | float = 1.0
         if earlier.n_rows < _ROWS_PER_TERM * basis.n_dense:
             ratios = earlier.squares / np.where(moments.squares > 0, moments.squares, 1.0)

@@ -65,10 +65,8 @@ def read_bayesian(fields: Fields, schema: Schema) -> BayesianFit | DiagonalFit:
         return DiagonalFit(
             **_shared(fit), table=table, clock=part["clock"], new_level_prior=new_levels
         )
-    estimate, last = (
-        Estimate(fit.basis, fit.coef, read_hessian(fields, fit)),
-        fields.part("last_update"),
-    )
+    estimate = Estimate(fit.basis, fit.coef, read_hessian(fields, fit))
+    last = fields.part("last_update")
     return BayesianFit(
         **vars(fit),
         posterior=Posterior(

@@ -20,10 +20,8 @@ TABLE = {"u": X[:, 0], "arm": np.repeat(list("abcdef"), 10), "v": X[:, 1], "y": 
 
 def closed_form(X, y, weights, alpha, prior_mean=0.0):
     """The mean, the scale matrix, σ² and the degrees of freedom, under a flat intercept."""
-    design, precision = (
-        np.column_stack([np.ones(len(X)), X]),
-        np.diag([0, *alpha * np.ones(X.shape[1])]),
-    )
+    design = np.column_stack([np.ones(len(X)), X])
+    precision = np.diag([0, *alpha * np.ones(X.shape[1])])
     centre = np.append(0, prior_mean * np.ones(X.shape[1]))
     covariance = np.linalg.inv(design.T * weights @ design + precision)
     mean = covariance @ (design.T @ (weights * y) + precision @ centre)
@@ -54,7 +52,7 @@ def test_the_posterior_and_its_intervals(backend):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_the_mean_is_ridges(form):
-    wide = np.where(RNG.random((60, 90)) < 0.2, 1.0, 0.0)
+    wide = np.where(np.random.default_rng(1).random((60, 90)) < 0.2, 1.0, 0.0)
     model, ridge = BayesianLinearRegression(alpha=2).fit(form(wide), Y), Ridge(2).fit(wide, Y)
     assert_allclose(model.params_, [ridge.intercept_, *ridge.coef_], atol=1e-11)
 
@@ -114,7 +112,7 @@ def test_origins_and_the_units_of_y_do_not_matter():
 
 
 def test_a_nearly_exact_fit_keeps_its_tiny_sigma():
-    noise = 1e-9 * RNG.normal(size=60)
+    noise = 1e-9 * np.random.default_rng(1).normal(size=60)
     model = BayesianLinearRegression(alpha=1e-30).fit(X, X @ [1, 2, 3] + noise)
     assert model.sigma_**2 == pytest.approx(closed_form(X, noise, np.ones(60), 0)[2], rel=1e-4)
 

@@ -26,7 +26,6 @@ from fastreg import (
 from fastreg.exceptions import DivergenceError, SeparationWarning
 
 X, Y = documents(0, 400, 600)
-RNG = np.random.default_rng(0)
 
 
 def three_classes(seed, n_rows=400):
@@ -92,7 +91,9 @@ def test_softmax_converges_to_logistic_regression(backend, seed, alpha):
 
 def test_wide_softmax_meets_the_optimality_conditions(backend):
     columns, y = documents(1, 400, 600, n_classes=5)
-    model = GradientDescentClassifier(alpha=0.3, tol=1e-8, backend=backend).fit(columns, y)
+    model = GradientDescentClassifier(alpha=0.3, tol=1e-8, backend=backend, random_state=0).fit(
+        columns, y
+    )
     errors = np.eye(5)[y] - softmax(columns @ model.coef_.T + model.intercept_, axis=1)
     assert_allclose((columns.T @ errors).T[1:], 0.3 * model.coef_[1:], atol=1e-5)
     assert_allclose(errors.sum(axis=0), 0, atol=1e-5)
@@ -116,7 +117,7 @@ def test_softmax_names_separation_and_refuses_an_offset():
     with pytest.warns(SeparationWarning):
         GradientDescentClassifier(random_state=0).fit(columns, y)
     with pytest.raises(ValueError, match="offset needs two classes"):
-        GradientDescentClassifier().fit(columns, y, offset=np.ones(30))
+        GradientDescentClassifier(random_state=0).fit(columns, y, offset=np.ones(30))
 
 
 @pytest.mark.parametrize("kind", EAGER + LAZY)
@@ -124,13 +125,15 @@ def test_many_levels_and_classes_in_every_kind_of_frame(kind):
     numbers, y = three_classes(2, 900)
     table = {"x": numbers[:, 0], "shop": [f"shop {k}" for k in np.arange(900) * 7 % 150], "y": y}
     exact = LogisticRegression(alpha=1.0).fit(frame_of("pandas", table), "y")
-    model = GradientDescentClassifier(alpha=1.0, batch_size=30).fit(frame_of(kind, table), "y")
+    model = GradientDescentClassifier(alpha=1.0, batch_size=30, random_state=0).fit(
+        frame_of(kind, table), "y"
+    )
     assert_array_equal(model.param_names_, exact.param_names_)
     assert_allclose(model.params_, exact.params_, atol=1e-3)
 
 
 def test_a_stream_of_matrices_gives_the_same_fit():
-    model = GradientDescentClassifier(alpha=1.0, tol=1e-8, batch_size=20)
+    model = GradientDescentClassifier(alpha=1.0, tol=1e-8, batch_size=20, random_state=0)
     expected = model.fit(X, Y).params_
     assert_allclose(model.fit(Batches(lambda: batches(X, Y, 70))).params_, expected, atol=1e-5)
 
@@ -166,8 +169,9 @@ def test_a_failed_update_and_a_copy_change_nothing(backend, kind):
 
 
 def test_levels_may_grow_past_those_that_share_a_step():
-    effects, shops = RNG.normal(size=400), np.arange(8000) % np.repeat([20, 100, 400, 400], 2000)
-    y = effects[shops] + RNG.normal(0, 0.1, 8000)
+    rng = np.random.default_rng(0)
+    effects, shops = rng.normal(size=400), np.arange(8000) % np.repeat([20, 100, 400, 400], 2000)
+    y = effects[shops] + rng.normal(0, 0.1, 8000)
     model = GradientDescentRegressor(
         alpha=0.01, categorical_features=["shop"], record_path=True, random_state=0, batch_size=4
     )
@@ -189,14 +193,16 @@ def test_the_path_and_the_progress_bar_show_the_mean_loss_with_the_whole_penalty
 
 
 def test_a_start_is_forgotten_where_only_the_penalty_decides():
-    model = GradientDescentClassifier(alpha=1.0, tol=1e-8, batch_size=None)
+    model = GradientDescentClassifier(alpha=1.0, tol=1e-8, batch_size=None, random_state=0)
     expected = model.fit(X, Y).params_
     assert_allclose(model.fit(X, Y, coef_init=np.ones(601)).params_, expected, atol=1e-5)
 
 
 def test_an_update_and_a_prediction_allocate_nothing_as_long_as_the_model(backend):
     wide = sparse.csr_array((X.data, X.indices * 1700, X.indptr), (400, 1 << 20))
-    model = GradientDescentClassifier(alpha=1.0, backend=backend).partial_fit(wide[:40], Y[:40])
+    model = GradientDescentClassifier(alpha=1.0, backend=backend, random_state=0).partial_fit(
+        wide[:40], Y[:40]
+    )
     model.partial_fit(wide[:40], Y[:40]).predict_proba(wide[:9])
     tracemalloc.start()
     for rows in batches(wide[:120], Y[:120], 40):
@@ -212,7 +218,9 @@ def test_no_dense_term_at_all(backend, n_classes):
     columns, y = documents(0, 200, 600, n_classes)
     rare = columns[:, columns.getnnz(axis=0) < 50]
     options = {"alpha": 1.0, "fit_intercept": False}
-    model = GradientDescentClassifier(**options, backend=backend, tol=1e-8).fit(rare, y)
+    model = GradientDescentClassifier(**options, backend=backend, tol=1e-8, random_state=0).fit(
+        rare, y
+    )
     assert_allclose(model.params_, LogisticRegression(**options).fit(rare, y).params_, atol=1e-6)
     nothing = sparse.csr_array((1, rare.shape[1]))
     assert_allclose(model.partial_fit(nothing, y[:1]).predict_proba(nothing), 1 / n_classes)
@@ -238,7 +246,7 @@ def test_slopes_by_level_ignore_an_origin(origin, spread):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(16, 22))
 def test_two_first_rows_that_are_alike_do_not_spoil_a_stream(seed):
-    rng, model = np.random.default_rng(seed), GradientDescentClassifier()
+    rng, model = np.random.default_rng(seed), GradientDescentClassifier(random_state=0)
     columns = rng.normal(size=(300, 2))
     y = np.digitize(2 * columns[:, 0] + 0.3 * rng.normal(size=300), [-1, 1])
     columns[:, 1] = np.exp(2 * columns[:, 1]) if seed % 2 else columns[:, 1]

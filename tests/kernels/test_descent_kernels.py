@@ -85,14 +85,10 @@ def test_sweep_batches_is_the_textbook_loop(backend, problem, family, size, shri
 def test_long_rows_are_gathered_like_any_others(n_inputs, intercept, dtype):
     pytest.importorskip("numba")
     rng = np.random.default_rng(0)
-    X, (y, weights) = (
-        random_values(rng, (140, 30), dtype)[:, 3 : 3 + n_inputs],
-        rng.random((2, 140)),
-    )
-    block, basis = (
-        Block(Columns.of(X), y=y, weights=weights),
-        Basis(intercept, rng.random(n_inputs)),
-    )
+    X = random_values(rng, (140, 30), dtype)[:, 3 : 3 + n_inputs]
+    (y, weights) = rng.random((2, 140))
+    block = Block(Columns.of(X), y=y, weights=weights)
+    basis = Basis(intercept, rng.random(n_inputs))
     scale, starts = rng.random(padded(basis.n_dense)), np.array([0, TILE_ROWS])
     found, expected = np.full((2, 143, len(scale) + 4), np.nan)
     load_part("numba", "descent").gatherer(block, basis, scale)(found, starts)

@@ -237,12 +237,10 @@ def _expand(
     """Turn a tile's slopes and curvatures into its rows' bases and gains."""
     use_widest_vectors()
     slopes, curvatures, weights = run.eta[0], run.curvature[0], run.vectors[tiles.WEIGHTS]
-    bases, gains, dots, norms = (
-        run.bases[first:],
-        run.gains[first:],
-        run.read[_DOT],
-        run.read[_NORM],
-    )
+    bases = run.bases[first:]
+    gains = run.gains[first:]
+    dots = run.read[_DOT]
+    norms = run.read[_NORM]
     totals, peaks, own_steps = run.curvatures[0], run.curvatures[1], run.work[0]
     # A confidently misclassified row has no curvature, so its expansion needs a lower bound.
     least = 0.0 if is_svrg else largest_curvature
