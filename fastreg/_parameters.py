@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data import Dataset
+from fastreg._data import Basis, Dataset, Layout
 from fastreg._memory import ALWAYS_FITS, check_memory, gigabytes, usable_memory
 from fastreg._typing import Array
 
@@ -15,6 +15,7 @@ COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 MAX_COEFFICIENTS = 20_000
 MAX_POLYNOMIAL_TERMS = 100_000
 _MATRICES_HELD = 6
+_BYTES_PER_COEFFICIENT = 80.0
 _MOST_RARE_CLASSES = 1000
 
 
@@ -71,6 +72,16 @@ def check_polynomial_size(n_inputs: int, degree: int, n_terms: int) -> None:
             f"{n_inputs:,} columns at degree {degree} make {count} terms. The limit is "
             f"{MAX_POLYNOMIAL_TERMS:,}. Use fewer columns or a lower degree."
         )
+
+
+def checked_raw_basis(data: Dataset, layout: Layout, n_outputs: int = 1) -> Basis:
+    """The unshifted basis of a model that holds no Hessian, unless it has too many terms."""
+    schema, shift = data.schema, np.zeros(len(data.schema.dense_names))
+    basis = Basis(schema.intercept, shift, layout.degree, schema.design.n_sparse)
+    check_polynomial_size(len(shift), basis.degree, basis.n_dense)
+    size = n_outputs * basis.size
+    check_memory(f"{size:,} coefficients", _BYTES_PER_COEFFICIENT * size, "Use fewer columns.")
+    return basis
 
 
 def check_matrix_size(n_coefficients: int) -> None:

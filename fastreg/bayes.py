@@ -20,14 +20,13 @@ from fastreg._engine import row_work
 from fastreg._families import LOGISTIC
 from fastreg._inference import Summary
 from fastreg._inference.prediction import Rule, Transform
-from fastreg._memory import check_memory
 from fastreg._parameters import (
     check_choice,
     check_classes,
     check_integer,
     check_level,
     check_number,
-    check_polynomial_size,
+    checked_raw_basis,
 )
 from fastreg._posterior_base import PosteriorModel
 from fastreg._solvers.coordinates import continued_basis, first_basis
@@ -290,10 +289,7 @@ class BayesianLogisticRegression(Classifier, PosteriorModel):
         parameters = self._parameters()
         n_fits = _TYPICAL_FITS_TO_LEARN if isinstance(self.alpha, str) else 1
         if self.covariance == "diagonal":
-            schema, shift = data.schema, np.zeros(len(data.schema.dense_names))
-            basis = Basis(schema.intercept, shift, layout.degree, schema.design.n_sparse)
-            check_polynomial_size(len(shift), basis.degree, basis.n_dense)
-            check_memory(f"{basis.size:,} coefficients", 80.0 * basis.size, "Use fewer columns.")
+            basis = checked_raw_basis(data, layout)
             with self._diagonal_problem(data, layout, basis) as problem:
                 diagonal, found, alpha, warnings = first_diagonal(problem, parameters)
             warnings += [unconverged(found.n_iter)] * (not found.converged)

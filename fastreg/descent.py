@@ -17,7 +17,7 @@ from fastreg._engine import Engine, row_work
 from fastreg._families import LINEAR, LOGISTIC, MULTINOMIAL, Family
 from fastreg._fit import Fit
 from fastreg._inference import Summary
-from fastreg._memory import check_memory
+from fastreg._kernels.sweeps import count_outputs
 from fastreg._parameters import (
     check_class_count,
     check_classes,
@@ -25,7 +25,7 @@ from fastreg._parameters import (
     check_integer,
     check_no_offset,
     check_number,
-    check_polynomial_size,
+    checked_raw_basis,
     generator_of,
 )
 from fastreg._term_table import TermTable
@@ -206,12 +206,8 @@ class _GradientDescent(Model):
         return MULTINOMIAL
 
     def _first_state(self, data: Dataset, layout: Layout, family: Family, coef_init: Any) -> State:
-        schema, n_outputs = data.schema, max(len(data.totals.class_weights) - 1, 1)
-        shift = np.zeros(len(schema.dense_names))
-        basis = Basis(schema.intercept, shift, layout.degree, schema.design.n_sparse)
-        check_polynomial_size(len(basis.shift), basis.degree, basis.n_dense)
-        size = n_outputs * basis.size
-        check_memory(f"{size:,} coefficients", 80.0 * size, "Use fewer columns.")
+        n_outputs = count_outputs(len(data.totals.class_weights))
+        basis = checked_raw_basis(data, layout, n_outputs)
         coef = None
         if coef_init is not None:
             coef = layout.from_public(_checked(coef_init, n_outputs, basis.size))

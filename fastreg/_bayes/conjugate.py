@@ -64,10 +64,7 @@ def first_conjugate(
         prior, new_levels = prior.with_alpha(alpha), new_levels.with_alpha(alpha)
     estimate, squares = _minimum(rows, point, prior.belief(basis))
     posterior, noise = _posterior(estimate, prior, squares, problem.data.totals.weight)
-    shared = parameters, problem.layout, LINEAR, estimate.basis, estimate.coef
-    fit = BayesianFit(
-        *shared, posterior=posterior, prior=prior, new_level_prior=new_levels, noise=noise
-    )
+    fit = BayesianFit.of(parameters, problem.layout, posterior, prior, new_levels, noise)
     if noise.stated_df < 1 < problem.data.totals.n_rows - 1:
         warnings.append(UserWarning(_TOO_LIGHT))
     return fit, alpha, warnings + warnings_of_posterior(posterior, problem.layout)
@@ -99,11 +96,7 @@ def next_conjugate(
     weight = retention * last.noise.weight + problem.data.totals.weight
     posterior, noise = _posterior(estimate, prior, squares, weight)
     posterior = replace(posterior, of_few_rows=bool(of_few_rows))
-    shared = parameters, problem.layout, LINEAR, estimate.basis, estimate.coef
-    new_levels = last.new_level_prior
-    fit = BayesianFit(
-        *shared, posterior=posterior, prior=prior, new_level_prior=new_levels, noise=noise
-    )
+    fit = BayesianFit.of(parameters, problem.layout, posterior, prior, last.new_level_prior, noise)
     return fit, warnings_of_posterior(posterior, problem.layout)
 
 

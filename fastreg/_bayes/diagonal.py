@@ -22,7 +22,7 @@ from fastreg._term_table import TermTable
 from fastreg._typing import Floats, Integers
 
 # A term's posterior when it was last updated, the clock and its rows' weight then, and its prior.
-COLUMNS = MEAN, PRECISION, UPDATED_AT, WEIGHT, PRIOR_MEAN, PRIOR_PRECISION = range(6)
+MEAN, PRECISION, UPDATED_AT, WEIGHT, PRIOR_MEAN, PRIOR_PRECISION = range(6)
 _ALL_FORGOTTEN = 1000.0  # a longer step would only cost the clock its digits
 _FIRST_WEIGHT = 10  # until a term's rows weigh this much, its precision has a floor
 _NEARLY_FULL = 0.95  # the share of non-zeros from which a sparse matrix's column is centred
@@ -116,8 +116,6 @@ def _updated(
     evidence, n_iter, converged = problem.data.totals.log_constant, 1, True
     for part, terms in _parts(problem, _MOST_TERMS):
         before, (least, added) = table.take(terms), _least_precisions(part)
-        if not np.isfinite(least).all():
-            problem.data.refuse_non_finite()
         weight, after = np.exp(before[:, UPDATED_AT] - clock) * before[:, WEIGHT], before.copy()
         mean, precision = _at_time(before, clock)
         extra = np.maximum(least - precision, 0) * (weight < _FIRST_WEIGHT)
@@ -140,7 +138,7 @@ def _least_precisions(problem: PosteriorProblem) -> tuple[Floats, Floats]:
 
     def add(total: Sum[Floats], block: Block) -> None:
         (roots, weights), trials = total.value, block.row_trials()
-        with np.errstate(all="ignore"):  # the solver names any bad value
+        with np.errstate(all="ignore"):  # a bad value is named below
             for rows, tile in tiles(replace(block, sparse=None), basis):
                 roots[: basis.n_dense] += trials[rows] @ np.sqrt(abs(tile.dense))
                 weights[: basis.n_dense] += trials[rows] @ (tile.dense != 0)
@@ -160,10 +158,12 @@ def _least_precisions(problem: PosteriorProblem) -> tuple[Floats, Floats]:
         row_work=work,
         summary_bytes=16 * basis.size,
     ).value
-    with np.errstate(
-        all="ignore"
-    ):  # the mean of the roots, unlike the squares', ignores an outlier
-        return (roots / np.where(weights > 0, weights, 1)) ** 4 / VAGUE, weights
+    # The mean of the roots, unlike the squares', ignores an outlier.
+    with np.errstate(all="ignore"):
+        least = (roots / np.where(weights > 0, weights, 1)) ** 4 / VAGUE
+    if not np.isfinite(least).all():
+        problem.data.refuse_non_finite()
+    return least, weights
 
 
 def _at_prior(mean: Floats, precision: Floats) -> Floats:

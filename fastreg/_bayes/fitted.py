@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import lapack
@@ -9,7 +10,8 @@ from scipy.special import chdtri
 
 from fastreg._bayes.laplace import Posterior
 from fastreg._bayes.prior import NewLevelPrior, Prior
-from fastreg._data import Block
+from fastreg._data import Block, Layout
+from fastreg._families import LINEAR, LOGISTIC
 from fastreg._fit import Fit
 from fastreg._kernels.terms import load
 from fastreg._typing import Floats
@@ -57,6 +59,23 @@ class BayesianFit(Fit):
     noise: Noise | None = None
 
     has_frequency_weights = True
+
+    @classmethod
+    def of(
+        cls,
+        parameters: dict[str, Any],
+        layout: Layout,
+        posterior: Posterior,
+        prior: Prior,
+        new_levels: NewLevelPrior,
+        noise: Noise | None = None,
+    ) -> Self:
+        """Linear if it has `noise`, and otherwise logistic."""
+        estimate, family = posterior.estimate, LINEAR if noise else LOGISTIC
+        shared = parameters, layout, family, estimate.basis, estimate.coef
+        return cls(
+            *shared, posterior=posterior, prior=prior, new_level_prior=new_levels, noise=noise
+        )
 
     @property
     def df(self) -> float:

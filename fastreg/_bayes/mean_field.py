@@ -117,8 +117,6 @@ def learn_alpha(problem: PosteriorProblem, prior: Gaussians, least: Floats) -> t
     """
     rough, is_slope = replace(problem, tol=max(problem.tol, 1e-5)), least > 0
     is_slope[: problem.basis.intercept] = False
-    if not np.isfinite(least).all():
-        problem.data.refuse_non_finite()
     if not is_slope.any():
         return DEFAULT_ALPHA, False
     latest: Gaussians | None = None

@@ -16,7 +16,6 @@ from fastreg._bayes.laplace import (
 from fastreg._bayes.prior import carry_forward, is_learned, stated_prior
 from fastreg._bayes.variational import fit_variational, learn_variational
 from fastreg._data import Dataset, Layout
-from fastreg._families import LOGISTIC
 from fastreg._inference.names import listing
 from fastreg._typing import Integers, Mask
 from fastreg.exceptions import ConvergenceWarning, RankWarning
@@ -45,9 +44,7 @@ def first_fit(
         posterior = with_half_an_outcome(problem, belief, posterior, prior.anchor)
     else:
         warnings += _warnings_of_bound(problem.data)
-    basis, coef = posterior.estimate.basis, posterior.estimate.coef
-    shared = parameters, layout, LOGISTIC, basis, coef
-    fit = BayesianFit(*shared, posterior=posterior, prior=prior, new_level_prior=new_levels)
+    fit = BayesianFit.of(parameters, layout, posterior, prior, new_levels)
     return fit, alpha, warnings + warnings_of_posterior(posterior, layout)
 
 
@@ -71,9 +68,7 @@ def next_fit(
             posterior = with_half_an_outcome(problem, belief, posterior, prior.anchor)
         else:
             posterior = fit_variational(problem, belief, posterior.estimate)
-    basis, coef = posterior.estimate.basis, posterior.estimate.coef
-    shared = parameters, problem.layout, LOGISTIC, basis, coef
-    fit = BayesianFit(*shared, posterior=posterior, prior=prior, new_level_prior=new_levels)
+    fit = BayesianFit.of(parameters, problem.layout, posterior, prior, new_levels)
     return fit, warnings_of_posterior(posterior, problem.layout)
 
 

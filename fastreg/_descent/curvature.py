@@ -23,7 +23,7 @@ from fastreg._kernels.terms import tiles
 from fastreg._typing import Floats, Integers
 
 _LEAST_CURVATURE = 1e-15  # of a row; below, 1 − μ is lost in rounding
-_LEAST_SHARE = 1e-3
+_LEAST_SHARE = 1e-3  # of a term's curvature that is left once it is centred
 _LEAST_SHARE_OF_SLOPE = 1e-14
 
 
