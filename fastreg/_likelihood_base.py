@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastreg._base import Classifier, Model
+from fastreg._base import Model
 from fastreg._data import Basis, Dataset, Layout, read_more, with_class_weights
-from fastreg._engine import Engine, row_work
+from fastreg._engine import Engine
 from fastreg._families import Family
 from fastreg._fit import LikelihoodFit
-from fastreg._inference import Summary, covariance, prediction
-from fastreg._inference.dispersion import overdispersion
+from fastreg._inference import covariance
 from fastreg._inference.distributions import interval, standardised, two_sided_pvalue
 from fastreg._inference.effects import MarginalEffects, marginal_effects
 from fastreg._inference.estimability import rank_warnings
@@ -22,19 +21,13 @@ from fastreg._inference.wald import WaldTest, hypothesis_test
 from fastreg._parameters import (
     check_choice,
     check_cov_type,
-    check_integer,
     check_level,
-    check_matrix_size,
     check_number,
 )
-from fastreg._solvers.coordinates import first_basis, with_origin_advice
-from fastreg._solvers.glm import GlmFit, deviance, fit_glm, null_loss
-from fastreg._solvers.null_space import null_space_of_rows
+from fastreg._solvers.coordinates import with_origin_advice
 from fastreg._solvers.penalty import Penalty
 from fastreg._typing import Floats
-from fastreg.exceptions import ConvergenceWarning, SeparationWarning
 
-_TYPICAL_ITERATIONS = 6  # of Newton's method
 _PENALISED = (
     "A penalty biases the coefficients, so a fit with alpha above 0 has no standard errors or "
     "tests. Set alpha=0 to have them."
@@ -225,6 +218,10 @@ class LinearModel(LikelihoodModel):
         if self.alpha and self.cov_type != "nonrobust":
             raise ValueError(f'cov_type="{self.cov_type}" cannot be used here. {_PENALISED}')
 
+    def _prepare(self, X: Any, y: Any, **roles: Any) -> tuple[Dataset, Layout, Family]:
+        """Check the parameters, survey and check the rows, and choose their family."""
+        raise NotImplementedError
+
     def _read_checked(self, X: Any, y: Any, family: Family, **roles: Any) -> tuple[Dataset, Layout]:
         self._check_parameters(roles.get("cluster"))
         data, layout = self._read(X, y, family.distribution, all_levels=self.alpha > 0, **roles)
@@ -263,149 +260,3 @@ class LinearModel(LikelihoodModel):
             "bic": self.bic_,
         }
         return likelihood | weights | covariance.summary_statistics(fit)
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class GeneralizedLinearModel(LinearModel):
-    """Any family, fitted by Newton's method."""
-
-    max_iter: int = 100
-    tol: float = 1e-8
-
-    if TYPE_CHECKING:
-        deviance_: float = field(init=False)
-        null_deviance_: float = field(init=False)
-        separated_: list[str] = field(init=False)
-
-    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
-        """The table of coefficients, with the fit's statistics and warnings.
-
-        Parameters
-        ----------
-        level : float, default=0.95
-            The probability that an interval covers.
-        exponentiate : bool, default=False
-            Show odds ratios or rate ratios, and their intervals.
-
-        Returns
-        -------
-        Summary
-            It prints as text, renders in a notebook, and has `to_dict()`.
-        """
-        title, table_titles, notes = self._headings()
-        tables = self._tables(level, exponentiate, table_titles)
-        statistics = {
-            "deviance": self.deviance_,
-            "null_deviance": self.null_deviance_,
-            **self._statistics(),
-            "n_iter": int(np.ravel(self.n_iter_)[0]),
-            "converged": self.converged_,
-        }
-        return self._summary(title, tables, statistics, notes + covariance.summary_notes(self._fit))
-
-    def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
-        """A confidence interval for each row's expected count, or probability of the second class.
-
-        It is symmetric in the linear predictor, so a count stays above 0, and a probability
-        between 0 and 1.
-
-        Parameters
-        ----------
-        X, offset
-            As in `predict`.
-        level : float, default=0.95
-            The probability that an interval covers.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, 2)
-            A LazyFrame gains the columns `lower` and `upper` instead, and Dask input stays lazy.
-        """
-        fit = self._finite_fit("predict_interval", level)
-        if len(fit.coef) > 1:
-            raise ValueError(
-                f"predict_interval needs two classes, but the model has {len(self.classes_)}. "
-                "marginal_effects gives each class's average responses, with intervals."
-            )
-        return prediction.predict_interval(fit, self._runtime, X, level, offset=offset)
-
-    def _headings(self) -> tuple[str, list[str], list[str]]:
-        """The summary's title, that of each table, and notes on how to read them."""
-        return f"{self._fit.family.distribution.name.capitalize()} regression", [""], []
-
-    def _solve(
-        self, engine: Engine, data: Dataset, layout: Layout, basis: Basis, family: Family
-    ) -> GlmFit:
-        penalty, order = self._ridge(basis), layout.order
-        return fit_glm(
-            engine, data, basis, family, penalty, order, max_iter=self.max_iter, tol=self.tol
-        )
-
-    def _fit_family(
-        self,
-        data: Dataset,
-        layout: Layout,
-        family: Family,
-        n_outputs: int = 1,
-        separation_remedy: str = "Set alpha above 0",
-        iteration_passes: int = 1,
-    ) -> Self:
-        check_integer("max_iter", self.max_iter)
-        check_number("tol", self.tol)
-        basis, _ = first_basis(data, layout.degree, self.alpha > 0)
-        check_matrix_size(n_outputs * basis.size)
-        n_passes = _TYPICAL_ITERATIONS * iteration_passes
-        work = n_passes * data.source.n_rows * row_work(basis, n_outputs)
-        with self._runtime.engine(work, n_outputs * basis.size) as engine:
-            found = self._solve(engine, data, layout, basis, family)
-            fit = self._fit_of(found, engine, data, layout, family)
-            draft, warnings = self._draft_with_errors(fit, data, engine)
-            null = null_loss(engine, data, family)
-        draft.separated_ = fit.names_of(np.asarray(found.separated.any(axis=0)))
-        draft.n_iter_ = np.array([found.n_iter]) if isinstance(self, Classifier) else found.n_iter
-        draft.converged_ = found.converged
-        draft.deviance_ = deviance(data.totals, found.loss)
-        draft.null_deviance_ = deviance(data.totals, null)
-        if not self.alpha:
-            draft._set_likelihood(data.totals.log_constant - found.loss, found.estimate.rank)
-        if draft.separated_:
-            message = (
-                f"Some outcomes are predicted perfectly, so {listing(draft.separated_)} have no "
-                f"finite estimate and no standard error. {separation_remedy}, or merge or drop "
-                "the columns or levels."
-            )
-            warnings.append(SeparationWarning(message))
-        elif not found.converged:
-            message = (
-                f"The fit did not converge in {found.n_iter} iterations. Raise max_iter or tol."
-            )
-            if not self.alpha:
-                message += " Huge coefficients are a sign of separation, which alpha cures."
-            if data.schema.has_offset:
-                message += " Check that offset is a logarithm, and not the exposure itself."
-            warnings.append(ConvergenceWarning(message))
-        return self._publish(draft, warnings)
-
-    def _fit_of(
-        self, found: GlmFit, engine: Engine, data: Dataset, layout: Layout, family: Family
-    ) -> LikelihoodFit:
-        """The solver's result, with the diagnostics that an unpenalised fit takes from the rows."""
-        estimate, space, ratio = found.estimate, None, None
-        if not self.alpha and not estimate.active.all():
-            space = null_space_of_rows(engine, data, estimate.basis, estimate.active)
-        is_final = found.converged or found.separated.any()
-        if not self.alpha and is_final and not data.schema.has_labels:
-            ratio = overdispersion(data, estimate, family, found.loss, self._has_frequency_weights)
-        return LikelihoodFit(
-            parameters=self._parameters(),
-            layout=layout,
-            family=family,
-            basis=estimate.basis,
-            coef=estimate.coef,
-            null_space=space,
-            factor=estimate.factor,
-            totals=data.totals,
-            loss=found.loss,
-            separated=None if self.alpha else found.separated,
-            overdispersion=ratio,
-        )

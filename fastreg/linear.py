@@ -9,7 +9,7 @@ import numpy as np
 from fastreg._base import Regressor
 from fastreg._data import Dataset, Layout, counted_sample
 from fastreg._engine import Engine, row_work
-from fastreg._families import LINEAR
+from fastreg._families import LINEAR, Family
 from fastreg._fit import LeastSquaresFit
 from fastreg._inference import Summary
 from fastreg._inference.covariance import summary_notes
@@ -140,8 +140,8 @@ class LinearRegression(Regressor, LinearModel):
         self
         """
         sums = SurveySums(self._runtime, self.degree)
-        data, layout = self._read_checked(
-            X, y, LINEAR, weights=sample_weight, offset=offset, cluster=cluster, summary=sums
+        data, layout, _ = self._prepare(
+            X, y, weights=sample_weight, offset=offset, cluster=cluster, summary=sums
         )
         basis, sample = first_basis(data, layout.degree, self.alpha > 0)
         check_matrix_size(basis.size)
@@ -253,6 +253,9 @@ class LinearRegression(Regressor, LinearModel):
         return predict_interval(
             fit, self._runtime, X, level, noise, weights=sample_weight, offset=offset
         )
+
+    def _prepare(self, X: Any, y: Any, **roles: Any) -> tuple[Dataset, Layout, Family]:
+        return *self._read_checked(X, y, LINEAR, **roles), LINEAR
 
     def _publish_solution(
         self,

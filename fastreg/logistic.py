@@ -7,8 +7,8 @@ from fastreg._base import Classifier
 from fastreg._data import Basis, Dataset, Layout
 from fastreg._engine import Engine
 from fastreg._families import LOGISTIC, MULTINOMIAL, Family
+from fastreg._glm_base import GeneralizedLinearModel
 from fastreg._inference.effects import MarginalEffects, marginal_effects
-from fastreg._likelihood_base import GeneralizedLinearModel
 from fastreg._parameters import check_class_count, check_classes, check_flag, check_no_offset
 from fastreg._solvers.firth import fit_firth
 from fastreg._solvers.glm import GlmFit
@@ -106,20 +106,26 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         """
         roles = {"weights": sample_weight, "offset": offset, "trials": trials, "cluster": cluster}
         sums = GlmSurveySums(self._runtime, self.degree, LOGISTIC)
-        data, layout = self._read_checked(X, y, LOGISTIC, summary=sums, **roles)
+        data, layout, family = self._prepare(X, y, summary=sums, **roles)
+        if family is LOGISTIC:
+            remedy, passes = "Set firth=True or alpha above 0", 4 if self.firth else 1
+            return self._fit_family(data, layout, family, 1, remedy, iteration_passes=passes)
+        remedy = "Set alpha above 0 (firth=True serves two classes only)"
+        return self._fit_family(data, layout, family, len(data.totals.class_weights) - 1, remedy)
+
+    def _prepare(self, X: Any, y: Any, **roles: Any) -> tuple[Dataset, Layout, Family]:
+        data, layout = self._read_checked(X, y, LOGISTIC, **roles)
         n_classes = len(check_classes(data, binary=False))
         check_class_count(n_classes, data.totals.n_rows)
         if n_classes == 2:
-            remedy, passes = "Set firth=True or alpha above 0", 4 if self.firth else 1
-            return self._fit_family(data, layout, LOGISTIC, 1, remedy, iteration_passes=passes)
+            return data, layout, LOGISTIC
         check_no_offset(data, n_classes)
         if self.firth:
             raise ValueError(
                 f"firth=True needs two classes, but y has {n_classes}: multinomial fits do not "
                 "support it. Set alpha above 0 instead."
             )
-        remedy = "Set alpha above 0 (firth=True serves two classes only)"
-        return self._fit_family(data, layout, MULTINOMIAL, n_classes - 1, remedy)
+        return data, layout, MULTINOMIAL
 
     def marginal_effects(
         self,

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from fastreg._base import Regressor
-from fastreg._families import POISSON
-from fastreg._likelihood_base import GeneralizedLinearModel
+from fastreg._data import Dataset, Layout
+from fastreg._families import POISSON, Family
+from fastreg._glm_base import GeneralizedLinearModel
 from fastreg._parameters import check_counts
 from fastreg._solvers.survey_glm import GlmSurveySums
 
@@ -85,12 +86,14 @@ class PoissonRegression(Regressor, GeneralizedLinearModel):
         -------
         self
         """
+        roles = {"weights": sample_weight, "offset": offset, "cluster": cluster}
         sums = GlmSurveySums(self._runtime, self.degree, POISSON)
-        data, layout = self._read_checked(
-            X, y, POISSON, weights=sample_weight, offset=offset, cluster=cluster, summary=sums
-        )
+        return self._fit_family(*self._prepare(X, y, summary=sums, **roles))
+
+    def _prepare(self, X: Any, y: Any, **roles: Any) -> tuple[Dataset, Layout, Family]:
+        data, layout = self._read_checked(X, y, POISSON, **roles)
         check_counts(data)
-        return self._fit_family(data, layout, POISSON)
+        return data, layout, POISSON
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
