@@ -2,6 +2,7 @@
 
 from fastreg import plot as plot
 from fastreg._data import Batches
+from fastreg._penalty_selection import select_penalty
 from fastreg._selection import select_mixture
 from fastreg._storage import load
 from fastreg.bayes import BayesianLogisticRegression
@@ -28,4 +29,5 @@ __all__ = [
     "RegressionMixture",
     "load",
     "select_mixture",
+    "select_penalty",
 ]

@@ -2,14 +2,19 @@
 
 import copy
 import math
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastreg._base import Model
-from fastreg._data import Basis, Dataset, Layout, read_more, with_class_weights
-from fastreg._engine import Engine
+from fastreg._base import Classifier, Model
+from fastreg._data import Basis, Dataset, Layout, RandomFolds, read_more, with_class_weights
+from fastreg._elastic_net.fitted import ElasticNetFit, Result
+from fastreg._elastic_net.path import Fitter, Settings
+from fastreg._elastic_net.penalty import check_elastic_net, penalty_factors
+from fastreg._elastic_net.sums import FoldSurveySums
+from fastreg._engine import Engine, row_work
 from fastreg._families import Family
 from fastreg._fit import LikelihoodFit
 from fastreg._inference import covariance
@@ -23,11 +28,13 @@ from fastreg._parameters import (
     check_cov_type,
     check_level,
     check_number,
+    checked_raw_basis,
 )
 from fastreg._solvers.coordinates import with_origin_advice
 from fastreg._solvers.penalty import Penalty
 from fastreg._typing import Floats
 
+_DESCENT_IN_PYTHON = 2e4  # what NumPy spends on each coefficient of a fit, in multiply-adds
 _PENALISED = (
     "A penalty biases the coefficients, so a fit with alpha above 0 has no standard errors or "
     "tests. Set alpha=0 to have them."
@@ -103,6 +110,9 @@ class LinearModel(LikelihoodModel):
     hac_lags: int | None = None
     weight_kind: str = "precision"
     alpha: float = 0.0
+    l1_ratio: float = 0.0
+    standardize: bool = False
+    penalty_factor: Any = None
 
     if TYPE_CHECKING:
         _fit: LikelihoodFit = field(init=False)
@@ -213,6 +223,7 @@ class LinearModel(LikelihoodModel):
 
     def _check_parameters(self, cluster: Any) -> None:
         check_number("alpha", self.alpha)
+        check_elastic_net(self.l1_ratio, self.standardize)
         check_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
         check_cov_type(self.cov_type, self.hac_lags, cluster)
         if self.alpha and self.cov_type != "nonrobust":
@@ -231,6 +242,47 @@ class LinearModel(LikelihoodModel):
 
     def _ridge(self, basis: Basis) -> Penalty | None:
         return Penalty.ridge(basis, self.alpha) if self.alpha else None
+
+    @property
+    def _is_elastic_net(self) -> bool:
+        """Whether there is a penalty, and it is not the plain ridge."""
+        is_plain = not (self.l1_ratio or self.standardize) and self.penalty_factor is None
+        return bool(self.alpha) and not is_plain
+
+    def _fold_sums(self, folds: RandomFolds | None) -> FoldSurveySums | None:
+        """What the survey of lazy rows can sum for an elastic net."""
+        return None
+
+    def _newton_limits(self) -> tuple[int, float]:
+        """The most iterations, and the tolerance."""
+        return 100, 1e-8
+
+    def _elastic_net_settings(self, layout: Layout) -> Settings:
+        factors = penalty_factors(self.penalty_factor, layout)
+        return Settings(float(self.l1_ratio), self.standardize, factors, *self._newton_limits())
+
+    def _elastic_net_engine(
+        self, data: Dataset, layout: Layout, family: Family, n_fits: int
+    ) -> AbstractContextManager[Engine]:
+        basis = checked_raw_basis(data, layout)
+        work = data.source.n_rows * row_work(basis) * (1 if family.is_linear else 6 + n_fits / 4)
+        return self._runtime.engine(work, interpreted=_DESCENT_IN_PYTHON * n_fits * basis.size)
+
+    def _fit_elastic_net(self, data: Dataset, layout: Layout, family: Family) -> Self:
+        with self._elastic_net_engine(data, layout, family, 1) as engine:
+            fitter = Fitter(engine, data, layout, family, self._elastic_net_settings(layout))
+            return self._publish_elastic_net(Result(fitter, fitter.follow([self.alpha])[0], 0))
+
+    def _publish_elastic_net(self, result: Result) -> Self:
+        fit, fitter = result.fit(self._parameters()), result.fitter
+        draft = self._draft(fit, fitter.data, fitter.rows.engine, fit.params())
+        draft.n_obs_, draft.aliased_, draft.converged_ = fit.n_obs, result.aliased, result.converged
+        draft.n_iter_ = np.array([result.n_iter]) if isinstance(self, Classifier) else result.n_iter
+        self._complete_elastic_net(draft, result)
+        return self._publish(draft, result.warnings())
+
+    def _complete_elastic_net(self, draft: Self, result: Result) -> None:
+        """Give the draft the results that are particular to this estimator."""
 
     def _draft_with_errors(
         self, fit: LikelihoodFit, data: Dataset, engine: Engine, inverse: Floats | None = None
@@ -252,7 +304,8 @@ class LinearModel(LikelihoodModel):
         fit = self._fit
         weights = {"weight_kind": fit.parameters["weight_kind"]} if fit.totals.weighted else {}
         if fit.is_penalised:
-            return weights | {"alpha": fit.parameters["alpha"]}
+            names = ["alpha", *["l1_ratio", "standardize"] * isinstance(fit, ElasticNetFit)]
+            return weights | {name: fit.parameters[name] for name in names}
         likelihood = {
             "df_resid": self.df_resid_,
             "log_likelihood": self.log_likelihood_,

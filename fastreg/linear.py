@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastreg._base import Regressor
-from fastreg._data import Dataset, Layout, counted_sample
+from fastreg._data import Dataset, Layout, RandomFolds, counted_sample
+from fastreg._elastic_net.fitted import ElasticNetFit, Result
+from fastreg._elastic_net.sums import FoldSurveySums
 from fastreg._engine import Engine, row_work
 from fastreg._families import LINEAR, Family
 from fastreg._fit import LeastSquaresFit
@@ -139,10 +141,13 @@ class LinearRegression(Regressor, LinearModel):
         -------
         self
         """
+        roles = {"weights": sample_weight, "offset": offset, "cluster": cluster}
+        if self._is_elastic_net:
+            return self._fit_elastic_net(
+                *self._prepare(X, y, summary=self._fold_sums(None), **roles)
+            )
         sums = SurveySums(self._runtime, self.degree)
-        data, layout, _ = self._prepare(
-            X, y, weights=sample_weight, offset=offset, cluster=cluster, summary=sums
-        )
+        data, layout, _ = self._prepare(X, y, summary=sums, **roles)
         basis, sample = first_basis(data, layout.degree, self.alpha > 0)
         check_matrix_size(basis.size)
         basis, point = surveyed_point(data, basis, sample)
@@ -170,6 +175,11 @@ class LinearRegression(Regressor, LinearModel):
                 f"partial_fit cannot give cov_type={self.cov_type!r}: robust errors need every "
                 "row's residual at the final coefficients, and earlier rows are not kept. Fit "
                 'with cov_type="nonrobust", then pass all the rows to with_covariance.'
+            )
+        if self._is_elastic_net or isinstance(vars(self).get("_fit"), ElasticNetFit):
+            raise ValueError(
+                "partial_fit cannot go with l1_ratio, standardize or penalty_factor, or follow "
+                "select_penalty. Pass the batches to fit, as Batches: it reads them once."
             )
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight, offset=offset)
@@ -208,8 +218,9 @@ class LinearRegression(Regressor, LinearModel):
         fit, tables = self._fit, self._tables(level, exponentiate)
         statistics = {"r2": self.r2_, "r2_adj": self.r2_adj_, "sigma": self.sigma_}
         statistics |= self._statistics()
-        if not fit.is_penalised:
-            statistics |= overall_test(fit, self.stderr_, self.cov_)
+        if fit.is_penalised:
+            return self._summary("Linear regression", tables, statistics)
+        statistics |= overall_test(fit, self.stderr_, self.cov_)
         return self._summary("Linear regression", tables, statistics, summary_notes(fit))
 
     def predict_interval(
@@ -257,6 +268,20 @@ class LinearRegression(Regressor, LinearModel):
     def _prepare(self, X: Any, y: Any, **roles: Any) -> tuple[Dataset, Layout, Family]:
         return *self._read_checked(X, y, LINEAR, **roles), LINEAR
 
+    def _fold_sums(self, folds: RandomFolds | None) -> FoldSurveySums:
+        return FoldSurveySums(SurveySums(self._runtime, self.degree), folds)
+
+    def _complete_elastic_net(self, draft: Self, result: Result) -> None:
+        df_resid = draft.n_obs_ - result.fitter.effective_size(result.coef, self.alpha)
+        draft._set_variance(*result.fitter.sums_of_squares(result.coef), df_resid)
+
+    def _set_variance(self, rss: float, tss: float, df_resid: float) -> None:
+        variance, df_total = rss / df_resid if df_resid > 0 else math.nan, self.n_obs_
+        df_total -= self._fit.schema.intercept
+        self.sigma_, self.df_resid_ = math.sqrt(variance), df_resid
+        self.r2_ = 1 - rss / tss if tss else math.nan
+        self.r2_adj_ = 1 - variance / tss * df_total if tss else math.nan
+
     def _publish_solution(
         self,
         data: Dataset,
@@ -287,9 +312,7 @@ class LinearRegression(Regressor, LinearModel):
             fit = replace(fit, null_space=space)
         draft, warnings = self._draft_with_errors(fit, data, engine, inverse)
         draft.n_iter_, draft.converged_ = 1, True
-        draft.sigma_, draft.df_resid_ = math.sqrt(variance), df_resid
-        draft.r2_ = 1 - rss / tss if tss else math.nan
-        draft.r2_adj_ = 1 - variance / tss * (fit.n_obs - fit.schema.intercept) if tss else math.nan
+        draft._set_variance(rss, tss, df_resid)
         if not self.alpha:
             draft._set_likelihood(_log_likelihood(fit), estimate.rank + 1)
         return self._publish(draft, warnings)

@@ -105,6 +105,8 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         self
         """
         roles = {"weights": sample_weight, "offset": offset, "trials": trials, "cluster": cluster}
+        if self._is_elastic_net:
+            return self._fit_elastic_net(*self._prepare(X, y, **roles))
         sums = GlmSurveySums(self._runtime, self.degree, LOGISTIC)
         data, layout, family = self._prepare(X, y, summary=sums, **roles)
         if family is LOGISTIC:

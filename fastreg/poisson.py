@@ -87,6 +87,8 @@ class PoissonRegression(Regressor, GeneralizedLinearModel):
         self
         """
         roles = {"weights": sample_weight, "offset": offset, "cluster": cluster}
+        if self._is_elastic_net:
+            return self._fit_elastic_net(*self._prepare(X, y, **roles))
         sums = GlmSurveySums(self._runtime, self.degree, POISSON)
         return self._fit_family(*self._prepare(X, y, summary=sums, **roles))
 

@@ -15,6 +15,7 @@ from fastreg._data.block import (
 )
 from fastreg._data.class_weights import with_class_weights
 from fastreg._data.columns.column import to_native
+from fastreg._data.columns.folds import RandomFolds
 from fastreg._data.columns.labels import Labels
 from fastreg._data.columns.predictors import Numbered, Predictors
 from fastreg._data.coordinates.basis import Basis, Entries, Recoding, entries_of
@@ -27,6 +28,7 @@ from fastreg._data.coordinates.origins import (
     with_new_levels,
 )
 from fastreg._data.coordinates.powers import Monomials, binomial_expansion, monomial_name, monomials
+from fastreg._data.cross_validation import with_folds
 from fastreg._data.dataset import Dataset, counted_sample
 from fastreg._data.deferred import DeferredBlock, DeferringSource, deferred_blocks
 from fastreg._data.encoder import NUMPY_ENCODER, Encoder, Workers

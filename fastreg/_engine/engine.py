@@ -47,6 +47,7 @@ from fastreg._kernels import Kernels, load_kernels, load_part
 from fastreg._kernels.encoding import load_encoder
 from fastreg._kernels.expected import ExpectedKernels
 from fastreg._kernels.mixture import MixtureKernels
+from fastreg._kernels.paths import PathKernels
 from fastreg._kernels.summaries import Additive
 from fastreg._kernels.sweeps import DescentKernels, OnlineKernels
 from fastreg._typing import Array
@@ -124,6 +125,10 @@ class Engine:
     @property
     def expected_kernels(self) -> ExpectedKernels:
         return cast("ExpectedKernels", load_part(self.backend, "expected"))
+
+    @property
+    def path_kernels(self) -> PathKernels:
+        return cast("PathKernels", load_part(self.backend, "paths"))
 
     def fold(
         self,

@@ -27,6 +27,7 @@ from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Gram, Residuals
 from fastreg._typing import Floats
 
 _SMALL_TABLE = 1 << 21  # values
+_GATHERED_VALUES = 1 << 18
 
 
 def row_work(basis: Basis, n_outputs: int = 1, *, hessian: bool = True) -> float:
@@ -69,7 +70,7 @@ def gram(
         return Summaries(Gram.zeros(*shape, engine.kernels.zeros) for _ in range(n_labels))
 
     def add(totals: Summaries[Gram], block: Block) -> None:
-        for key, rows in _by_key(block, role) if role else [(0, block)]:
+        for key, rows in by_key(block, role) if role else [(0, block)]:
             for _, part in parts(rows, weights + targets):
                 weighting, terms = weigh(part), select(part) if select else part
                 engine.kernels.add_products(totals[key], terms, basis, *weighting[:2])
@@ -85,10 +86,15 @@ def gram(
     )
 
 
-def _by_key(block: Block, role: str) -> Iterator[tuple[int, Block]]:
-    order = np.argsort(block.keys[role][0], kind="stable")
-    keys, starts = np.unique(block.keys[role][0][order], return_index=True)
-    return zip(keys.tolist(), map(block.take, np.split(order, starts[1:])), strict=True)
+def by_key(block: Block, role: str) -> Iterator[tuple[int, Block]]:
+    """Copies of the rows of each label in turn, few enough at a time to stay in the cache."""
+    codes = block.keys[role][0]
+    order = np.argsort(codes, kind="stable")
+    keys, starts = np.unique(codes[order], return_index=True)
+    step = max(_GATHERED_VALUES // (block.dense.n_columns + 4) // TILE_ROWS, 2) * TILE_ROWS
+    for key, rows in zip(keys.tolist(), np.split(order, starts[1:]), strict=True):
+        for start in range(0, len(rows), step):
+            yield key, block.take(rows[start : start + step])
 
 
 def is_small_table(n_keys: Sequence[int], width: int) -> bool:

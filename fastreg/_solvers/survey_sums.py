@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data import Basis, Block, Dataset, Design, counted, counted_sample
+from fastreg._data import Basis, Block, Dataset, Design, RandomFolds, counted, counted_sample
 from fastreg._data.readers.runs import MOST_TERMS, Run, sparse_positions
 from fastreg._engine import Engine, Runtime, row_work
 from fastreg._engine.engine import Sum, Summaries
@@ -58,6 +58,7 @@ class SurveySums:
     _n_entries: float = field(default=0.0, init=False)
 
     sample_rows = float(1 << 16)
+    random_folds: RandomFolds | None = field(default=None, init=False)
     _n_passes = 1  # that the fit counts in choosing its backend
 
     def prepare(self, run: Run) -> None:
@@ -101,6 +102,14 @@ class SurveySums:
         self._note_stretch(count.value)
         self.offset_totals += of_offset.value
 
+    def add_sums(self, design: Design, total: Derivatives) -> None:
+        """Those of some rows at `coef`, over the terms of their run's design."""
+        self._widen(design)
+        if self.is_complete:
+            positions = self._positions(design)
+            totals = np.zeros(len(positions))
+            self._add_at(positions, total.loss, total.gradient, total.hessian(), totals)
+
     def merge(self, other: SurveySums) -> None:
         self.is_complete &= other.is_complete
         if self.is_complete:
@@ -118,6 +127,12 @@ class SurveySums:
             bound = np.sqrt(squares.sum(axis=0) / len(squares))
             bound *= _MOST_DISTANCE if basis.degree == 1 else 1.0
             return not basis.intercept or bool((abs(self.basis.shift - basis.shift) <= bound).all())
+
+    def is_near_y(self) -> bool:
+        """Likewise, whether the constant at which least squares was summed is near the mean."""
+        with np.errstate(all="ignore"):
+            excess = self.gradient[0, 0] * (self.gradient[0, 0] / self.hessian[0, 0])
+            return not excess > _MOST_DISTANCE**2 * (2 * self.loss - excess)
 
     def to_fit(self, values: Floats, design: Design, basis: Basis) -> Floats:
         """Sums of the terms along the last axis, for each output, as sums of a fit's terms.
@@ -258,11 +273,8 @@ def surveyed_point(data: Dataset, basis: Basis, sample: Block) -> tuple[Basis, P
     """
     if (sums := survey_sums(data, basis)) is None or not sums.is_near(basis, sample):
         return basis, None
-    if basis.intercept:  # the typical y must be near the mean too
-        with np.errstate(all="ignore"):
-            excess = sums.gradient[0, 0] * (sums.gradient[0, 0] / sums.hessian[0, 0])
-            if excess > _MOST_DISTANCE**2 * (2 * sums.loss - excess):
-                return basis, None
+    if basis.intercept and not sums.is_near_y():
+        return basis, None
     basis, design = replace(basis, shift=sums.basis.shift), data.schema.design
     coef, gradient = (sums.to_fit(each[0], design, basis) for each in (sums.coef, sums.gradient))
     return basis, Point(coef, sums.loss, sums.loss, gradient, sums.hessian_of_fit(design, basis))

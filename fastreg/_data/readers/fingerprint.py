@@ -27,8 +27,9 @@ CHANGED = (
     "random, and do not write to the files meanwhile."
 )
 REORDERED = (
-    'cov_type="HAC" takes the rows as a series, but X yielded them in another order than on its '
-    "first pass, as a join, a grouping or a shuffle may. Sort the rows by time as the last step."
+    "X yielded its rows in another order than on its first pass, as a join, a grouping or a "
+    'shuffle may. For cov_type="HAC", sort the rows by time as the last step. For select_penalty, '
+    "whose random folds go by position, pass a column of labels as `fold`."
 )
 # Not exact: the order of the sums varies, and so may the last bits of a query's derived columns.
 _TOLERANCE = 1e-11

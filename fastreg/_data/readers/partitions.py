@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import repeat
+from itertools import accumulate, repeat
 from typing import Any
 
 from fastreg._data.block import Block, concatenate
@@ -23,6 +24,7 @@ from fastreg._warnings import warn
 # Smaller than a stream's, because it travels.
 SAMPLE_ROWS, SAMPLE_BYTES = 200_000, 16 << 20
 _FEWEST_FIRST_ROWS, _FIRST_VALUES = 1000, 1 << 18  # that `head` fetches
+_MOST_PARTITION_ROWS = 1 << 36
 
 
 class PartitionReader(Reader):
@@ -81,7 +83,13 @@ class PartitionReader(Reader):
         names = self.names()
         alignment = Alignment(self.X[request.columns(names)] if names else self.X, request.values())
         without_values = request.with_values(repeat(None))  # they travel in the partitions
-        return partial(_open, without_values, alignment.places), alignment
+        return partial(_open, without_values, alignment.places, self._starts()), alignment
+
+    def _starts(self) -> list[int] | None:
+        """Each partition's first row, which only an array may know before it is computed."""
+        if self.is_frame or math.isnan(self.X.shape[0]):
+            return None
+        return [0, *accumulate(self.X.chunks[0])]
 
 
 @dataclass(frozen=True)
@@ -144,10 +152,13 @@ class _FirstPass:
         self.rows += other.rows
 
 
-def _open(request: Request, places: Sequence[int], index: int, *partition: Any) -> Table:
+def _open(
+    request: Request, places: Sequence[int], starts: list[int] | None, index: int, *partition: Any
+) -> Table:
     X, *vectors = unpack(*partition)
     table = request.with_values(vectors[place] for place in places).open(X)
-    return replace(table, place=f" of partition {index}")
+    first = index * _MOST_PARTITION_ROWS if starts is None else starts[index]
+    return replace(table, place=f" of partition {index}", first_kept=first)
 
 
 def _head(*partition: Any) -> list[Any]:

@@ -16,6 +16,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from fastreg._data.block import Block, Columns, Source, SparseRows, concatenate
+from fastreg._data.columns.folds import RandomFolds
 from fastreg._data.columns.labels import Labels, LabelSet
 from fastreg._data.deferred import DeferredBlock, DeferringSource, ready
 from fastreg._data.encoder import Encoder
@@ -53,6 +54,7 @@ class RunSummary(Protocol):
 
     is_complete: bool  # either side clears it to give up, and the solver then makes its own pass
     sample_rows: float  # the most that the solver wants the survey to keep
+    random_folds: RandomFolds | None  # for the runs' blocks; without them, any labels of "fold"
 
     def prepare(self, run: Run) -> None:
         """Look at a run's first rows. On Dask this happens once, before the partitions are read."""
@@ -82,7 +84,10 @@ class Summariser:
             for term in design.terms
         )
         design = replace(design, terms=terms)
-        return cls(summary, replace(schema, design=design, unknown_levels="prior"))
+        folds = summary.random_folds
+        return cls(
+            summary, replace(schema, design=design, unknown_levels="prior", random_folds=folds)
+        )
 
     def new_survey(self) -> Survey:
         return Survey(unordered={name: LabelSet() for name in self.schema.design.levels})
@@ -104,11 +109,11 @@ class Summariser:
 
         def parts(first: list[MemorySource], schema: Schema) -> Iterator[MemorySource]:
             nonlocal following
-            counts, most_rows = _count_labels(survey), 2 * survey.n_kept
+            counts, most_rows = self._count_labels(survey), 2 * survey.n_kept
             while first:
                 yield first.pop(0)
             while following := next(tables, None):
-                if survey.n_kept > most_rows or _count_labels(survey) != counts:
+                if survey.n_kept > most_rows or self._count_labels(survey) != counts:
                     return
                 yield MemorySource(following[0], schema, following[1])
 
@@ -149,10 +154,19 @@ class Summariser:
         if n_terms > MOST_TERMS or survey.class_weights.keys() - classes:
             self.summary.is_complete = False
             return None
-        schema = replace(schema, design=design)
+        folds = self._folds(survey)
+        schema = replace(schema, design=design, key_labels={"fold": folds} if folds else {})
         first = [MemorySource(table, schema, kept) for table, kept in held]
         totals = replace(survey, sums=replace(survey.sums)).totals(schema)
         return Run(schema, totals, survey.n_kept, first, first[0])
+
+    def _folds(self, survey: Survey) -> tuple[Labels, ...]:
+        found = survey.found.get(("fold", 0))
+        return () if found is None or self.schema.random_folds else (found.labels(),)
+
+    def _count_labels(self, survey: Survey) -> list[int]:
+        labels = *_levels(survey).values(), *self._folds(survey)
+        return [len(survey.class_weights), *map(len, labels)]
 
     def _gather(self, first: Surveyed, later: Iterator[Surveyed], copies: bool) -> list[Surveyed]:
         held, inputs = [first], self.schema.design.inputs
@@ -181,7 +195,7 @@ class _Parts(DeferringSource):
     ) -> Generator[DeferredBlock, None, None]:
         for part in self.parts:
             wrap = detached if self.reuses_memory else self.checks.helping
-            yield from map(wrap, part.deferred(max_rows, encoder))
+            yield from map(wrap, part.deferred(max_rows, encoder, keys=keys))
 
 
 def detached(block: DeferredBlock) -> DeferredBlock:
@@ -203,10 +217,6 @@ def _copied(block: Block) -> Block:
 
 def _levels(survey: Survey) -> dict[str, Labels]:
     return {name: found.labels() for name, found in survey.unordered.items()}
-
-
-def _count_labels(survey: Survey) -> list[int]:
-    return [len(survey.class_weights), *map(len, _levels(survey).values())]
 
 
 def sparse_positions(design: Design, other: Design) -> Integers:

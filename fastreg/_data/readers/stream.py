@@ -84,6 +84,7 @@ class StreamReader(Reader):
         sample = TableSample(int(n_sampled), SAMPLE_BYTES)
 
         def surveyed(table: Table) -> Surveyed:
+            table.first_kept = survey.n_kept
             kept = survey.add(table, schema)
             checks.add(table)
             sample.add(table, schema)
@@ -132,7 +133,7 @@ class StreamSource(LazySource):
         n_rows, checks = 0, self._checks()
         with closing(self._parts(keys, checks)) as parts:
             for part in parts:
-                n_rows += part.n_rows
+                part.table.first_kept, n_rows = n_rows, n_rows + part.n_rows
                 if n_rows > self.n_rows:
                     raise ValueError(CHANGED.format(f"more than its {self.n_rows:,} rows"))
                 for block in part.deferred(max_rows, encoder, keys=keys):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -82,7 +82,7 @@ class MemorySource(DeferringSource):
     def deferred(
         self, max_rows: int, encoder: Encoder, *, keys: bool = False
     ) -> Generator[DeferredBlock, None, None]:
-        if self._whole is not None and not (keys and self.table.keys):
+        if self._whole is not None and not (keys and (self.table.keys or self.schema.random_folds)):
             yield from map(ready, BlockSource(self._whole).blocks(max_rows))
             return
         if cache := self._cache:
@@ -185,7 +185,17 @@ class MemorySource(DeferringSource):
             block = self._encoded(start, stop, encoder)
         if not keys:
             return block
-        return with_keys(block, self.table, self.schema, self._rows(start, stop), encoder)
+        rows, random = self._rows(start, stop), self.schema.random_folds
+        block = with_keys(block, self.table, self.schema, rows, encoder)
+        if random is None:
+            return block
+        if random.of_clusters is not None:
+            folds = random.of_clusters[block.keys["fold"][0]]
+        elif clusters := self.table.keys.get("fold"):
+            folds = random.of_labels(clusters[0], rows)
+        else:
+            folds = random.of_positions(self.table.first_kept + start, stop - start)
+        return replace(block, keys={**block.keys, "fold": (folds,)})
 
     def _encoded(self, start: int, stop: int, encoder: Encoder) -> Block:
         def encoded() -> Block:

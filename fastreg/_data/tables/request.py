@@ -29,6 +29,7 @@ ROLES = {
     "trials": "vector",
     "cluster": "key",
     "group": "key",
+    "fold": "key",
     "concomitant": "design",
 }
 DESIGN_ROLES = [role for role, kind in ROLES.items() if kind == "design"]

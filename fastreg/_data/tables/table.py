@@ -36,6 +36,7 @@ class Table:
     place: str = ""  # for messages, where rows cannot be counted from the start
     workers: Workers = THIS_THREAD
     dropped: Mask | None = None  # what `incomplete` gives for all the rows, if that is known
+    first_kept: int = 0  # its place among a stream's kept rows, which random folds go by
 
     @property
     def predictors(self) -> Predictors:
@@ -69,6 +70,7 @@ class Table:
             {role: tuple(column.take(rows) for column in key) for role, key in self.keys.items()},
             self.first_row,
             place=self.place,
+            first_kept=self.first_kept,
         )
 
     def may_skip_rows(self, schema: Schema) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from fastreg._data.columns.folds import RandomFolds
 from fastreg._data.columns.labels import Labels
 from fastreg._data.formula.expression import Expression
 from fastreg._data.terms.design import Design
@@ -41,6 +42,7 @@ class Schema:
     key_labels: Mapping[str, tuple[Labels, ...]] = field(default_factory=dict)
     # What multiplies the weights of each class's rows. Only the source of a fit's own rows has it.
     class_weights: Floats | None = None
+    random_folds: RandomFolds | None = None  # likewise; they take the place of the key "fold"
 
     @cached_property
     def all_designs(self) -> dict[str, Design]:

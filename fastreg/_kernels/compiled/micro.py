@@ -213,6 +213,35 @@ def add_combination(out: Floats, terms: Floats, coef: Floats, count: int, n_rows
     out[:n_rows] += coef[:count] @ terms[:count, :n_rows]
 
 
+def _emit_add_combinations(
+    e: Emitter, out: Value, terms: Value, coefs: Value, width: Value, n_sums: Value, count: Value
+) -> None:
+    row_bytes = e.at(INT64(0), (width, 8))
+    for height in e.cases(n_sums, {1: 1, 2: 2, 3: 3}):
+        with e.loop(TILE_ROWS, 4 * LANES) as row:
+            places = [(a, k) for a in range(height) for k in range(4)]
+            targets = [e.at(out, (a, TERM_BYTES), (row, 8), (k, 8 * LANES)) for a, k in places]
+            sums = [e.accumulator(e.load(target)) for target in targets]
+            with e.loop(count) as term:
+                addresses = (e.at(coefs, (a, row_bytes), (term, 8)) for a in range(height))
+                factors = [e.splat(e.load(address, None)) for address in addresses]
+                for k in range(4):
+                    values = e.load(e.at(terms, (term, TERM_BYTES), (row, 8), (k, 8 * LANES)))
+                    for a, factor in enumerate(factors):
+                        e.add_product(sums[4 * a + k], factor, values)
+            for total, target in zip(sums, targets, strict=True):
+                e.store(e.builder.load(total), target)
+
+
+@emitted_by(_emit_add_combinations)
+def add_combinations(
+    out: Floats, terms: Floats, coefs: Floats, width: int, n_sums: int, count: int
+) -> None:
+    """Add up to three linear combinations, whose coefficients lie `width` apart from `coefs` on."""
+    rows = np.lib.stride_tricks.as_strided(coefs, (n_sums, count), (8 * width, 8))
+    out[:n_sums, :TILE_ROWS] += rows @ terms[:count, :TILE_ROWS]
+
+
 def _add_to(e: Emitter, target: Value, sums: Value) -> None:
     e.store(e.builder.fadd(e.load(target, sums.type.count), sums), target)
 

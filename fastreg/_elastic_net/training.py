@@ -1,0 +1,78 @@
+"""A training set, which is all the rows or those outside a fold, on its way along the path."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from fastreg._elastic_net.newton import Problem, solve_together
+from fastreg._elastic_net.penalty import ElasticNet
+from fastreg._elastic_net.quadratic import Curvature
+from fastreg._elastic_net.rows import Point, Rows, Trial
+from fastreg._typing import Floats, Integers
+
+_ALPHAS_IN_A_PASS = 10  # over lazy rows, whose reading costs more than the arithmetic
+_MOST_HESSIAN_ENTRIES = 1 << 24
+
+
+@dataclass(eq=False)
+class TrainingSet:
+    held_out: int
+    penalty: ElasticNet  # at α = 1, for this set's share of the weight and its own scales
+    point: Point  # the latest solution
+    scale: float
+    tol: float
+    curvature: Curvature | None = None
+    n_slow: float = 0
+
+
+class Solution(NamedTuple):
+    point: Point
+    n_iter: int
+    converged: bool
+
+
+class Solver(Protocol):
+    @property
+    def rows(self) -> Rows: ...
+
+    def stride(self, n_sets: int) -> int:
+        """How many alphas to solve at once."""
+
+    def advance(self, sets: Sequence[TrainingSet], alphas: Sequence[float]) -> list[list[Solution]]:
+        """Each set's solution at each of the descending alphas. It keeps the last."""
+
+    def hessian(self, training: TrainingSet, terms: Integers) -> Floats:
+        """At its latest solution, in which no other term has a coefficient."""
+
+
+@dataclass(frozen=True, eq=False)
+class GramSolver:
+    """For terms that are few enough for a Gram matrix of them all."""
+
+    rows: Rows
+    max_iter: int
+
+    def stride(self, n_sets: int) -> int:
+        if self.rows.source.in_memory or self.rows.family.is_linear:
+            return 1
+        return min(max(_MOST_HESSIAN_ENTRIES // (n_sets * self.rows.size**2), 1), _ALPHAS_IN_A_PASS)
+
+    def advance(self, sets: Sequence[TrainingSet], alphas: Sequence[float]) -> list[list[Solution]]:
+        paths = [[_problem(training, alpha) for alpha in alphas] for training in sets]
+        solve_together(self.rows, [each for path in paths for each in path], self.max_iter)
+        for training, (*_, last) in zip(sets, paths, strict=True):
+            training.point, training.curvature = last.point, last.curvature
+            training.n_slow = last.n_slow
+        return [[Solution(p.point, p.n_iter, p.converged) for p in path] for path in paths]
+
+    def hessian(self, training: TrainingSet, terms: Integers) -> Floats:
+        (whole,) = self.rows.hessians([Trial(training.point.coef, training.held_out)])
+        positions = self.rows.positions(terms)
+        return whole[positions][:, positions]
+
+
+def _problem(training: TrainingSet, alpha: float) -> Problem:
+    given = training.point, training.scale, training.tol, training.curvature, training.n_slow
+    return Problem(training.held_out, training.penalty.times(alpha), *given)
