@@ -80,7 +80,8 @@ class Fitter:
         rows = Rows(engine, data.source, basis, family, n_outputs, n_folds)
         is_wide = _is_wide(rows)
         _check_size(rows, is_wide)
-        self.rows = SummedRows.of(rows, data, sample) if family.is_linear and not is_wide else rows
+        is_summed = family.is_linear and not is_wide
+        self.rows = SummedRows.of(rows, data, sample) if is_summed else rows.with_kept_folds()
         self._moments = moments = Moments.of(self.rows, is_wide)
         if not np.isfinite(moments.squares).all():
             data.refuse_non_finite()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastreg._data import Basis, Block, BlockSource, Columns, Source, SparseRows, concatenate
+from fastreg._data import Basis, Block, BlockSource, Columns, Source, SparseRows, concatenate, whole_block
 from fastreg._elastic_net.quadratic import ColumnCurvature, Curvature, GramCurvature
 from fastreg._engine import Engine, row_work
 from fastreg._engine.engine import Sum, Summaries
@@ -24,6 +24,7 @@ NO_FOLD = -1
 MOST_GRAM_TERMS = 2048
 _MOST_COEFFICIENTS = 1 << 23  # of all the fits that one pass evaluates
 _MOST_PREDICTORS = 120
+_MOST_KEPT_FOLDS = 1 << 20
 
 
 class Trial(NamedTuple):
@@ -114,6 +115,16 @@ class Rows:
         n_dense = int(terms.searchsorted(self.basis.n_dense))
         basis = Basis(True, self.basis.shift[terms[1:n_dense] - 1], 1, len(terms) - n_dense)
         return replace(self, basis=basis, terms=terms)
+
+    def with_kept_folds(self) -> Rows:
+        """The same, where passes over an array need not find each row's fold again."""
+        whole = whole_block(self.source)
+        if not (whole and self.n_folds and whole.n_rows <= _MOST_KEPT_FOLDS):
+            return self
+        folds = self.engine.unwatched().per_row(
+            self.source, lambda block: block.keys["fold"][0], row_work=100, keys=True
+        )
+        return replace(self, source=BlockSource(replace(whole, keys={"fold": (folds,)})))
 
     def held(self) -> Rows:
         """The same, from a copy in memory."""

@@ -16,6 +16,7 @@ from fastreg._memory import check_memory
 from fastreg._typing import Floats, Integers
 
 _LEAST_ADDED = 256
+_NEAR = 0.8  # the share of its bound from which a gradient may soon exceed it
 _MOST_HELD_BYTES = 128 << 20  # of a working set's columns, if passes could serve instead
 _COPIES_HELD = 4  # by rows and by columns, and while those are made
 _MOST_ALPHAS, _MOST_GRADIENT_ENTRIES = 8, 1 << 22
@@ -78,13 +79,12 @@ class ScreeningSolver:
         return np.asarray(ratios)
 
     def _widen(self, search: _Search, excess: Floats) -> None:
-        """Add the terms that fail their conditions most: at most as many as there are."""
-        failing = np.flatnonzero(excess > 1 + _MARGIN * search.training.tol)
-        most = max(len(search.terms), _LEAST_ADDED)
-        search.is_rough = len(failing) > most and self.rows.source.n_rows > len(search.terms)
-        if len(failing) > most:
-            failing = failing[np.argpartition(-excess[failing], most)[:most]]
-        search.terms = np.union1d(search.terms, failing)
+        """Add the terms that fail their conditions, or nearly: at most as many as there are."""
+        near, most = np.flatnonzero(excess > _NEAR), max(len(search.terms), _LEAST_ADDED)
+        search.is_rough = np.count_nonzero(excess[near] > 1) > most
+        if len(near) > most:
+            near = near[np.argpartition(-excess[near], most)[:most]]
+        search.terms = np.union1d(search.terms, near)
 
     def _solve(self, search: _Search, alphas: Sequence[float]) -> list[Solution]:
         """On the working set. The gradients are left for the screening to find."""

@@ -12,7 +12,8 @@ from fastreg._elastic_net.quadratic import Curvature
 from fastreg._elastic_net.rows import Point, Rows, Trial
 from fastreg._typing import Floats, Integers
 
-_ALPHAS_IN_A_PASS = 10  # over lazy rows, whose reading costs more than the arithmetic
+# More alphas in a pass save reading, but the later ones start further from their solutions.
+_ALPHAS_IN_MEMORY, _ALPHAS_OF_LAZY_ROWS = 2, 10
 _MOST_HESSIAN_ENTRIES = 1 << 24
 
 
@@ -55,9 +56,10 @@ class GramSolver:
     max_iter: int
 
     def stride(self, n_sets: int) -> int:
-        if self.rows.source.in_memory or self.rows.family.is_linear:
+        if self.rows.family.is_linear:
             return 1
-        return min(max(_MOST_HESSIAN_ENTRIES // (n_sets * self.rows.size**2), 1), _ALPHAS_IN_A_PASS)
+        wanted = _ALPHAS_IN_MEMORY if self.rows.source.in_memory else _ALPHAS_OF_LAZY_ROWS
+        return min(max(_MOST_HESSIAN_ENTRIES // (n_sets * self.rows.size**2), 1), wanted)
 
     def advance(self, sets: Sequence[TrainingSet], alphas: Sequence[float]) -> list[list[Solution]]:
         paths = [[_problem(training, alpha) for alpha in alphas] for training in sets]

@@ -8,7 +8,7 @@ from fastreg._data import Basis, Block
 from fastreg._families import Family
 from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.families import ByFamily, linear
-from fastreg._kernels.compiled.jit import exact, kernel
+from fastreg._kernels.compiled.jit import exact, inner, kernel
 from fastreg._kernels.compiled.micro import (
     add_combinations,
     add_rectangle,
@@ -92,7 +92,8 @@ def _descend_columns(
             slope, own = 0.0, changes[output]
             for entry in range(first, end):
                 slope += values[entry] * own[np.uintp(rows[entry])]
-            if change := _move(state, j, state.slope[j] + slope, tol):
+            change = _move(state, j, state.slope[j] + slope, tol)
+            if change != 0:
                 has_moved = True
                 for other in range(len(changes)):
                     theirs, weights = changes[other], curvature[output, other]
@@ -121,6 +122,15 @@ def add_gradients(
     )
 
 
+@inner
+def _has_non_zero(matrix: Floats) -> bool:
+    for a in range(len(matrix)):
+        for j in range(matrix.shape[1]):
+            if matrix[a, j] != 0:
+                return True
+    return False
+
+
 def _sum_gradients(
     tile: Tile,
     loader: Loader,
@@ -144,8 +154,9 @@ def _sum_gradients(
         for j in range(0, n_dense, _BAND):
             for a in range(0, n_predictors, 3):
                 tiles.read_ahead(tile, 4)
-                counts = min(n_predictors - a, 3), min(n_dense - j, _BAND)
-                add_combinations(eta[a:], tile.terms[j:], coefs[a, j:], size, counts[0], counts[1])
+                n_sums, count = min(n_predictors - a, 3), min(n_dense - j, _BAND)
+                if _has_non_zero(coefs[a : a + n_sums, j : j + count]):
+                    add_combinations(eta[a:], tile.terms[j:], coefs[a, j:], size, n_sums, count)
         for a in range(n_predictors if len(sparse.indptr) else 0):
             coef = coefs[a, n_dense:]
             for i in range(n_rows):
