@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from fastreg._base import Classifier, Model, Regressor
-from fastreg._data import Basis, Dataset, Layout, used_terms
+from fastreg._data import Basis, Dataset, Layout, UsedTerms, used_terms
 from fastreg._descent.automatic import descend_automatically, update_automatically
 from fastreg._descent.fitted import DescentFit, OnlineDescentFit, warnings_of
 from fastreg._descent.online import MOST_SHARING_A_STEP, History, carried_over, descend_online
+from fastreg._descent.origins import Origins
 from fastreg._descent.problem import Descent, Ending, Problem, State, first_state
 from fastreg._descent.textbook import descend_by_the_book
 from fastreg._engine import Engine, row_work
@@ -47,6 +48,7 @@ class _Run(NamedTuple):
     tol: float | None = None
     warm: bool = False
     is_update: bool = False
+    origins: Origins = Origins()
 
     @property
     def n_rows(self) -> int:
@@ -107,8 +109,11 @@ class _GradientDescent(Model):
         family = self._family_of(data, each_present=True)
         start, warm = self._first_state(data, layout, family, coef_init), coef_init is not None
         run = _Run(data, layout, family, int(self.max_iter), self.tol, warm)
+        if self.max_iter > 1 or self.tol is not None:
+            origins = Origins.of(data, start.basis, self.alpha, automatic=self._is_automatic)
+            run = run._replace(origins=origins)
         draft, descent = self._descend(run, start)
-        warnings = [] if self.tol is None else warnings_of(descent, self._is_automatic)
+        warnings = [] if self.tol is None else warnings_of(descent, self._is_automatic, run.origins)
         return self._publish(draft, warnings)
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
@@ -215,7 +220,7 @@ class _GradientDescent(Model):
 
     def _descend(self, run: _Run, start: State) -> tuple[Self, Descent]:
         is_wide = start.basis.n_sparse > MOST_SHARING_A_STEP
-        if self._is_automatic and (is_wide or run.family == MULTINOMIAL):
+        if self._is_automatic and (is_wide or run.family == MULTINOMIAL or run.origins.column):
             terms, history = carried_over(start, run.family)
             return self._descend_online(run, start.basis, TermTable(terms), history)
         work = self._epoch_work(run, start) * self._typical_epochs(run)
@@ -239,7 +244,10 @@ class _GradientDescent(Model):
         work *= 2 * self._typical_epochs(run)
         n_swept = history.n_rows + run.n_rows * (_TYPICAL_UPDATES if run.is_update else 1)
         with self._runtime.engine(work, interpreted=n_swept * _UPDATE_WORK) as engine:
-            used = used_terms(run.data.source, basis, engine.encoder)
+            if run.origins.recoding is None:
+                used = used_terms(run.data.source, basis, engine.encoder)
+            else:  # it may fill any column
+                used = UsedTerms(run.data.source, basis, np.arange(basis.size))
             run = run._replace(data=replace(run.data, source=used.source))
             terms = table.take(used.terms)
             if run.warm and self.alpha:  # the penalty alone decides the terms that are not used
@@ -249,7 +257,7 @@ class _GradientDescent(Model):
             if run.is_update and problem.needs_loss:
                 others = (np.delete(table.column(k), used.terms) for k in range(history.n_outputs))
                 problem = replace(problem, other_squares=sum(float(each @ each) for each in others))
-            descent = descend_online(problem, terms, history, warm=run.warm)
+            descent = descend_online(problem, terms, history, run.origins.recoding, warm=run.warm)
         shared = self._parameters(), run.layout, run.family, basis
         table = table.updated(used.terms, terms, descent.terms)
         fit = OnlineDescentFit(*shared, table=table, history=descent.history)
@@ -290,6 +298,7 @@ class _GradientDescent(Model):
             record=bool(self.record_path),
             is_update=run.is_update,
             used=used,
+            inflation=run.origins.inflation,
         )
 
     def _draft_descent(

@@ -81,7 +81,13 @@ class Curvature:
     ) -> Curvature:
         """One pass."""
         coef, n_rows = coef.reshape(-1, basis.size), data.source.n_rows
-        sums = _sum(engine, data, basis, family, coef)
+        recoding, sums = basis.recoding, _sum(engine, data, basis, family, coef)
+        basis, of_sparse = replace(basis, recoding=None), np.full(basis.n_sparse, alpha)
+        if recoding is not None and recoding.penalised:
+            # A sum over the levels has the penalty of them all, and is no level's slope.
+            counts = recoding.matrix[basis.intercept :, basis.n_dense :].power(2).sum(axis=0)
+            of_sparse *= 1 + counts
+            slopes = Slopes(*(each[counts[slopes.columns] == 0] for each in slopes))
         gram = next(iter(sums.dense.matrices()), None)
         squares = sums.dense_squares if gram is None else gram.diagonal().copy()
         moments = TermMoments(n_rows, data.totals.weight, squares, squares, 0.0, gram)
@@ -97,7 +103,7 @@ class Curvature:
         slope_means, means[within] = overlap[within] / np.where(of_level > 0, of_level, 1), 0.0
         explained = slope_means * overlap[within] / np.where(pooled > 0, pooled, 1)[within]
         left[within] = np.maximum(1 - explained, _LEAST_SHARE_OF_SLOPE)
-        penalty = np.append(n_rows * of_penalty, np.full(basis.n_sparse, alpha))
+        penalty = np.append(n_rows * of_penalty, of_sparse)
         by_class = np.hstack([n_rows * of_rows, left * sparse])
         return cls(scaling, means, slopes, slope_means, penalty, by_class, sums.total, sparse)
 
@@ -142,6 +148,7 @@ class Curvature:
 
 def _sum(engine: Engine, data: Dataset, basis: Basis, family: Family, coef: Floats) -> _Sums:
     n_curvatures, n_dense = count_curvatures(len(coef)), basis.n_dense
+    recode, basis = basis.recode, replace(basis, recoding=None)
     bases = replace(basis, n_sparse=0), Basis(False, np.empty(0), n_sparse=basis.n_sparse)
 
     def start() -> _Sums:
@@ -151,6 +158,7 @@ def _sum(engine: Engine, data: Dataset, basis: Basis, family: Family, coef: Floa
         return _Sums(np.zeros(n_curvatures), dense, np.zeros(n_dense), *sparse)
 
     def add(sums: _Sums, block: Block) -> None:
+        block = recode(block)
         by_class = block.row_weights() * _of_rows(engine, block, basis, family, coef)
         mean, add_products = by_class.mean(axis=0, keepdims=True), engine.kernels.add_products
         sums.total += by_class.sum(axis=1)

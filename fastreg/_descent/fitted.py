@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastreg._descent.online import History
+from fastreg._descent.origins import Origins
 from fastreg._descent.problem import Descent, Ending, State
 from fastreg._fit import Fit, OnlineFit
 from fastreg._typing import Floats
@@ -26,7 +27,7 @@ class OnlineDescentFit(OnlineFit):
         return np.array([self.table.column(k) for k in range(self.history.n_outputs)])
 
 
-def warnings_of(descent: Descent, is_automatic: bool) -> list[Warning]:
+def warnings_of(descent: Descent, is_automatic: bool, origins: Origins) -> list[Warning]:
     epochs = f"{descent.state.n_epochs:,} epochs"
     remedy = "" if is_automatic else ', or set learning_rate="auto"'
     warnings: dict[Ending, Warning] = {
@@ -46,4 +47,10 @@ def warnings_of(descent: Descent, is_automatic: bool) -> list[Warning]:
             f"The fit did not converge in {epochs}. Raise max_iter or tol{remedy}."
         ),
     }
+    if origins.inflation > 1:
+        warnings[Ending.STALLED] = warnings[Ending.UNFINISHED] = ConvergenceWarning(
+            f"The fit did not converge in {epochs}. The values of {origins.column!r} lie far from "
+            "zero beside their spread: centre the column, by subtracting a typical value, and fit "
+            f"again{remedy or ', or raise max_iter'}."
+        )
     return [warnings[descent.ending]] if descent.ending in warnings else []

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._data import Basis
+from fastreg._data import Basis, Recoding
 from fastreg._descent.curvature import Curvature
 from fastreg._descent.problem import Descent, Ending, Problem, State
 from fastreg._descent.scaling import Scaling, TermMoments, estimate_moments
@@ -40,6 +40,7 @@ MOST_SHARING_A_STEP = 128
 # The least curvature that a term starts with, over its mean square and the entries in a row.
 _FLOOR_OF_SQUARES, _FLOOR_OF_CLASSES = 1.0, 0.1
 _EPOCHS_PER_CURVATURE = 12
+_STALLED = 25  # epochs in a row without a lower loss
 _RANKED_TERMS = 512
 _ROWS_PER_TERM = 10  # with fewer, the dense terms' scales are too uncertain for full steps
 _SETTLED_ROWS = 2000  # from which the dense terms are not measured in every batch
@@ -95,9 +96,9 @@ def carried_over(state: State, family: Family) -> tuple[Floats, History]:
 
 
 def descend_online(
-    problem: Problem, terms: Floats, history: History, *, warm: bool
+    problem: Problem, terms: Floats, history: History, recoding: Recoding | None, *, warm: bool
 ) -> OnlineDescent:
-    """A `warm` start skips the stochastic epoch."""
+    """A `warm` start skips the stochastic epoch. A `recoding` serves the later ones alone."""
     terms = terms.copy()
     steps = _StepsByTerm(problem, terms, history)
     is_stochastic = not warm and (problem.is_update or not problem.is_full_batch)
@@ -107,23 +108,30 @@ def descend_online(
         if problem.needs_loss:
             path.append((coef, problem.mean_loss(problem.at(coef))))
     else:
-        point, lbfgs = problem.at(coef), QuasiNewton(problem.at)
+        working = problem.recoded(recoding)
+        point, lbfgs = working.at(problem.coef_in(working.basis, coef)), QuasiNewton(working.at)
         if not point.is_finite:
             problem.data.refuse_non_finite()
-        is_curved, curvature = not problem.family.is_linear, problem.curvature_by_term(coef)
+        is_curved, curvature = not problem.family.is_linear, working.curvature_by_term(point.coef)
+        may_stall, idle_epochs = problem.inflation > 1 and problem.tol is not None, 0
         for epoch in range(problem.max_epochs):
             if epoch or not is_stochastic:
-                point = lbfgs.advance(point, curvature.solve)
+                last, point = point, lbfgs.advance(point, curvature.solve)
+                idle_epochs = 0 if point.value < last.value else idle_epochs + 1
             if problem.record:
-                path.append((point.coef, problem.mean_loss(point)))
-            ending = problem.ending_at(point, curvature)
+                path.append((working.coef_in(problem.basis, point.coef), problem.mean_loss(point)))
+            ending = working.ending_at(point, curvature)
             is_due = ending == Ending.CONVERGED or (epoch + 1) % _EPOCHS_PER_CURVATURE == 0
             if is_curved and is_due:
-                curvature = problem.curvature_by_term(point.coef)
-                ending = problem.ending_at(point, curvature)
+                curvature = working.curvature_by_term(point.coef)
+                ending = working.ending_at(point, curvature)
+            if not ending and may_stall and idle_epochs >= _STALLED:
+                ending = Ending.STALLED  # in rounding, where each line search takes many passes
             if ending:
                 break
-        coef = point.coef
+        coef = working.coef_in(problem.basis, point.coef)
+        if recoding is not None:  # updates go on with the terms as they are
+            curvature = problem.curvature_by_term(coef)
         steps.settle(coef, curvature)
         can_separate = is_curved and not problem.alpha and ending != Ending.SEPARATED
         if can_separate and _has_certain_term(terms[problem.basis.n_dense :], curvature):

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastreg._data import Basis, Dataset, counted_sample
+from fastreg._data import Basis, Dataset, Recoding, counted_sample
 from fastreg._descent.curvature import Curvature, Slopes
 from fastreg._descent.rows import visit_windows
 from fastreg._descent.scaling import MOST_MIXED, Scaling, TermMoments, measure, sample_rows
@@ -93,6 +93,7 @@ class Problem:
     is_update: bool = False
     used: Integers | None = None  # the design's sparse columns that the basis keeps, if not all
     other_squares: float = 0.0  # of the coefficients of any terms that the basis leaves out
+    inflation: float = 1.0  # as in `Origins`
 
     @property
     def basis(self) -> Basis:
@@ -147,6 +148,19 @@ class Problem:
         source = self.data.source
         return Objective(self.engine, source, self.basis, self.family, penalty, shows_loss=False)
 
+    def recoded(self, recoding: Recoding | None) -> Problem:
+        """The same problem in other coordinates. Only full batches can descend in those."""
+        if recoding is None:
+            return self
+        basis = replace(self.basis, recoding=recoding)
+        coef = self.coef_in(basis, self.start.coef)
+        return replace(self, start=replace(self.start, basis=basis, coef=coef, iterate=coef))
+
+    def coef_in(self, basis: Basis, coef: Floats) -> Floats:
+        if basis is self.basis:
+            return coef
+        return basis.from_raw(self.basis.to_raw(coef.reshape(-1, basis.size).T)).T.ravel()
+
     def at(self, coef: Floats) -> Point:
         """One pass."""
         with np.errstate(all="ignore"):  # an overlong step shows in the point
@@ -180,7 +194,8 @@ class Problem:
     def remaining_losses(self, point: Point, scaling: Scaling | Curvature) -> Floats:
         """Each term's part of the mean loss above the minimum, at the curvature of `scaling`."""
         with np.errstate(over="ignore"):
-            return self.multiple / self.data.totals.weight * scaling.gains(point.gradient)
+            gains = scaling.gains(point.gradient)
+            return self.inflation * self.multiple / self.data.totals.weight * gains
 
     def ending_at(self, point: Point, scaling: Scaling | Curvature) -> Ending | None:
         """Why descent should stop here, if it should. No unit of X, y or the weights matters."""
