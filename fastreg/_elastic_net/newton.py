@@ -21,7 +21,7 @@ from fastreg._typing import Floats
 _MODEL_TOLERANCE = 1e-4  # to which the quadratic model is minimised, as a share of the fit's
 _SLOW = 0.02  # a step over the one before it, which a new Hessian would lower
 _ROUNDING = 1e-14
-_MOST_BACKTRACKS = 60
+_MOST_BACKTRACKS, _MOST_UNSOLVED = 60, 8
 
 
 @dataclass(eq=False)
@@ -43,6 +43,7 @@ class Problem:
     _size: float = field(default=math.inf, init=False)
     _patience: float = field(default=1.0, init=False)
     _n_backtracks: int = field(default=0, init=False)
+    _n_unsolved: int = field(default=0, init=False)  # models whose minimum was not reached
 
     @property
     def trial(self) -> Trial:
@@ -63,6 +64,7 @@ class Problem:
         self.n_slow += size > _SLOW * self._size
         self._target, self._length, self._size, self._n_backtracks = target, 1.0, size, 0
         self.n_iter += 1
+        self._n_unsolved += not is_minimum
         is_tiny = size <= tol + _ROUNDING * math.sqrt(curvature.diagonal @ start**2)
         if is_minimum and (is_tiny or (is_quadratic and not curvature.forcing)):
             loss += float(step @ (gradient + change / 2))
@@ -94,7 +96,7 @@ class Problem:
         return True
 
     def is_unfinished(self, max_iter: int) -> bool:
-        is_stuck = self._n_backtracks > _MOST_BACKTRACKS
+        is_stuck = self._n_backtracks > _MOST_BACKTRACKS or self._n_unsolved > _MOST_UNSOLVED
         return not (self.converged or is_stuck or self.n_iter > max_iter)
 
 

@@ -14,7 +14,7 @@ from fastreg._elastic_net.free_terms import FreeTerms
 from fastreg._elastic_net.moments import Moments, outcomes_by_fold
 from fastreg._elastic_net.penalty import ElasticNet
 from fastreg._elastic_net.rows import MOST_GRAM_TERMS, NO_FOLD, Rows, Trial
-from fastreg._elastic_net.screening import ScreeningSolver
+from fastreg._elastic_net.screening import ROUGH_TOLERANCE, ScreeningSolver
 from fastreg._elastic_net.sums import SummedRows, of_training_rows
 from fastreg._elastic_net.training import GramSolver, Solution, Solver, TrainingSet
 from fastreg._engine import Engine
@@ -28,6 +28,7 @@ from fastreg._solvers.objective import Objective
 from fastreg._typing import Floats, Mask
 
 _FEW_TERMS = 256  # a Gram matrix of so many is cheap, however few the rows
+_FEW_ROWS, _STEP_RATIO, _MOST_STEPS = 5, 2.5, 50  # for `Fitter._approach`
 _FOLD_TOLERANCE = 100  # times the fit's: a fold's coefficients give only a deviance
 _LEAST_L1_RATIO = 1e-3  # that the largest alpha is found for, as in glmnet
 _CANCELLED = 1e-7  # a smaller share of a sum of squares is summed again from the rows
@@ -112,9 +113,10 @@ class Fitter:
 
     def follow(self, alphas: Sequence[float]) -> list[Path]:
         """That of all the rows, and then each fold's."""
-        stride = self._solver.stride(len(self._sets))
+        stride, reached = self._solver.stride(len(self._sets)), [self.largest_alpha(), *alphas]
         paths: list[list[_Kept]] = [[] for _ in self._sets]
-        for start in range(0, len(alphas), stride):
+        for start, above in zip(range(0, len(alphas), stride), reached[::stride], strict=False):
+            self._approach(above, alphas[start])
             found = self._solver.advance(self._sets, alphas[start : start + stride])
             for path, solutions in zip(paths, found, strict=True):
                 path += map(_Kept.of, solutions)
@@ -144,6 +146,20 @@ class Fitter:
         if rss < _CANCELLED * tss:
             rss = 2 * Rows.evaluate(self.rows, trials)[0].loss
         return float(rss), float(tss)
+
+    def _approach(self, reached: float, alpha: float) -> None:
+        """With few rows for each term, a far start would make far too many coefficients move."""
+        if not self._settings.l1_ratio or _FEW_ROWS * self.rows.size < self.data.totals.n_rows:
+            return
+        if (n_steps := int(math.log(max(reached / alpha, 1), _STEP_RATIO))) < 1:
+            return
+        tolerances = [training.tol for training in self._sets]
+        for training in self._sets:
+            training.tol = max(training.tol, ROUGH_TOLERANCE)
+        for between in np.geomspace(reached, alpha, min(n_steps, _MOST_STEPS) + 2)[1:-1]:
+            self._solver.advance(self._sets, [between])
+        for training, tol in zip(self._sets, tolerances, strict=True):
+            training.tol = tol
 
     def _saturated_by_fold(self) -> Floats:
         data, weights = self.data, self.fold_weights

@@ -19,11 +19,11 @@ from fastreg._elastic_net.penalty import ElasticNet
 from fastreg._engine import Engine
 from fastreg._kernels.paths import Coordinates, SparseColumns
 from fastreg._solvers.cholesky import JITTER, cholesky
-from fastreg._typing import Floats, Integers
+from fastreg._typing import Floats, Integers, Mask
 
-_MOST_ROUNDS = 300
+_MOST_ROUNDS, _MOST_SYSTEMS, _SINGLE_DROPS = 100, 12, 20
 _ROUNDING = 4e-15  # of a gradient, relative to the terms that it sums
-_MOST_CG_STEPS, _CG_TOLERANCE = 200, 1e-3
+_MOST_CG_STEPS, _CG_TOLERANCE = 1000, 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class GramCurvature:
     hessian: Floats
 
     forcing = 0.0  # the share of the optimality conditions' violation that a solution may keep
-    most_dropped = 20  # coefficients, one for each linear system, before descent resumes
+    most_dropped = 200  # coefficients, one for each linear system, before descent resumes
 
     @cached_property
     def diagonal(self) -> Floats:
@@ -125,37 +125,58 @@ def minimise(
         state = Coordinates(coef, slope.copy(), diagonal, penalty.l1, penalty.l2)
         if curvature.descend(state, tol):
             return coef, True
-        for _ in range(curvature.most_dropped):
-            slope = gradient + curvature.times(coef - start)
-            if _solve_for_signs(curvature, coef, slope, penalty):
+        for n_dropped in range(curvature.most_dropped):
+            model = _Model(curvature, coef, gradient + curvature.times(coef - start), penalty)
+            coef, has_signs = model.improved(at_once=n_dropped % _SINGLE_DROPS == 0)
+            if has_signs:
                 break
         slope = gradient + curvature.times(coef - start)
         tol = max(tol, _ROUNDING * math.sqrt(diagonal @ (coef - start) ** 2))
     return coef, False
 
 
-def _solve_for_signs(
-    curvature: Curvature, coef: Floats, slope: Floats, penalty: ElasticNet
-) -> bool:
-    """Move towards the minimum with these signs and zeros, and say whether it has those signs."""
-    used = np.flatnonzero((coef != 0) & (curvature.diagonal > 0))
-    if not len(used):
-        return True
-    own, values = penalty.take(used), coef[used]
-    pull = slope[used] + np.copysign(own.l1, values) + own.l2 * values
-    step = -curvature.solve(used, own.l2, pull)
-    with np.errstate(divide="ignore", over="ignore"):
-        zero_at = np.where((own.l1 > 0) & (step * values < 0), -values / step, np.inf)
+@dataclass(frozen=True, eq=False)
+class _Model:
+    """The objective near `coef`. It is quadratic as long as no coefficient changes its sign."""
 
-    def moved(length: float) -> Floats:
-        return np.where(zero_at <= length, 0.0, values + length * step)
+    curvature: Curvature
+    coef: Floats
+    slope: Floats
+    penalty: ElasticNet
 
-    def objective(length: float) -> float:
-        change, new = np.zeros(len(coef)), moved(length)
-        change[used] = new - values
-        return float(change @ (slope + curvature.times(change) / 2)) + own.at(new)
+    def at(self, coef: Floats) -> float:
+        step = coef - self.coef
+        return float(step @ (self.slope + self.curvature.times(step) / 2)) + self.penalty.at(coef)
 
-    # The objective falls as far as the first zero. Going further may drop several at once.
-    first = float(zero_at.min())
-    coef[used] = moved(1.0 if first > 1 else min(first, math.sqrt(first), 1.0, key=objective))
-    return first > 1
+    def improved(self, at_once: bool) -> tuple[Floats, bool]:
+        """A lower point with no new signs, and whether it is the least with its zeros."""
+        target = self._minimum(self.coef)
+        if not (crosses := self._crossing(target)).any():
+            return target, True
+        # The objective falls as far as the first zero.
+        zero_at = np.full(len(target), np.inf)
+        zero_at[crosses] = self.coef[crosses] / (self.coef - target)[crosses]
+        first = zero_at.min()
+        safe = np.where(zero_at <= first, 0.0, self.coef + first * (target - self.coef))
+        # It usually falls further if all that would cross are dropped at once.
+        for _ in range(_MOST_SYSTEMS * at_once):
+            target = self._minimum(np.where(crosses | (target == 0), 0.0, self.coef))
+            if not (crosses := self._crossing(target)).any():
+                return (target, True) if self.at(target) < self.at(safe) else (safe, False)
+        return safe, False
+
+    def _crossing(self, coef: Floats) -> Mask:
+        return np.asarray((np.sign(coef) == -np.sign(self.coef)) & (coef != 0) & (self.penalty.l1 > 0))
+
+    def _minimum(self, start: Floats) -> Floats:
+        """With the zeros of `start`, as if the others kept their signs."""
+        used = np.flatnonzero((start != 0) & (self.curvature.diagonal > 0))
+        if not len(used):
+            return start
+        slope = self.slope
+        if start is not self.coef:
+            slope = slope + self.curvature.times(start - self.coef)
+        own, values, result = self.penalty.take(used), start[used], start.copy()
+        pull = slope[used] + np.copysign(own.l1, values) + own.l2 * values
+        result[used] -= self.curvature.solve(used, own.l2, pull)
+        return result

@@ -20,7 +20,7 @@ _NEAR = 0.8  # the share of its bound from which a gradient may soon exceed it
 _MOST_HELD_BYTES = 128 << 20  # of a working set's columns, if passes could serve instead
 _COPIES_HELD = 4  # by rows and by columns, and while those are made
 _MOST_ALPHAS, _MOST_GRADIENT_ENTRIES = 8, 1 << 22
-_ROUGH_TOLERANCE = 1e-3  # while terms are still waiting to join the working set
+ROUGH_TOLERANCE = 1e-3  # while terms are still waiting to join the working set
 _MARGIN = 1e-4  # by which a zero may fail its condition, as a share of the tolerance
 
 
@@ -94,7 +94,7 @@ class ScreeningSolver:
             training,
             penalty=training.penalty.take(positions),
             point=Point(coef[positions], loss, gradient[positions]),
-            tol=max(training.tol, _ROUGH_TOLERANCE * search.is_rough),
+            tol=max(training.tol, ROUGH_TOLERANCE * search.is_rough),
         )
         solver, solutions = GramSolver(self._working_rows(search.terms), self.max_iter), []
         for alpha in alphas:
