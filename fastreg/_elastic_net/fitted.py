@@ -49,7 +49,13 @@ class Result:
     @cached_property
     def coef(self) -> Floats:
         """Flat, with a place for the intercept whether or not the model has one."""
-        return np.asarray(self.path.coefs[[self.place]].toarray()[0])
+        coef, fitter = self.path.coefs[[self.place]].toarray()[0], self.fitter
+        size, penalty = fitter.rows.basis.size, fitter.penalty
+        for levels in _main_effects(fitter.layout):
+            if not penalty.l2[levels].any() and np.isfinite(penalty.l1[levels]).all():
+                for output in coef.reshape(-1, size):
+                    _choose_reference(output, levels, penalty.l1[levels])
+        return np.asarray(coef)
 
     def fit(self, parameters: dict[str, Any]) -> ElasticNetFit:
         rows, layout = self.fitter.rows, self.fitter.layout
@@ -100,6 +106,30 @@ class Result:
         layout = self.fitter.layout
         terms = terms[int(not layout.schema.intercept) :]
         return list(layout.names()[layout.to_public(terms)]) if terms.any() else []
+
+
+def _main_effects(layout: Layout) -> list[slice]:
+    """The positions of each categorical's levels, where their indicators sum to the intercept."""
+    design = layout.schema.design
+    gap = layout.n_dense - len(design.dense_names)
+    return [
+        slice(span.start + gap, span.stop + gap)
+        for term, span in zip(design.terms or (), design.spans, strict=True)
+        if layout.schema.intercept and [f.column in design.levels for f in term.factors] == [True]
+    ]
+
+
+def _choose_reference(coef: Floats, levels: slice, l1: Floats) -> None:
+    """Any weighted median of the levels' effects can go to the intercept at the same cost.
+
+    Where there are two, as with two levels, the earlier level becomes zero on every backend.
+    """
+    order = coef[levels].argsort()
+    below = np.cumsum(l1[order]) - l1[order]
+    is_median = np.maximum(below, l1.sum() - below - l1[order]) <= l1.sum() / 2 * (1 + 1e-9)
+    shift = coef[levels][order[is_median].min()]
+    coef[levels] -= shift
+    coef[0] += shift
 
 
 def convergence_advice(fitter: Fitter) -> str:

@@ -105,6 +105,11 @@ class Fitter:
     def fold_weights(self) -> Floats:
         return self._moments.weights
 
+    @property
+    def penalty(self) -> ElasticNet:
+        """Of all the rows, at α = 1."""
+        return self._sets[0].penalty
+
     def largest_alpha(self) -> float:
         """The least at which every penalised coefficient is zero."""
         whole, ratio = self._sets[0], max(self._settings.l1_ratio, _LEAST_L1_RATIO)

@@ -166,7 +166,9 @@ class _Model:
         return safe, False
 
     def _crossing(self, coef: Floats) -> Mask:
-        return np.asarray((np.sign(coef) == -np.sign(self.coef)) & (coef != 0) & (self.penalty.l1 > 0))
+        return np.asarray(
+            (np.sign(coef) == -np.sign(self.coef)) & (coef != 0) & (self.penalty.l1 > 0)
+        )
 
     def _minimum(self, start: Floats) -> Floats:
         """With the zeros of `start`, as if the others kept their signs."""

@@ -10,7 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastreg._data import Basis, Block, BlockSource, Columns, Source, SparseRows, concatenate, whole_block
+from fastreg._data import (
+    Basis,
+    Block,
+    BlockSource,
+    Columns,
+    Source,
+    SparseRows,
+    concatenate,
+    whole_block,
+)
 from fastreg._elastic_net.quadratic import ColumnCurvature, Curvature, GramCurvature
 from fastreg._engine import Engine, row_work
 from fastreg._engine.engine import Sum, Summaries

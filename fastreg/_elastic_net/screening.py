@@ -81,7 +81,7 @@ class ScreeningSolver:
     def _widen(self, search: _Search, excess: Floats) -> None:
         """Add the terms that fail their conditions, or nearly: at most as many as there are."""
         near, most = np.flatnonzero(excess > _NEAR), max(len(search.terms), _LEAST_ADDED)
-        search.is_rough = np.count_nonzero(excess[near] > 1) > most
+        search.is_rough = int(np.count_nonzero(excess[near] > 1)) > most
         if len(near) > most:
             near = near[np.argpartition(-excess[near], most)[:most]]
         search.terms = np.union1d(search.terms, near)
