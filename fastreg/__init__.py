@@ -7,6 +7,7 @@ from fastreg._storage import load
 from fastreg.bayes import BayesianLogisticRegression
 from fastreg.bayes_linear import BayesianLinearRegression
 from fastreg.descent import GradientDescentClassifier, GradientDescentRegressor
+from fastreg.glm import GeneralizedLinearRegression
 from fastreg.linear import LinearRegression
 from fastreg.logistic import LogisticRegression
 from fastreg.mixture import RegressionMixture
@@ -19,6 +20,7 @@ __all__ = [
     "Batches",
     "BayesianLinearRegression",
     "BayesianLogisticRegression",
+    "GeneralizedLinearRegression",
     "GradientDescentClassifier",
     "GradientDescentRegressor",
     "LinearRegression",

@@ -123,6 +123,8 @@ class LikelihoodFit(Fit):
     separated: Mask | None = None  # the raw coefficients with no finite optimum, shaped as `coef`
     covariance: Covariance = Covariance()
     overdispersion: float | None = None  # the variance of y over the model's, if clearly above 1
+    pearson: float | None = None  # Pearson's χ² over the residual degrees of freedom, if estimated
+    notes: tuple[str, ...] = ()  # for the summary
 
     @property
     def estimate(self) -> Estimate:
@@ -151,7 +153,7 @@ class LikelihoodFit(Fit):
 
     @property
     def dispersion(self) -> float:
-        return 1.0
+        return 1.0 if self.pearson is None else self.pearson
 
     @property
     def df(self) -> float:

@@ -63,13 +63,14 @@ class GeneralizedLinearModel(LinearModel):
             "n_iter": int(np.ravel(self.n_iter_)[0]),
             "converged": self.converged_,
         }
-        return self._summary(title, tables, statistics, notes + covariance.summary_notes(self._fit))
+        notes += [*self._fit.notes, *covariance.summary_notes(self._fit)]
+        return self._summary(title, tables, statistics, notes)
 
     def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
-        """A confidence interval for each row's expected count, or probability of the second class.
+        """A confidence interval for each row's mean, or probability of the second class.
 
-        It is symmetric in the linear predictor, so a count stays above 0, and a probability
-        between 0 and 1.
+        It is symmetric in the linear predictor, so under a log link it stays above 0, and under a
+        logit link between 0 and 1.
 
         Parameters
         ----------
@@ -120,6 +121,7 @@ class GeneralizedLinearModel(LinearModel):
         work = n_passes * data.source.n_rows * row_work(basis, n_outputs)
         with self._runtime.engine(work, n_outputs * basis.size) as engine:
             found = self._solve(engine, data, layout, basis, family)
+            family = found.family or family
             fit = self._fit_of(found, engine, data, layout, family)
             draft, warnings = self._draft_with_errors(fit, data, engine)
             null = null_loss(engine, data, family)
@@ -128,9 +130,16 @@ class GeneralizedLinearModel(LinearModel):
         draft.converged_ = found.converged
         draft.deviance_ = deviance(data.totals, found.loss)
         draft.null_deviance_ = deviance(data.totals, null)
-        if not self.alpha:
-            draft._set_likelihood(data.totals.log_constant - found.loss, found.estimate.rank)
-        if draft.separated_:
+        warnings += draft._complete()
+        if found.on_edge:
+            edge = "0 or 1" if family.distribution.has_classes else "0"
+            message = (
+                f"The {family.link.name} link cannot keep every mean in range: the fit has run "
+                f"into the boundary, where some row's mean is {edge}. The coefficients may not be "
+                "the best there, and the standard errors do not hold. Use the default link."
+            )
+            warnings.append(ConvergenceWarning(message))
+        elif draft.separated_:
             message = (
                 f"Some outcomes are predicted perfectly, so {listing(draft.separated_)} have no "
                 f"finite estimate and no standard error. {separation_remedy}, or merge or drop "
@@ -143,10 +152,19 @@ class GeneralizedLinearModel(LinearModel):
             )
             if not self.alpha:
                 message += " Huge coefficients are a sign of separation, which alpha cures."
-            if data.schema.has_offset:
+            if not family.is_convex:
+                message += f" The {family.link.name} link may be unable to reach some level's mean."
+            if data.schema.has_offset and not family.link.has_units:
                 message += " Check that offset is a logarithm, and not the exposure itself."
             warnings.append(ConvergenceWarning(message))
         return self._publish(draft, warnings)
+
+    def _complete(self) -> list[Warning]:
+        """Give a draft the results that depend on its family, and return any warnings of them."""
+        fit = self._fit
+        if not fit.is_penalised:
+            self._set_likelihood(fit.totals.log_constant - fit.loss, fit.estimate.rank)
+        return []
 
     def _fit_of(
         self, found: GlmFit, engine: Engine, data: Dataset, layout: Layout, family: Family
@@ -156,7 +174,10 @@ class GeneralizedLinearModel(LinearModel):
         if not self.alpha and not estimate.active.all():
             space = null_space_of_rows(engine, data, estimate.basis, estimate.active)
         is_final = found.converged or found.separated.any()
-        if not self.alpha and is_final and not data.schema.has_labels:
+        is_counts = (
+            family.distribution.name in ("poisson", "binomial") and not data.schema.has_labels
+        )
+        if not self.alpha and is_final and is_counts:
             ratio = overdispersion(data, estimate, family, found.loss, self._has_frequency_weights)
         return LikelihoodFit(
             parameters=self._parameters(),

@@ -54,6 +54,7 @@ def read_training(
     reading: Reading,
     *,
     classes: Any = None,
+    numeric_y: bool = False,
     previous: Schema | None = None,
     on_rows: Callable[[int], None] | None = None,
     workers_for: Callable[[int], Workers] = lambda _: THIS_THREAD,
@@ -64,7 +65,9 @@ def read_training(
 
     `on_rows` is called with the number of rows in each batch of a stream that is surveyed. Lazy
     rows are also added to `summary`. `workers_for` gives the threads for a table of so many rows.
+    With `numeric_y`, a binomial y is a number of successes even where no trials are given.
     """
+    reading = replace(reading, classes=False) if numeric_y else reading
     reader, formula = reader_of(X, on_rows), None
     if previous is not None:
         roles["weights"] = recall(previous, reader, "weights", roles.get("weights"))

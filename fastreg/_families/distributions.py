@@ -1,4 +1,4 @@
-"""Distributions of y. Each has a compiled function of its name in `compiled/distributions.py`.
+"""Distributions of y. Each names a compiled function in `compiled/distributions.py`.
 
 A row's log-likelihood is its constant less its loss, and its deviance is twice the sum of its loss
 and its saturated log-likelihood. y is a total over the row's trials, of which most rows have one.
@@ -6,12 +6,13 @@ and its saturated log-likelihood. y is a total over the row's trials, of which m
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 from scipy.special import gammaln, xlogy
 
+from fastreg._families.links import Link
 from fastreg._typing import Array, Floats, Mask
 
 _LOG_FACTORIALS = gammaln(np.arange(1.0, 1025.0))
@@ -22,15 +23,40 @@ _LARGEST_RATE = 1e18  # counts are 64-bit integers
 @dataclass(frozen=True)
 class Distribution(ABC):
     parameter: float = 0.0  # such as the degrees of freedom of Student's t
+    # What a link asks of the rows: that the offset is a logarithm, and that it can reach every y.
+    has_log_offset: bool = field(default=True, compare=False)
+    within: Link | None = field(default=None, compare=False)
 
     name: ClassVar[str]
+    shares_code_of: ClassVar[str | None] = None  # a distribution with the same loss and variance
+    means: ClassVar[tuple[float, float]] = 0.0, math.inf
+    # If so, the saturated term is zero, and the loss is not linear in y.
+    loss_is_half_deviance: ClassVar[bool] = False
     has_dispersion: ClassVar[bool] = False  # whether it is estimated; otherwise it is 1
     has_classes: ClassVar[bool] = False  # whether the means are probabilities
     largest_variance: ClassVar[float] = math.inf
 
+    @property
+    def code_name(self) -> str:
+        return self.shares_code_of or self.name
+
+    @property
+    def canonical_link(self) -> str | None:
+        """The link under which the observed information is the expected one."""
+        return None
+
+    @property
+    def convex_links(self) -> tuple[str, ...]:
+        """Other links under which every row's observed information is positive."""
+        return ()
+
     @abstractmethod
     def variance(self, mean: Floats, complement: Floats) -> Floats:
         """V(μ): the variance of one trial at a dispersion of 1."""
+
+    @abstractmethod
+    def variance_slope(self, mean: Floats, complement: Floats) -> Floats:
+        """V′(μ)."""
 
     @abstractmethod
     def loss(self, y: Floats, trials: Floats, mean: Floats, complement: Floats) -> Floats:
@@ -40,13 +66,28 @@ class Distribution(ABC):
     def constants(self, y: Array, trials: Array | None) -> tuple[Floats, Floats]:
         """Each row's terms that lack μ, and minus its loss where μ fits y exactly."""
 
-    @abstractmethod
     def draw(self, rng: np.random.Generator, mean: Floats, trials: Array, sigma: Floats) -> Array:
-        """A y for each mean."""
+        """A y for each mean. Only the distributions of mixtures have this."""
+        raise NotImplementedError
+
+    def dispersion_terms(self, deviance: float, count: float) -> float:
+        """The log-likelihood less its constants, at a dispersion of the deviance over `count`.
+
+        NaN where the model says only what the variance is.
+        """
+        return math.nan
 
     def outside(self, y: Array, trials: Array | None) -> dict[str, Mask]:
         """Each rule of the support, as in "y must ...", with the rows that break it."""
         return {"not be negative": y < 0}
+
+    def beyond_link(self, y: Array) -> dict[str, Mask]:
+        """The same for the link's range, if y must lie within it."""
+        if (link := self.within) is None:
+            return {}
+        low, high = link.means
+        rule = "lie between 0 and 1" if high == 1 else "not be negative"
+        return {f"{rule} for the {link.name} link to reach it": (y < low) | (y > high)}
 
     def typical_mean(self, total: Floats, trials: float, half_row: float) -> Floats:
         """The mean of y, moved by half a row's weight if it would lie on the support's edge."""
@@ -54,10 +95,13 @@ class Distribution(ABC):
 
 
 class Poisson(Distribution):
-    name = "poisson"
+    name, canonical_link = "poisson", "log"
 
     def variance(self, mean: Floats, complement: Floats) -> Floats:
         return mean
+
+    def variance_slope(self, mean: Floats, complement: Floats) -> Floats:
+        return np.ones(mean.shape)
 
     def loss(self, y: Floats, trials: Floats, mean: Floats, complement: Floats) -> Floats:
         return np.asarray(trials * mean - xlogy(y, mean))
@@ -72,11 +116,19 @@ class Poisson(Distribution):
         return np.asarray(rng.poisson(mean))
 
 
+class QuasiPoisson(Poisson):
+    name, shares_code_of, has_dispersion = "quasipoisson", "poisson", True
+
+
 class Binomial(Distribution):
-    name, has_classes, largest_variance = "binomial", True, 0.25
+    name, has_classes, largest_variance, means = "binomial", True, 0.25, (0.0, 1.0)
+    canonical_link, convex_links = "logit", ("probit", "cloglog")
 
     def variance(self, mean: Floats, complement: Floats) -> Floats:
         return mean * complement
+
+    def variance_slope(self, mean: Floats, complement: Floats) -> Floats:
+        return complement - mean
 
     def loss(self, y: Floats, trials: Floats, mean: Floats, complement: Floats) -> Floats:
         return np.asarray(-xlogy(y, mean) - xlogy(trials - y, complement))
@@ -100,10 +152,14 @@ class Binomial(Distribution):
         return (total + half_row) / (trials + 2 * half_row)
 
 
+class QuasiBinomial(Binomial):
+    name, shares_code_of, has_dispersion = "quasibinomial", "binomial", True
+
+
 class Multinomial(Binomial):
     """y has a row for each class, which is binomial against the others."""
 
-    name = "multinomial"
+    name, canonical_link = "multinomial", "softmax"
 
     def loss(self, y: Floats, trials: Floats, mean: Floats, complement: Floats) -> Floats:
         return np.asarray(-xlogy(y, mean).sum(axis=0))
@@ -115,7 +171,7 @@ class Multinomial(Binomial):
 class LocationScale(Distribution):
     """y = μ + σ z, for a standard variable z that can take any value."""
 
-    has_dispersion, largest_variance = True, 1.0
+    has_dispersion, largest_variance, means = True, 1.0, (-math.inf, math.inf)
 
     @property
     @abstractmethod
@@ -134,6 +190,9 @@ class LocationScale(Distribution):
     def variance(self, mean: Floats, complement: Floats) -> Floats:
         return np.ones(mean.shape)
 
+    def variance_slope(self, mean: Floats, complement: Floats) -> Floats:
+        return np.zeros(mean.shape)
+
     def loss(self, y: Floats, trials: Floats, mean: Floats, complement: Floats) -> Floats:
         return self.standard(y - mean)[0]
 
@@ -146,6 +205,10 @@ class LocationScale(Distribution):
 
 class Gaussian(LocationScale):
     name, log_peak = "gaussian", -math.log(2 * math.pi) / 2
+    canonical_link = "identity"
+
+    def dispersion_terms(self, deviance: float, count: float) -> float:
+        return normal_log_likelihood(deviance, count)
 
     def standard(self, z: Floats) -> tuple[Floats, Floats | float]:
         return z * z / 2, 1.0
@@ -175,6 +238,11 @@ class StudentT(LocationScale):
 
     def draw(self, rng: np.random.Generator, mean: Floats, trials: Array, sigma: Floats) -> Array:
         return mean + sigma * rng.standard_t(self.parameter, len(mean))
+
+
+def normal_log_likelihood(squares: float, count: float) -> float:
+    """At its maximum over the variance."""
+    return -count * (math.log(2 * math.pi * squares / count) + 1) / 2 if squares else math.inf
 
 
 def _count_terms(counts: Array) -> tuple[Floats, Floats]:

@@ -199,7 +199,7 @@ class _Averages:
                 complement, mean, slope, eta = out.T[:, None]
                 return eta, Mean(mean, complement, slope)
         eta = passes.finite_projection(engine, rows, self.basis, self.coef)[0]
-        eta = eta if rows.weights is None else np.where(rows.weights > 0, eta, 0.0)
+        eta = eta if rows.weights is None else np.where(rows.weights > 0, eta, 1.0)
         return eta, self.link.inverse(eta)
 
 

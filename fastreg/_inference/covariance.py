@@ -13,6 +13,7 @@ from fastreg._inference.distributions import standard_error
 from fastreg._inference.names import listing, names_by_term
 from fastreg._inference.sandwich import sandwich
 from fastreg._inference.vanishing import is_withheld, sparse_terms, vanishing_cause
+from fastreg._solvers.glm import null_model
 from fastreg._typing import Floats, Mask
 
 NEGATIVE_VARIANCE = "Two-way clustering gives these a negative variance, and so no standard error"
@@ -94,7 +95,12 @@ def summary_notes(fit: LikelihoodFit) -> list[str]:
     if fit.parameters["cov_type"] != "nonrobust":
         return [*notes, f"{note}. The robust errors allow for it, but AIC and BIC do not."]
     without = ", without firth" if fit.parameters.get("firth") else ""
-    remedy = f'Use cov_type="HC1", or "cluster" where rows are grouped{without}.'
+    models = '"quasipoisson" or "negative_binomial"'
+    models = '"quasibinomial"' if fit.family.distribution.has_classes else models
+    remedy = (
+        f'Use cov_type="HC1", or "cluster" where rows are grouped{without}. Or fit '
+        f"GeneralizedLinearRegression with family={models}."
+    )
     return [*notes, f"{note}, so the standard errors and p-values are too small. {remedy}"]
 
 
@@ -162,5 +168,7 @@ def _check_same_loss(fit: LikelihoodFit, loss: float) -> None:
     size = fit.totals.trials + fit.totals.response
     if fit.family.is_linear:  # residuals are rounded at the size of the predictions
         size = 1e-6 * math.sqrt(fit.factor.squared_norm(fit.coef.ravel()) * max(loss, fit.loss))
+    elif fit.family.distribution.has_dispersion or fit.family.distribution.loss_is_half_deviance:
+        size = 1e-6 * math.sqrt(null_model(fit.family, fit.totals)[1] * abs(fit.loss))
     if abs(loss - fit.loss) > 1e-6 * (abs(fit.loss) + size):
         raise ValueError(f"{_OTHER_DATA} the model fits it differently.")

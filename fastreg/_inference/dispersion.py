@@ -1,15 +1,19 @@
-"""Whether counts vary more than a Poisson or binomial model says.
+"""The dispersion, and whether counts vary more than a Poisson or binomial model says.
 
-The deviance will not do: its mean is above the degrees of freedom where counts are near 1, and far
-below them where they are rare. This is a score test on a sample of the rows. Each squared residual
-is compared with an unbiased estimate of its variance from the same row, which is y for a Poisson
-count, so that one rare event cannot raise the alarm.
+For that test the deviance will not do: its mean is above the degrees of freedom where counts are
+near 1, and far below them where they are rare. It is a score test on a sample of the rows. Each
+squared residual is compared with an unbiased estimate of its variance from the same row, which is y
+for a Poisson count, so that one rare event cannot raise the alarm.
 """
+
+import math
 
 import numpy as np
 from scipy.special import chdtrc
 
-from fastreg._data import Block, Dataset, Totals, counted_sample
+from fastreg._data import Basis, Block, Dataset, Source, Totals, counted_sample
+from fastreg._engine import Engine, row_work
+from fastreg._engine.engine import Sum
 from fastreg._families import Family
 from fastreg._kernels.outputs import linear_predictors
 from fastreg._solvers.glm import deviance
@@ -20,6 +24,34 @@ _LEAST_ROWS, _MOST_ROWS = 511, 4095  # of the sample
 _ROWS_PER_COPY = 3  # testing so many rows in place costs as much as copying one and testing it
 _LEAST_DISPERSION = 1.25  # at which errors are a tenth too small
 _SIGNIFICANCE = 1e-3
+
+
+def estimate_dispersion(
+    engine: Engine, source: Source, basis: Basis, family: Family, coef: Floats, df: float
+) -> float:
+    """Pearson's Σ w (y − μ)² / V(μ) at some working coefficients, over `df`. One pass."""
+    if not df > 0:
+        return math.nan
+
+    def of_block(block: Block) -> Sum[float]:
+        _, (slope,), (curvature,) = engine.kernels.row_derivatives(
+            block, basis, family, coef.reshape(1, -1)
+        )
+        # The link's slope cancels between the squared score and the expected information.
+        with np.errstate(all="ignore"):
+            ratio = np.divide(slope, curvature, out=curvature, where=curvature > 0)
+            return Sum(float(np.einsum("i,i", slope, ratio)))
+
+    return engine.collect(source, of_block, row_work=row_work(basis, hessian=False)).value / df
+
+
+def check_variances(dispersion: float, factors: Floats) -> None:
+    """Refuse classical variances, the dispersion times `factors`, that float64 cannot hold."""
+    if dispersion > 0 and (np.abs(math.log10(dispersion) + np.log10(factors)) > 300).any():
+        raise ValueError(
+            "y and a column are in units so far apart that the variance of its coefficient is "
+            "outside the range of float64. Rescale them."
+        )
 
 
 def _sample_size(totals: Totals, family: Family) -> int:

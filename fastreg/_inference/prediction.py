@@ -1,10 +1,11 @@
-"""What a fit predicts for rows, with intervals; and how well it does, as R² or accuracy."""
+"""What a fit predicts for rows, with intervals; and how well it does, as a score."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -23,12 +24,15 @@ from fastreg._data import (
 from fastreg._engine import Engine, Runtime, passes
 from fastreg._engine.engine import Sum
 from fastreg._engine.lanes import Total
-from fastreg._families import Link
+from fastreg._families import LINEAR, Link, Normal
 from fastreg._fit import Covariance, Fit, LikelihoodFit, OnlineFit
 from fastreg._inference.distributions import critical_value, interval, standard_error
 from fastreg._inference.estimability import Checked, check_work, checking_rows, warn_of_rows
 from fastreg._inference.vanishing import is_withheld, vanishing_cause
 from fastreg._kernels.outputs import LIMITS, Output, likeliest
+from fastreg._solvers.glm import deviance, null_loss, null_model
+from fastreg._solvers.least_squares import net_response
+from fastreg._solvers.objective import Objective
 from fastreg._typing import Array, Floats, Mask
 
 # From linear predictors of shape (n_outputs, n_rows) to a value, or a row of values, for each row.
@@ -127,7 +131,8 @@ def predict_interval(
     """Symmetric in the linear predictor, which has a further variance `noise` at weight 1."""
     covariance = fit.covariance
     finish = partial(_limits, fit.family.link, level, fit.df, covariance.is_two_way, noise)
-    output = Output(LIMITS, fit.family.link, critical_value(level, fit.df), noise)
+    link, critical = fit.family.link, critical_value(level, fit.df)
+    output = Output(LIMITS, link, critical, noise) if link.is_increasing else None
     rule = PredictionRule(fit.basis, fit.coef, finish, fit.working_covariance(), output)
     function = checking_rows(fit, runtime, partial(rule.of_source, runtime), blank=True)
     # A new row's own error outweighs what robust errors miss.
@@ -154,7 +159,7 @@ def _limits(
         raise ValueError("sample_weight must be finite and above 0 for a prediction interval.")
     stderr = standard_error(variance + noise / weights, indefinite)
     with np.errstate(over="ignore"):
-        return link.mean(interval(eta[0], stderr, level, df))
+        return link.limits(interval(eta[0], stderr, level, df))
 
 
 def _plug_in(transform: Transform, block: Block, eta: Floats, variance: Floats) -> Array:
@@ -206,10 +211,43 @@ class _SumsOfSquares:
 
 
 def r_squared(fit: Fit, runtime: Runtime, data: Dataset) -> float:
-    squares = _compare(fit, runtime, data, partial(_SumsOfSquares.of, fit.family.link))
+    return _r_squared(_compare(fit, runtime, data, partial(_SumsOfSquares.of, fit.family.link)))
+
+
+def _r_squared(squares: _SumsOfSquares) -> float:
     if not squares.total:
         return float(squares.residual == 0)
     return float(1 - squares.residual / squares.total)
+
+
+def deviance_explained(fit: Fit, runtime: Runtime, data: Dataset) -> float:
+    """One less the rows' deviance over that of their own best intercept, beside any offset."""
+    family, totals = fit.family, data.totals
+    if family.is_linear:
+        return _r_squared(_compare(fit, runtime, data, _net_squares))
+    is_gaussian = isinstance(family.distribution, Normal)
+    if is_gaussian and not data.schema.has_offset:
+        return r_squared(fit, runtime, data)
+    if data.sample(1).y is None:
+        raise ValueError("score needs y.")
+    with runtime.engine(data.source.n_rows * passes.row_work(fit.basis, hessian=False)) as engine:
+        point = Objective(engine, data.source, fit.basis, family).at(fit.coef[0], hessian=False)
+        if not point.is_finite:
+            data.source.search_non_finite()
+            return -math.inf  # some row's mean is out of range
+        warn_of_rows(fit, engine, data.source)
+        residual, mean = deviance(totals, point.loss), totals.response / totals.trials
+        if not family.can_fit(mean):
+            return math.nan if is_gaussian else 0.0  # no intercept is best
+        with_intercept = replace(data, schema=replace(data.schema, intercept=True))
+        null = deviance(totals, null_loss(engine, with_intercept, family))
+    rounding = 1e-14 * abs(totals.saturated) + 1e-28 * null_model(family, totals)[1]
+    return 1 - residual / null if null > rounding else float(residual <= rounding)
+
+
+def _net_squares(block: Block, eta: Floats) -> _SumsOfSquares:
+    offset = 0.0 if block.offset is None else block.offset
+    return _SumsOfSquares.of(LINEAR.link, replace(block, y=net_response(block)), eta - offset)
 
 
 def accuracy(fit: Fit, runtime: Runtime, data: Dataset) -> float:

@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 from fastreg._data import Schema
 from fastreg._fit import LikelihoodFit
 from fastreg._solvers.cholesky import Cholesky
+from fastreg._solvers.glm import null_model
 from fastreg._typing import Floats, Mask
 
 _VANISHED = 1e-9  # a score's variance, over that which the residuals' typical size would give
@@ -27,6 +28,8 @@ def least_variance(fit: LikelihoodFit, loss: float) -> float:
         deviance, rounding = 2 * loss, 1e-24 * fit.factor.squared_norm(fit.coef.ravel())
     else:
         deviance, rounding = 2 * (fit.totals.saturated + loss), 1e-12 * abs(loss)
+        if fit.family.distribution.loss_is_half_deviance:
+            rounding = 1e-24 * null_model(fit.family, fit.totals)[1]
     return _VANISHED * deviance / fit.n_obs if deviance > rounding else 0.0
 
 

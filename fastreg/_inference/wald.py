@@ -26,7 +26,7 @@ class WaldTest:
     Attributes
     ----------
     statistic : float
-        F for a linear model, and χ² for the others.
+        F where the dispersion is estimated, as in a linear model, and otherwise χ².
     df : int
         The number of restrictions.
     pvalue : float

@@ -44,7 +44,7 @@ class Kernels(Protocol):
         """Add the family's loss at `coef` (n_outputs, n_terms), and its derivatives.
 
         With `every` above 1, only one tile of rows in that many counts: a sample that needs no
-        copy.
+        copy. The Hessian is the expected information, unless the family is `observed`.
         """
 
     def lane_summer(

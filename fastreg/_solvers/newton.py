@@ -2,16 +2,20 @@
 
 Where a pass for the gradient alone is much cheaper than one with the Hessian, BFGS updates of the
 last Hessian stand in for it. The last pass always has the exact Hessian, on all rows.
+
+Where the observed information may be indefinite, the Hessian is the expected one, and a step by the
+observed one is tried whenever Fisher's scoring is slow.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from fastreg._engine import row_work
 from fastreg._solvers.cholesky import Cholesky, cholesky
@@ -34,6 +38,7 @@ _LEAST_RADIUS = 10  # a step may change the linear predictor by this, and by its
 _MOST_RADII = 3  # past which a step is damped
 _CORRECTED_SIZES = 1e-5, 0.3  # of the steps that get Chebyshev's correction
 _CORRECTED_STEPS = 3  # later ones are mostly of rare levels, which a sample misjudges
+_FAST_SCORING = 0.01  # the ratio of two of Fisher's steps, below which Newton's would gain little
 _CHEAP_HESSIAN = 2.5  # in passes for the gradient; up to this, Newton's steps cost less than BFGS's
 _CHEAP_PASS = 2e7  # multiply-adds below which a pass costs less than the Python around it
 
@@ -60,6 +65,10 @@ class Start(NamedTuple):
         assert point.hessian is not None
         active = np.ones(len(point.coef), dtype=bool) if active is None else active
         return cls(objective, point.without_hessian(), Cholesky.of(point.hessian, active), True)
+
+    def observing(self) -> Start:
+        """The factor stays that of the expected information, which no one row's y can distort."""
+        return self._replace(objective=self.objective.observing())
 
 
 def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> Minimum:
@@ -122,7 +131,10 @@ def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> 
         # The rate is noisy, so leave a margin: a last Hessian taken too early must be repeated.
         is_last = size * rate * math.sqrt(cost) <= tol
         hessian = is_last or slow or is_too_long or n_iter >= max_iter
-        if (found := search(objective, point, step, information, hessian=hessian)) is None:
+        found = None
+        if exact and not objective.family.is_convex and size > _FAST_SCORING * last_size:
+            found = _observed_step(objective, point, first, radius, information)
+        if not (found := found or search(objective, point, step, information, hessian=hessian)):
             if exact:
                 return Minimum(point, factor, n_iter, False)
             found = objective.at(point.coef)
@@ -148,8 +160,26 @@ def search(
             return trial
         del trial
         parabola = -slope * length / (2 * (change - length * slope))
-        length *= min(max(parabola, 0.1), 0.5)
+        is_beyond_edge = math.isinf(change) and objective.family.is_bounded
+        length *= 0.5 if is_beyond_edge else min(max(parabola, 0.1), 0.5)
     return None
+
+
+def _observed_step(
+    objective: Objective, point: Point, first: Cholesky, radius: float, information: float
+) -> Point | None:
+    """The end of a whole step by the observed information, if that is definite and it gains."""
+    observed = replace(objective, family=replace(objective.family, observed=True)).at(point.coef)
+    assert observed.hessian is not None
+    upper, failed = lapack.dpotrf(observed.hessian[np.ix_(first.active, first.active)])
+    if failed or not observed.is_finite:
+        return None
+    step = -Cholesky(upper, first.active).solve(point.gradient)
+    if not first.squared_norm(step) < radius**2:
+        return None
+    trial = objective.at(point.coef + step)
+    most = 1e-4 * float(point.gradient @ step) + _rounding(point, information)
+    return trial if trial.is_finite and trial.value - point.value <= most else None
 
 
 def floored_factor(hessian: Floats, active: Mask) -> Cholesky:
@@ -160,8 +190,8 @@ def floored_factor(hessian: Floats, active: Mask) -> Cholesky:
 
 def is_perfect(objective: Objective, point: Point, information: float) -> bool:
     """Whether every row's class is predicted with certainty: complete separation."""
-    has_classes = objective.family.distribution.has_classes
-    return has_classes and objective.penalty is None and point.loss < _CERTAIN * information
+    can_separate = objective.family.distribution.has_classes and not objective.family.is_bounded
+    return can_separate and objective.penalty is None and point.loss < _CERTAIN * information
 
 
 def has_cheap_hessian(objective: Objective, n_coef: int) -> bool:

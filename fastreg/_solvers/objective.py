@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -81,6 +81,16 @@ class Objective:
         if self.every == 1 and self.shows_loss:
             self.engine.show_loss(value)
         return Point(coef, total.loss, value, gradient.ravel(), second)
+
+    def observing(self) -> Objective:
+        """With the observed information as its Hessian, where that differs and is always positive.
+
+        Newton's method then converges quadratically, and Fisher's scoring only linearly.
+        """
+        family = self.family
+        if family.is_canonical or not family.is_convex:
+            return self
+        return replace(self, family=replace(family, observed=True))
 
     def penalty_at(self, coef: Floats) -> float:
         penalty = self.working_penalty

@@ -10,8 +10,10 @@ import numpy as np
 
 from fastreg._data import Basis, BlockSource, Dataset
 from fastreg._engine import row_work
+from fastreg._families import LINEAR
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.conditioning import condition, plain_factor
+from fastreg._solvers.first_point import nominal_weight
 from fastreg._solvers.newton import Start, has_cheap_hessian, minimise
 from fastreg._solvers.objective import Objective, Point, Sample
 from fastreg._solvers.penalty import Penalty
@@ -52,13 +54,21 @@ def choose_start(
     Aliasing and separation are judged against the curvature at the start, and a rare level
     has none left if the sample's fit already predicts its rows perfectly.
     """
-    start = _start_from_survey(objective, data, coef, information, order)
-    start = start or _start_from_sample(objective, data, coef, information, order)
-    least = _LEAST_CURVATURE * data.totals.weight / data.totals.n_rows
-    if start and _pivots(start).min() > least:
+    start = None
+    # A sample's fit is often out of range for other rows, and its thresholds take η to be unitless.
+    if not (objective.family.is_bounded or objective.family.link.has_units):
+        start = _start_from_survey(objective, data, coef, information, order)
+        start = start or _start_from_sample(objective, data, coef, information, order)
+    if start and _pivots(start).min() > _LEAST_CURVATURE * _unit_weight(
+        objective, data, information
+    ):
         return start
     null = start_from_null(objective, data, coef, order)
     return start if start and (_pivots(start) >= _LEAST_CURVATURE * _pivots(null)).all() else null
+
+
+def _unit_weight(objective: Objective, data: Dataset, information: float) -> float:
+    return nominal_weight(objective.family, data, information) / data.totals.n_rows
 
 
 def _pivots(start: Start) -> Floats:
@@ -90,6 +100,8 @@ def start_from_null(
     if start and (start.factor.active.all() or not data.schema.has_offset):
         return start
     no_offset = replace(objective, offset=False)
+    if objective.family.is_bounded or objective.family.link.has_units:  # η = 0 is invalid
+        no_offset = replace(no_offset, family=LINEAR)
     rank = len(start_at(no_offset, data, no_offset.at(0 * coef), order).factor.upper)
     if start and len(start.factor.upper) >= rank:
         return start
@@ -129,9 +141,10 @@ def _start_from_sample(
     basis, source, totals = objective.basis, objective.source, data.totals
     if source.n_rows * row_work(basis, len(coef) // basis.size) < _LEAST_WORK_TO_SAMPLE:
         return None
-    unit_weight = totals.weight / totals.n_rows
+    weight = nominal_weight(objective.family, data, information)
+    unit_weight = weight / totals.n_rows
     needed = _INFORMATION_PER_COEF * len(coef) * unit_weight
-    every = int(min(min(information, totals.weight) / needed, _MOST_THINNING))
+    every = int(min(min(information, weight) / needed, _MOST_THINNING))
     if not source.in_memory:
         rows = BlockSource(data.sample(source.n_rows))
         share = rows.n_rows / source.n_rows
@@ -152,7 +165,7 @@ def _start_from_sample(
     # A last step of length s leaves an error near s², which should match the sampling error.
     sampling_error = math.sqrt(len(coef) * unit_weight / (share * information))
     tol = min(math.sqrt(sampling_error) / 2, 0.3)
-    first = start_at(sample, data, point, order)
+    first = start_at(sample, data, point, order).observing()
     rough = minimise(first, share * information, max_iter=_MOST_SAMPLE_ITERATIONS, tol=tol)
     if not rough.converged:
         return None
@@ -198,7 +211,7 @@ def _sampled_hessian(
         return None
     assert point.hessian is not None
     curvatures = point.hessian.diagonal().reshape(-1, sample.basis.size)[:, sample.basis.n_dense :]
-    if (curvatures < _INFORMATION_PER_COEF * data.totals.weight / data.totals.n_rows).any():
+    if (curvatures < _INFORMATION_PER_COEF * _unit_weight(objective, data, information)).any():
         return None
     sample, point, factor, _ = start_at(sample, data, point, order)
     if not factor.active.all():  # only full rank in a sample says anything about all the rows

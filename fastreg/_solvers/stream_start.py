@@ -14,6 +14,7 @@ import numpy as np
 from fastreg._data import Basis, Block, BlockSource, Dataset, Design
 from fastreg._solvers.cholesky import Cholesky, cholesky
 from fastreg._solvers.conditioning import condition
+from fastreg._solvers.first_point import nominal_weight
 from fastreg._solvers.newton import Start, minimise
 from fastreg._solvers.objective import Objective
 from fastreg._solvers.survey_sums import SurveySums, survey_sums
@@ -52,7 +53,7 @@ def _fit(
     if not (point := objective.at(coef)).is_finite:
         return None
     objective, point, terms = condition(objective, point, order)
-    start = Start.at(objective, point, np.tile(terms, len(coef) // len(terms)))
+    start = Start.at(objective, point, np.tile(terms, len(coef) // len(terms))).observing()
     found = minimise(start, information, max_iter=_MOST_ITERATIONS, tol=_TOLERANCE)
     # Separation shows as a loss of curvature since the start, so the start must not have lost it.
     kept = np.square(found.factor.upper.diagonal() / start.factor.upper.diagonal()).min(initial=1)
@@ -83,7 +84,8 @@ def _minimum(
 
     steps, shares = coef - centres, np.divide(counts, sum(counts))
     mean_square = shares @ np.einsum("ij,ij->i", steps @ hessian, steps) / information
-    scale, unit_weight = sum(counts) / sample.n_rows, data.totals.weight / data.totals.n_rows
+    scale = sum(counts) / sample.n_rows
+    unit_weight = nominal_weight(objective.family, data, information) / data.totals.n_rows
     sampling_error = math.sqrt(len(coef) * unit_weight * scale / information)
     if not mean_square < _MOST_MEAN_SQUARE * min(sampling_error, 0.05):
         return None

@@ -70,9 +70,11 @@ class GlmSurveySums(SurveySums):
             return None
         assert point.hessian is not None
         ridge = point.hessian.diagonal().reshape(self.coef.shape) / n_rows
-        ridge[:, self.basis.n_dense :] = totals.weight / totals.n_rows / 4
+        information = null_model(self.family, totals)[1]
+        weight = information if self.family.distribution.has_dispersion else totals.weight
+        ridge[:, self.basis.n_dense :] = weight / totals.n_rows / 4
         gradient, hessian = self.gradient.ravel(), self.hessian + np.diag(ridge.ravel())
-        least_gain = _TOLERANCE**2 * null_model(self.family, totals)[1] * n_rows / totals.n_rows
+        least_gain = _TOLERANCE**2 * information * n_rows / totals.n_rows
         change, step, least = np.zeros(len(start)), np.zeros(len(start)), math.inf
         for _ in range(_MOST_TRIALS):
             trial = change + step

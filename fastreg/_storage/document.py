@@ -16,6 +16,7 @@ from fastreg._storage.schema import read_schema, write_schema
 BINDINGS: dict[str, tuple[Callable[[Any], Plain], Callable[[Fields, Schema], object]]] = {
     "BayesianLinearRegression": (online.write_bayesian, online.read_bayesian),
     "BayesianLogisticRegression": (online.write_bayesian, online.read_bayesian),
+    "GeneralizedLinearRegression": (fits.write_any_family, fits.read_any_family),
     "GradientDescentClassifier": (online.write_descent, online.read_descent),
     "GradientDescentRegressor": (online.write_descent, online.read_descent),
     "LinearRegression": (fits.write_least_squares, fits.read_least_squares),

@@ -61,6 +61,21 @@ def read_glm(fields: Fields, schema: Schema) -> LikelihoodFit:
     return replace(fit, overdispersion=fields.get("overdispersion"))
 
 
+def write_any_family(fit: LikelihoodFit) -> Plain:
+    if isinstance(fit, LeastSquaresFit):
+        return write_least_squares(fit)
+    return write_glm(fit) | {"dispersion": fit.pearson, "notes": list(fit.notes)}
+
+
+def read_any_family(fields: Fields, schema: Schema) -> LikelihoodFit:
+    if "least_squares" in fields:
+        return read_least_squares(fields, schema)
+    fit = read_glm(fields, schema)
+    # The power and the link bear on what y may be.
+    layout = replace(fit.layout, schema=replace(schema, distribution=fit.family.distribution))
+    return replace(fit, layout=layout, pearson=fields["dispersion"], notes=tuple(fields["notes"]))
+
+
 def write_mixture(fit: MixtureFit) -> Plain:
     model = fit.model
     _, sigma, gate = model.split(fit.working)

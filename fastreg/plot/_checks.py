@@ -38,7 +38,7 @@ Comparison = Callable[[Block], tuple[Floats, Floats]]
 def residuals(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None, **vectors: Any) -> Axes:
     """Residuals against fitted values, with their means in bins of about equally many rows.
 
-    Counts and classes get Pearson residuals. A mixture's row is compared with its likeliest
+    All but least squares get Pearson residuals. A mixture's row is compared with its likeliest
     component.
 
     Parameters
@@ -162,7 +162,9 @@ def _pearson(
     if isinstance(distribution, LocationScale):
         return means, outcomes - means
     variance = distribution.variance(means, 1 - means)
-    precision = _trials(block, weighted=precision_weights) / np.maximum(variance, 1e-16)
+    has_units = distribution.has_dispersion and not distribution.has_classes
+    variance = np.maximum(variance, 1e-300 if has_units else 1e-16)
+    precision = _trials(block, weighted=precision_weights) / variance
     return means, (outcomes - means) * np.sqrt(precision)
 
 

@@ -196,7 +196,7 @@ class Survey:
         vectors, sums, distribution = table.vectors, self.sums, schema.distribution
         is_real = isinstance(distribution, LocationScale)
         weights, trials, counted = row_sizes(table, rows)
-        most = _LARGEST if is_real else _MOST_LOG_OFFSET
+        most = _MOST_LOG_OFFSET if distribution.has_log_offset and not is_real else _LARGEST
         _bounded(vectors.get("offset"), -most, most, table, rows)
 
         n_counted = count_rows(rows) if isinstance(counted, slice) else len(counted)
@@ -212,7 +212,9 @@ class Survey:
             self._count_classes(vectors["y"], weights, table, rows)
         elif "y" in vectors and not is_real:
             y = table.finite_numbers(vectors["y"], rows)
-            for rule, wrong in distribution.outside(y, trials).items():
+            for rule, wrong in (
+                distribution.outside(y, trials) | distribution.beyond_link(y)
+            ).items():
                 _refuse(vectors["y"], f"must {rule}", wrong, table, rows)
             y, trials, weights = _tallied(y, trials, weights)
             sums.response += _total(y, weights)

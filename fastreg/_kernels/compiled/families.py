@@ -2,8 +2,8 @@
 
 The first derivative replaces η. The second has a row for each pair of outputs a ≥ b, or a single
 row of scratch where it is not wanted. `unit` says that every row of the tile has weight 1 and one
-trial. Any distribution and link are composed by `_composed`; the other functions are faster forms
-of common pairs.
+trial. The common canonical pairs are here. Any other comes from `pairs.py`, and also leaves its
+observed second derivative in `tile.work[OBSERVED]`.
 """
 
 import math
@@ -12,28 +12,47 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fastreg._families import Family
-from fastreg._kernels.compiled import distributions, links
+from fastreg._kernels.compiled import links
 from fastreg._kernels.compiled.elementary import exp, log
 from fastreg._kernels.compiled.jit import bind, exact, inner, kernel
 from fastreg._kernels.compiled.micro import copy, fill, use_widest_vectors
+from fastreg._kernels.compiled.pairs import pair_function, tweedie_log
 from fastreg._kernels.compiled.tile import TRIALS, WEIGHTS, Tile, Y
 from fastreg._kernels.summaries import TILE_ROWS
 from fastreg._typing import Floats
 
 RowDerivatives = tuple[float, float, float]  # the loss, the slope and the curvature of one row
 
-inverse_link, distribution = links.identity, distributions.gaussian  # bound for each family
+OBSERVED = 1
+
+inverse_link, of_pair = links.identity, tweedie_log  # bound for each family
 
 
-def _composed(eta: float, y: float, trials: float, parameter: float) -> RowDerivatives:
-    mean, complement, slope = inverse_link(eta)
-    loss, variance = distribution(y, trials, mean, complement, parameter)
-    error = trials * mean - y if mean < complement else difference(trials, y) - trials * complement
-    ratio = slope / variance if variance else 0.0  # both underflow in a far tail
-    return loss, error * ratio, trials * slope * ratio
+def _with_expected(eta: float, y: float, trials: float, parameter: float) -> RowDerivatives:
+    loss, slope, expected, _ = of_pair(eta, y, trials, parameter)
+    return loss, slope, expected
 
 
-of_row = _composed  # bound for each family
+of_row = _with_expected  # bound for each family
+
+
+def _with_observed(
+    tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: float
+) -> float:
+    use_widest_vectors()
+    vectors, losses, observed = tile.vectors, tile.work[0], tile.work[OBSERVED]
+    for i in range(TILE_ROWS):
+        y, trials = vectors[Y, i], vectors[TRIALS, i]
+        terms = of_pair(eta[0, i], y, trials, parameter)
+        losses[i], eta[0, i], curvature[0, i], observed[i] = terms
+    for row in (losses, eta[0], curvature[0], observed):
+        for i in range(0 if unit else TILE_ROWS):  # rows that do not count may be out of range
+            weight = vectors[WEIGHTS, i]
+            row[i] = weight * row[i] if weight * vectors[TRIALS, i] else 0.0
+    total = 0.0
+    for i in range(TILE_ROWS):
+        total += losses[i]
+    return total
 
 
 def _row_by_row(tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: float) -> float:
@@ -178,12 +197,15 @@ FUSED_TILES = {
 def row_function(family: Family) -> Callable[[float, float, float, float], RowDerivatives]:
     if family.name in FUSED_ROWS:
         return FUSED_ROWS[family.name]
-    link, loss = getattr(links, family.link.name), getattr(distributions, family.distribution.name)
-    return inner(bind(_composed, inverse_link=link, distribution=loss))
+    return inner(bind(_with_expected, of_pair=pair_function(family)))
 
 
 def tile_function(family: Family) -> Callable[[Tile, Floats, Floats, bool, float], float]:
-    return FUSED_TILES.get(family.name) or inner(bind(_row_by_row, of_row=row_function(family)))
+    if family.name in FUSED_TILES:
+        return FUSED_TILES[family.name]
+    if family.name in FUSED_ROWS:
+        return inner(bind(_row_by_row, of_row=FUSED_ROWS[family.name]))
+    return inner(bind(_with_observed, of_pair=pair_function(family)))
 
 
 def _slope(eta: Floats, y: float, slopes: Floats) -> int:

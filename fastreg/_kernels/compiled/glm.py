@@ -7,10 +7,10 @@ import numpy as np
 from fastreg._data import Basis, Block
 from fastreg._families import Family
 from fastreg._kernels.compiled import tile as tiles
-from fastreg._kernels.compiled.families import ByFamily, linear
+from fastreg._kernels.compiled.families import OBSERVED, ByFamily, linear
 from fastreg._kernels.compiled.gram import add_gram, add_sparse_gram
 from fastreg._kernels.compiled.jit import kernel
-from fastreg._kernels.compiled.micro import fill, take_next
+from fastreg._kernels.compiled.micro import copy, fill, take_next
 from fastreg._kernels.compiled.tile import TRIALS, WEIGHTS, Loader, Sparse, Tile
 from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Gram, LaneDerivatives
 from fastreg._typing import Floats, Integers
@@ -57,8 +57,9 @@ def lane_summer(
     return sum_lanes
 
 
-def _model(family: Family, coef: Floats, every: int) -> tuple[Floats, int, bool, float]:
-    return tiles.read_only(coef), every, family.is_linear, family.distribution.parameter
+def _model(family: Family, coef: Floats, every: int) -> tuple[Floats, int, bool, bool, float]:
+    observed, parameter = family.observed and not family.is_canonical, family.distribution.parameter
+    return tiles.read_only(coef), every, family.is_linear, observed, parameter
 
 
 def _row_space(n_outputs: int, hessian: bool) -> tuple[Floats, Floats]:
@@ -74,6 +75,7 @@ def _fold(
     coef: Floats,
     every: int,
     is_linear: bool,
+    observed: bool,
     parameter: float,
     eta: Floats,
     curvature: Floats,
@@ -105,6 +107,8 @@ def _fold(
                 tiles.times(tile, sparse, start, n_rows, coef[a], n_used, eta[a])
             tiles.read_ahead(tile, 3)
             loss += of_family(tile, eta, curvature, unit, parameter)
+            if observed:
+                copy(curvature[0], tile.work[OBSERVED])
             for a in range(n_outputs):
                 fetch = 0 if hessian else 4
                 tiles.add_transposed(tile, sparse, start, n_rows, eta[a], gradient[a], fetch)

@@ -80,7 +80,7 @@ def _sum_means(
             for k in range(count):
                 total = 0.0
                 for i in range(TILE_ROWS):
-                    mean, _, eta[k, i] = inverse_link(eta[k, i] if weights[i] else 0.0)
+                    mean, _, eta[k, i] = inverse_link(eta[k, i] if weights[i] else 1.0)
                     total += weights[i] * mean
                 means[first + k] += total
                 multiply(tile.work[1], eta[k], weights)

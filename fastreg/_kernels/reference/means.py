@@ -15,7 +15,7 @@ def add_means(
         for _, tile in tiles(block, basis):
             weights = tile.weights * tile.trials
             for total, gradient, coef in zip(means, gradients, coefs, strict=True):
-                eta = np.where(weights > 0, tile.times(coef) + tile.offset, 0.0)
+                eta = np.where(weights > 0, tile.times(coef) + tile.offset, 1.0)
                 mean, _, slope = link.inverse(eta)
                 total += mean @ weights
                 factors = (slope * weights).reshape(-1, len(weights))
