@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.linalg import block_diag
 from scipy.special import expit, logsumexp, softmax
 
-from benchmarks.workloads import cached
+from benchmarks.workloads import POWERS, cached
 
 CHECKED_ROWS = slice(None, None, 1009)  # of a prediction
 
@@ -69,9 +69,9 @@ class Optimum:
             gradient, hessian, squares = derivatives(workload, params)
             step = np.linalg.solve(hessian + prior, gradient + prior @ params)
             params = params - step
-            if np.abs(step).max() < 1e-8:  # convergence is quadratic
+            if np.abs(step).max() < 1e-8:  # each step gains two digits or more
                 variances = np.diag(np.linalg.inv(hessian + prior))
-                if workload.outcome == "normal":
+                if workload.outcome in ("normal", *POWERS):
                     variances = variances * squares / (workload.n_rows - len(params))
                 return params, np.sqrt(variances)
         raise RuntimeError(f"no exact answer for {workload}")
@@ -90,16 +90,17 @@ class Optimum:
 
 
 def derivatives(workload, params):
-    """The negative log-likelihood's gradient and Hessian, and the residual sum of squares."""
+    """The negative log-likelihood's gradient and expected Hessian, and Pearson's χ²."""
     _, y = workload.arrays("r")
     gradient = hessian = squares = 0
     for rows, design in workload.designs():
         mean, variance = moments(workload.outcome, design @ params)
         residuals = mean - y[rows]
-        scaled = design * np.sqrt(variance)[:, None]
-        gradient += design.T @ residuals
+        ratio = mean / variance if workload.outcome in POWERS else 1.0  # μ′ / V
+        scaled = design * (ratio * np.sqrt(variance))[:, None]
+        gradient += design.T @ (residuals * ratio)
         hessian += scaled.T @ scaled
-        squares += residuals @ residuals
+        squares += residuals @ (residuals / variance if workload.outcome in POWERS else residuals)
     return gradient, hessian.toarray() if sparse.issparse(hessian) else hessian, squares
 
 
@@ -108,6 +109,8 @@ def moments(outcome, predictor):
         return predictor, np.ones_like(predictor)
     if outcome == "count":
         return (np.exp(predictor),) * 2
+    if outcome in POWERS:
+        return np.exp(predictor), np.exp(POWERS[outcome] * predictor)
     probability = expit(predictor)
     return probability, probability * (1 - probability)
 

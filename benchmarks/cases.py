@@ -244,6 +244,9 @@ def tables():
 
     add("formula", table := FormulaTable(1_700_000, 9), s.LOGISTIC_FORMULA, s.GLUM_FORMULA)
     race(MAIN, "Logistic with a formula", "formula", 6)
+    for name, *cases in [("tweedie", s.TWEEDIE, s.GLUM_TWEEDIE), ("gamma", s.GAMMA, s.GLUM_GAMMA)]:
+        add(name, FormulaTable(1_700_000, 9, name), *cases)
+        race(MAIN, f"{name.capitalize()} with a formula", name, 4)
     add(job := "marginal_effects", table, s.EFFECTS)
     relative(
         "Marginal effects of `x0`, `x1` and `c12`",

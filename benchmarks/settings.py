@@ -65,6 +65,8 @@ CLUSTERED = replace(
 LOGISTIC = ours("LogisticRegression")
 LOGISTIC_FORMULA = replace(using(LOGISTIC, formula=FORMULA), **ON_TABLE)
 POISSON = ours("PoissonRegression")
+GAMMA = replace(ours("GeneralizedLinearRegression", family="gamma", formula=FORMULA), **ON_TABLE)
+TWEEDIE = using(GAMMA, family="tweedie", power=1.5)
 BAYES = ours("BayesianLogisticRegression", check=Optimum(0.1, 1e-4, centred=True))
 REGRESSOR = ours("GradientDescentRegressor", check=NEAR, random_state=0)
 CLASSIFIER = ours("GradientDescentClassifier", check=NEAR, random_state=0)
@@ -111,6 +113,8 @@ GLUM = Case(
     tolerance=1e-6,
 )
 GLUM_FORMULA = replace(using(GLUM, formula=FORMULA), **ON_TABLE)
+GLUM_GAMMA = using(GLUM_FORMULA, family="gamma")
+GLUM_TWEEDIE = using(GLUM_FORMULA, family="tweedie (1.5)")
 GLUM_POISSON = replace(using(GLUM, family="poisson"), tolerance=1e-4)
 DEFAULT_LBFGS = [
     at_default_tolerance(INTELEX_LOGISTIC, "intelex_default"),

@@ -16,6 +16,7 @@ from scipy.special import expit
 # Intercept and slope. The first three are the worked example's.
 LINES = np.array([(4, 1), (30, -1), (10, 4), (-20, -3), (150, 2), (90, -6), (60, 7), (-80, 0.0)])
 FORMULA = "y ~ bs(x0, df=5) + x1 * c12 + I(x2**2) + c60 + c180"
+POWERS = {"tweedie": 1.5, "gamma": 2.0}  # of the mean, in the variance
 BLOCK_ROWS = 20_000
 ROWS_PER_FILE = 2_000_000
 N_CLUSTERS = 10_000
@@ -25,7 +26,7 @@ N_CLUSTERS = 10_000
 class Workload:
     n_rows: int
     n_columns: int
-    outcome: str  # "normal", "binary", "rare" or "count"
+    outcome: str  # "normal", "binary", "rare", "count", or a key of `POWERS`
     levels: tuple[int, ...] = ()  # of each categorical column
     cache: Path = field(default=Path(), compare=False)
 
@@ -162,6 +163,11 @@ class Workload:
             return generator.normal(predictor)
         if self.outcome == "count":
             return generator.poisson(np.exp(predictor)).astype(float)
+        if self.outcome == "gamma":
+            return generator.gamma(2.0, np.exp(predictor) / 2)
+        if self.outcome == "tweedie":  # a Poisson number of exponential claims, mostly none
+            root = np.exp(predictor / 2)
+            return generator.gamma(generator.poisson(root / 4), 4 * root)
         return (generator.random(self.n_rows) < expit(predictor)).astype(float)
 
 
@@ -171,7 +177,10 @@ class FormulaTable(Workload):
 
     outcome: str = "binary"
     levels: tuple[int, ...] = (12, 60, 180)
-    kind = "formula"
+
+    @property
+    def kind(self):
+        return "formula" if self.outcome == "binary" else f"formula-{self.outcome}"
 
     @cached_property
     def knots(self):

@@ -153,7 +153,10 @@ class GeneralizedLinearModel(LinearModel):
             if not self.alpha:
                 message += " Huge coefficients are a sign of separation, which alpha cures."
             if not family.is_convex:
-                message += f" The {family.link.name} link may be unable to reach some level's mean."
+                message += (
+                    f" Some means may be heading for the boundary of what the {family.link.name} "
+                    "link can reach."
+                )
             if data.schema.has_offset and not family.link.has_units:
                 message += " Check that offset is a logarithm, and not the exposure itself."
             warnings.append(ConvergenceWarning(message))

@@ -24,6 +24,7 @@ from fastreg._kernels import load_kernels, load_part
 from fastreg._kernels.encoding import load_encoder
 from fastreg.bayes import BayesianLogisticRegression
 from fastreg.descent import GradientDescentClassifier, GradientDescentRegressor
+from fastreg.glm import GeneralizedLinearRegression
 from fastreg.linear import LinearRegression
 from fastreg.logistic import LogisticRegression
 from fastreg.mixture import FAMILIES, RegressionMixture
@@ -119,6 +120,14 @@ def _jobs() -> Iterator[Callable[[], None]]:
         yield use(estimator(cov_type="cluster"), X, y, cluster=groups)
         if family != "multinomial":
             yield use(estimator(cov_type="HC3"), X, y)
+    # Gamma and inverse Gaussian fits share Tweedie's code, and quasi fits that of their namesakes.
+    # Other pairs of family and link compile on first use.
+    for name, link in [("tweedie", "log"), ("negative_binomial", "log"), ("binomial", "probit")]:
+        y, power = outcomes["logistic" if name == "binomial" else "poisson"]
+        power = 1.5 if name == "tweedie" else None
+        yield use(
+            GeneralizedLinearRegression(family=name, link=link, power=power, cov_type="HC0"), X, y
+        )
     for each in (LINEAR, LOGISTIC, POISSON):
         yield partial(_average_over_levels, each.link, X)
     yield use(LogisticRegression(firth=True), X, number > 0)

@@ -21,6 +21,7 @@ MODELS = {
     "LinearRegression": {},
     "LogisticRegression": {},
     "PoissonRegression": {},
+    "GeneralizedLinearRegression": {"family": "negative_binomial", "theta": 2.0},
     "BayesianLogisticRegression": {},
     "GradientDescentRegressor": {"max_iter": 2, "tol": None, "record_path": True},
     "GradientDescentClassifier": {"max_iter": 2, "tol": None},

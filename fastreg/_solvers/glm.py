@@ -56,10 +56,12 @@ def fit_glm(
     found = minimise(first, information, max_iter=max_iter, tol=tol)
     found = with_hidden_recession(first, found, information)
     if found.recession is None and (better := recondition(first.objective, found.factor)):
-        coef = better.rotate(first.objective.unrotate(found.point.coef))
-        first = Start.at(better, better.at(coef), first.factor.active)
-        again = minimise(first, information, max_iter=max_iter, tol=tol)
-        found = replace(again, n_iter=min(found.n_iter + again.n_iter, max_iter))
+        point = better.at(better.rotate(first.objective.unrotate(found.point.coef)))
+        if point.is_finite:  # rounding can carry a point on the edge of the range beyond it
+            first = Start.at(better, point, first.factor.active)
+            del point
+            again = minimise(first, information, max_iter=max_iter, tol=tol)
+            found = replace(again, n_iter=min(found.n_iter + again.n_iter, max_iter))
     found, separated = diagnose(first, found, information)
     return _result(first.objective, found, separated.reshape(-1, basis.size))
 
@@ -79,8 +81,8 @@ def refit_glm(
 
 def _result(objective: Objective, found: Minimum, separated: Mask) -> GlmFit:
     point, factor, family, on_edge = found.point, found.factor, objective.family, False
-    if family.observed or family.is_bounded:
-        objective = replace(objective, family=replace(family, observed=False))
+    if (family.observed and not found.is_expected) or family.is_bounded:
+        objective = objective.expecting()
         last = objective.at(point.coef)
         if last.is_finite:
             assert last.hessian is not None

@@ -32,6 +32,7 @@ _CERTAIN = 1e-9  # the loss per row below which separation is complete
 _AT_REST = 1e-6  # a shorter last step rules out a diverging coefficient
 _LEAST_CURVATURE = 1e-285
 _MOST_TRIALS = 60
+_JAMMED = 1e-6  # the share of a step that must be in range, for the search to go on
 _USUAL_ITERATIONS = 10
 _SPARE_HESSIANS = 12  # new Hessians that must still fit within max_iter
 _LEAST_RADIUS = 10  # a step may change the linear predictor by this, and by its own size
@@ -51,6 +52,7 @@ class Minimum:
     converged: bool
     recession: Floats | None = None  # a direction in which the objective falls without end
     at_rest: bool = False  # whether the last step was tiny under the first Hessian too
+    is_expected: bool = False  # whether an observing search ended on the expected information
 
 
 class Start(NamedTuple):
@@ -67,7 +69,7 @@ class Start(NamedTuple):
         return cls(objective, point.without_hessian(), Cholesky.of(point.hessian, active), True)
 
     def observing(self) -> Start:
-        """The factor stays that of the expected information, which no one row's y can distort."""
+        """The factor stays: far from the optimum, y can distort the observed information."""
         return self._replace(objective=self.objective.observing())
 
 
@@ -85,6 +87,7 @@ def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> 
         # Where passes are cheap, another comes almost free.
         tol /= 100 if cost == 1 and objective.source.in_memory else 10
     last_size, n_iter = math.inf, 0
+    may_score, is_expected = objective.family.observed and objective.every == 1, False
     sizes: list[float] = []  # of the latest steps since the last exact Hessian
     while True:
         n_iter += 1
@@ -100,7 +103,7 @@ def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> 
             stalled = size >= 0.9 * last_size and size <= max(tol, 1e-13)
             if max(size, first_size) <= tol or stalled:
                 end = _advance(objective, point, step)
-                return Minimum(end, factor, n_iter, True, at_rest=first_size < _AT_REST)
+                return Minimum(end, factor, n_iter, True, None, first_size < _AT_REST, is_expected)
             flatness = (size / first_size) ** 2
             may_separate = flatness < _FLAT and 0 < size**2 < _LEAST_GAIN
             if may_separate and _recedes(objective, point, step, information):
@@ -131,13 +134,16 @@ def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> 
         # The rate is noisy, so leave a margin: a last Hessian taken too early must be repeated.
         is_last = size * rate * math.sqrt(cost) <= tol
         hessian = is_last or slow or is_too_long or n_iter >= max_iter
-        found = None
+        # Standard errors need the expected information, so the pass that should be last takes it.
+        is_expected = may_score and is_last and gain > _FLAT * first.squared_norm(step)
+        may_score &= not is_expected
+        along, found = objective.expecting() if is_expected else objective, None
         if exact and not objective.family.is_convex and size > _FAST_SCORING * last_size:
             found = _observed_step(objective, point, first, radius, information)
-        if not (found := found or search(objective, point, step, information, hessian=hessian)):
+        if not (found := found or search(along, point, step, information, hessian=hessian)):
             if exact:
                 return Minimum(point, factor, n_iter, False)
-            found = objective.at(point.coef)
+            found = along.at(point.coef)
         if found.hessian is None:
             secants.add(found.coef - point.coef, found.gradient - point.gradient)
         else:
@@ -161,6 +167,8 @@ def search(
         del trial
         parabola = -slope * length / (2 * (change - length * slope))
         is_beyond_edge = math.isinf(change) and objective.family.is_bounded
+        if is_beyond_edge and length < _JAMMED:
+            break
         length *= 0.5 if is_beyond_edge else min(max(parabola, 0.1), 0.5)
     return None
 

@@ -92,6 +92,10 @@ class Objective:
             return self
         return replace(self, family=replace(family, observed=True))
 
+    def expecting(self) -> Objective:
+        """With the expected information as its Hessian."""
+        return replace(self, family=replace(self.family, observed=False))
+
     def penalty_at(self, coef: Floats) -> float:
         penalty = self.working_penalty
         return 0.0 if penalty is None else penalty.at(coef.reshape(-1, self.basis.size))[0]

@@ -82,7 +82,7 @@ def _follow(objective: Objective, found: Minimum) -> Minimum:
         return found
     factor = floored_factor(point.hessian, found.factor.active)
     step = -factor.solve(point.gradient)
-    return replace(found, point=point.without_hessian(), factor=factor, recession=step)
+    return Minimum(point.without_hessian(), factor, found.n_iter, found.converged, step)
 
 
 def _variances(basis: Basis, factor: Cholesky) -> Floats:

@@ -128,6 +128,7 @@ def _start_if_near(
     objective: Objective, data: Dataset, coef: Floats, information: float, order: Integers | None
 ) -> Start | None:
     """Rows outside a sample, such as outliers, may be fitted far worse than by a constant."""
+    objective = objective.observing()
     if not (point := objective.at(coef)).is_finite:
         return None
     start = start_at(objective, data, point, order)
@@ -207,6 +208,7 @@ def _sampled_hessian(
         return None
     share = 1 / _HESSIAN_THINNING
     sample = _subsampled(replace(objective, every=_HESSIAN_THINNING), share, 0.0)
+    sample = sample.observing() if fitted else sample
     if not (point := sample.at(coef)).is_finite:
         return None
     assert point.hessian is not None

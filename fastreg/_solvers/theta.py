@@ -85,7 +85,7 @@ def fit_with_theta(
     """As `fit_glm`, with the family at the estimate of θ. The search starts from its own."""
     found = fit_glm(engine, data, basis, family, penalty, order, max_iter=max_iter, tol=tol)
     n_iter, last = found.n_iter, math.inf
-    for _ in range(_MOST_TURNS):
+    for turn in range(_MOST_TURNS):
         estimate, before = found.estimate, family.distribution.parameter
         theta = estimate_theta(engine, data.source, estimate.basis, family, estimate.coef)
         change = 0.0 if theta == before else abs(math.log(theta) - math.log(before))
@@ -99,6 +99,8 @@ def fit_with_theta(
         else:  # separation shows only against a cold start
             found = fit_glm(engine, data, basis, family, penalty, order, max_iter=max_iter, tol=tol)
         n_iter = min(n_iter + found.n_iter, max_iter)
+        if turn and not (found.converged or found.separated.any()):
+            break
     return replace(found, n_iter=n_iter, converged=False, family=family)
 
 

@@ -15,7 +15,7 @@ from fastreg._data import Block, Dataset, NonFinite
 from fastreg._engine import Engine, passes
 from fastreg._engine.engine import Summaries
 from fastreg._families import Distribution, LocationScale
-from fastreg._fit import Fit
+from fastreg._fit import Fit, LikelihoodFit
 from fastreg._inference.prediction import Rule, naming_non_finite
 from fastreg._mixture.fitted import MixtureFit, MixturePredictor
 from fastreg._parameters import check_integer
@@ -90,7 +90,7 @@ def calibration(
 
     Parameters
     ----------
-    model : classifier, or a Pipeline that ends in one
+    model : classifier or binomial model, or a Pipeline that ends in one
     X, y
         As in `fit`; best, rows that the fit did not see. All are counted.
     n_bins : int, default=10
@@ -104,14 +104,17 @@ def calibration(
     -------
     matplotlib Axes
     """
-    final = fitted(model, Classifier, "a classifier")
+    final = fitted(model, Model, "a classifier")
+    if not isinstance(final._fit, LikelihoodFit) or not final._fit.family.distribution.has_classes:
+        fitted(model, Classifier, "a classifier")
     check_integer("n_bins", n_bins)
     data = read(model, X, y, vectors)
     with _comparing(final, data) as (engine, compare):
         _, curves = _in_bins(engine, final._fit, data, compare, n_bins)
 
     ax = canvas.axes(ax, height=4.6)
-    for k, (name, bins) in enumerate(zip(final.classes_[-len(curves) :], curves, strict=True)):
+    classes = getattr(final, "classes_", [1])
+    for k, (name, bins) in enumerate(zip(classes[-len(curves) :], curves, strict=True)):
         predicted, observed, count = bins.means()
         spread = _Z * np.sqrt(observed * (1 - observed) * count + _Z**2 / 4)
         limits = (observed * count + _Z**2 / 2 + np.outer([-1, 1], spread)) / (count + _Z**2)

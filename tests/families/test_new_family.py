@@ -1,4 +1,4 @@
-"""A distribution or link is one class and one compiled function: here, Gamma and probit."""
+"""A distribution or link is one class and its compiled form: here, a second Gamma and probit."""
 
 import math
 
@@ -24,6 +24,9 @@ class Gamma(Distribution):
     def variance(self, mean, complement):
         return mean**2
 
+    def variance_slope(self, mean, complement):
+        return 2 * mean
+
     def loss(self, y, trials, mean, complement):
         return y / mean + trials * np.log(mean)
 
@@ -35,7 +38,7 @@ class Gamma(Distribution):
 
 
 def gamma(y, trials, mean, complement, parameter):
-    return y / mean + trials * np.log(mean), mean * mean
+    return y / mean + trials * np.log(mean), mean * mean, 2 * mean
 
 
 class Probit(Link):
@@ -59,6 +62,10 @@ def probit(eta):
     return math.erfc(-eta / ROOT_TWO) / 2, math.erfc(eta / ROOT_TWO) / 2, density
 
 
+def probit_second(eta, mean, complement, slope):
+    return -eta * slope
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("names", [("test_gamma", "log"), ("binomial", "test_probit")])
 def test_it_fits_through_the_same_solver_and_errors(backend, names, monkeypatch):
@@ -67,6 +74,8 @@ def test_it_fits_through_the_same_solver_and_errors(backend, names, monkeypatch)
 
         monkeypatch.setattr(distributions, Gamma.name, jit.in_order(gamma), raising=False)
         monkeypatch.setattr(links, Probit.name, jit.in_order(probit), raising=False)
+        second = jit.in_order(probit_second)
+        monkeypatch.setattr(links, f"{Probit.name}_second", second, raising=False)
     rng, family = np.random.default_rng(0), Family.named(*names)
     X = rng.normal(size=(500, 2))
     y = family.distribution.draw(rng, family.link.mean(X @ [0.5, -0.3]), np.ones(1), 1.0)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fastreg._data import Basis, Block, Columns
-from fastreg._families import LOGISTIC, POISSON
+from fastreg._families import LOGISTIC, POISSON, Family
 from fastreg._kernels.summaries import Derivatives
 
 numba = pytest.importorskip("numba")
@@ -16,7 +16,11 @@ numba = pytest.importorskip("numba")
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="reads x86 assembly")
 @pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
-@pytest.mark.parametrize("family", [LOGISTIC, POISSON], ids=["fused tile", "row by row"])
+@pytest.mark.parametrize(
+    "family",
+    [LOGISTIC, POISSON, Family.named("binomial", "probit")],
+    ids=["fused tile", "row by row", "with the observed information"],
+)
 def test_a_pass_is_vectorised(monkeypatch, family):
     from fastreg._kernels.compiled import families, glm, jit, tile, vector_ir
 

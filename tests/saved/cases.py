@@ -252,6 +252,17 @@ POISSON = {
     "overdispersed": {"y": "mixed_count"},
     "to-HC2": {"fit": OFFSET, "then": with_covariance("HC2")},
 }
+GENERALISED = {
+    "gaussian": {"y": "amount", "X": CITY},
+    "gaussian-log": {"y": "amount", "link": "log", "fit": WEIGHT},
+    "gamma-inverse": {"y": "amount", "family": "gamma", "link": "inverse", "cov_type": "HC3"},
+    "tweedie": {"family": "tweedie", "power": 1.5, "X": CITY, "fit": OFFSET | WEIGHT},
+    "ridge": {"family": "quasipoisson", "X": CITY, "alpha": 2.0},
+    "negative-binomial": {"family": "negative_binomial", "y": "mixed_count"},
+    "no-overdispersion": {"family": "negative_binomial", "y": "tries"},
+    "probit": {"family": "binomial", "link": "probit", "y": "won"},
+    "cloglog": {"family": "quasibinomial", "link": "cloglog", "y": "hits", "fit": TRIALS},
+}
 BAYESIAN = {
     "variational": {"method": "variational", "predictive": "quadrature", "y": "answer"},
     "auto": {"X": CITY, "alpha": "auto", "then": updated},
@@ -325,6 +336,7 @@ CASES = {
     **cases("linear", "LinearRegression", SHARED | FREQUENTIST | LINEAR, y="amount"),
     **cases("logistic", "LogisticRegression", SHARED | FREQUENTIST | LOGISTIC, y="won"),
     **cases("poisson", "PoissonRegression", SHARED | FREQUENTIST | POISSON, y="count"),
+    **cases("generalised", "GeneralizedLinearRegression", GENERALISED, y="count"),
     **cases("bayes", "BayesianLogisticRegression", SHARED | BAYESIAN, y="won"),
     **cases("conjugate", "BayesianLinearRegression", SHARED | CONJUGATE, y="amount"),
     **cases("softmax", "GradientDescentClassifier", SOFTMAX, y="grade", **FEW_EPOCHS),

@@ -72,6 +72,18 @@ CONFIGURATIONS = {
             "variational": ({"method": "variational", "predictive": "quadrature"}, X, {}),
         },
     ),
+    "GeneralizedLinearRegression": (
+        COUNT,
+        {
+            name: (given | {"family": "tweedie", "power": 1.5}, *rest)
+            for name, (given, *rest) in FREQUENTIST.items()
+        }
+        | {
+            "gaussian": ({}, FRAME, {"y": REAL}),
+            "probit": ({"family": "binomial", "link": "probit"}, X, {"trials": COUNT + 2}),
+            "theta": ({"family": "negative_binomial"}, X, {"y": COUNT * (CLUSTER % 3)}),
+        },
+    ),
     "GradientDescentClassifier": (
         BINARY,
         DESCENT | {"softmax": ({"random_state": 0}, X, {"y": CITY})},
