@@ -8,7 +8,7 @@ import numpy as np
 from fastreg._base import Classifier
 from fastreg._data import Basis, Dataset, Layout
 from fastreg._engine import Engine, row_work
-from fastreg._families import Family
+from fastreg._families import Family, Normal
 from fastreg._fit import LikelihoodFit
 from fastreg._inference import Summary, covariance, prediction
 from fastreg._inference.dispersion import overdispersion
@@ -140,10 +140,12 @@ class GeneralizedLinearModel(LinearModel):
             )
             warnings.append(ConvergenceWarning(message))
         elif draft.separated_:
+            cause = "Some outcomes are predicted perfectly"
+            if isinstance(family.distribution, Normal):
+                cause = f"The {family.link.name} link cannot reach the mean of some rows"
             message = (
-                f"Some outcomes are predicted perfectly, so {listing(draft.separated_)} have no "
-                f"finite estimate and no standard error. {separation_remedy}, or merge or drop "
-                "the columns or levels."
+                f"{cause}, so {listing(draft.separated_)} have no finite estimate and no standard "
+                f"error. {separation_remedy}, or merge or drop the columns or levels."
             )
             warnings.append(SeparationWarning(message))
         elif not found.converged:

@@ -17,7 +17,7 @@ def logrel(x: Floats) -> Floats:
 
 
 def gamma_remainder(x: Floats) -> Floats:
-    """log Γ(x) − x log x + x."""
+    """What Stirling's formula leaves of log Γ(x), beyond x log x − x."""
     near, far = np.minimum(x, _ASYMPTOTIC), np.maximum(x, _ASYMPTOTIC)
     series = sum(b / (k * (k - 1)) * far ** (1 - k) for k, b in _BERNOULLI.items())
     direct = gammaln(near) - near * np.log(near) + near

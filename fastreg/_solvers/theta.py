@@ -18,7 +18,7 @@ from fastreg._kernels.summaries import Additive
 from fastreg._solvers.glm import GlmFit, fit_glm, refit_glm
 from fastreg._solvers.objective import Objective
 from fastreg._solvers.penalty import Penalty
-from fastreg._typing import Floats, Integers
+from fastreg._typing import Array, Floats, Integers
 
 _MOST_PASSES, _MOST_TURNS = 60, 50
 _LAST_STEP = 1e-5  # in log θ. It is taken, and leaves an error near its square
@@ -120,7 +120,8 @@ def _sums(
 
 def _row_sums(y: Floats, mean: Floats, weights: Floats, theta: float) -> _Sums:
     """Both derivatives are written in terms that are small where θ is large."""
-    counts, totals = y, weights
+    counts: Floats = y
+    totals: Array = weights
     if y.max() < len(y) and ((whole := y.astype(np.intp)) == y).all():
         totals = np.bincount(whole, weights)
         counts = np.arange(len(totals), dtype=np.float64)

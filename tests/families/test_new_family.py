@@ -42,7 +42,7 @@ def gamma(y, trials, mean, complement, parameter):
 
 
 class Probit(Link):
-    name = "test_probit"
+    name, means = "test_probit", (0.0, 1.0)
 
     def __call__(self, mean):
         return ndtri(mean)

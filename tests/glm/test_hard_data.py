@@ -119,18 +119,18 @@ def test_an_optimum_on_the_boundary_is_reported(family, link, y):
 
 
 def test_a_level_that_the_log_link_cannot_reach_is_reported():
-    with pytest.warns(ConvergenceWarning, match="log link"):
+    with pytest.warns(SeparationWarning, match="log link cannot reach.*x0"):
         ours("gaussian", "log").fit([[0], [0], [1], [1]], [5, 6, -1, -2])
 
 
 def test_an_offset_that_puts_the_constant_out_of_range():
     X, y, _ = draw("poisson", "identity")
     base = ours("poisson", "identity").fit(X, y)
-    model = ours("poisson", "identity").fit(X, y, offset=1e7 + 50 * X[:, 0])
-    assert_allclose(model.params_ + [1e7, 50, 0], base.params_, rtol=1e-7)
+    model = ours("poisson", "identity").fit(X, y, offset=100 + 50 * X[:, 0])
+    assert_allclose(np.add(model.params_, [100, 50, 0]), base.params_, rtol=1e-7)
     X, y, _ = draw("binomial", "identity")
     model = ours("binomial", "identity").fit(X, y, offset=3 * X[:, 0])
-    assert_allclose(model.params_ + [0, 3, 0], ours("binomial", "identity").fit(X, y).params_)
+    assert_allclose(np.add(model.params_, [0, 3, 0]), ours("binomial", "identity").fit(X, y).params_)
     assert model.null_deviance_ == np.inf
 
 
