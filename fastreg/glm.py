@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from fastreg._base import Regressor
 from fastreg._data import Basis, Dataset, Layout, read_more
 from fastreg._engine import Engine, row_work
@@ -17,8 +19,9 @@ from fastreg._inference.effects import MarginalEffects, marginal_effects
 from fastreg._inference.likelihood import gain_over_poisson, log_likelihood, totals_under
 from fastreg._inference.prediction import deviance_explained
 from fastreg._parameters import check_choice, check_integer, check_matrix_size, check_number
+from fastreg._solvers.conditioning import LEAST_SQUARE
 from fastreg._solvers.coordinates import first_basis
-from fastreg._solvers.glm import GlmFit
+from fastreg._solvers.glm import GlmFit, null_model
 from fastreg._solvers.least_squares import effective_rank, fit_least_squares
 from fastreg._solvers.null_space import null_space_of_least_squares
 from fastreg._solvers.survey_glm import GlmSurveySums
@@ -257,7 +260,10 @@ class GeneralizedLinearRegression(Regressor, GeneralizedLinearModel):
         _check_trials(family, roles.get("trials"))
         data, layout = self._read_checked(X, y, family, numeric_y=True, **roles)
         distribution, mean = family.distribution, data.totals.response / data.totals.trials
-        if family.is_linear or family.can_fit(mean):
+        if family.is_linear:
+            return data, layout, family
+        if family.can_fit(mean):
+            _check_size(family, data)
             return data, layout, family
         if isinstance(distribution, Normal) and family.link.is_increasing:
             # A stricter survey names the first row that is out of reach.
@@ -404,6 +410,16 @@ def _check_power(family: str, power: Any) -> None:
         raise ValueError(
             f"power must be 0 or at least 1, not {power!r}: no Tweedie distribution has a power "
             "between 0 and 1."
+        )
+
+
+def _check_size(family: Family, data: Dataset) -> None:
+    with np.errstate(all="ignore"):
+        information = null_model(family, data.totals)[1]
+    if not LEAST_SQUARE < information < math.inf:
+        raise ValueError(
+            "y is too large or too small to compute with: its variance is outside the range of "
+            "float64. Rescale it."
         )
 
 

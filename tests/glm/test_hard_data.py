@@ -159,6 +159,7 @@ def test_intervals_end_where_the_link_does():
         ({"link": "log"}, [1, np.inf, 2], "row 1"),
         ({"family": "gamma", "link": "identity", "fit_intercept": False}, [1, 2, 3], r"at row \d"),
         ({"family": "tweedie", "power": 1.5}, [0, 0, 0], "Every value of y is zero"),
+        ({"family": "gamma"}, [1e200, 2e200, 3e200], "too large or too small"),
         ({"family": "binomial"}, [1, 1, 1], "only one class"),
         ({"family": "tweedie", "power": 0.5}, [1, 2, 3], "between 0 and 1"),
         ({"family": "tweedie", "power": -1}, [1, 2, 3], "at least 0"),
