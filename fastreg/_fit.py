@@ -73,6 +73,11 @@ class Fit:
         space = self.null_space
         return [] if space is None else [RowCheck.of(space, self.basis)]
 
+    def with_own_support(self) -> Self:
+        """The fit, reading further rows under its family's distribution, parameter and all."""
+        schema = replace(self.schema, distribution=self.family.distribution)
+        return replace(self, layout=replace(self.layout, schema=schema))
+
     def left_out(self) -> list[str]:
         """The aliased columns of every design."""
         return self.aliased

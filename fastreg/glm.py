@@ -298,7 +298,9 @@ class GeneralizedLinearRegression(Regressor, GeneralizedLinearModel):
             pearson = estimate_dispersion(engine, data.source, *model, fit.n_obs - rank)
             return replace(fit, pearson=pearson)
         if self._estimates_theta:
-            fit = replace(fit, totals=totals_under(engine, data, family.distribution))
+            fit = replace(
+                fit.with_own_support(), totals=totals_under(engine, data, family.distribution)
+            )
             is_finite = math.isfinite(family.distribution.parameter)
             if is_finite and gain_over_poisson(engine, data, fit) < _CLEAR_GAIN:
                 note = (

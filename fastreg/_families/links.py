@@ -192,7 +192,7 @@ class SoftmaxLink(Link):
     η has a row for each later class, μ one for each class, and the slope an axis for both.
     """
 
-    name, ratio = "softmax", "odds ratio"
+    name, ratio, means = "softmax", "odds ratio", (0.0, 1.0)
 
     def __call__(self, mean: Floats) -> Floats:
         return np.asarray(np.log(mean[1:] / mean[0]))

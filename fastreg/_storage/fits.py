@@ -70,10 +70,8 @@ def write_any_family(fit: LikelihoodFit) -> Plain:
 def read_any_family(fields: Fields, schema: Schema) -> LikelihoodFit:
     if "least_squares" in fields:
         return read_least_squares(fields, schema)
-    fit = read_glm(fields, schema)
-    # The power and the link bear on what y may be.
-    layout = replace(fit.layout, schema=replace(schema, distribution=fit.family.distribution))
-    return replace(fit, layout=layout, pearson=fields["dispersion"], notes=tuple(fields["notes"]))
+    fit = read_glm(fields, schema).with_own_support()  # the power and the link bear on y's range
+    return replace(fit, pearson=fields["dispersion"], notes=tuple(fields["notes"]))
 
 
 def write_mixture(fit: MixtureFit) -> Plain:

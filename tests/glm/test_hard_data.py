@@ -130,7 +130,9 @@ def test_an_offset_that_puts_the_constant_out_of_range():
     assert_allclose(np.add(model.params_, [100, 50, 0]), base.params_, rtol=1e-7)
     X, y, _ = draw("binomial", "identity")
     model = ours("binomial", "identity").fit(X, y, offset=3 * X[:, 0])
-    assert_allclose(np.add(model.params_, [0, 3, 0]), ours("binomial", "identity").fit(X, y).params_)
+    assert_allclose(
+        np.add(model.params_, [0, 3, 0]), ours("binomial", "identity").fit(X, y).params_
+    )
     assert model.null_deviance_ == np.inf
 
 
