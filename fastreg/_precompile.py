@@ -123,7 +123,7 @@ def _jobs() -> Iterator[Callable[[], None]]:
     # Gamma and inverse Gaussian fits share Tweedie's code, and quasi fits that of their namesakes.
     # Other pairs of family and link compile on first use.
     for name, link in [("tweedie", "log"), ("negative_binomial", "log"), ("binomial", "probit")]:
-        y, power = outcomes["logistic" if name == "binomial" else "poisson"]
+        y = outcomes["logistic" if name == "binomial" else "poisson"]
         power = 1.5 if name == "tweedie" else None
         yield use(
             GeneralizedLinearRegression(family=name, link=link, power=power, cov_type="HC0"), X, y

@@ -49,27 +49,32 @@ def test_a_pair_without_an_intercept(pair):
     assert_same_fit(ours(*pair, fit_intercept=False).fit(X, y), oracle(*pair, X, y))
 
 
-@pytest.mark.parametrize("pair", [("tweedie", "log"), ("binomial", "probit")], ids=pair_id)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "pair",
+    [("gamma", "log"), ("tweedie", "log"), ("negative_binomial", "log"), ("binomial", "probit")],
+    ids=pair_id,
+)
 def test_the_compiled_kernels(pair):
+    """Of the pairs that `python -m fastreg compile` makes anyway."""
     pytest.importorskip("numba")
     X, y, roles = draw(*pair)
     model = ours(*pair, backend="numba").fit(X, y, **roles)
-    assert_same_fit(model, oracle(*pair, with_ones(X), y, **roles))
+    assert_same_fit(model, expected := oracle(*pair, with_ones(X), y, **roles))
+    assert_allclose(model.predict(X, offset=roles["offset"]), expected.mu, rtol=1e-7)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pair", [("gamma", "inverse")], ids=pair_id)
-def test_a_composed_pair_is_compiled_with_all_that_follows_a_fit(pair):
-    pytest.importorskip("numba")
-    X, y, roles = draw(*pair)
-    answers = []
-    for backend in ("numpy", "numba"):
-        model = ours(*pair, backend=backend, cov_type="HC1", categorical_features=[2])
-        model.fit(wide := np.column_stack([X, X[:, 0] > X[:, 1]]), y, roles["sample_weight"])
-        effects = model.marginal_effects(wide, roles["sample_weight"])
-        answers.append([model.params_, model.stderr_, model.predict(wide), effects.stderr])
-    for found, expected in zip(*answers, strict=True):
-        assert_allclose(found, expected, rtol=1e-9)
+def test_the_effects_of_levels_avoid_the_inverse_links_pole(backend):
+    """Rows of weight zero, and a tile's padding, must not be put at η = 0."""
+    X, y, _ = draw("gamma", "inverse")
+    X, weights = np.column_stack([X, X[:, 0] > X[:, 1]]), np.arange(len(y)) % 3
+    model = ours("gamma", "inverse", categorical_features=[2]).fit(X, y)
+    eta = with_ones(X[:, :2]) @ model.params_[:3]
+    expected = np.average(1 / (eta + model.params_[3]) - 1 / eta, weights=weights)
+    effects = model.set_params(backend=backend).marginal_effects(X, weights)
+    assert_allclose(effects.estimate[2], expected, rtol=1e-10)
+    assert np.isfinite(effects.stderr).all()
 
 
 @pytest.mark.parametrize("power", [0, 1, 1 + 1e-9, 1.05, 1.95, 2 - 1e-9, 2, 2 + 1e-9, 3, 4.5])
