@@ -73,6 +73,11 @@ class Fit:
         space = self.null_space
         return [] if space is None else [RowCheck.of(space, self.basis)]
 
+    def with_own_support(self) -> Self:
+        """The fit, reading further rows under its family's distribution, parameter and all."""
+        schema = replace(self.schema, distribution=self.family.distribution)
+        return replace(self, layout=replace(self.layout, schema=schema))
+
     def left_out(self) -> list[str]:
         """The aliased columns of every design."""
         return self.aliased
@@ -123,6 +128,8 @@ class LikelihoodFit(Fit):
     separated: Mask | None = None  # the raw coefficients with no finite optimum, shaped as `coef`
     covariance: Covariance = Covariance()
     overdispersion: float | None = None  # the variance of y over the model's, if clearly above 1
+    pearson: float | None = None  # Pearson's χ² over the residual degrees of freedom, if estimated
+    notes: tuple[str, ...] = ()  # for the summary
 
     @property
     def estimate(self) -> Estimate:
@@ -151,7 +158,7 @@ class LikelihoodFit(Fit):
 
     @property
     def dispersion(self) -> float:
-        return 1.0
+        return 1.0 if self.pearson is None else self.pearson
 
     @property
     def df(self) -> float:

@@ -32,9 +32,11 @@ from fastreg._parameters import (
 )
 from fastreg._solvers.coordinates import with_origin_advice
 from fastreg._solvers.penalty import Penalty
+from fastreg._solvers.survey_sums import SurveySums
 from fastreg._typing import Floats
 
 _DESCENT_IN_PYTHON = 2e4  # what NumPy spends on each coefficient of a fit, in multiply-adds
+_MOST_TURNS = 50
 _PENALISED = (
     "A penalty biases the coefficients, so a fit with alpha above 0 has no standard errors or "
     "tests. Set alpha=0 to have them."
@@ -91,8 +93,8 @@ class LikelihoodModel(Model):
         Returns
         -------
         WaldTest
-            With `statistic` (F for a linear model, else χ²), `df` (the number of restrictions),
-            `pvalue`, and F's `df_denominator`.
+            With `statistic` (F where the dispersion is estimated, else χ²), `df` (the number of
+            restrictions), `pvalue`, and F's `df_denominator`.
         """
         return hypothesis_test(self._fit, self.params_, self.stderr_, self.cov_, restriction, value)
 
@@ -249,9 +251,15 @@ class LinearModel(LikelihoodModel):
         is_plain = not (self.l1_ratio or self.standardize) and self.penalty_factor is None
         return bool(self.alpha) and not is_plain
 
+    @property
+    def _is_least_squares(self) -> bool:
+        return False
+
     def _fold_sums(self, folds: RandomFolds | None) -> FoldSurveySums | None:
         """What the survey of lazy rows can sum for an elastic net."""
-        return None
+        if not self._is_least_squares:
+            return None
+        return FoldSurveySums(SurveySums(self._runtime, self.degree), folds)
 
     def _newton_limits(self) -> tuple[int, float]:
         """The most iterations, and the tolerance."""
@@ -268,21 +276,38 @@ class LinearModel(LikelihoodModel):
         work = data.source.n_rows * row_work(basis) * (1 if family.is_linear else 6 + n_fits / 4)
         return self._runtime.engine(work, interpreted=_DESCENT_IN_PYTHON * n_fits * basis.size)
 
-    def _fit_elastic_net(self, data: Dataset, layout: Layout, family: Family) -> Self:
+    def _fit_elastic_net(self, X: Any, y: Any, **roles: Any) -> Self:
+        data, layout, family = self._prepare(X, y, summary=self._fold_sums(None), **roles)
         with self._elastic_net_engine(data, layout, family, 1) as engine:
-            fitter = Fitter(engine, data, layout, family, self._elastic_net_settings(layout))
-            return self._publish_elastic_net(Result(fitter, fitter.follow([self.alpha])[0], 0))
+            return self._publish_elastic_net(self._solve_elastic_net(engine, data, layout, family))
+
+    def _solve_elastic_net(
+        self, engine: Engine, data: Dataset, layout: Layout, family: Family
+    ) -> Result:
+        """In turns with the family's parameter, if that is estimated."""
+        settings = self._elastic_net_settings(layout)
+        for _ in range(_MOST_TURNS):
+            fitter = Fitter(engine, data, layout, family, settings)
+            result = Result(fitter, fitter.follow([self.alpha])[0], 0)
+            if not result.converged or (likelier := self._likelier_family(result)) is None:
+                return result
+            family = likelier
+        return replace(result, path=replace(result.path, converged=np.array([False])))
+
+    def _likelier_family(self, result: Result) -> Family | None:
+        """With a new estimate of its parameter. None if that is given, or has settled."""
+        return None
 
     def _publish_elastic_net(self, result: Result) -> Self:
         fit, fitter = result.fit(self._parameters()), result.fitter
         draft = self._draft(fit, fitter.data, fitter.rows.engine, fit.params())
         draft.n_obs_, draft.aliased_, draft.converged_ = fit.n_obs, result.aliased, result.converged
         draft.n_iter_ = np.array([result.n_iter]) if isinstance(self, Classifier) else result.n_iter
-        self._complete_elastic_net(draft, result)
-        return self._publish(draft, result.warnings())
+        return self._publish(draft, result.warnings() + self._complete_elastic_net(draft, result))
 
-    def _complete_elastic_net(self, draft: Self, result: Result) -> None:
-        """Give the draft the results that are particular to this estimator."""
+    def _complete_elastic_net(self, draft: Self, result: Result) -> list[Warning]:
+        """Give the draft this estimator's own results, and return any warnings of them."""
+        raise NotImplementedError
 
     def _draft_with_errors(
         self, fit: LikelihoodFit, data: Dataset, engine: Engine, inverse: Floats | None = None

@@ -2,15 +2,18 @@
 
 import inspect
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from fastreg._data import RandomFolds, with_folds
+from fastreg._data import Dataset, Layout, RandomFolds, with_folds
 from fastreg._elastic_net.fitted import Result, convergence_advice
 from fastreg._elastic_net.path import Fitter, Path
+from fastreg._engine import Engine
+from fastreg._families import Family
 from fastreg._inference import ReportTable
 from fastreg._likelihood_base import LinearModel
 from fastreg._memory import check_memory
@@ -125,23 +128,42 @@ GeneralizedLinearRegression
     check_memory(f"The path of {n_alphas:,} fits", 8 * n_alphas * layout.size, "Use fewer alphas.")
 
     with model._elastic_net_engine(data, layout, family, n_alphas * (n_folds + 1)) as engine:
-        fitter = Fitter(engine, data, layout, family, model._elastic_net_settings(layout), n_folds)
-        values = _grid(fitter, alphas) if isinstance(alphas, int) else alphas
-        whole, *others = fitter.follow(values.tolist())
-        deviance, stderr = _summarised(fitter.held_out_deviances(others), fitter.fold_weights)
-        least = int(deviance.argmin())
-        place = least if rule == "min" else int(np.argmax(deviance <= (deviance + stderr)[least]))
-        model.set_params(alpha=float(values[place]))._publish_elastic_net(
-            Result(fitter, whole, place)
-        )
+        validate = partial(_cross_validate, model, engine, data, layout, n_folds, rule)
+        best, paths, table = validate(alphas, family)
+        fitter = best.fitter
+        if model._likelier_family(best):  # deviances are comparable only under one θ
+            family = model._solve_elastic_net(engine, data, layout, family).fitter.rows.family
+            best, paths, table = validate(alphas, family)
+            fitter, best = best.fitter, model._solve_elastic_net(engine, data, layout, family)
+        model._publish_elastic_net(best)
 
-    path = _public_path(Result(fitter, whole, 0))
-    n_nonzero = np.count_nonzero(
-        path[..., layout.schema.intercept :].reshape(len(path), -1), axis=1
-    )
+    path = _public_path(Result(fitter, paths[0], 0))
+    slopes = path[..., layout.schema.intercept :]
+    _warn_of_path(fitter, paths, table)
+    table["n_nonzero"] = np.array([np.count_nonzero(each) for each in slopes])
+    return PenaltySelection(model, path, table)
+
+
+def _cross_validate(
+    model: Any,
+    engine: Engine,
+    data: Dataset,
+    layout: Layout,
+    n_folds: int,
+    rule: str,
+    alphas: int | Floats,
+    family: Family,
+) -> tuple[Result, list[Path], dict[str, Array]]:
+    """The chosen fit, whose alpha the model gets; every training set's path; and the table."""
+    fitter = Fitter(engine, data, layout, family, model._elastic_net_settings(layout), n_folds)
+    values = _grid(fitter, alphas) if isinstance(alphas, int) else alphas
+    paths = fitter.follow(values.tolist())
+    deviance, stderr = _summarised(fitter.held_out_deviances(paths[1:]), fitter.fold_weights)
+    least = int(deviance.argmin())
+    place = least if rule == "min" else int(np.argmax(deviance <= (deviance + stderr)[least]))
+    model.alpha = float(values[place])
     table = {"alpha": values, "deviance": deviance, "deviance_stderr": stderr}
-    _warn_of_path(fitter, [whole, *others], table)
-    return PenaltySelection(model, path, table | {"n_nonzero": n_nonzero})
+    return Result(fitter, paths[0], place), paths, table
 
 
 def _checked_alphas(alphas: Any) -> int | Floats:
@@ -223,8 +245,8 @@ def _warn_of_path(fitter: Fitter, paths: list[Path], table: dict[str, Floats]) -
             f"converge, so the path and its deviance may be off. {convergence_advice(fitter)}",
             ConvergenceWarning,
         )
-    gain = deviance[max(len(alphas) - 2 - len(alphas) // 10, 0)] - deviance[-1]
-    if deviance.argmin() == len(alphas) - 1 and gain > _LEAST_GAIN * stderr[-1]:
+    earlier = deviance[max(len(alphas) - 2 - len(alphas) // 10, 0)]
+    if deviance.argmin() == len(alphas) - 1 and earlier > deviance[-1] + _LEAST_GAIN * stderr[-1]:
         warn(
             f"The deviance is still falling at the smallest alpha, {alphas[-1]:.3g}, so a smaller "
             "one may be better. Pass `alphas` that go further."

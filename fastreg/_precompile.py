@@ -18,12 +18,14 @@ from scipy.sparse import csr_array
 from fastreg._data import Basis, Block, Columns
 from fastreg._data.columns.labels import Labels
 from fastreg._data.encoder import CubicPieces, Recurrence, Slot
+from fastreg._elastic_net.rows import MOST_GRAM_TERMS
 from fastreg._families import LINEAR, LOGISTIC, POISSON
 from fastreg._families.links import Link
 from fastreg._kernels import load_kernels, load_part
 from fastreg._kernels.encoding import load_encoder
 from fastreg.bayes import BayesianLogisticRegression
 from fastreg.descent import GradientDescentClassifier, GradientDescentRegressor
+from fastreg.glm import GeneralizedLinearRegression
 from fastreg.linear import LinearRegression
 from fastreg.logistic import LogisticRegression
 from fastreg.mixture import FAMILIES, RegressionMixture
@@ -119,6 +121,14 @@ def _jobs() -> Iterator[Callable[[], None]]:
         yield use(estimator(cov_type="cluster"), X, y, cluster=groups)
         if family != "multinomial":
             yield use(estimator(cov_type="HC3"), X, y)
+    # Gamma and inverse Gaussian fits share Tweedie's code, and quasi fits that of their namesakes.
+    # Other pairs of family and link compile on first use.
+    for name, link in [("tweedie", "log"), ("negative_binomial", "log"), ("binomial", "probit")]:
+        y = outcomes["logistic" if name == "binomial" else "poisson"]
+        power = 1.5 if name == "tweedie" else None
+        yield use(
+            GeneralizedLinearRegression(family=name, link=link, power=power, cov_type="HC0"), X, y
+        )
     for each in (LINEAR, LOGISTIC, POISSON):
         yield partial(_average_over_levels, each.link, X)
     yield use(LogisticRegression(firth=True), X, number > 0)
@@ -137,6 +147,13 @@ def _jobs() -> Iterator[Callable[[], None]]:
         yield use(GradientDescentRegressor(batch_size=batch_size, alpha=1.0), wide, number)
         yield use(GradientDescentClassifier(batch_size=batch_size, alpha=1.0), wide, number > 0)
     yield use(BayesianLogisticRegression(covariance="diagonal"), wide, number > 0)
+    lasso: Any = {"alpha": 1.0, "l1_ratio": 1.0}
+    for name in ("logistic", "multinomial"):
+        yield use(LogisticRegression(**lasso), X, outcomes[name])
+    yield use(PoissonRegression(**lasso), X, outcomes["poisson"])
+    yield use(GeneralizedLinearRegression(family="gamma", **lasso), X, np.exp(number))
+    widest = rng.normal(size=(10, MOST_GRAM_TERMS + 1))
+    yield use(LinearRegression(alpha=1.0, standardize=True), widest, number[:10])
     for family in FAMILIES:
         mixture = RegressionMixture(2, family=family, n_init=2, random_state=0)
         if family != "logistic":  # which single outcomes do not identify

@@ -4,17 +4,15 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
 from fastreg._base import Regressor
-from fastreg._data import Dataset, Layout, RandomFolds, counted_sample
+from fastreg._data import Dataset, Layout, counted_sample
 from fastreg._elastic_net.fitted import ElasticNetFit, Result
-from fastreg._elastic_net.sums import FoldSurveySums
 from fastreg._engine import Engine, row_work
 from fastreg._families import LINEAR, Family
 from fastreg._fit import LeastSquaresFit
 from fastreg._inference import Summary
 from fastreg._inference.covariance import summary_notes
+from fastreg._inference.dispersion import check_variances
 from fastreg._inference.prediction import predict_interval
 from fastreg._inference.wald import overall_test
 from fastreg._likelihood_base import LinearModel
@@ -43,6 +41,13 @@ class LinearRegression(Regressor, LinearModel):
     alpha : float, default=0
         Adds ``alpha / 2 * ‖coef‖²`` to half the residual sum of squares. The intercept is left
         alone. A penalised fit has no standard errors.
+    l1_ratio : float, default=0
+        From 0, the ridge, to 1, the lasso. The penalty is then
+        ``alpha * Σ f * (l1_ratio * |s * coef| + (1 - l1_ratio) / 2 * (s * coef)²)``.
+    standardize : bool, default=False
+        Whether s is each term's weighted standard deviation, or 1. `coef_` keeps its units.
+    penalty_factor : array of shape (n_terms,) or dict, optional
+        Each term's f: 1 by default, 0 to leave it free. A dict goes by column, term or coefficient.
     cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, default="nonrobust"
         Classical standard errors; or ones that are robust to unequal variances, to correlation
         within the clusters given to `fit`, or to correlation between nearby rows (Newey-West).
@@ -87,7 +92,7 @@ class LinearRegression(Regressor, LinearModel):
     log_likelihood_, aic_, bic_ : float
         Only without a penalty. Sigma counts as a parameter.
     n_iter_, converged_ : int, bool
-        Always 1 and True.
+        Always 1 and True, but for a lasso or an elastic net.
     aliased_ : list of str
         The columns left out as constant or collinear: coefficient 0, standard error NaN.
     n_obs_, n_dropped_ : int
@@ -143,9 +148,7 @@ class LinearRegression(Regressor, LinearModel):
         """
         roles = {"weights": sample_weight, "offset": offset, "cluster": cluster}
         if self._is_elastic_net:
-            return self._fit_elastic_net(
-                *self._prepare(X, y, summary=self._fold_sums(None), **roles)
-            )
+            return self._fit_elastic_net(X, y, **roles)
         sums = SurveySums(self._runtime, self.degree)
         data, layout, _ = self._prepare(X, y, summary=sums, **roles)
         basis, sample = first_basis(data, layout.degree, self.alpha > 0)
@@ -268,12 +271,14 @@ class LinearRegression(Regressor, LinearModel):
     def _prepare(self, X: Any, y: Any, **roles: Any) -> tuple[Dataset, Layout, Family]:
         return *self._read_checked(X, y, LINEAR, **roles), LINEAR
 
-    def _fold_sums(self, folds: RandomFolds | None) -> FoldSurveySums:
-        return FoldSurveySums(SurveySums(self._runtime, self.degree), folds)
+    @property
+    def _is_least_squares(self) -> bool:
+        return True
 
-    def _complete_elastic_net(self, draft: Self, result: Result) -> None:
+    def _complete_elastic_net(self, draft: Self, result: Result) -> list[Warning]:
         df_resid = draft.n_obs_ - result.fitter.effective_size(result.coef, self.alpha)
         draft._set_variance(*result.fitter.sums_of_squares(result.coef), df_resid)
+        return []
 
     def _set_variance(self, rss: float, tss: float, df_resid: float) -> None:
         variance, df_total = rss / df_resid if df_resid > 0 else math.nan, self.n_obs_
@@ -305,8 +310,8 @@ class LinearRegression(Regressor, LinearModel):
         )
         df_resid = fit.n_obs - effective_rank(estimate, inverse, self.alpha)
         variance = rss / df_resid if df_resid > 0 else math.nan
-        if variance > 0 and not self.alpha:
-            _check_range(variance, inverse.diagonal()[estimate.active])
+        if not self.alpha:
+            check_variances(variance, inverse.diagonal()[estimate.active])
         if fit.aliased and not self.alpha:
             space = null_space_of_least_squares(engine, data, solution, earlier)
             fit = replace(fit, null_space=space)
@@ -323,11 +328,3 @@ def _log_likelihood(fit: LeastSquaresFit) -> float:
         return math.inf
     log_precision = 0.0 if fit.has_frequency_weights else fit.totals.log_weight
     return (log_precision - fit.n_obs * (math.log(2 * math.pi * rss / fit.n_obs) + 1)) / 2
-
-
-def _check_range(variance: float, factors: Floats) -> None:
-    if (np.abs(math.log10(variance) + np.log10(factors)) > 300).any():
-        raise ValueError(
-            "y and a column are in units so far apart that the variance of its coefficient is "
-            "outside the range of float64. Rescale them."
-        )

@@ -23,6 +23,8 @@ class PoissonRegression(Regressor, GeneralizedLinearModel):
     alpha : float, default=0
         Adds ``alpha / 2 * ‖coef‖²`` to the summed negative log-likelihood. The intercept is left
         alone. A penalised fit has no standard errors.
+    l1_ratio, standardize, penalty_factor
+        Make the penalty a lasso or an elastic net, as in `LinearRegression`.
     cov_type, hac_lags, weight_kind
         Its standard errors and weights, as in `LinearRegression`.
     max_iter : int, default=100
@@ -88,7 +90,7 @@ class PoissonRegression(Regressor, GeneralizedLinearModel):
         """
         roles = {"weights": sample_weight, "offset": offset, "cluster": cluster}
         if self._is_elastic_net:
-            return self._fit_elastic_net(*self._prepare(X, y, **roles))
+            return self._fit_elastic_net(X, y, **roles)
         sums = GlmSurveySums(self._runtime, self.degree, POISSON)
         return self._fit_family(*self._prepare(X, y, summary=sums, **roles))
 

@@ -60,7 +60,7 @@ class Result:
     def fit(self, parameters: dict[str, Any]) -> ElasticNetFit:
         rows, layout = self.fitter.rows, self.fitter.layout
         first = int(not layout.schema.intercept)
-        return ElasticNetFit(
+        fit = ElasticNetFit(
             parameters=parameters,
             layout=layout,
             family=rows.family,
@@ -69,6 +69,7 @@ class Result:
             totals=self.fitter.data.totals,
             loss=float(self.path.losses[self.place]),
         )
+        return fit.with_own_support() if "theta" in parameters else fit
 
     @property
     def aliased(self) -> list[str]:
@@ -136,7 +137,9 @@ def convergence_advice(fitter: Fitter) -> str:
     if fitter.rows.family.is_linear:
         return "Raise alpha, or drop columns that nearly repeat others."
     advice = "Raise max_iter, tol or alpha."
-    if fitter.layout.schema.has_offset:
+    if fitter.rows.family.is_bounded:
+        advice += " Some means may lie on the edge of their range, which the default link avoids."
+    elif fitter.layout.schema.has_offset:
         advice += " Check that offset is a logarithm, and not the exposure itself."
     return advice
 

@@ -134,11 +134,12 @@ class Fitter:
         return np.maximum(2 * (losses + self._saturated[:, None]), 0) / self.fold_weights[:, None]
 
     def effective_size(self, coef: Floats, alpha: float) -> float:
-        """The degrees of freedom of least squares: its non-zeros, less the ridge's shrinkage."""
+        """The degrees of freedom: the non-zero coefficients, less the ridge's shrinkage."""
         whole, terms = self._sets[0], np.flatnonzero(coef)
         ridge = alpha * whole.penalty.l2[terms]
         if not ridge.any() or len(terms) > MOST_GRAM_TERMS:
             return len(terms)
+        whole = replace(whole, point=whole.point._replace(coef=coef))
         gram = self._solver.hessian(whole, np.union1d(terms, [0]))[-len(terms) :, -len(terms) :]
         return float(np.linalg.solve(gram + np.diag(ridge), gram).trace())
 
@@ -207,10 +208,21 @@ class Fitter:
         elif data.schema.intercept:
             constant = Objective(rows.engine, rows.source, Basis(True, np.empty(0)), rows.family)
             start[:, 0] = null_start(constant, data, null_model(rows.family, data.totals)[0])
+        elif not data.schema.has_offset and not rows.family.can_fit(_mean_at_zero(rows.family)):
+            raise ValueError(
+                f"Under the {rows.family.link.name} link, coefficients of zero give no valid mean, "
+                "so this penalty needs an intercept. Keep it, or use the default link."
+            )
         folds = [NO_FOLD, *range(rows.n_folds)]
         with np.errstate(all="ignore"):
             points = rows.evaluate([Trial(start.ravel(), fold) for fold in folds])
         if not (math.isfinite(points[0].loss) and np.isfinite(points[0].gradient).all()):
+            if data.schema.has_offset and not rows.family.is_linear:
+                data.source.search_non_finite()
+                raise ValueError(
+                    "With offset alone, some rows' means overflow or leave their range. It is "
+                    "added to the linear predictor: under a log link, pass a logarithm."
+                )
             data.refuse_non_finite()
         return [
             TrainingSet(
@@ -222,6 +234,11 @@ class Fitter:
             )
             for fold, point in zip(folds, points, strict=True)
         ]
+
+
+def _mean_at_zero(family: Family) -> float:
+    with np.errstate(divide="ignore"):
+        return float(family.link.mean(np.zeros((1, 1))).flat[0])
 
 
 def _is_wide(rows: Rows) -> bool:

@@ -82,7 +82,10 @@ class Rows:
     def curvatures(self, trials: Sequence[Trial]) -> Sequence[Curvature]:
         if self.size > MOST_GRAM_TERMS and self.terms is None and self.basis.degree == 1:
             return [self._column_curvature(trial) for trial in trials]
-        return [GramCurvature(self.engine, hessian) for hessian in self.hessians(trials)]
+        rows, family = self, self.family
+        if family.is_convex and not family.is_canonical:
+            rows = replace(self, family=replace(family, observed=True))
+        return [GramCurvature(self.engine, hessian) for hessian in rows.hessians(trials)]
 
     def hessians(self, trials: Sequence[Trial]) -> list[Floats]:
         kernels, shape = self.engine.kernels, (self.n_outputs, self.basis.size)

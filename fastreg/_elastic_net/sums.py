@@ -140,7 +140,7 @@ class FoldSurveySums:
         if not self.is_complete:
             return
         centre = np.append(self.empty.coef[0, 0], np.zeros(basis.size - 1))
-        with self.empty._engine(run) as engine:
+        with self.empty.engine(run) as engine:
             sums = sum_by_fold(Rows(engine, run.source, basis, LINEAR, 1, len(labels)), centre)
         for label, total in zip(labels or [0], sums, strict=True):
             self._of(label).add_sums(design, total)

@@ -2,16 +2,20 @@
 
 Where a pass for the gradient alone is much cheaper than one with the Hessian, BFGS updates of the
 last Hessian stand in for it. The last pass always has the exact Hessian, on all rows.
+
+Where the observed information may be indefinite, the Hessian is the expected one, and a step by the
+observed one is tried whenever Fisher's scoring is slow.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from fastreg._engine import row_work
 from fastreg._solvers.cholesky import Cholesky, cholesky
@@ -28,12 +32,14 @@ _CERTAIN = 1e-9  # the loss per row below which separation is complete
 _AT_REST = 1e-6  # a shorter last step rules out a diverging coefficient
 _LEAST_CURVATURE = 1e-285
 _MOST_TRIALS = 60
+_JAMMED = 1e-6  # the share of a step that must be in range, for the search to go on
 _USUAL_ITERATIONS = 10
 _SPARE_HESSIANS = 12  # new Hessians that must still fit within max_iter
 _LEAST_RADIUS = 10  # a step may change the linear predictor by this, and by its own size
 _MOST_RADII = 3  # past which a step is damped
 _CORRECTED_SIZES = 1e-5, 0.3  # of the steps that get Chebyshev's correction
 _CORRECTED_STEPS = 3  # later ones are mostly of rare levels, which a sample misjudges
+_FAST_SCORING = 0.01  # the ratio of two of Fisher's steps, below which Newton's would gain little
 _CHEAP_HESSIAN = 2.5  # in passes for the gradient; up to this, Newton's steps cost less than BFGS's
 _CHEAP_PASS = 2e7  # multiply-adds below which a pass costs less than the Python around it
 
@@ -46,6 +52,7 @@ class Minimum:
     converged: bool
     recession: Floats | None = None  # a direction in which the objective falls without end
     at_rest: bool = False  # whether the last step was tiny under the first Hessian too
+    is_expected: bool = False  # whether an observing search ended on the expected information
 
 
 class Start(NamedTuple):
@@ -60,6 +67,10 @@ class Start(NamedTuple):
         assert point.hessian is not None
         active = np.ones(len(point.coef), dtype=bool) if active is None else active
         return cls(objective, point.without_hessian(), Cholesky.of(point.hessian, active), True)
+
+    def observing(self) -> Start:
+        """The factor stays: far from the optimum, y can distort the observed information."""
+        return self._replace(objective=self.objective.observing())
 
 
 def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> Minimum:
@@ -76,6 +87,7 @@ def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> 
         # Where passes are cheap, another comes almost free.
         tol /= 100 if cost == 1 and objective.source.in_memory else 10
     last_size, n_iter = math.inf, 0
+    may_score, is_expected = objective.family.observed and objective.every == 1, False
     sizes: list[float] = []  # of the latest steps since the last exact Hessian
     while True:
         n_iter += 1
@@ -91,7 +103,7 @@ def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> 
             stalled = size >= 0.9 * last_size and size <= max(tol, 1e-13)
             if max(size, first_size) <= tol or stalled:
                 end = _advance(objective, point, step)
-                return Minimum(end, factor, n_iter, True, at_rest=first_size < _AT_REST)
+                return Minimum(end, factor, n_iter, True, None, first_size < _AT_REST, is_expected)
             flatness = (size / first_size) ** 2
             may_separate = flatness < _FLAT and 0 < size**2 < _LEAST_GAIN
             if may_separate and _recedes(objective, point, step, information):
@@ -122,10 +134,16 @@ def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> 
         # The rate is noisy, so leave a margin: a last Hessian taken too early must be repeated.
         is_last = size * rate * math.sqrt(cost) <= tol
         hessian = is_last or slow or is_too_long or n_iter >= max_iter
-        if (found := search(objective, point, step, information, hessian=hessian)) is None:
+        # Standard errors need the expected information, so the pass that should be last takes it.
+        is_expected = may_score and is_last and gain > _FLAT * first.squared_norm(step)
+        may_score &= not is_expected
+        along, found = objective.expecting() if is_expected else objective, None
+        if exact and not objective.family.is_convex and size > _FAST_SCORING * last_size:
+            found = _observed_step(objective, point, first, radius, information)
+        if not (found := found or search(along, point, step, information, hessian=hessian)):
             if exact:
                 return Minimum(point, factor, n_iter, False)
-            found = objective.at(point.coef)
+            found = along.at(point.coef)
         if found.hessian is None:
             secants.add(found.coef - point.coef, found.gradient - point.gradient)
         else:
@@ -148,8 +166,28 @@ def search(
             return trial
         del trial
         parabola = -slope * length / (2 * (change - length * slope))
-        length *= min(max(parabola, 0.1), 0.5)
+        is_beyond_edge = math.isinf(change) and objective.family.is_bounded
+        if is_beyond_edge and length < _JAMMED:
+            break
+        length *= 0.5 if is_beyond_edge else min(max(parabola, 0.1), 0.5)
     return None
+
+
+def _observed_step(
+    objective: Objective, point: Point, first: Cholesky, radius: float, information: float
+) -> Point | None:
+    """The end of a whole step by the observed information, if that is definite and it gains."""
+    observed = replace(objective, family=replace(objective.family, observed=True)).at(point.coef)
+    assert observed.hessian is not None
+    upper, failed = lapack.dpotrf(observed.hessian[np.ix_(first.active, first.active)])
+    if failed or not observed.is_finite:
+        return None
+    step = -Cholesky(upper, first.active).solve(point.gradient)
+    if not first.squared_norm(step) < radius**2:
+        return None
+    trial = objective.at(point.coef + step)
+    most = 1e-4 * float(point.gradient @ step) + _rounding(point, information)
+    return trial if trial.is_finite and trial.value - point.value <= most else None
 
 
 def floored_factor(hessian: Floats, active: Mask) -> Cholesky:
@@ -160,8 +198,8 @@ def floored_factor(hessian: Floats, active: Mask) -> Cholesky:
 
 def is_perfect(objective: Objective, point: Point, information: float) -> bool:
     """Whether every row's class is predicted with certainty: complete separation."""
-    has_classes = objective.family.distribution.has_classes
-    return has_classes and objective.penalty is None and point.loss < _CERTAIN * information
+    can_separate = objective.family.distribution.has_classes and not objective.family.is_bounded
+    return can_separate and objective.penalty is None and point.loss < _CERTAIN * information
 
 
 def has_cheap_hessian(objective: Objective, n_coef: int) -> bool:

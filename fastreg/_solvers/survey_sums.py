@@ -77,7 +77,7 @@ class SurveySums:
         positions = self._positions(run.schema.design)
         basis = replace(self.basis, n_sparse=len(positions) - self.basis.n_dense)
         coef = np.ascontiguousarray(self.coef[:, positions])
-        with self._engine(run) as engine:
+        with self.engine(run) as engine:
             kernels, has_totals = engine.kernels, self.has_totals
 
             def start() -> Summaries[Any]:
@@ -176,7 +176,7 @@ class SurveySums:
         """In entries of the Hessian."""
         return self.hessian.size
 
-    def _engine(self, run: Run) -> AbstractContextManager[Engine]:
+    def engine(self, run: Run) -> AbstractContextManager[Engine]:
         runtime = Runtime(self.runtime.backend, 1 if run.in_task else self.runtime.n_threads)
         work = self._n_passes * run.n_expected * row_work(self.basis, len(self.coef))
         return runtime.engine(work)

@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from fastreg._data import Schema
+from fastreg._elastic_net.fitted import ElasticNetFit
 from fastreg._fit import Fit
 from fastreg._mixture.restart import plain_labels
 from fastreg._storage import fits, online
@@ -16,6 +17,7 @@ from fastreg._storage.schema import read_schema, write_schema
 BINDINGS: dict[str, tuple[Callable[[Any], Plain], Callable[[Fields, Schema], object]]] = {
     "BayesianLinearRegression": (online.write_bayesian, online.read_bayesian),
     "BayesianLogisticRegression": (online.write_bayesian, online.read_bayesian),
+    "GeneralizedLinearRegression": (fits.write_any_family, fits.read_any_family),
     "GradientDescentClassifier": (online.write_descent, online.read_descent),
     "GradientDescentRegressor": (online.write_descent, online.read_descent),
     "LinearRegression": (fits.write_least_squares, fits.read_least_squares),
@@ -32,6 +34,8 @@ def write_estimator(model: Any) -> Plain:
         raise TypeError(f"a {type(model).__qualname__} has no saved form")
     write_fit, _ = BINDINGS[name]
     fit = attributes.get("_fit")  # PolynomialFeatures has only its terms
+    if isinstance(fit, ElasticNetFit):
+        write_fit = fits.write_elastic_net
     parameters = model.get_params(deep=False)
     if name == "RegressionMixture":
         parameters["init"] = _write_start(model.init, type(model))
@@ -58,7 +62,8 @@ def read_estimator(values: Plain) -> Any:
         model.init = read_estimator(model.init)
 
     schema = read_schema(document.part("schema"), name)
-    fit = read_fit(document.part("fit"), schema)
+    fields = document.part("fit")
+    fit = (fits.read_elastic_net if "elastic_net" in fields else read_fit)(fields, schema)
     if isinstance(fit, Fit):
         fit.parameters.update(defaults | fit.parameters)
     attributes = {"_fit": fit} if isinstance(fit, Fit) else {"_schema": schema, "_terms": fit}

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from fastreg._data import Basis, Entries, Layout, Monomials, Recoding, Schema, Totals
+from fastreg._elastic_net.fitted import ElasticNetFit
 from fastreg._families import LINEAR, Distribution, Family, Link, kinds_of
 from fastreg._fit import Covariance, Fit, LeastSquaresFit, LikelihoodFit
 from fastreg._mixture.fitted import MixtureFit
@@ -21,6 +22,18 @@ _TOTALS = (
     "saturated"
 ).split()
 _UNIFORM = "low high n_rows".split()
+
+
+def write_elastic_net(fit: ElasticNetFit) -> Plain:
+    own = {"loss": fit.loss, "totals": write_named(fit.totals, _TOTALS)}
+    return write_fit(fit) | {"elastic_net": own}
+
+
+def read_elastic_net(fields: Fields, schema: Schema) -> ElasticNetFit:
+    part = fields.part("elastic_net")
+    totals = Totals(**read_named(part.part("totals"), _TOTALS))
+    fit = ElasticNetFit(**vars(read_fit(fields, schema)), totals=totals, loss=part["loss"])
+    return fit.with_own_support() if "theta" in fit.parameters else fit
 
 
 def write_least_squares(fit: LeastSquaresFit) -> Plain:
@@ -59,6 +72,19 @@ def write_glm(fit: LikelihoodFit) -> Plain:
 def read_glm(fields: Fields, schema: Schema) -> LikelihoodFit:
     fit = _read_likelihood_fit(fields, schema, fields["loss"])
     return replace(fit, overdispersion=fields.get("overdispersion"))
+
+
+def write_any_family(fit: LikelihoodFit) -> Plain:
+    if isinstance(fit, LeastSquaresFit):
+        return write_least_squares(fit)
+    return write_glm(fit) | {"dispersion": fit.pearson, "notes": list(fit.notes)}
+
+
+def read_any_family(fields: Fields, schema: Schema) -> LikelihoodFit:
+    if "least_squares" in fields:
+        return read_least_squares(fields, schema)
+    fit = read_glm(fields, schema).with_own_support()  # the power and the link bear on y's range
+    return replace(fit, pearson=fields["dispersion"], notes=tuple(fields["notes"]))
 
 
 def write_mixture(fit: MixtureFit) -> Plain:

@@ -4,6 +4,7 @@ They need matplotlib, which fastreg's `plot` extra installs.
 """
 
 from fastreg.plot._checks import calibration, residuals
+from fastreg.plot._paths import path
 from fastreg.plot._results import coefficients, descent, selection
 from fastreg.plot._spaces import decision_surface, mixture
 
@@ -13,6 +14,7 @@ __all__ = [
     "decision_surface",
     "descent",
     "mixture",
+    "path",
     "residuals",
     "selection",
 ]

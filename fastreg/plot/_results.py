@@ -12,10 +12,12 @@ from fastreg._data import INTERCEPT
 from fastreg._fit import Fit
 from fastreg._inference.names import named_positions
 from fastreg._parameters import check_flag, check_level
+from fastreg._penalty_selection import PenaltySelection
 from fastreg._selection import MixtureSelection
 from fastreg.descent import _GradientDescent
 from fastreg.mixture import RegressionMixture
 from fastreg.plot import _canvas as canvas
+from fastreg.plot._paths import deviance_curve
 from fastreg.plot._rows import fitted
 
 if TYPE_CHECKING:
@@ -181,14 +183,14 @@ def descent(model: Any, *, against: str | int | None = None, ax: Axes | None = N
 
 
 def selection(result: Any, *, ax: Axes | None = None) -> Axes:
-    """BIC, AIC and ICL against the number of components. Lower is better.
+    """The held-out deviance against alpha, or BIC, AIC and ICL against the number of components.
 
-    A line marks the number that was chosen, and a cross any fit with a collapsed component. The
-    criterion that chose is bold. Any other that would flatten it goes on a second axis.
+    Lower is better, and a line marks the choice. For mixtures, a cross marks a fit with a collapsed
+    component, the criterion that chose is bold, and any that would flatten it has a second axis.
 
     Parameters
     ----------
-    result : what `select_mixture` returns
+    result : what `select_penalty` or `select_mixture` returns
     ax : matplotlib Axes, optional
         By default, those of a new figure.
 
@@ -196,8 +198,13 @@ def selection(result: Any, *, ax: Axes | None = None) -> Axes:
     -------
     matplotlib Axes
     """
+    if isinstance(result, PenaltySelection):
+        return deviance_curve(result, canvas.axes(ax))
     if not isinstance(result, MixtureSelection):
-        raise TypeError(f"This picture needs select_mixture's result, not {type(result).__name__}.")
+        raise TypeError(
+            "This picture needs select_penalty's or select_mixture's result, not "
+            f"{type(result).__name__}."
+        )
     ax, table = canvas.axes(ax), result.table_
     counts, collapsed = table["n_components"], table["degenerate"]
     chosen, names = result._criterion, ("bic", "aic", "icl")

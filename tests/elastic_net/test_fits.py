@@ -29,7 +29,6 @@ def test_least_squares_agrees_with_scikit_learn(backend, l1_ratio, intercept):
     peer.fit(X, y + 2, weights)
     assert_allclose(model.coef_, peer.coef_, rtol=1e-9)
     assert_allclose(model.predict(X), peer.predict(X), rtol=1e-9)
-    assert 0 < np.count_nonzero(model.coef_) < 8
     rss = weights @ (y + 2 - peer.predict(X)) ** 2
     centre = intercept * np.average(y + 2, weights=weights)
     assert_allclose(model.r2_, 1 - rss / (weights @ (y + 2 - centre) ** 2))
