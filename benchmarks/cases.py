@@ -257,6 +257,16 @@ def tables():
     )
 
 
+def lasso():
+    add("lasso_linear", Workload(110_000, 190, "normal"), s.LASSO, s.LASSO_CV)
+    race(MAIN, "Cross-validated lasso", "lasso_linear", 10)
+    add("lasso_logistic", Workload(100_000, 90, "binary"), s.LOGISTIC_LASSO, s.GLMNET)
+    race(MAIN, "Cross-validated logistic lasso", "lasso_logistic", 5)
+    for n_rows in (500_000, 5_000_000):
+        add(job := f"lasso_{n_rows}", Workload(n_rows, 10, "normal"), s.LASSO)
+        memory(title("Cross-validated lasso", job), job, "Other data")
+
+
 def files():
     for name, case, outcome, target in [
         ("linear", s.LINEAR, "normal", 1.65),
@@ -446,6 +456,7 @@ GROUPS = (
     tables,
     after_the_fit,
     floors,
+    lasso,
     files,
     mixtures,
     widths,

@@ -111,6 +111,7 @@ RACES: list[Race] = []
 PEER_TITLES = {
     "bayesianbandits": "bayesianbandits",
     "flexmix": "flexmix",
+    "glmnet": "glmnet",
     "glum": "glum",
     "intelex": "scikit-learn-intelex",
     "intelex_default": "scikit-learn-intelex",

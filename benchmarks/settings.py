@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from benchmarks import answers, contenders, online
+from benchmarks import answers, contenders, online, paths
 from benchmarks.answers import BestLines, Optimum, Recomputed
 from benchmarks.registry import Case
 from benchmarks.workloads import FORMULA
@@ -146,6 +146,12 @@ FLEXMIX = Case(
     "paths",
     rounds=(1, 1),
 )
+LASSO = replace(LINEAR, call=paths.select_penalty, check=paths.LassoConditions())
+LOGISTIC_LASSO = using(LASSO, path="fastreg.LogisticRegression")
+LASSO_CV = Case(
+    "sklearn", "sklearn", paths.lasso_cv, check=paths.LassoConditions(1e-3), layout="fortran"
+)
+GLMNET = Case("glmnet", None, paths.glmnet, {}, paths.LassoConditions(1e-3), "paths", rounds=(1, 1))
 POLARS_READS = [
     Case("polars_batches", "polars", contenders.read_batches, check=ROWS),
     Case("polars_whole", "polars", contenders.read_whole, check=ROWS),

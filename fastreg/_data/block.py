@@ -56,6 +56,8 @@ class Columns:
         """All rows or the given ones as a 2-D array: a view where one is possible."""
         index = slice(self.start, self.stop) if rows is None else rows.astype(np.int64) + self.start
         if not isinstance(self.arrays, tuple):
+            if rows is not None and self.arrays.flags.c_contiguous:  # faster than indexing
+                return self.arrays[self.start : self.stop].take(rows, axis=0)
             return self.arrays[index]
         n_rows = self.stop - self.start if rows is None else len(rows)
         stacked = np.empty((n_rows, self.n_columns), order="F")

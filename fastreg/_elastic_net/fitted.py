@@ -49,13 +49,15 @@ class Result:
     @cached_property
     def coef(self) -> Floats:
         """Flat, with a place for the intercept whether or not the model has one."""
-        coef, fitter = self.path.coefs[[self.place]].toarray()[0], self.fitter
+        path, fitter = self.path.coefs, self.fitter
+        coef, entries = np.zeros(path.shape[1]), slice(*path.indptr[self.place : self.place + 2])
+        coef[path.indices[entries]] = path.data[entries]
         size, penalty = fitter.rows.basis.size, fitter.penalty
         for levels in _main_effects(fitter.layout):
             if not penalty.l2[levels].any() and np.isfinite(penalty.l1[levels]).all():
                 for output in coef.reshape(-1, size):
                     _choose_reference(output, levels, penalty.l1[levels])
-        return np.asarray(coef)
+        return coef
 
     def fit(self, parameters: dict[str, Any]) -> ElasticNetFit:
         rows, layout = self.fitter.rows, self.fitter.layout

@@ -18,7 +18,7 @@ from fastreg._elastic_net.quadratic import Curvature, minimise
 from fastreg._elastic_net.rows import Point, Rows, Trial
 from fastreg._typing import Floats
 
-_MODEL_TOLERANCE = 1e-4  # to which the quadratic model is minimised, as a share of the fit's
+MODEL_TOLERANCE = 1e-4  # to which the quadratic model is minimised, as a share of the fit's
 _SLOW = 0.02  # a step over the one before it, which a new Hessian would lower
 _ROUNDING = 1e-14
 _MOST_BACKTRACKS, _MOST_UNSOLVED = 60, 8
@@ -57,7 +57,7 @@ class Problem:
         assert curvature is not None
         tol = self.tol * self.scale
         target, is_minimum = minimise(
-            curvature, start, gradient, self.penalty, _MODEL_TOLERANCE * tol
+            curvature, start, gradient, self.penalty, MODEL_TOLERANCE * tol
         )
         change = curvature.times(step := target - start)
         size = math.sqrt(max(float(step @ change), 0.0))

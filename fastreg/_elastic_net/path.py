@@ -16,7 +16,13 @@ from fastreg._elastic_net.penalty import ElasticNet
 from fastreg._elastic_net.rows import MOST_GRAM_TERMS, NO_FOLD, Rows, Trial
 from fastreg._elastic_net.screening import ROUGH_TOLERANCE, ScreeningSolver
 from fastreg._elastic_net.sums import SummedRows, of_training_rows
-from fastreg._elastic_net.training import GramSolver, Solution, Solver, TrainingSet
+from fastreg._elastic_net.training import (
+    GramSolver,
+    LeastSquaresSolver,
+    Solution,
+    Solver,
+    TrainingSet,
+)
 from fastreg._engine import Engine
 from fastreg._families import Family
 from fastreg._memory import check_memory
@@ -90,7 +96,8 @@ class Fitter:
         check_underflow(squares[(squares > 0) | moments.sums.any(axis=0)])
         self._saturated = self._saturated_by_fold()
 
-        self._solver: Solver = GramSolver(self.rows, settings.max_iter)
+        kind = LeastSquaresSolver if is_summed else GramSolver
+        self._solver: Solver = kind(self.rows, settings.max_iter)
         if is_wide:
             self._solver = ScreeningSolver(self.rows, settings.max_iter, moments.n_entries)
         self._sets = self._training_sets(sample)

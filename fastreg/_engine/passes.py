@@ -27,7 +27,7 @@ from fastreg._kernels.summaries import TILE_ROWS, Derivatives, Gram, Residuals
 from fastreg._typing import Floats
 
 _SMALL_TABLE = 1 << 21  # values
-_GATHERED_VALUES = 1 << 18
+_GATHERED_VALUES = 1 << 19
 
 
 def row_work(basis: Basis, n_outputs: int = 1, *, hessian: bool = True) -> float:
@@ -87,14 +87,14 @@ def gram(
 
 
 def by_key(block: Block, role: str) -> Iterator[tuple[int, Block]]:
-    """Copies of the rows of each label in turn, few enough at a time to stay in the cache."""
-    codes = block.keys[role][0]
-    order = np.argsort(codes, kind="stable")
-    keys, starts = np.unique(codes[order], return_index=True)
+    """Copies of the rows of each label in turn, without keys, few enough to stay in the cache."""
+    counts = np.bincount(codes := block.keys[role][0])
+    order = codes.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")  # a radix sort
     step = max(_GATHERED_VALUES // (block.dense.n_columns + 4) // TILE_ROWS, 2) * TILE_ROWS
-    for key, rows in zip(keys.tolist(), np.split(order, starts[1:]), strict=True):
-        for start in range(0, len(rows), step):
-            yield key, block.take(rows[start : start + step])
+    ends, rest = counts.cumsum(), replace(block, keys={})
+    for key in np.flatnonzero(counts).tolist():
+        for start in range(ends[key] - counts[key], ends[key], step):
+            yield key, rest.take(order[start : min(start + step, ends[key])])
 
 
 def is_small_table(n_keys: Sequence[int], width: int) -> bool:

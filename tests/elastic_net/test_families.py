@@ -16,10 +16,10 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:The .* link function does not respect"),
 ]
 CASES = {
-    "gaussian": ({}, lambda: families.Gaussian()),
+    "gaussian": ({}, families.Gaussian),
     "gaussian-log": ({"link": "log"}, lambda: families.Gaussian(links.Log())),
     "gamma": ({}, lambda: families.Gamma(links.Log())),
-    "gamma-inverse": ({"link": "inverse"}, lambda: families.Gamma()),
+    "gamma-inverse": ({"link": "inverse"}, families.Gamma),
     "inverse_gaussian": ({}, lambda: families.InverseGaussian(links.Log())),
     "tweedie": ({"power": 1.5}, lambda: families.Tweedie(var_power=1.5)),
     "quasipoisson-sqrt": ({"link": "sqrt"}, lambda: families.Poisson(links.Sqrt())),
