@@ -2,6 +2,7 @@
 
 from fastreg import plot as plot
 from fastreg._data import Batches
+from fastreg._fit_by import fit_by
 from fastreg._penalty_selection import select_penalty
 from fastreg._selection import select_mixture
 from fastreg._storage import load
@@ -9,6 +10,7 @@ from fastreg.bayes import BayesianLogisticRegression
 from fastreg.bayes_linear import BayesianLinearRegression
 from fastreg.descent import GradientDescentClassifier, GradientDescentRegressor
 from fastreg.glm import GeneralizedLinearRegression
+from fastreg.iv import IVRegression
 from fastreg.linear import LinearRegression
 from fastreg.logistic import LogisticRegression
 from fastreg.mixture import RegressionMixture
@@ -24,11 +26,13 @@ __all__ = [
     "GeneralizedLinearRegression",
     "GradientDescentClassifier",
     "GradientDescentRegressor",
+    "IVRegression",
     "LinearRegression",
     "LogisticRegression",
     "PoissonRegression",
     "PolynomialFeatures",
     "RegressionMixture",
+    "fit_by",
     "load",
     "select_mixture",
     "select_penalty",

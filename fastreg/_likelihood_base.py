@@ -115,6 +115,7 @@ class LinearModel(LikelihoodModel):
     l1_ratio: float = 0.0
     standardize: bool = False
     penalty_factor: Any = None
+    absorb: Any = None
 
     if TYPE_CHECKING:
         _fit: LikelihoodFit = field(init=False)
@@ -244,6 +245,13 @@ class LinearModel(LikelihoodModel):
 
     def _ridge(self, basis: Basis) -> Penalty | None:
         return Penalty.ridge(basis, self.alpha) if self.alpha else None
+
+    @property
+    def _absorbs(self) -> bool:
+        return False
+
+    def _fit_absorbed(self, X: Any, y: Any, **roles: Any) -> Self:
+        raise NotImplementedError
 
     @property
     def _is_elastic_net(self) -> bool:

@@ -147,6 +147,8 @@ class LinearRegression(Regressor, LinearModel):
         self
         """
         roles = {"weights": sample_weight, "offset": offset, "cluster": cluster}
+        if self._absorbs:
+            return self._fit_absorbed(X, y, **roles)
         if self._is_elastic_net:
             return self._fit_elastic_net(X, y, **roles)
         sums = SurveySums(self._runtime, self.degree)

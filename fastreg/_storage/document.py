@@ -6,10 +6,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 from fastreg._data import Schema
-from fastreg._elastic_net.fitted import ElasticNetFit
 from fastreg._fit import Fit
 from fastreg._mixture.restart import plain_labels
-from fastreg._storage import fits, online
+from fastreg._storage import absorbed, elastic_net, fits, instruments, online, outcomes
 from fastreg._storage.fields import Fields, Plain
 from fastreg._storage.schema import read_schema, write_schema
 
@@ -20,11 +19,19 @@ BINDINGS: dict[str, tuple[Callable[[Any], Plain], Callable[[Fields, Schema], obj
     "GeneralizedLinearRegression": (fits.write_any_family, fits.read_any_family),
     "GradientDescentClassifier": (online.write_descent, online.read_descent),
     "GradientDescentRegressor": (online.write_descent, online.read_descent),
+    "IVRegression": (instruments.write, instruments.read),
     "LinearRegression": (fits.write_least_squares, fits.read_least_squares),
     "LogisticRegression": (fits.write_glm, fits.read_glm),
     "PoissonRegression": (fits.write_glm, fits.read_glm),
     "PolynomialFeatures": (fits.write_polynomial, fits.read_polynomial),
     "RegressionMixture": (fits.write_mixture, fits.read_mixture),
+}
+# Fits that an estimator may have in place of its usual kind, by the field that marks each.
+_VARIANTS: dict[str, Any] = {
+    "instruments": instruments,
+    "outcomes": outcomes,
+    "absorbed": absorbed,
+    "elastic_net": elastic_net,
 }
 
 
@@ -34,8 +41,7 @@ def write_estimator(model: Any) -> Plain:
         raise TypeError(f"a {type(model).__qualname__} has no saved form")
     write_fit, _ = BINDINGS[name]
     fit = attributes.get("_fit")  # PolynomialFeatures has only its terms
-    if isinstance(fit, ElasticNetFit):
-        write_fit = fits.write_elastic_net
+    write_fit = next((kind.write for kind in _VARIANTS.values() if kind.holds(fit)), write_fit)
     parameters = model.get_params(deep=False)
     if name == "RegressionMixture":
         parameters["init"] = _write_start(model.init, type(model))
@@ -63,7 +69,8 @@ def read_estimator(values: Plain) -> Any:
 
     schema = read_schema(document.part("schema"), name)
     fields = document.part("fit")
-    fit = (fits.read_elastic_net if "elastic_net" in fields else read_fit)(fields, schema)
+    read_fit = next((kind.read for key, kind in _VARIANTS.items() if key in fields), read_fit)
+    fit = read_fit(fields, schema)
     if isinstance(fit, Fit):
         fit.parameters.update(defaults | fit.parameters)
     attributes = {"_fit": fit} if isinstance(fit, Fit) else {"_schema": schema, "_terms": fit}

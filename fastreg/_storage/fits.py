@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from fastreg._data import Basis, Entries, Layout, Monomials, Recoding, Schema, Totals
-from fastreg._elastic_net.fitted import ElasticNetFit
 from fastreg._families import LINEAR, Distribution, Family, Link, kinds_of
 from fastreg._fit import Covariance, Fit, LeastSquaresFit, LikelihoodFit
 from fastreg._mixture.fitted import MixtureFit
@@ -17,23 +16,11 @@ from fastreg._solvers.null_space import NullSpace
 from fastreg._storage.fields import Fields, Plain
 
 # Fields that have the names of the attributes that they hold.
-_TOTALS = (
+TOTALS = (
     "n_rows n_dropped weighted weight log_weight trials response class_weights log_constant "
     "saturated"
 ).split()
 _UNIFORM = "low high n_rows".split()
-
-
-def write_elastic_net(fit: ElasticNetFit) -> Plain:
-    own = {"loss": fit.loss, "totals": write_named(fit.totals, _TOTALS)}
-    return write_fit(fit) | {"elastic_net": own}
-
-
-def read_elastic_net(fields: Fields, schema: Schema) -> ElasticNetFit:
-    part = fields.part("elastic_net")
-    totals = Totals(**read_named(part.part("totals"), _TOTALS))
-    fit = ElasticNetFit(**vars(read_fit(fields, schema)), totals=totals, loss=part["loss"])
-    return fit.with_own_support() if "theta" in fit.parameters else fit
 
 
 def write_least_squares(fit: LeastSquaresFit) -> Plain:
@@ -215,7 +202,7 @@ def _write_likelihood_fit(fit: LikelihoodFit) -> Plain:
     return write_fit(fit) | {
         "hessian": write_hessian(fit.factor),
         "covariance": None if fit.is_penalised else covariance,
-        "totals": write_named(fit.totals, _TOTALS) | {"n_clusters": n_clusters},
+        "totals": write_named(fit.totals, TOTALS) | {"n_clusters": n_clusters},
     }
 
 
@@ -236,7 +223,7 @@ def _read_likelihood_fit(
     return LikelihoodFit(
         **vars(fit),
         factor=read_hessian(fields, fit),
-        totals=Totals(**read_named(sums, _TOTALS), n_keys=n_keys),
+        totals=Totals(**read_named(sums, TOTALS), n_keys=n_keys),
         loss=loss,
         separated=separated,
         covariance=covariance,

@@ -31,6 +31,9 @@ ROLES = {
     "group": "key",
     "fold": "key",
     "concomitant": "design",
+    "outcomes": "design",
+    "endogenous": "design",
+    "instruments": "design",
 }
 DESIGN_ROLES = [role for role, kind in ROLES.items() if kind == "design"]
 _TITLES = {role: role for role in ROLES} | {"weights": "sample_weight"}  # as users pass them
