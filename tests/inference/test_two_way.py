@@ -71,3 +71,11 @@ def test_the_warning_follows_the_covariance(model):
     with pytest.warns(UserWarning, match="negative variance"):
         again = one_way.with_covariance(X, Y, cov_type="cluster", cluster=CLUSTERS)
     assert str(again.summary()) == str(model.summary())
+
+
+def test_rows_can_be_added_once_clustered_errors_are_replaced():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 2)), rng.normal(size=60)
+    model = LinearRegression(cov_type="cluster").fit(X[:40], y[:40], cluster=np.arange(40) % 8)
+    model = model.with_covariance(X[:40], y[:40], cov_type="nonrobust").partial_fit(X[40:], y[40:])
+    np.testing.assert_allclose(model.stderr_, LinearRegression().fit(X, y).stderr_)

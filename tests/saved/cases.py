@@ -331,12 +331,24 @@ def cases(prefix, estimator, options, **defaults):
     return {f"{prefix}-{name}": Case(estimator, **defaults | own) for name, own in options.items()}
 
 
+ELASTIC_NET = {"alpha": 4.0, "l1_ratio": 0.8, "standardize": True}
+LASSO = {
+    "factors": {"penalty_factor": {"x": 0, "city": 2.0}},
+    "no-intercept": {"fit_intercept": False, "form": "array", "X": ("x", "z")},
+}
+GENERALISED_LASSO = {
+    "tweedie": {"family": "tweedie", "power": 1.5},
+    "theta": {"family": "negative_binomial", "y": "mixed_count"},
+}
 FEW_EPOCHS = {"max_iter": 4, "random_state": 0}
 CASES = {
     **cases("linear", "LinearRegression", SHARED | FREQUENTIST | LINEAR, y="amount"),
     **cases("logistic", "LogisticRegression", SHARED | FREQUENTIST | LOGISTIC, y="won"),
     **cases("poisson", "PoissonRegression", SHARED | FREQUENTIST | POISSON, y="count"),
     **cases("generalised", "GeneralizedLinearRegression", GENERALISED, y="count"),
+    **cases("lasso", "LinearRegression", LASSO, y="amount", **ELASTIC_NET),
+    **cases("lasso-classes", "LogisticRegression", {"three": {}}, y="grade", **ELASTIC_NET),
+    **cases("lasso", "GeneralizedLinearRegression", GENERALISED_LASSO, y="count", **ELASTIC_NET),
     **cases("bayes", "BayesianLogisticRegression", SHARED | BAYESIAN, y="won"),
     **cases("conjugate", "BayesianLinearRegression", SHARED | CONJUGATE, y="amount"),
     **cases("softmax", "GradientDescentClassifier", SOFTMAX, y="grade", **FEW_EPOCHS),

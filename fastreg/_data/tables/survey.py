@@ -52,7 +52,8 @@ class Totals:
         """The totals of both, whose classes are the same and whose keys are distinct."""
         mine, theirs = vars(self), vars(other)
         sums = {name: mine[name] + theirs[name] for name in mine.keys() - {"weighted", "n_keys"}}
-        n_keys = {role: tuple(map(add, n, other.n_keys[role])) for role, n in self.n_keys.items()}
+        roles = self.n_keys.keys() & other.n_keys.keys()
+        n_keys = {role: tuple(map(add, self.n_keys[role], other.n_keys[role])) for role in roles}
         return Totals(**sums, weighted=self.weighted or other.weighted, n_keys=n_keys)
 
 
