@@ -162,7 +162,8 @@ class Fitter:
 
     def _approach(self, reached: float, alpha: float) -> None:
         """With few rows for each term, a far start would make far too many coefficients move."""
-        if not self._settings.l1_ratio or _FEW_ROWS * self.rows.size < self.data.totals.n_rows:
+        has_few_rows = self.data.totals.n_rows <= _FEW_ROWS * min(self.rows.size, MOST_GRAM_TERMS)
+        if not (self._settings.l1_ratio and has_few_rows):
             return
         if (n_steps := int(math.log(max(reached / alpha, 1), _STEP_RATIO))) < 1:
             return

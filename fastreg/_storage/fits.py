@@ -25,13 +25,13 @@ _UNIFORM = "low high n_rows".split()
 
 
 def write_elastic_net(fit: ElasticNetFit) -> Plain:
-    own = {"loss": fit.loss, "totals": write_named(fit.totals, _TOTALS)}
-    return write_fit(fit) | {"elastic_net": own}
+    totals = write_named(fit.totals, _TOTALS)
+    return write_fit(fit) | {"elastic_net": {"loss": fit.loss}, "totals": totals}
 
 
 def read_elastic_net(fields: Fields, schema: Schema) -> ElasticNetFit:
     part = fields.part("elastic_net")
-    totals = Totals(**read_named(part.part("totals"), _TOTALS))
+    totals = Totals(**read_named(fields.part("totals"), _TOTALS))
     fit = ElasticNetFit(**vars(read_fit(fields, schema)), totals=totals, loss=part["loss"])
     return fit.with_own_support() if "theta" in fit.parameters else fit
 

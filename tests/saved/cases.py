@@ -333,7 +333,7 @@ def cases(prefix, estimator, options, **defaults):
 
 ELASTIC_NET = {"alpha": 4.0, "l1_ratio": 0.8, "standardize": True}
 LASSO = {
-    "factors": {"penalty_factor": {"x": 0, "city": 2.0}},
+    "factors": {"penalty_factor": {"x": 0, "city": 2.0}, "X": ("x", "z", "city")},
     "no-intercept": {"fit_intercept": False, "form": "array", "X": ("x", "z")},
 }
 GENERALISED_LASSO = {
