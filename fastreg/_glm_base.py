@@ -138,6 +138,8 @@ class GeneralizedLinearModel(LinearModel):
         with self._runtime.engine(work, n_outputs * basis.size) as engine:
             found = self._solve(engine, data, layout, basis, family)
             family = found.family or family
+            if found.on_edge and self.cov_type != "nonrobust":
+                raise ValueError(f"There are no robust errors. {_on_edge(family)}")
             fit = self._fit_of(found, engine, data, layout, family)
             draft, warnings = self._draft_with_errors(fit, data, engine)
             null = null_loss(engine, data, family)
@@ -148,13 +150,7 @@ class GeneralizedLinearModel(LinearModel):
         draft.null_deviance_ = deviance(data.totals, null)
         warnings += draft._complete()
         if found.on_edge:
-            edge = "0 or 1" if family.distribution.has_classes else "0"
-            message = (
-                f"The {family.link.name} link cannot keep every mean in range: the fit has run "
-                f"into the boundary, where some row's mean is {edge}. The coefficients may not be "
-                "the best there, and the standard errors do not hold. Use the default link."
-            )
-            warnings.append(ConvergenceWarning(message))
+            warnings.append(ConvergenceWarning(_on_edge(family)))
         elif draft.separated_:
             cause = "Some outcomes are predicted perfectly"
             if isinstance(family.distribution, Normal):
@@ -213,3 +209,13 @@ class GeneralizedLinearModel(LinearModel):
             separated=None if self.alpha else found.separated,
             overdispersion=ratio,
         )
+
+
+def _on_edge(family: Family) -> str:
+    edge = "0 or 1" if family.distribution.has_classes else "0"
+    return (
+        f"The {family.link.name} link cannot keep every mean in range: the fit has run into the "
+        f"boundary, where some row's mean is {edge if family.link.is_increasing else 'infinite'}. "
+        "The coefficients may not be the best there, and the standard errors do not hold. Use the "
+        "default link."
+    )

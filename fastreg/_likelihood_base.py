@@ -248,6 +248,8 @@ class LinearModel(LikelihoodModel):
     @property
     def _is_elastic_net(self) -> bool:
         """Whether there is a penalty, and it is not the plain ridge."""
+        check_number("alpha", self.alpha)
+        check_elastic_net(self.l1_ratio, self.standardize)
         is_plain = not (self.l1_ratio or self.standardize) and self.penalty_factor is None
         return bool(self.alpha) and not is_plain
 
@@ -286,10 +288,11 @@ class LinearModel(LikelihoodModel):
     ) -> Result:
         """In turns with the family's parameter, if that is estimated."""
         settings = self._elastic_net_settings(layout)
-        for _ in range(_MOST_TURNS):
+        for turn in range(_MOST_TURNS):
             fitter = Fitter(engine, data, layout, family, settings)
             result = Result(fitter, fitter.follow([self.alpha])[0], 0)
-            if not result.converged or (likelier := self._likelier_family(result)) is None:
+            has_failed = turn > 0 and not (result.converged or result.separated)
+            if has_failed or (likelier := self._likelier_family(result)) is None:
                 return result
             family = likelier
         return replace(result, path=replace(result.path, converged=np.array([False])))

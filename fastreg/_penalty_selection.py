@@ -24,6 +24,7 @@ from fastreg.exceptions import ConvergenceWarning, SeparationWarning
 
 MAX_ALPHAS = 10_000
 _RANGE, _WIDE_RANGE = 1e-4, 1e-2  # the smallest alpha over the largest, as in glmnet
+_STRONG_RIDGE, _WEAK_RIDGE = 100, 10  # over the curvature; the second is times the range
 _LEAST_GAIN = 0.1  # over the last tenth of the path, in standard errors, that earns a warning
 
 
@@ -83,7 +84,8 @@ GeneralizedLinearRegression
         As in its `fit`.
     alphas : int or array, default=100
         The values, or how many: from the least that leaves every coefficient at zero down to a
-        ten-thousandth of it, or to a hundredth where the columns outnumber the rows.
+        ten-thousandth of it, or to a hundredth where the columns outnumber the rows. They go
+        further if that would leave a strong ridge. A pure ridge's begin where it is very strong.
     cv : int, default=5
         The number of random folds.
     fold : array of shape (n_rows,) or str, optional
@@ -116,6 +118,10 @@ GeneralizedLinearRegression
         raise TypeError(
             "estimator must be a LinearRegression, LogisticRegression, PoissonRegression or "
             f"GeneralizedLinearRegression, not {type(estimator).__name__}."
+        )
+    if estimator.cov_type != "nonrobust":
+        raise ValueError(
+            'A penalised fit has no standard errors, so leave cov_type at "nonrobust".'
         )
     check_choice("rule", rule, ("min", "1se"))
     alphas = _checked_alphas(alphas)
@@ -200,13 +206,21 @@ def _roles(
 
 
 def _grid(fitter: Fitter, count: int) -> Floats:
-    if not (largest := fitter.largest_alpha()) > 0:
+    """A ridge's alphas have other units than a lasso's, so each part of the penalty has a range."""
+    largest, ridges = fitter.largest_alpha(), fitter.ridge_alphas()
+    if fitter.is_y_constant or not (largest > 0 or len(ridges)):
         raise ValueError(
             "Every alpha gives the same fit: y is constant, or no column both varies and has a "
             "penalty_factor above 0."
         )
-    is_wide = fitter.layout.size > fitter.data.totals.n_rows
-    return np.geomspace(largest, largest * (_WIDE_RANGE if is_wide else _RANGE), count)
+    width = fitter.layout.size / fitter.data.totals.n_rows
+    share = _WIDE_RANGE if width > 1 else _RANGE
+    if not largest:
+        return np.geomspace(
+            _STRONG_RIDGE * ridges.max() * max(width, 1), share * ridges.min(), count
+        )
+    end = min(largest, _WEAK_RIDGE * np.median(ridges)) if len(ridges) else largest
+    return np.geomspace(largest, share * end, count)
 
 
 def _summarised(deviances: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -244,6 +258,12 @@ def _warn_of_path(fitter: Fitter, paths: list[Path], table: dict[str, Floats]) -
             f"At {failed.sum()} alpha(s), from {alphas[failed.argmax()]:.3g} down, a fit did not "
             f"converge, so the path and its deviance may be off. {convergence_advice(fitter)}",
             ConvergenceWarning,
+        )
+    if n_invalid := np.count_nonzero(np.isinf(deviance)):
+        warn(
+            f"At {n_invalid} of the {len(alphas)} alphas, some held-out row gets a mean outside "
+            "the family's range, so their deviance is infinite and they cannot be chosen. The "
+            "default link keeps every mean inside."
         )
     earlier = deviance[max(len(alphas) - 2 - len(alphas) // 10, 0)]
     if deviance.argmin() == len(alphas) - 1 and earlier > deviance[-1] + _LEAST_GAIN * stderr[-1]:

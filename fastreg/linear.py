@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
+from sklearn.utils.metaestimators import available_if
+
 from fastreg._base import Regressor
 from fastreg._data import Dataset, Layout, counted_sample
 from fastreg._elastic_net.fitted import ElasticNetFit, Result
@@ -159,10 +161,18 @@ class LinearRegression(Regressor, LinearModel):
             found = fit_least_squares(engine, data, basis, sample, penalty, layout.order, point)
             return self._publish_solution(data, layout, engine, *found)
 
+    def _takes_more_rows(self) -> bool:
+        if self.l1_ratio or self.standardize or self.penalty_factor is not None:
+            return not self.alpha
+        return not isinstance(vars(self).get("_fit"), ElasticNetFit)
+
+    @available_if(_takes_more_rows)  # type: ignore[untyped-decorator]
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> Self:
         """Add rows to the fit. The result is that of one fit to all the rows so far.
+
+        A lasso or an elastic net lacks this method: pass `Batches` to `fit`, which reads them once.
 
         Parameters
         ----------
@@ -178,11 +188,6 @@ class LinearRegression(Regressor, LinearModel):
                 f"partial_fit cannot give cov_type={self.cov_type!r}: robust errors need every "
                 "row's residual at the final coefficients, and earlier rows are not kept. Fit "
                 'with cov_type="nonrobust", then pass all the rows to with_covariance.'
-            )
-        if self._is_elastic_net or isinstance(vars(self).get("_fit"), ElasticNetFit):
-            raise ValueError(
-                "partial_fit cannot go with l1_ratio, standardize or penalty_factor, or follow "
-                "select_penalty. Pass the batches to fit, as Batches: it reads them once."
             )
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight, offset=offset)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from fastreg._elastic_net.penalty import ElasticNet
+from fastreg._elastic_net.rows import Trial
 from fastreg._elastic_net.training import Solver, TrainingSet
 from fastreg._parameters import check_matrix_size
 from fastreg._solvers.cholesky import cholesky, inverse_factor
@@ -13,6 +14,7 @@ from fastreg._typing import Floats, Mask
 
 _JITTER = 1e-12
 _LOST = 1e-9  # the share of its first curvature that a separating direction keeps
+_LEAST_STEP = 0.01  # along it, in the linear predictor of one row
 _LEAST_SHARE = 1e-3  # of that direction, for a term to take part in it
 
 
@@ -47,7 +49,12 @@ class FreeTerms:
                 for hessian in (self._first, self._solver.hessian(training, self._terms))
             )
             shares, directions = eigh(last, first)
-            parts = np.abs(directions[:, shares < _LOST]) * np.sqrt(first.diagonal())[:, None]
+            # At a finite optimum of little curvature, Newton's step vanishes. Here it does not.
+            (point,) = rows.evaluate([Trial(training.point.coef, training.held_out)])
+            slopes = np.abs(point.gradient[positions[kept]] @ directions)
+            one_row = np.sqrt(self._first[0, 0] / rows.source.n_rows)
+            recedes = (shares < _LOST) & (slopes >= _LEAST_STEP * one_row * shares)
+            parts = np.abs(directions[:, recedes]) * np.sqrt(first.diagonal())[:, None]
             found[positions[kept]] = (parts > _LEAST_SHARE).any(axis=1)
         return np.asarray(found.reshape(rows.n_outputs, -1).any(axis=0))
 

@@ -16,11 +16,12 @@ import numpy as np
 from fastreg._elastic_net.penalty import ElasticNet
 from fastreg._elastic_net.quadratic import Curvature, minimise
 from fastreg._elastic_net.rows import Point, Rows, Trial
+from fastreg._solvers.step_limit import StepLimit, largest_changes, levels_off
 from fastreg._typing import Floats
 
 MODEL_TOLERANCE = 1e-4  # to which the quadratic model is minimised, as a share of the fit's
 _SLOW = 0.02  # a step over the one before it, which a new Hessian would lower
-_ROUNDING = 1e-14
+_SHORT, _ROUNDING = 1e-5, 1e-14
 _MOST_BACKTRACKS, _MOST_UNSOLVED = 60, 8
 
 
@@ -40,6 +41,8 @@ class Problem:
     converged: bool = field(default=False, init=False)
     _target: Floats = field(init=False)  # the minimum of the model
     _length: float = field(default=1.0, init=False)  # the share of the way there that is tried
+    _slope: float = field(init=False)  # of the objective along the way
+    _limit: StepLimit = field(default_factory=StepLimit, init=False)
     _size: float = field(default=math.inf, init=False)
     _patience: float = field(default=1.0, init=False)
     _n_backtracks: int = field(default=0, init=False)
@@ -60,7 +63,9 @@ class Problem:
             curvature, start, gradient, self.penalty, MODEL_TOLERANCE * tol
         )
         change = curvature.times(step := target - start)
-        size = math.sqrt(max(float(step @ change), 0.0))
+        # Where the loss has no curvature left, only the penalty shows how long a step is.
+        self._slope = float(gradient @ step) + self.penalty.change(start, target)
+        size = math.sqrt(max(float(step @ change), -self._slope, 0.0))
         self.n_slow += size > _SLOW * self._size
         self._target, self._length, self._size, self._n_backtracks = target, 1.0, size, 0
         self.n_iter += 1
@@ -71,12 +76,20 @@ class Problem:
             self.point = Point(target, loss, gradient + change)
             self.converged = True
 
+    @property
+    def long_step(self) -> Floats | None:
+        """The step that was proposed, unless it is too short to move any row far."""
+        is_long = not self.converged and self._size > _SHORT * self.scale
+        return self._target - self.point.coef if is_long else None
+
+    def limit(self, largest_change: float) -> None:
+        self._length = self._limit.share(largest_change)
+
     def accept(self, found: Point, rows: Rows) -> bool:
         """Move to the trial if it lowers the objective enough. Otherwise shorten the step."""
         start, loss, gradient = self.point
-        before, length = self.penalty.at(start), self._length
-        slope = float(gradient @ (self._target - start)) + self.penalty.at(self._target) - before
-        change = found.loss - loss + self.penalty.at(found.coef) - before
+        slope, length = self._slope, self._length
+        change = found.loss - loss + self.penalty.change(start, found.coef)
         change = change if math.isfinite(change) and np.isfinite(found.gradient).all() else math.inf
         if change > 1e-4 * length * slope + 1e-12 * (abs(loss) + self.scale**2):
             parabola = -slope * length / (2 * (change - length * slope))
@@ -109,9 +122,18 @@ def solve_together(rows: Rows, problems: Sequence[Problem], max_iter: int) -> No
                 problem.curvature = curvature
         for problem in moved:
             problem.propose(rows.family.is_linear)
+        if levels_off(rows.family):
+            _limit_steps(rows, moved)
         if not (unfinished := [each for each in unfinished if each.is_unfinished(max_iter)]):
             return
         points = rows.evaluate([each.trial for each in unfinished])
         with np.errstate(all="ignore"):
             pairs = zip(unfinished, points, strict=True)
             moved = [problem for problem, point in pairs if problem.accept(point, rows)]
+
+
+def _limit_steps(rows: Rows, problems: Sequence[Problem]) -> None:
+    if steps := {each: step for each in problems if (step := each.long_step) is not None}:
+        given = rows.engine, rows.source, rows.basis, np.array(list(steps.values())), rows.select
+        for problem, change in zip(steps, largest_changes(*given), strict=True):
+            problem.limit(float(change))

@@ -36,7 +36,6 @@ from fastreg._typing import Floats, Mask
 _FEW_TERMS = 256  # a Gram matrix of so many is cheap, however few the rows
 _FEW_ROWS, _STEP_RATIO, _MOST_STEPS = 5, 2.5, 50  # for `Fitter._approach`
 _FOLD_TOLERANCE = 100  # times the fit's: a fold's coefficients give only a deviance
-_LEAST_L1_RATIO = 1e-3  # that the largest alpha is found for, as in glmnet
 _CANCELLED = 1e-7  # a smaller share of a sum of squares is summed again from the rows
 _MATRICES_PER_FOLD, _VECTORS_PER_FOLD = 5, 12
 
@@ -70,6 +69,8 @@ def shifted_basis(data: Dataset, layout: Layout, sample: Block) -> Basis:
 
 class Fitter:
     """The training sets at the fit of their free terms, from which `follow` goes on."""
+
+    _largest_scale = math.inf
 
     def __init__(
         self,
@@ -118,10 +119,32 @@ class Fitter:
         return self._sets[0].penalty
 
     def largest_alpha(self) -> float:
-        """The least at which every penalised coefficient is zero."""
-        whole, ratio = self._sets[0], max(self._settings.l1_ratio, _LEAST_L1_RATIO)
-        l1 = self._penalty(NO_FOLD, ratio).l1
+        """The least at which every penalised coefficient is zero. 0 for a ridge."""
+        whole, l1 = self._sets[0], self.penalty.l1
         return float((np.abs(whole.point.gradient[l1 > 0]) / l1[l1 > 0]).max(initial=0))
+
+    def ridge_alphas(self) -> Floats:
+        """For each term with a ridge, the α at which that equals the loss's curvature."""
+        whole, (mean_squares, deviations) = self._sets[0], self._moments.spread(NO_FOLD)
+        l1, l2 = whole.penalty.l1[: len(deviations)], whole.penalty.l2[: len(deviations)]
+        if not (has_ridge := (l2 > 0) & np.isfinite(l1)).any():
+            return np.empty(0)
+        used = np.union1d(np.flatnonzero(whole.point.coef) % len(deviations), [0])
+        squares = deviations**2 if self.data.schema.intercept else mean_squares
+        return np.asarray(
+            self._solver.hessian(whole, used)[0, 0] * squares[has_ridge] / l2[has_ridge]
+        )
+
+    @property
+    def is_y_constant(self) -> bool:
+        """Whether the free terms leave no deviance but rounding."""
+        loss, saturated = self._sets[0].point.loss, self._saturated.sum()
+        if self.rows.family.is_linear:
+            return not self._constant.loss
+        rounding = (
+            1e-13 * abs(saturated) + 1e-28 * null_model(self.rows.family, self.data.totals)[1]
+        )
+        return bool(loss + saturated <= rounding)
 
     def follow(self, alphas: Sequence[float]) -> list[Path]:
         """That of all the rows, and then each fold's."""
@@ -137,6 +160,8 @@ class Fitter:
     def held_out_deviances(self, paths: Sequence[Path]) -> Floats:
         """Each fold's mean, at each alpha."""
         losses = self.rows.held_out_losses([path.coefs for path in paths])
+        if isinstance(self.rows, SummedRows) and (_CANCELLED * self.rows.losses > losses.T).any():
+            losses = Rows.held_out_losses(self.rows, [path.coefs for path in paths])
         losses = np.where(np.isnan(losses), np.inf, losses)  # a mean has left its range
         return np.maximum(2 * (losses + self._saturated[:, None]), 0) / self.fold_weights[:, None]
 
@@ -206,21 +231,26 @@ class Fitter:
 
     def _scale(self, held_out: int, loss: float) -> float:
         deviance = 2 * (loss + of_training_rows(self._saturated, held_out))
-        return math.sqrt(max(deviance, 0.0) + 1e-12 * abs(loss))
+        return min(math.sqrt(max(deviance, 0.0) + 1e-12 * abs(loss)), self._largest_scale)
 
     def _training_sets(self, sample: Block) -> list[TrainingSet]:
         rows, data, settings = self.rows, self.data, self._settings
-        start = np.zeros((rows.n_outputs, rows.basis.size))
-        if data.schema.intercept and rows.family.is_linear:
-            start[:, 0] = typical_response(sample)
-        elif data.schema.intercept:
-            constant = Objective(rows.engine, rows.source, Basis(True, np.empty(0)), rows.family)
-            start[:, 0] = null_start(constant, data, null_model(rows.family, data.totals)[0])
+        start, constant = np.zeros((2, rows.n_outputs, rows.basis.size))
+        if rows.family.is_linear:
+            constant[:, 0] = typical_response(sample)
+        else:
+            objective = Objective(rows.engine, rows.source, Basis(True, np.empty(0)), rows.family)
+            constant[:, 0] = null_start(objective, data, null_model(rows.family, data.totals)[0])
+        if data.schema.intercept:
+            start = constant
         elif not data.schema.has_offset and not rows.family.can_fit(_mean_at_zero(rows.family)):
             raise ValueError(
                 f"Under the {rows.family.link.name} link, coefficients of zero give no valid mean, "
                 "so this penalty needs an intercept. Keep it, or use the default link."
             )
+        elif not rows.family.is_linear:  # the deviance at zero can be of any size
+            (point,) = rows.evaluate([Trial(constant.ravel(), NO_FOLD)])
+            self._largest_scale = self._scale(NO_FOLD, point.loss)
         folds = [NO_FOLD, *range(rows.n_folds)]
         with np.errstate(all="ignore"):
             points = rows.evaluate([Trial(start.ravel(), fold) for fold in folds])

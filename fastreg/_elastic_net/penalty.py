@@ -47,6 +47,12 @@ class ElasticNet:
         sizes = np.abs(coef[used])
         return float(sizes @ (self.l1[used] + self.l2[used] * sizes / 2))
 
+    def change(self, start: Floats, end: Floats) -> float:
+        """Summed term by term, so that a tiny step keeps its digits."""
+        moved = (start != end).nonzero()[0]
+        before, after = np.abs(start[moved]), np.abs(end[moved])
+        return float((after - before) @ (self.l1[moved] + self.l2[moved] * (after + before) / 2))
+
     def violations(self, coef: Floats, gradient: Floats) -> Floats:
         """How far each coefficient is from its optimality condition, given the loss's gradient."""
         pull = np.abs(gradient + self.l2 * coef + np.copysign(self.l1, coef))
@@ -103,12 +109,15 @@ def _by_label(given: dict[Any, Any], layout: Layout) -> Floats:
 def _positions(label: Any, layout: Layout, names: dict[str, int]) -> list[int]:
     """Of the terms that are made of this column alone; or else of the term or coefficient."""
     schema, inputs = layout.schema, layout.schema.design.inputs
-    if isinstance(label, Integral) and 0 <= int(label) < len(inputs):
+    if headings := schema.design.headings:  # a frame whose columns' names are not strings
+        label = inputs[headings.index(str(label))] if str(label) in headings else label
+    elif isinstance(label, Integral) and 0 <= int(label) < len(inputs):
         label = inputs[int(label)]
     own = [
         term.name
         for term in schema.design.terms or ()
-        if term.name == label or {name for f in term.factors for name in f.columns} == {label}
+        if term.name.replace(" ", "") == str(label).replace(" ", "")
+        or {name for f in term.factors for name in f.columns} == {label}
     ]
     n_inputs = len(schema.dense_names)
     found = {
@@ -121,6 +130,6 @@ def _positions(label: Any, layout: Layout, names: dict[str, int]) -> list[int]:
     if not found:
         raise ValueError(
             f"penalty_factor has the key {label!r}, which is not a penalised column, term or "
-            f"coefficient of the model. Its columns begin {list(inputs[:10])}."
+            f"coefficient of the model. Its coefficients begin {list(layout.names()[:10])}."
         )
     return sorted(found)

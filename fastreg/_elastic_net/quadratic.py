@@ -22,7 +22,7 @@ from fastreg._solvers.cholesky import JITTER, cholesky
 from fastreg._typing import Floats, Integers, Mask
 
 _MOST_ROUNDS, _MOST_SYSTEMS, _SINGLE_DROPS = 100, 12, 20
-_ROUNDING = 4e-15  # of a gradient, relative to the terms that it sums
+_ROUNDING = 1e-15  # of a gradient, relative to the terms that it sums
 _MOST_CG_STEPS, _CG_TOLERANCE = 1000, 1e-3
 
 
@@ -131,7 +131,7 @@ def minimise(
             if has_signs:
                 break
         slope = gradient + curvature.times(coef - start)
-        tol = max(tol, _ROUNDING * math.sqrt(diagonal @ (coef - start) ** 2))
+        tol = max(tol, _ROUNDING * math.sqrt(diagonal @ (coef**2 + start**2)))
     return coef, False
 
 

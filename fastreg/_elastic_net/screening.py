@@ -113,7 +113,7 @@ class ScreeningSolver:
                 search.n_iter = n_iter
                 self._widen(search, np.max(excesses[place:], axis=0))
                 return
-            search.solutions.append(solution._replace(n_iter=n_iter))
+            search.solutions.append(solution._replace(n_iter=min(n_iter, self.max_iter)))
             search.n_iter = 0
 
     def _working_rows(self, terms: Integers) -> Rows:

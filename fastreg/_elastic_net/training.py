@@ -67,7 +67,10 @@ class GramSolver:
         for training, (*_, last) in zip(sets, paths, strict=True):
             training.point, training.curvature = last.point, last.curvature
             training.n_slow = last.n_slow
-        return [[Solution(p.point, p.n_iter, p.converged) for p in path] for path in paths]
+        return [
+            [Solution(each.point, min(each.n_iter, self.max_iter), each.converged) for each in path]
+            for path in paths
+        ]
 
     def hessian(self, training: TrainingSet, terms: Integers) -> Floats:
         (whole,) = self.rows.hessians([Trial(training.point.coef, training.held_out)])

@@ -21,6 +21,7 @@ from fastreg._engine import row_work
 from fastreg._solvers.cholesky import Cholesky, cholesky
 from fastreg._solvers.lbfgs import Secants
 from fastreg._solvers.objective import Objective, Point
+from fastreg._solvers.step_limit import StepLimit, largest_changes, levels_off
 from fastreg._typing import Floats, Mask
 
 # Separation is suspected once the curvature along the step has fallen to this share of what it
@@ -32,6 +33,7 @@ _CERTAIN = 1e-9  # the loss per row below which separation is complete
 _AT_REST = 1e-6  # a shorter last step rules out a diverging coefficient
 _LEAST_CURVATURE = 1e-285
 _MOST_TRIALS = 60
+_SHORT = 1e-4  # a step of this size moves no row far
 _JAMMED = 1e-6  # the share of a step that must be in range, for the search to go on
 _USUAL_ITERATIONS = 10
 _SPARE_HESSIANS = 12  # new Hessians that must still fit within max_iter
@@ -80,7 +82,7 @@ def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> 
     square; that step is then taken. `information`, the rows' summed curvature, makes it a mean.
     """
     objective, point, first, exact = start
-    factor, secants = first, Secants()
+    factor, secants, limit = first, Secants(), StepLimit()
     cost = _hessian_cost(objective, len(point.coef))
     if objective.every == 1:
         # The last Hessian is off by about the last step, so standard errors need a digit more.
@@ -125,6 +127,10 @@ def minimise(start: Start, information: float, *, max_iter: int, tol: float) -> 
             correction = -factor.solve(objective.second_order_change(point.coef, step))
             if np.isfinite(correction).all() and factor.squared_norm(correction) < gain / 16:
                 step = step + correction
+
+        if levels_off(objective.family) and first.squared_norm(step) > _SHORT**2 * information:
+            rows = objective.engine, objective.source, objective.basis
+            step = step * limit.share(largest_changes(*rows, step[None])[0])
 
         # Newton's method gains over a digit a pass. If BFGS is slower for the cost, recompute the
         # Hessian once the passes since the last one have cost as much, or sooner to meet max_iter.

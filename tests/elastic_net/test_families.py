@@ -8,6 +8,7 @@ from scipy import optimize, stats
 from sklearn.base import clone
 
 from fastreg import GeneralizedLinearRegression, load, select_penalty
+from fastreg.exceptions import SeparationWarning
 
 families = pytest.importorskip("statsmodels.api").families
 links = families.links
@@ -108,3 +109,46 @@ def test_a_link_that_cannot_start_from_zero_needs_an_intercept():
     model, _ = case("gamma-inverse", alpha=1.0, fit_intercept=False)
     with pytest.raises(ValueError, match="needs an intercept"):
         model.fit(*draw("gamma"))
+
+
+@pytest.mark.parametrize("ratio", [50, 300, 1e5])
+@pytest.mark.parametrize("penalty", [{}, {"alpha": 1e-3, "l1_ratio": 1, "penalty_factor": [0]}])
+@pytest.mark.parametrize(
+    "family",
+    [{"family": "inverse_gaussian"}, {"family": "tweedie", "power": 2.5}, {"link": "log"}],
+    ids=str,
+)
+def test_a_rare_level_of_large_amounts_is_not_overshot(family, penalty, ratio):
+    y, level = np.tile([1.0, 2, 3], 101), np.arange(303) >= 300
+    model = GeneralizedLinearRegression(**family, **penalty)
+    model.fit(level[:, None], y * np.where(level, ratio, 1))
+    assert_allclose(model.params_, np.log([2, ratio]), rtol=1e-5)
+
+
+def test_a_start_at_zero_far_from_y_reaches_the_optimum():
+    X, y = draw("gamma")
+    X[:, 2], y = 1.0, 1e4 * y
+    model = GeneralizedLinearRegression(family="inverse_gaussian", fit_intercept=False)
+    expected = model.fit(X, y).params_
+    assert_allclose(
+        model.set_params(alpha=1e-12, l1_ratio=1).fit(X, y).params_, expected, atol=1e-7
+    )
+
+
+def test_theta_is_estimated_beside_a_separated_level():
+    X, y = draw("negative_binomial")
+    X[:, 5] = (y == 0) & (np.arange(240) < 30)
+    model = GeneralizedLinearRegression(family="negative_binomial")
+    with pytest.warns(SeparationWarning):
+        expected = model.fit(X, y).theta_
+    with pytest.warns(SeparationWarning):
+        model.set_params(alpha=1e-6, l1_ratio=1, penalty_factor={5: 0}).fit(X, y)
+    assert_allclose(model.theta_, expected, rtol=1e-6)
+
+
+def test_alphas_whose_held_out_means_are_invalid_are_counted():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 3))
+    model, y = case("gamma-inverse")[0], rng.gamma(2, np.exp(X @ [0.5, -0.3, 0]))
+    with pytest.warns(UserWarning, match="of the 8 alphas, some held-out row"):
+        select_penalty(model, X, y, alphas=8, random_state=0)

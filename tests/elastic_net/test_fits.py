@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.preprocessing import PolynomialFeatures
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastreg import Batches, LinearRegression, LogisticRegression, PoissonRegression, load
 from fastreg._elastic_net import rows, screening
@@ -260,6 +261,13 @@ def test_a_missing_value_is_named(kind, n_columns):
         KINDS[kind](alpha=1.0, l1_ratio=1).fit(X, y)
 
 
-def test_partial_fit_names_the_alternative():
-    with pytest.raises(ValueError, match="Batches"):
-        LinearRegression(alpha=1.0, l1_ratio=1).partial_fit(*draw("linear"))
+def test_a_frames_numbered_columns_are_matched_by_label():
+    X, y = draw("linear", n_columns=3)
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=[1, 2, 3])
+    model = LinearRegression(alpha=1e6, l1_ratio=1, penalty_factor={1: 0}).fit(frame, y)
+    assert_array_equal(model.coef_ != 0, [True, False, False])
+
+
+@parametrize_with_checks([LinearRegression(alpha=0.01, l1_ratio=0.9)])
+def test_estimator_checks(estimator, check):
+    check(estimator)

@@ -98,6 +98,32 @@ def test_the_rule_of_one_standard_error():
     assert "best" in repr(result)
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+def test_the_alphas_run_from_no_fit_to_a_full_one_in_any_unit(l1_ratio, unit):
+    X, y = draw("linear")
+    model = LinearRegression(l1_ratio=l1_ratio, standardize=True)
+    path = select_penalty(model, X, unit * y, alphas=10, random_state=0).path_[:, 1:] / unit
+    assert_allclose(path[0], 0, atol=0.01)
+    assert_allclose(path[-1], LinearRegression().fit(X, y).coef_, atol=0.01)
+
+
+def test_a_nearly_exact_fit_keeps_the_digits_of_its_deviance():
+    (X, y), model = draw("linear"), LinearRegression(l1_ratio=1, penalty_factor={0: 0})
+    plain, steep = (
+        select_penalty(model, X, y + slope * X[:, 0], alphas=[20, 2], random_state=0).table_
+        for slope in (0, 1e7)
+    )
+    assert_allclose(steep["deviance"], plain["deviance"], rtol=1e-6)
+
+
+def test_newtons_folds_on_a_dask_frame_are_those_in_memory():
+    frames = (frame_of(kind, table()) for kind in ("dask", "pandas"))
+    assert_same(
+        *(select_penalty(ON_TABLE["logistic"], X, alphas=2, random_state=0) for X in frames)
+    )
+
+
 def test_a_ridge_path_has_the_plain_ridge_fits():
     X, y = draw("linear")
     result = select_penalty(LinearRegression(), X, y, alphas=[50, 5], random_state=0)
@@ -209,8 +235,9 @@ def test_data_that_cannot_be_validated_is_refused():
     X, y = draw("multinomial")
     with pytest.raises(ValueError, match="class 3 lies in one fold"):
         select_penalty(LogisticRegression(l1_ratio=1), X, np.append(y[1:], 3))
-    with pytest.raises(ValueError, match="y is constant"):
-        select_penalty(LASSO, X, np.ones(200))
+    for model in (LASSO, KINDS["poisson"](), fastreg.GeneralizedLinearRegression(family="gamma")):
+        with pytest.raises(ValueError, match="y is constant"):
+            select_penalty(model, X, np.full(200, 3.0))
     with pytest.raises(TypeError, match="not RegressionMixture"):
         select_penalty(fastreg.RegressionMixture(), X, y)
 

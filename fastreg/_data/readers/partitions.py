@@ -130,8 +130,9 @@ class PartitionSource(LazySource):
         """Those of `_source`, for each partition that has rows."""
         schema = self.schema if keys else replace(self.schema, key_labels={})
         shared = Opaque(self.open_partition, schema, self.in_order)
+        starts = [0, *accumulate(n_kept for _, (_, n_kept) in self.partitions)]
         return [
-            (shared, Opaque(index, fingerprint, n_kept), *partition)
+            (shared, Opaque(index, fingerprint, n_kept, starts[index]), *partition)
             for index, (partition, (fingerprint, n_kept)) in enumerate(self.partitions)
             if (n_kept if only_kept else fingerprint.n_rows)
         ]
@@ -182,8 +183,9 @@ def _survey(shared: Opaque, index: int, *partition: Any) -> _FirstPass:
 
 def _source(shared: Opaque, surveyed: Opaque, *partition: Any) -> MemorySource:
     open_partition, schema, in_order = shared.values
-    index, fingerprint, n_kept = surveyed.values
+    index, fingerprint, n_kept, first_kept = surveyed.values
     table, seen = open_partition(index, *partition), fingerprint.again(in_order)
+    table.first_kept = first_kept
     seen.add(table, schema)
     fingerprint.require_same(seen)
     # A shuffle may order a partition's rows anew, and so move the incomplete ones.
