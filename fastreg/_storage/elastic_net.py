@@ -11,12 +11,12 @@ def holds(fit: object) -> bool:
 
 
 def write(fit: ElasticNetFit) -> Plain:
-    own = {"loss": fit.loss, "totals": write_named(fit.totals, TOTALS)}
-    return write_fit(fit) | {"elastic_net": own}
+    totals = write_named(fit.totals, TOTALS)
+    return write_fit(fit) | {"elastic_net": {"loss": fit.loss}, "totals": totals}
 
 
 def read(fields: Fields, schema: Schema) -> ElasticNetFit:
     part = fields.part("elastic_net")
-    totals = Totals(**read_named(part.part("totals"), TOTALS))
+    totals = Totals(**read_named(fields.part("totals"), TOTALS))
     fit = ElasticNetFit(**vars(read_fit(fields, schema)), totals=totals, loss=part["loss"])
     return fit.with_own_support() if "theta" in fit.parameters else fit
