@@ -197,6 +197,10 @@ class Model(Saveable, BaseEstimator):
     def _class_weight(self) -> Any:
         return None
 
+    def _formula_and_absorb(self) -> tuple[Any, Any]:
+        """The formula of the terms, and the factors to absorb or None."""
+        return self.formula, None
+
     def _read(
         self, X: Any, y: Any, distribution: Distribution, *, all_levels: bool, **roles: Any
     ) -> tuple[Dataset, Layout]:
@@ -207,11 +211,12 @@ class Model(Saveable, BaseEstimator):
         if self.n_threads is not None:
             check_integer("n_threads", self.n_threads)
         previous = roles.get("previous")
+        formula, absorb = self._formula_and_absorb()
         has_trials = roles.get("trials") is not None or (previous and previous.classes is None)
         reading = Reading(
             distribution,
             distribution.has_classes and not has_trials,
-            self.formula,
+            formula,
             self.categorical_features,
             self.missing,
             self.unknown_levels,
@@ -219,6 +224,7 @@ class Model(Saveable, BaseEstimator):
             bool(self.fit_intercept),
             type(self).__name__,
             self._has_frequency_weights,
+            absorb,
         )
         roles["workers_for"] = partial(table_workers, self._runtime)
         with progress_bar(self.verbose) as bar:

@@ -118,6 +118,17 @@ class Covariance:
         return bool(self.n_clusters) and not self.has_cluster_levels
 
 
+@dataclass(frozen=True)
+class Absorption:
+    """What absorbed effects take from the rows and the degrees of freedom."""
+
+    n_levels: tuple[int, ...]  # of each factor, among the rows that are kept
+    rank: int
+    cluster_rank: int  # without the factors that are nested in the clusters
+    n_singletons: int
+    n_alike: int  # rows of levels whose outcomes are all zero, or all of one class
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LikelihoodFit(Fit):
     """The minimum of a family's loss, plus any ridge penalty. Inference is for fits without one."""
@@ -130,6 +141,7 @@ class LikelihoodFit(Fit):
     overdispersion: float | None = None  # the variance of y over the model's, if clearly above 1
     pearson: float | None = None  # Pearson's χ² over the residual degrees of freedom, if estimated
     notes: tuple[str, ...] = ()  # for the summary
+    absorption: Absorption | None = None
 
     @property
     def estimate(self) -> Estimate:
@@ -153,8 +165,19 @@ class LikelihoodFit(Fit):
         return count_observations(self.totals, self.has_frequency_weights)
 
     @property
+    def n_estimated(self) -> int:
+        """The coefficients and the absorbed effects, less the redundant ones."""
+        return len(self.factor.upper) + (self.absorption.rank if self.absorption else 0)
+
+    @property
     def df_resid(self) -> float:
-        return self.n_obs - len(self.factor.upper)
+        return self.n_obs - self.n_estimated
+
+    @property
+    def df_clustered(self) -> float:
+        """The n − p in the factor of clustered errors."""
+        absorbed = self.absorption.cluster_rank if self.absorption else 0
+        return self.n_obs - len(self.factor.upper) - absorbed
 
     @property
     def dispersion(self) -> float:

@@ -4,20 +4,34 @@ import copy
 import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
+from fastreg._absorb.fitted import fit_within, for_raw_rows, linear_effects, without_aliased
+from fastreg._absorb.within import Within, absorb
 from fastreg._base import Classifier, Model
-from fastreg._data import Basis, Dataset, Layout, RandomFolds, read_more, with_class_weights
+from fastreg._data import (
+    Absorbed,
+    Basis,
+    Dataset,
+    Layout,
+    LevelEffects,
+    RandomFolds,
+    read_more,
+    split_absorbed,
+    with_class_weights,
+)
 from fastreg._elastic_net.fitted import ElasticNetFit, Result
 from fastreg._elastic_net.path import Fitter, Settings
 from fastreg._elastic_net.penalty import check_elastic_net, penalty_factors
 from fastreg._elastic_net.sums import FoldSurveySums
 from fastreg._engine import Engine, row_work
 from fastreg._families import Family
+from fastreg._families.distributions import normal_log_likelihood
 from fastreg._fit import LikelihoodFit
 from fastreg._inference import covariance
+from fastreg._inference.dispersion import check_variances
 from fastreg._inference.distributions import interval, standardised, two_sided_pvalue
 from fastreg._inference.effects import MarginalEffects, marginal_effects
 from fastreg._inference.estimability import rank_warnings
@@ -27,6 +41,7 @@ from fastreg._parameters import (
     check_choice,
     check_cov_type,
     check_level,
+    check_matrix_size,
     check_number,
     checked_raw_basis,
 )
@@ -37,6 +52,10 @@ from fastreg._typing import Floats
 
 _DESCENT_IN_PYTHON = 2e4  # what NumPy spends on each coefficient of a fit, in multiply-adds
 _MOST_TURNS = 50
+ABSORBED_UPDATE = (
+    "partial_fit cannot go with absorbed effects: new rows change the residuals of the earlier "
+    "ones, which are not kept. Pass the batches to fit, as Batches."
+)
 _PENALISED = (
     "A penalty biases the coefficients, so a fit with alpha above 0 has no standard errors or "
     "tests. Set alpha=0 to have them."
@@ -120,6 +139,17 @@ class LinearModel(LikelihoodModel):
     if TYPE_CHECKING:
         _fit: LikelihoodFit = field(init=False)
         df_resid_: float = field(init=False)
+        r2_within_: float = field(init=False)
+
+    @property
+    def absorbed_(self) -> dict[str, LevelEffects]:
+        """For each absorbed factor, its `levels` and their `effects`."""
+        fit = self._fit
+        if fit.schema.absorbed is None:
+            raise AttributeError("There is no absorbed_: the model absorbs no effects.")
+        if "absorbed_" not in fit.derived:
+            fit.derived["absorbed_"] = fit.schema.absorbed.by_factor()
+        return cast("dict[str, LevelEffects]", fit.derived["absorbed_"])
 
     def marginal_effects(
         self,
@@ -196,6 +226,8 @@ class LinearModel(LikelihoodModel):
         fit = replace(fit, parameters=fit.parameters | {"cov_type": cov_type, "hac_lags": hac_lags})
         vars(model).update(fit.parameters | vars(self._runtime))
         model._check_parameters(cluster)
+        if fit.schema.absorbed:
+            return model._absorb_again(X, y, cluster=cluster, **roles)
         data = read_more(fit.schema, X, y, cluster=cluster, **roles)
         data = with_class_weights(data, model._class_weight)
         model._fit, model.cov_, model.stderr_, warnings = covariance.other_standard_errors(
@@ -211,6 +243,13 @@ class LinearModel(LikelihoodModel):
         """The fit, for a method that gives intervals from all of its coefficients."""
         self._require_inference(method)
         fit = self._fit
+        if fit.absorption and not (
+            method == "marginal_effects" and fit.family.link.name == "identity"
+        ):
+            raise ValueError(
+                f"{method} needs the covariance of the absorbed effects, which is never formed. "
+                "Enter the factors as categorical terms to have it."
+            )
         if fit.separated is not None and fit.separated.any():
             names = listing(fit.names_of(np.asarray(fit.separated.any(axis=0))))
             raise ValueError(
@@ -229,6 +268,8 @@ class LinearModel(LikelihoodModel):
         check_elastic_net(self.l1_ratio, self.standardize)
         check_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
         check_cov_type(self.cov_type, self.hac_lags, cluster)
+        if self._absorbs:
+            self._check_absorbing()
         if self.alpha and self.cov_type != "nonrobust":
             raise ValueError(f'cov_type="{self.cov_type}" cannot be used here. {_PENALISED}')
 
@@ -248,10 +289,99 @@ class LinearModel(LikelihoodModel):
 
     @property
     def _absorbs(self) -> bool:
-        return False
+        return self._formula_and_absorb()[1] is not None
+
+    def _formula_and_absorb(self) -> tuple[Any, Any]:
+        formula, factors = split_absorbed(self.formula)
+        is_empty = self.absorb is None or (
+            isinstance(self.absorb, list | tuple) and not self.absorb
+        )
+        if factors and not is_empty:
+            raise ValueError("The formula has factors after a bar, so absorb must be left out.")
+        return formula, factors or (None if is_empty else self.absorb)
+
+    def _check_absorbing(self) -> None:
+        if self.alpha:
+            raise ValueError(
+                "Absorbed effects cannot be used with a penalty (alpha, or select_penalty). Enter "
+                "the factors as categorical terms, which penalty_factor can leave unpenalised."
+            )
+        if self.cov_type in ("HC2", "HC3"):
+            raise ValueError(
+                f'cov_type="{self.cov_type}" cannot be used with absorbed effects: it needs each '
+                "row's leverage, and so the covariance of the effects, which is never formed. Use "
+                '"HC1" or "cluster", or enter the factors as categorical terms.'
+            )
+
+    def _check_unchanged(self, *names: str) -> None:
+        if self._absorbs or self._fit.schema.absorbed:
+            raise ValueError(ABSORBED_UPDATE)
+        super()._check_unchanged(*names)
 
     def _fit_absorbed(self, X: Any, y: Any, **roles: Any) -> Self:
-        raise NotImplementedError
+        return self._publish(*self._absorbed_draft(*self._prepare(X, y, **roles)))
+
+    def _absorb_again(self, X: Any, y: Any, **roles: Any) -> Self:
+        """For `with_covariance`. The residualised columns are not kept, so this fits anew."""
+        fit, known = self._fit, self._fit.schema.absorbed
+        assert known is not None
+        if None in known.columns:
+            roles["absorb"] = Absorbed.of(self.absorb, fit.schema.feature_names_in)[1]
+        schema = replace(fit.schema, absorbed=Absorbed(known.columns, known.factors))
+        data = with_class_weights(read_more(schema, X, y, **roles), self._class_weight)
+        if data.sample(1).y is None:
+            raise ValueError("with_covariance needs y.")
+        covariance.check_rows(self._parameters(), data)
+        layout = replace(fit.layout, schema=schema)
+        draft, warnings = self._absorbed_draft(data, layout, fit.family)
+        covariance.check_same_fit(fit, draft._fit)
+        return self._publish(draft, warnings)
+
+    def _absorbing_engine(
+        self, data: Dataset, layout: Layout, n_passes: int = 4
+    ) -> AbstractContextManager[Engine]:
+        check_matrix_size(layout.size)
+        work = n_passes * data.source.n_rows * row_work(Basis(False, np.zeros(layout.size)))
+        return self._runtime.engine(work, layout.size)
+
+    def _absorbed_draft(
+        self, data: Dataset, layout: Layout, family: Family
+    ) -> tuple[Self, list[Warning]]:
+        with self._absorbing_engine(data, layout) as engine:
+            within = absorb(engine, data, layout.degree, self._has_frequency_weights)
+            within, point, warnings = without_aliased(engine, within, layout)
+            fit = fit_within(engine, within, layout, point, self._parameters())
+            check_variances(fit.dispersion, fit.factor.inverse().diagonal()[fit.active])
+            absorbed = linear_effects(within, fit.solution.params)
+            draft, more = self._draft_of_within(fit, within.data, engine, within, absorbed)
+        rss, within_tss = float(fit.solution.rss), float(fit.solution.tss)
+        is_explained = within_tss <= within.noise[-1] ** 2
+        draft.r2_within_ = math.nan if is_explained else 1 - rss / within_tss
+        draft.n_iter_, draft.converged_ = 1, within.converged
+        draft._set_absorbed_squares(rss, float(within.squares[-1]))
+        return draft, within.warnings + warnings + more
+
+    def _draft_of_within(
+        self, fit: LikelihoodFit, data: Dataset, engine: Engine, within: Within, absorbed: Absorbed
+    ) -> tuple[Self, list[Warning]]:
+        """From the fit of the residualised rows, `data`."""
+        fit, cov, stderr, warnings = covariance.standard_errors(fit, engine, data)
+        fit = for_raw_rows(fit, within, absorbed)
+        draft = self._draft(fit, data, engine, fit.params())
+        draft.n_obs_, draft.aliased_, draft.df_resid_ = fit.n_obs, list(fit.aliased), fit.df_resid
+        draft.cov_, draft.stderr_ = cov, stderr
+        return draft, warnings
+
+    def _set_absorbed_squares(self, rss: float, tss: float) -> None:
+        """Give a draft the results of least squares, which count the effects as dummies would."""
+        fit = self._fit
+        vars(self).update(
+            sigma_=math.sqrt(fit.dispersion),
+            r2_=1 - rss / tss if tss else math.nan,
+            r2_adj_=1 - fit.dispersion / tss * (fit.n_obs - 1) if tss else math.nan,
+        )
+        constant = 0.0 if fit.has_frequency_weights else fit.totals.log_weight / 2
+        self._set_likelihood(constant + normal_log_likelihood(rss, fit.n_obs), fit.n_estimated + 1)
 
     @property
     def _is_elastic_net(self) -> bool:
@@ -345,4 +475,8 @@ class LinearModel(LikelihoodModel):
             "aic": self.aic_,
             "bic": self.bic_,
         }
+        if absorption := fit.absorption:
+            counts = {"n_singletons": absorption.n_singletons, "n_alike": absorption.n_alike}
+            within = {"r2_within": self.r2_within_} if fit.family.is_linear else {}
+            likelihood = within | {name: n for name, n in counts.items() if n} | likelihood
         return likelihood | weights | covariance.summary_statistics(fit)

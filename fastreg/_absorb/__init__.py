@@ -1,1 +1,1 @@
-"""."""
+"""Absorbed effects: the fit with a dummy for each level, from columns that are residualised."""

@@ -29,9 +29,10 @@ from fastreg._data.coordinates.origins import (
 )
 from fastreg._data.coordinates.powers import Monomials, binomial_expansion, monomial_name, monomials
 from fastreg._data.cross_validation import with_folds
-from fastreg._data.dataset import Dataset, counted_sample
+from fastreg._data.dataset import Dataset, counted_sample, transformed
 from fastreg._data.deferred import DeferredBlock, DeferringSource, deferred_blocks
 from fastreg._data.encoder import NUMPY_ENCODER, Encoder, Workers
+from fastreg._data.formula.absorbing import split_absorbed
 from fastreg._data.formula.expression import Expression
 from fastreg._data.formula.parsing import Factor, Term
 from fastreg._data.perturbation import InputRows, Reach, input_rows
@@ -56,6 +57,7 @@ from fastreg._data.tables import (
     sampled_tiles,
     whole_block,
 )
+from fastreg._data.terms.absorbed import Absorbed, Effects, LevelEffects
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.schema import Schema, Variable
 from fastreg._data.training import Reading, read_training

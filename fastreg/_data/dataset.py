@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
@@ -18,6 +18,7 @@ from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array
 
 _FEWEST_ROWS = 16  # that a sample must keep; otherwise a pass looks for more
+_TRANSFORMED_VALUES, _FEWEST_TRANSFORMED = 1 << 19, 1024  # in a block; and its rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,15 @@ class Dataset:
         """The same rows, from a source that refuses to yield them in a new order."""
         source = self.source
         return replace(source, in_order=True) if isinstance(source, LazySource) else source
+
+
+def transformed(data: Dataset, transform: Callable[[Block], Block] | None, width: int) -> Dataset:
+    """The same rows, in blocks that are short enough to copy `width` columns of, and transformed."""
+    source, most_rows = data.source, max(_TRANSFORMED_VALUES // (width + 1), _FEWEST_TRANSFORMED)
+    schema = replace(source.schema, transform=transform, most_rows=most_rows)
+    if isinstance(source, MemorySource):
+        return replace(data, source=source.through(schema))
+    return replace(data, source=replace(source, schema=schema, summary=None))
 
 
 def counted_sample(data: Dataset, max_rows: int = 255) -> Block:

@@ -19,6 +19,7 @@ from fastreg._data.readers.runs import RunSummary, Summariser
 from fastreg._data.reading import choose_response, reader_of, recall
 from fastreg._data.tables import DROP_ADVICE, Request, Survey, Table, prepare, row_sizes
 from fastreg._data.tables.survey import is_long
+from fastreg._data.terms.absorbed import Absorbed
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.draft import Draft, declared_categoricals
 from fastreg._data.terms.schema import Schema
@@ -41,6 +42,7 @@ class Reading:
     fit_intercept: bool = True  # without one, the first categorical keeps all its levels
     estimator_name: str = ""
     frequency_weights: bool = False  # whether a row of weight w stands for w rows
+    absorb: Any = None  # as the estimator's parameter, with a formula's factors as tuples
 
     def __post_init__(self) -> None:
         for name, other in ("missing", "drop"), ("unknown_levels", "prior"):
@@ -69,6 +71,9 @@ def read_training(
     """
     reading = replace(reading, classes=False) if numeric_y else reading
     reader, formula = reader_of(X, on_rows), None
+    absorbed = None
+    if reading.absorb is not None:
+        absorbed, roles["absorb"] = Absorbed.of(reading.absorb, reader.names())
     if previous is not None:
         roles["weights"] = recall(previous, reader, "weights", roles.get("weights"))
     elif reading.formula is not None:
@@ -88,6 +93,8 @@ def read_training(
     if previous is None:
         drafts = _drafts(reader, head, request, reading, formula)
         intercept = reading.fit_intercept and (formula is None or formula.intercept)
+        if absorbed:  # the effects span a constant, so levels are coded as they are beside one
+            intercept, drafts["X"] = True, _without_positions(drafts["X"], absorbed)
     else:
         drafts = {role: Draft.continuing(design) for role, design in previous.all_designs.items()}
         intercept = previous.intercept
@@ -96,7 +103,8 @@ def read_training(
         Schema,
         distribution=LINEAR.distribution if is_real else reading.distribution,
         has_labels=reading.classes,
-        intercept=intercept,
+        intercept=intercept and not absorbed,
+        absorbed=absorbed,
         missing=reading.missing,
         unknown_levels=reading.unknown_levels,
         estimator_name=reading.estimator_name,
@@ -159,7 +167,7 @@ def _drafts(
     elif predictors.labelled:
         claimed = request.named_columns()
         names = tuple(name for name in names if name not in claimed)
-    if not names and formula is None:
+    if not names and formula is None and reading.absorb is None:
         raise ValueError(
             f"Found array with 0 feature(s) (shape=({head.n_rows}, 0)) while a minimum of 1 is "
             "required: X has no predictors."
@@ -169,6 +177,16 @@ def _drafts(
         names = request.names(role) or other.names
         drafts[role] = Draft.of(other, names, declared if other.labelled else {})
     return drafts
+
+
+def _without_positions(draft: Draft, absorbed: Absorbed) -> Draft:
+    """Columns that are absorbed by position are still inputs, so that later rows match."""
+    if draft.labelled or not (names := absorbed.column_names):
+        return draft
+    terms = tuple(Term(name, (Factor(name, name),)) for name in draft.inputs if name not in names)
+    levels = {name: labels for name, labels in draft.levels.items() if name not in names}
+    undeclared = [name for name in draft.undeclared if name not in names]
+    return replace(draft, terms=terms, levels=levels, undeclared=undeclared)
 
 
 def _remembered_columns(
@@ -192,7 +210,7 @@ def _remembered_columns(
 def _trained_terms(table: Table | None, schema: Schema, reading: Reading) -> tuple[Term, ...]:
     """A formula's terms, once its transforms have learned from the rows that count."""
     design, terms = schema.design, schema.design.terms or ()
-    if not (terms or schema.intercept):
+    if not (terms or schema.intercept or schema.absorbed):
         raise ValueError(
             f"The formula {reading.formula!r} has no term, and the model no intercept, so "
             "there is nothing to fit."

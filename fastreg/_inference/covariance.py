@@ -86,6 +86,9 @@ def summary_statistics(fit: LikelihoodFit) -> dict[str, Any]:
 
 def summary_notes(fit: LikelihoodFit) -> list[str]:
     notes = [_CLUSTER_LEVELS] if fit.covariance.has_cluster_levels else []
+    if fit.absorption and fit.schema.absorbed:
+        sizes = zip(fit.schema.absorbed.factors, fit.absorption.n_levels, strict=True)
+        notes.append(f"Absorbed: {', '.join(f'{name} ({n:,} levels)' for name, n in sizes)}.")
     is_classical = fit.parameters["cov_type"] == "nonrobust" and not fit.is_penalised
     if is_classical and fit.parameters.get("class_weight") is not None:
         notes.append('These standard errors take class_weight for more rows. Use cov_type="HC1".')
@@ -152,6 +155,15 @@ def _are_cluster_levels(fit: LikelihoodFit, marked: Mask) -> bool:
         if count >= _LEAST_FIXED_EFFECTS
         for columns in sparse_terms(fit.schema, len(marked))
     )
+
+
+def check_same_fit(fit: LikelihoodFit, again: LikelihoodFit) -> None:
+    """Refuse rows that were fitted anew, unless they gave the same answer."""
+    _check_same_totals(fit, again.totals)
+    _check_same_loss(fit, again.loss)
+    moved = fit.factor.squared_norm((again.coef - fit.coef).ravel())
+    if moved > 1e-6 * (fit.factor.squared_norm(fit.coef.ravel()) + fit.dispersion):
+        raise ValueError(f"{_OTHER_DATA} the model fits it differently.")
 
 
 def _check_same_totals(fit: LikelihoodFit, totals: Totals) -> None:

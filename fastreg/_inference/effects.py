@@ -101,7 +101,8 @@ def marginal_effects(
 
 
 def _variables(schema: Schema, wanted: Any) -> list[Variable]:
-    known = {variable.name: variable for variable in schema.variables}
+    absorbed = schema.absorbed.column_names if schema.absorbed else ()
+    known = {each.name: each for each in schema.variables if each.name not in absorbed}
     names = known if wanted is None else [wanted] if isinstance(wanted, str) else list(wanted)
     if unknown := [name for name in names if name not in known]:
         raise ValueError(

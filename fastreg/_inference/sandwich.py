@@ -34,7 +34,8 @@ def sandwich(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Covaria
     if fit.unestimated.all():
         return Covariance(n_clusters=n_clusters), fit.loss
     n_obs, upper, active = fit.n_obs, fit.factor.upper, fit.factor.active
-    if n_obs <= (n_terms := np.count_nonzero(fit.active)):
+    n_terms = np.count_nonzero(fit.active) + (fit.absorption.rank if fit.absorption else 0)
+    if n_obs <= n_terms:
         raise ValueError(
             f"Robust errors come from residuals, and {n_obs:,} observations leave none for "
             f'{n_terms:,} terms. Use fewer terms, or cov_type="nonrobust".'
@@ -50,7 +51,7 @@ def sandwich(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Covaria
             raise ValueError(f"HC1 needs more observations than the {len(upper):,} coefficients.")
         meat *= n_obs / fit.df_resid
     elif cov_type == "cluster" and fit.family.is_linear:
-        meat *= (n_obs - 1) / fit.df_resid
+        meat *= (n_obs - 1) / fit.df_clustered
 
     floor = least_variance(fit, loss)
     columns = vanished_columns(meat, floor, fit, n_clusters)

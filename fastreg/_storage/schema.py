@@ -1,6 +1,21 @@
 """Bind a `Schema` and its terms to the fields under `schema`."""
 
-from fastreg._data import DESIGN_ROLES, Design, Expression, Factor, Labels, Numbered, Schema, Term
+from dataclasses import replace
+
+import numpy as np
+
+from fastreg._data import (
+    DESIGN_ROLES,
+    Absorbed,
+    Design,
+    Effects,
+    Expression,
+    Factor,
+    Labels,
+    Numbered,
+    Schema,
+    Term,
+)
 from fastreg._families import Distribution, kinds_of
 from fastreg._storage.fields import Fields, Plain
 
@@ -28,7 +43,7 @@ def write_schema(schema: Schema) -> Plain:
         "keys": {"group": schema.columns["group"]} if "group" in schema.columns else {},
         "missing": schema.missing,
         "unknown_levels": schema.unknown_levels,
-    }
+    } | ({"absorbed": _write_absorbed(schema.absorbed)} if schema.absorbed else {})
 
 
 def read_schema(fields: Fields, estimator_name: str) -> Schema:
@@ -60,7 +75,42 @@ def read_schema(fields: Fields, estimator_name: str) -> Schema:
         formula_response=_read_expression(response) or column,
         designs=further,
         columns=columns,
+        absorbed=_read_absorbed(part) if (part := fields.optional_part("absorbed")) else None,
     )
+
+
+def _write_absorbed(absorbed: Absorbed) -> Plain:
+    factors = zip(absorbed.factors.items(), absorbed.cells, strict=True)
+    return {
+        "columns": list(absorbed.columns),
+        "labels": [labels.values for labels in absorbed.labels],
+        "factors": [
+            {"name": name, "columns": list(places), "cells": cells}
+            for (name, places), cells in factors
+        ],
+        "effects": absorbed.effects and dict(vars(absorbed.effects)),
+    }
+
+
+def _read_absorbed(fields: Fields) -> Absorbed:
+    factors = fields.parts("factors")
+    absorbed = Absorbed(
+        tuple(fields["columns"]),
+        {each["name"]: tuple(each["columns"]) for each in factors},
+        tuple(map(Labels, fields["labels"])),
+        tuple(each["cells"] for each in factors),
+    )
+    if not (part := fields.optional_part("effects")):
+        return absorbed
+    n_levels, n_outcomes = sum(absorbed.sizes), np.size(part["origin"])
+    effects = Effects(
+        part.floats("values", n_levels, n_outcomes),
+        part.floats("typical", len(factors), n_outcomes),
+        part.floats("origin", n_outcomes),
+        part.mask("infinite", n_levels),
+        part["components"],
+    )
+    return replace(absorbed, effects=effects)
 
 
 def _kind(schema: Schema) -> str:

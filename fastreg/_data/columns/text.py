@@ -58,7 +58,8 @@ def refuse_identifiers(title: str, n_levels: int, n_rows: int) -> NoReturn:
     raise ValueError(
         f"{title} has {n_levels:,} different strings in {n_rows:,} rows, so it looks like an "
         "identifier or free text. Leave it out, or list it in categorical_features if each "
-        "should get a coefficient."
+        "should get a coefficient. To control for it in a linear or generalised linear model, "
+        "list it in absorb."
     )
 
 

@@ -79,7 +79,10 @@ def _read(text: str, names: Sequence[str], claimed: Collection[str]) -> Formula:
     tilde = tokens.index("~") if "~" in tokens else -1
     left, right = tokens[: max(tilde, 0)], tokens[tilde + 1 :]
     if "~" in right or "|" in right:
-        raise FormulaSyntaxError("it must have one response and one right-hand side.")
+        bar = " Only the linear and generalised linear models absorb effects after a bar."
+        raise FormulaSyntaxError(
+            "it must have one response and one right-hand side." + bar * ("~" not in right)
+        )
     symbols, response = _Symbols(), None
     if left:
         n_quoted = "".join(left).count("~")  # a quoted name may have tildes of its own

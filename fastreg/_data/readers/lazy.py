@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -57,10 +57,13 @@ class TableSample:
     def block(self, schema: Schema, max_rows: int) -> Block | None:
         """Under the complete schema. None if no sampled row is kept."""
         if self._tables:
-            sources = [MemorySource(table, schema) for table in self._tables]
+            sources = [
+                MemorySource(table, replace(schema, transform=None)) for table in self._tables
+            ]
             blocks = [each.sample(each.n_rows, keys=True) for each in sources if each.n_rows]
             self._block, self._tables = concatenate(blocks) if blocks else None, []
-        return self._block and self._block.thinned(max_rows)
+        block = self._block and self._block.thinned(max_rows)
+        return schema.transform(block) if block and schema.transform else block
 
     def _thin(self, share: float) -> None:
         if share < self.share:

@@ -128,7 +128,7 @@ class PartitionSource(LazySource):
 
     def _arguments(self, keys: bool, only_kept: bool) -> list[tuple[Any, ...]]:
         """Those of `_source`, for each partition that has rows."""
-        schema = self.schema if keys else replace(self.schema, key_labels={})
+        schema = self.schema if keys else replace(self.schema, key_labels=self.schema.constant_keys)
         shared = Opaque(self.open_partition, schema, self.in_order)
         return [
             (shared, Opaque(index, fingerprint, n_kept), *partition)

@@ -1,6 +1,6 @@
 """Turn some rows of a table into a block."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 from itertools import starmap
@@ -16,6 +16,7 @@ from fastreg._data.columns.predictors import Predictors
 from fastreg._data.columns.text import appearance
 from fastreg._data.encoder import NUMPY_ENCODER, Encoder, Slot
 from fastreg._data.formula.parsing import Factor
+from fastreg._data.tables.effects import summed_effects
 from fastreg._data.tables.table import Table
 from fastreg._data.terms.design import Crossing, Design
 from fastreg._data.terms.schema import Schema
@@ -60,24 +61,36 @@ def encode(
         )
         for role, design in schema.designs.items()
     }
+    if schema.absorbed and schema.has_effects:
+        effects = summed_effects(table, schema.absorbed, rows, allow_unknown, encoder)
+        if effects.shape[1] == 1:
+            vectors["offset"] = effects[:, 0] + vectors.get("offset", 0.0)
+        else:
+            designs["effects"] = Block(Columns.of(effects))
     return Block(dense, sparse_part, **vectors, designs=designs, unseen=unseen)
 
 
 def with_keys(
-    block: Block, table: Table, schema: Schema, rows: Rows, encoder: Encoder = NUMPY_ENCODER
+    block: Block,
+    table: Table,
+    schema: Schema,
+    rows: Rows,
+    encoder: Encoder = NUMPY_ENCODER,
+    key_labels: Mapping[str, tuple[Labels, ...]] | None = None,
 ) -> Block:
     def codes(labels: Labels, column: Column) -> Integers:
         # Only a row of weight zero can have a label that was not counted, and any code suits it.
         found = encoder.codes(labels, column, rows)
         return found.clip(min=0) if found.min(initial=0) < 0 else found
 
-    keys = {role: (*map(codes, key, table.keys[role]),) for role, key in schema.key_labels.items()}
+    wanted = schema.key_labels if key_labels is None else key_labels
+    keys = {role: (*map(codes, key, table.keys[role]),) for role, key in wanted.items()}
     return replace(block, keys=keys)
 
 
 def is_in_place(table: Table, schema: Schema) -> bool:
     """Whether a block of all rows would hold only views."""
-    if schema.class_weights is not None:
+    if schema.class_weights is not None or schema.absorbed:
         return False
     if schema.class_labels and "y" in table.vectors and not _are_codes(schema.class_labels):
         return False

@@ -54,6 +54,12 @@ class MemorySource(DeferringSource):
         """The same rows, encoded in another way."""
         return MemorySource(self.table, schema, *self._options)
 
+    def through(self, schema: Schema) -> MemorySource:
+        """With another `transform` of the same blocks, so that both share what is cached."""
+        source = copy.copy(self)
+        source.schema = schema
+        return source
+
     def take(self, rows: Integers | None, encoder: Encoder) -> Block:
         """Some rows, in ascending order, or all."""
         found = self._rows(0, self.n_rows) if rows is None else self._table_rows(rows)
@@ -82,6 +88,7 @@ class MemorySource(DeferringSource):
     def deferred(
         self, max_rows: int, encoder: Encoder, *, keys: bool = False
     ) -> Generator[DeferredBlock, None, None]:
+        max_rows = min(max_rows, self.schema.most_rows or max_rows)
         if self._whole is not None and not (keys and (self.table.keys or self.schema.random_folds)):
             yield from map(ready, BlockSource(self._whole).blocks(max_rows))
             return
@@ -118,7 +125,7 @@ class MemorySource(DeferringSource):
         n_parts = 1 if predictors.is_frame else max(-(-len(rows) // CHUNK_ROWS), 1)
         blocks = [encode(self.table, self.schema, part) for part in np.array_split(rows, n_parts)]
         block = blocks[0] if n_parts == 1 else concatenate(blocks)
-        return with_keys(block, self.table, self.schema, rows) if keys else block
+        return self._finished(block, rows, NUMPY_ENCODER, keys)
 
     def search_non_finite(self) -> None:
         """Raise for the first value that is not finite, or that a formula makes so, as log(0)."""
@@ -172,6 +179,8 @@ class MemorySource(DeferringSource):
 
     def _is_slow_to_encode(self) -> bool:
         design, y = self.schema.design, self.table.vectors.get("y")
+        if self.schema.absorbed and not (design.levels or design.expressions):
+            return False  # its blocks are mostly views, which a cache would only pin to one cut
         if design.terms or design.dense_inputs:
             return True
         return y is not None and y.kind == "text" and self._copied_bytes_per_row == 8
@@ -183,10 +192,10 @@ class MemorySource(DeferringSource):
             block = whole.slice(start - segment[0], stop - segment[0])
         else:
             block = self._encoded(start, stop, encoder)
-        if not keys:
+        if not (keys or self.schema.absorbed):
             return block
         rows, random = self._rows(start, stop), self.schema.random_folds
-        block = with_keys(block, self.table, self.schema, rows, encoder)
+        block = self._finished(block, rows, encoder, keys)
         if random is None:
             return block
         if random.of_clusters is not None:
@@ -196,6 +205,13 @@ class MemorySource(DeferringSource):
         else:
             folds = random.of_positions(self.table.first_kept + start, stop - start)
         return replace(block, keys={**block.keys, "fold": (folds,)})
+
+    def _finished(self, block: Block, rows: Rows, encoder: Encoder, keys: bool) -> Block:
+        schema = self.schema
+        if keys or schema.constant_keys:
+            labels = schema.key_labels if keys else schema.constant_keys
+            block = with_keys(block, self.table, schema, rows, encoder, labels)
+        return schema.transform(block) if schema.transform else block
 
     def _encoded(self, start: int, stop: int, encoder: Encoder) -> Block:
         def encoded() -> Block:
@@ -293,6 +309,8 @@ def whole_block(source: Source) -> Block | None:
 
 def sampled_tiles(source: Source, tile_rows: int, every: int) -> tuple[Source, int]:
     """A source and a step that read one tile in `every`, without encoding the other tiles."""
+    if isinstance(source, MemorySource) and source.schema.absorbed:
+        return source, every
     if every > 1 and isinstance(source, MemorySource) and source.schema.design.terms is not None:
         return _Runs(source, tile_rows, tile_rows * every), 1
     return source, every

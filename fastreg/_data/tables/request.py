@@ -16,17 +16,19 @@ from fastreg._data.columns.predictors import Predictors, is_frame, no_such_colum
 from fastreg._data.columns.records import Records, as_native
 from fastreg._data.formula.expression import ComputedColumn, Expression
 from fastreg._data.tables.table import Table
+from fastreg._data.terms.absorbed import no_such_position
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.schema import Schema
 from fastreg._warnings import warn
 
 # A vector has a number for each row, a key has labels in one or two columns, and a design has
-# predictors of its own.
+# predictors of its own. The key "absorb" has any number of columns, and every pass reads it.
 ROLES = {
     "y": "vector",
     "weights": "vector",
     "offset": "vector",
     "trials": "vector",
+    "absorb": "key",
     "cluster": "key",
     "group": "key",
     "fold": "key",
@@ -55,6 +57,14 @@ class Request:
                 ordered[role] = schema.columns.get(role) if ordered[role] is None else ordered[role]
             if schema.has_offset and ordered["offset"] is None:
                 raise ValueError("The model was fitted with an offset, so pass `offset` here too.")
+            if schema.absorbed and ordered["absorb"] is None:
+                if None in schema.absorbed.columns:
+                    raise ValueError(
+                        "absorb was given as vectors of labels, so the model cannot find the levels "
+                        "of other rows. Put the labels in X, and give absorb their columns' names "
+                        "or positions. The effects are in absorbed_."
+                    )
+                ordered["absorb"] = schema.absorbed.columns
             for role in DESIGN_ROLES:
                 if role in schema.designs and ordered[role] is None:
                     raise ValueError(f"The model was fitted with `{role}`, so pass it here too.")
@@ -97,7 +107,8 @@ class Request:
     def without_keys(self) -> Request:
         if self.schema is None or not self.schema.design.labelled:
             return self  # matched by position, the keys' columns would pass for predictors
-        given = {role: parts for role, parts in self.given.items() if ROLES[role] != "key"}
+        needed = [role for role in self.given if ROLES[role] != "key" or role == "absorb"]
+        given = {role: self.given[role] for role in needed}
         return Request(given, self.schema)
 
     def columns(self, available: Sequence[str]) -> list[str]:
@@ -181,6 +192,8 @@ def _is_values(part: Any) -> bool:
 
 
 def _parts(role: str, given: Any) -> tuple[Any, ...]:
+    if role == "absorb":  # `Absorbed.of` has made them
+        return tuple(given)
     given = to_native(given)
     is_list = isinstance(given, list | tuple)
     if ROLES[role] == "design" and is_list and all(isinstance(name, str) for name in given):
@@ -211,6 +224,12 @@ def _vector(given: Any, title: str, predictors: Predictors) -> Column:
         if isinstance(given, str):
             return predictors.column(given, title)
         return ComputedColumn.of(given, predictors.column, title)
+    if title == "absorb" and isinstance(given, int):
+        if predictors.is_sparse:
+            raise ValueError("With sparse X, absorb must be vectors of labels, not positions.")
+        if not 0 <= given < len(predictors.names):
+            raise ValueError(no_such_position(given, len(predictors.names)))
+        return predictors.column(predictors.names[given], title)
     if title != "y" and np.isscalar(given):
         given = np.broadcast_to(given, predictors.n_rows)
     elif sparse.issparse(given):

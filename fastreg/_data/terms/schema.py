@@ -1,13 +1,15 @@
 """What a fitted model remembers of its data's form, in order to read more of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from fastreg._data.block import Block
 from fastreg._data.columns.folds import RandomFolds
 from fastreg._data.columns.labels import Labels
 from fastreg._data.formula.expression import Expression
+from fastreg._data.terms.absorbed import Absorbed
 from fastreg._data.terms.design import Design
 from fastreg._families import LINEAR, Distribution
 from fastreg._typing import Array, Floats
@@ -43,6 +45,21 @@ class Schema:
     # What multiplies the weights of each class's rows. Only the source of a fit's own rows has it.
     class_weights: Floats | None = None
     random_folds: RandomFolds | None = None  # likewise; they take the place of the key "fold"
+    # The factors behind the key "absorb". Once they have effects, a block's offset includes those;
+    # or with several outcomes, its design "effects" holds them.
+    absorbed: Absorbed | None = None
+    transform: Callable[[Block], Block] | None = None  # what a source does to each block at last
+    most_rows: int | None = None  # in a block, where a pass will copy it
+
+    @property
+    def has_effects(self) -> bool:
+        return self.absorbed is not None and self.absorbed.effects is not None
+
+    @property
+    def constant_keys(self) -> dict[str, tuple[Labels, ...]]:
+        """Those of `key_labels` that every pass reads."""
+        needed = "absorb" in self.key_labels and not self.has_effects
+        return {"absorb": self.key_labels["absorb"]} if needed else {}
 
     @cached_property
     def all_designs(self) -> dict[str, Design]:

@@ -1,0 +1,117 @@
+"""Least squares on residualised columns, and the form in which any absorbed fit is kept."""
+
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastreg._absorb.within import Within
+from fastreg._data import Absorbed, Layout
+from fastreg._engine import Engine
+from fastreg._families import LINEAR
+from fastreg._fit import LeastSquaresFit, LikelihoodFit
+from fastreg._inference.names import listing
+from fastreg._solvers.cholesky import Cholesky
+from fastreg._solvers.conditioning import whiten
+from fastreg._solvers.least_squares import fit_least_squares
+from fastreg._solvers.objective import Objective, Point
+from fastreg._typing import Floats, Mask
+from fastreg.exceptions import RankWarning
+
+Kind = TypeVar("Kind", bound=LikelihoodFit)
+
+
+def without_aliased(
+    engine: Engine, within: Within, layout: Layout
+) -> tuple[Within, Point | None, list[Warning]]:
+    """Zero the terms that the effects explain, alone or with earlier terms. Usually one pass.
+
+    The point is that of least squares at zero, if the pass still holds.
+    """
+    basis = within.basis
+    order = np.arange(basis.size) if layout.order is None else layout.order
+    objective = Objective(engine, within.data.source, basis, LINEAR)
+    point, noise = objective.at(np.zeros(basis.size)), within.noise[: basis.size]
+    assert point.hessian is not None
+    explained = point.hessian.diagonal() <= noise**2
+    active = ~explained
+    if active.any():
+        whiten(objective, point, active, noise)
+    if active.all():
+        return within, point, []
+    if layout.order is not None and (active != ~explained).any():
+        active = _in_public_order(engine, within, order, ~explained)
+    causes = {
+        "The absorbed effects explain these columns, so they were left out": explained,
+        "These columns are combinations of earlier ones and the absorbed effects, and were left "
+        "out, so the estimates of those take up their effects": ~active & ~explained,
+    }
+    names = layout.names()
+    message = " ".join(
+        f"{cause}: {listing(list(names[mask[order]]))}."
+        for cause, mask in causes.items()
+        if mask.any()
+    )
+    aliased = np.pad(~active, (0, len(within.noise) - len(active)))
+    return within.without(aliased), None, [RankWarning(message)]
+
+
+def _in_public_order(engine: Engine, within: Within, order: Any, active: Mask) -> Mask:
+    """The terms to estimate, if those that users see last are the ones left out."""
+    residualiser = within.residualiser
+
+    def reordered(block: Any) -> Any:
+        block = residualiser(block)
+        arrays = tuple(block.dense.arrays[term] for term in order)
+        return replace(block, dense=type(block.dense)(arrays, 0, block.n_rows))
+
+    objective = Objective(engine, within.through(reordered).source, within.basis, LINEAR)
+    active = active[order]
+    whiten(objective, objective.at(np.zeros(len(order))), active, within.noise[order])
+    return active[np.argsort(order)]
+
+
+def fit_within(
+    engine: Engine, within: Within, layout: Layout, point: Point | None, parameters: dict[str, Any]
+) -> LeastSquaresFit:
+    """The fit of the residualised rows, `within.data`, from which robust errors are found."""
+    data = within.data
+    solution, _ = fit_least_squares(engine, data, within.basis, data.sample(1), surveyed=point)
+    return LeastSquaresFit(
+        parameters=parameters,
+        layout=layout,
+        family=LINEAR,
+        basis=solution.estimate.basis,
+        coef=solution.estimate.coef,
+        factor=solution.estimate.factor,
+        totals=data.totals,
+        loss=float(solution.rss) / 2,
+        solution=solution,
+        absorption=within.absorption,
+    )
+
+
+def linear_effects(within: Within, params: Floats) -> Absorbed:
+    """Those of y, given the coefficients of the terms in the basis's order."""
+    return within.effects(np.append(-params, 1.0)[:, None])
+
+
+def for_raw_rows(fit: Kind, within: Within, absorbed: Absorbed) -> Kind:
+    """A fit of the residualised rows, as one that reads the user's and adds their effects."""
+    basis, covariance, factor = fit.basis, fit.covariance, fit.factor
+    if basis.rotation is not None:
+        upper = factor.upper @ basis.rotation[np.ix_(factor.active, factor.active)]
+        factor = Cholesky(np.asfortranarray(upper), factor.active)
+        robust, missed = (
+            None if matrix is None else basis.covariance_to_raw(matrix)
+            for matrix in (covariance.robust, covariance.missed)
+        )
+        covariance = replace(covariance, robust=robust, missed=missed)
+    return replace(
+        fit,
+        layout=replace(fit.layout, schema=replace(fit.schema, absorbed=absorbed)),
+        basis=within.stack.terms,
+        coef=basis.to_raw(fit.coef.T).T,
+        factor=factor,
+        covariance=covariance,
+    )

@@ -1,0 +1,192 @@
+"""Residualise a data set's columns on the absorbed effects, and recover the effects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from fastreg._absorb.census import KEPT, Census, find_levels, pair_components, take_census
+from fastreg._absorb.rows import Residualiser, Stack
+from fastreg._absorb.sums import LevelSums, summary_bytes, table_limit
+from fastreg._absorb.system import solve_levels
+from fastreg._data import Absorbed, Basis, Block, Dataset, Effects, counted_sample, transformed
+from fastreg._engine import Engine
+from fastreg._families import LINEAR, Family
+from fastreg._fit import Absorption
+from fastreg._solvers.conditioning import EPSILON, check_underflow
+from fastreg._typing import Floats, Integers, Mask
+from fastreg.exceptions import ConvergenceWarning
+
+FAR = 1000.0  # stands for an infinite effect: its exponential is beyond float64
+_FARTHEST = 1e9
+NOT_CONVERGED = (
+    "The absorbed effects did not converge, since their levels are connected by very few rows or "
+    "by very unequal weights. The estimates may be inaccurate. Absorb fewer factors, or keep the "
+    "well-connected levels."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Within:
+    raw: Dataset  # as it was read
+    census: Census
+    residualiser: Residualiser
+    absorption: Absorption
+    weights: Floats  # of each level
+    squares: Floats  # of each column about its mean, before it is residualised
+    noise: Floats  # the norm of the errors that residualising may leave in each column
+    components: Integers | None
+    converged: bool
+
+    @cached_property
+    def data(self) -> Dataset:
+        """The residualised rows. Those that are dropped have no weight, and are not in the totals."""
+        return self.through(self.residualiser)
+
+    @property
+    def stack(self) -> Stack:
+        return self.residualiser.stack
+
+    @property
+    def basis(self) -> Basis:
+        """For the terms of `data`."""
+        return Basis(False, np.zeros(self.stack.terms.size))
+
+    @property
+    def warnings(self) -> list[Warning]:
+        return [] if self.converged else [ConvergenceWarning(NOT_CONVERGED)]
+
+    def through(self, transform: Callable[[Block], Block]) -> Dataset:
+        data = transformed(self.raw, transform, len(self.noise))
+        return Dataset(replace(data.schema, intercept=False), data.source, self.census.totals)
+
+    def without(self, aliased: Mask) -> Within:
+        """In which some of the stack's columns are exactly zero."""
+        zeroed = self.residualiser.zeroed | aliased
+        return replace(self, residualiser=replace(self.residualiser, zeroed=zeroed))
+
+    def effects(self, combination: Floats, shifted: bool = True) -> Absorbed:
+        """Those of the stack's columns times a matrix, which has a column for each outcome.
+
+        They go with the terms of `stack.terms`, or if not `shifted` with the raw ones.
+        """
+        stack, alone = self.stack, self.census.singletons
+        targets = np.empty((0, combination.shape[1]))
+        if alone is not None:
+            targets = (stack.of(alone).dense.to_array() - stack.shift) @ combination
+        values = self.residualiser.effects @ combination
+        return self.completed(values, targets, stack.shift[:, None] * combination, shifted)
+
+    def completed(
+        self, values: Floats, targets: Floats, shifts: Floats, shifted: bool = True
+    ) -> Absorbed:
+        """From the kept levels' effects, and the sum of effects that fits each singleton.
+
+        Both lack the sum of `shifts`, which has a row for each of the stack's columns.
+        """
+        census, absorbed = self.census, self.census.rows.absorbed
+        spans, n_kept = absorbed.spans, len(self.stack.terms.shift) * shifted
+        n_kept *= self.stack.terms.degree == 1
+        constant, origin = shifts[n_kept:].sum(axis=0), shifts[:n_kept].sum(axis=0)
+        means = np.array([self.weights[s] @ values[s] / self.weights[s].sum() for s in spans])
+        typical = np.zeros(means.shape)
+        typical[0] = means.sum(axis=0) + constant
+        for span, mean, centre in zip(spans, means, typical, strict=True):
+            values[span] += centre - mean
+            values[span][~census.present[span]] = centre
+        infinite = census.sides != 0
+        if infinite.any():  # a level that was dropped earlier outweighs all the later ones
+            depth = np.unique(-census.rounds[infinite], return_inverse=True)[1].clip(max=30)
+            sizes = np.minimum(FAR * float(len(spans)) ** depth, _FARTHEST)
+            values[infinite] = (census.sides[infinite] * sizes)[:, None]
+        if census.singletons is not None:
+            _fit_singletons(census, values, targets + constant, infinite)
+        return replace(
+            absorbed, effects=Effects(values, typical, origin, infinite, self.components)
+        )
+
+
+def absorb(
+    engine: Engine,
+    data: Dataset,
+    degree: int = 1,
+    frequency: bool = False,
+    family: Family = LINEAR,
+    prepare: Callable[[Block], Block] = lambda block: block,
+) -> Within:
+    """Two passes, and more if levels are dropped. `prepare` may change y and the weights."""
+    stack = Stack.around(prepare(counted_sample(data)), degree)
+    width, limit = len(stack.shift), table_limit(data.source)
+    absorbed = find_levels(engine, data, width)
+    read = transformed(data, None, width)
+    census = take_census(engine, read, absorbed, family, frequency)
+    rows, spans = census.rows, absorbed.spans
+
+    def add(total: LevelSums, block: Block) -> None:
+        block, levels = rows.open(block)
+        total.add(rows.kernels, levels, stack.of(prepare(block)), stack.basis)
+
+    start, size = partial(LevelSums, rows, width, limit), summary_bytes(rows, width, limit)
+    work = 100 + 30 * width * len(spans)
+    total = engine.fold(read.source, start, add, row_work=work, summary_bytes=size)
+    if not np.isfinite(total.squares).all():
+        data.refuse_non_finite()
+    weights, sums, pairs = total.sums[:, 0].copy(), total.sums[:, 1:], total.matrices()
+    weight, overall = weights[spans[0]].sum(), sums[spans[0]].sum(axis=0)
+    check_underflow(total.squares[(total.squares > 0) | (overall != 0)])
+    solution = solve_levels(spans, weights, pairs, sums, total.squares)
+    squares = np.maximum(total.squares - overall * (overall / weight), 0.0)
+    noise = solution.accuracy * np.sqrt(total.squares)
+    noise += 8 * EPSILON * np.sqrt(weight) * np.abs(stack.shift)  # rounded before the shift
+
+    present = [census.present[span] for span in spans]
+    linked = {
+        (a, b): pair_components(each, present[a], present[b]) for (a, b), each in pairs.items()
+    }
+    counts = {frozenset(key): count for key, (count, _) in linked.items()}
+    sizes = [int(np.count_nonzero(each)) for each in present]
+    free = [factor for factor, is_nested in enumerate(census.nested) if not is_nested]
+    n_singletons = 0 if census.singletons is None else census.singletons.n_rows
+    absorption = Absorption(
+        n_levels=tuple(sizes),
+        rank=_rank(range(len(sizes)), sizes, counts),
+        cluster_rank=max(_rank(free, sizes, counts), 1),
+        n_singletons=n_singletons,
+        n_alike=data.totals.n_rows - census.totals.n_rows - n_singletons,
+    )
+    if 1 in census.totals.n_keys.get("cluster", ()):
+        raise ValueError("The rows that are kept lie in a single cluster, but two are needed.")
+    components = None
+    if linked and (most := max(linked, key=lambda key: linked[key][0])) and linked[most][0] > 1:
+        components = np.full(len(weights), -1, dtype=np.int32)
+        components[np.r_[spans[most[0]], spans[most[1]]]] = linked[most][1]
+        components[~census.present] = -1
+    residualiser = Residualiser(rows, stack, solution.effects, np.zeros(width, dtype=bool))
+    found = weights, squares, noise, components, solution.converged
+    return Within(data, census, residualiser, absorption, *found)
+
+
+def _rank(factors: Sequence[int], sizes: list[int], components: dict[frozenset[int], int]) -> int:
+    """Each factor loses a level for each component that it forms with the best earlier one."""
+    return sum(
+        sizes[b] - max((components[frozenset((a, b))] for a in factors[:place]), default=0)
+        for place, b in enumerate(factors)
+    )
+
+
+def _fit_singletons(census: Census, values: Floats, targets: Floats, infinite: Mask) -> None:
+    """In place. The last to be dropped come first, since the others' rows depend on them."""
+    assert census.singletons is not None
+    levels = census.rows.levels(census.singletons)
+    rounds = np.where(census.sides[levels] == 0, census.rounds[levels], KEPT)
+    own, when = levels[rounds.argmin(axis=0), np.arange(len(targets))], rounds.min(axis=0)
+    is_far = np.isinf(targets[:, 0])
+    infinite[own[is_far]] = True
+    order = np.argsort(-when, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(when[order])) + 1):
+        others = values[levels[:, rows]].sum(axis=0) - values[own[rows]]
+        far = np.sign(targets[rows]) * (FAR + np.abs(others))
+        values[own[rows]] = np.where(is_far[rows, None], far, targets[rows] - others)
