@@ -106,6 +106,7 @@ class Covariance:
     missed: Floats | None = None  # see `missed_variance`
     n_clusters: tuple[int, ...] = ()  # in each cluster column
     has_cluster_levels: bool = False  # whether just the clusters' fixed effects miss variance
+    has_nested_levels: bool = False  # whether least squares has dummies that lie within clusters
 
     @property
     def is_two_way(self) -> bool:

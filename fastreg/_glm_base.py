@@ -1,16 +1,20 @@
 """The base class of the estimators that Newton's method fits."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from fastreg._absorb.fitted import fit_within, without_aliased
+from fastreg._absorb.newton import fit_absorbed_glm, with_starting_response
+from fastreg._absorb.within import NOT_CONVERGED, absorb
 from fastreg._base import Classifier
 from fastreg._data import Basis, Dataset, Layout
 from fastreg._elastic_net.fitted import Result
 from fastreg._engine import Engine, row_work
 from fastreg._families import Family, Normal
-from fastreg._fit import LikelihoodFit
+from fastreg._fit import Absorption, LikelihoodFit
 from fastreg._inference import Summary, covariance, prediction
 from fastreg._inference.dispersion import overdispersion
 from fastreg._inference.names import listing
@@ -21,11 +25,12 @@ from fastreg._parameters import (
     check_number,
 )
 from fastreg._solvers.coordinates import first_basis
-from fastreg._solvers.glm import GlmFit, deviance, fit_glm, null_loss
+from fastreg._solvers.glm import GlmFit, deviance, fit_glm, null_loss, null_model
 from fastreg._solvers.null_space import null_space_of_rows
 from fastreg.exceptions import ConvergenceWarning, SeparationWarning
 
 _TYPICAL_ITERATIONS = 6  # of Newton's method
+_SHORT_PANEL = 20  # trials for each absorbed effect, below which the bias is above some 5%
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -141,12 +146,60 @@ class GeneralizedLinearModel(LinearModel):
             fit = self._fit_of(found, engine, data, layout, family)
             draft, warnings = self._draft_with_errors(fit, data, engine)
             null = null_loss(engine, data, family)
+        warnings += self._describe(draft, found, data, null, separation_remedy)
+        return self._publish(draft, warnings)
+
+    @property
+    def _estimates_theta(self) -> bool:
+        return False
+
+    def _absorbed_draft(
+        self, data: Dataset, layout: Layout, family: Family
+    ) -> tuple[Self, list[Warning]]:
+        max_iter, tol = self._newton_limits()
+        if family.is_linear:
+            return super()._absorbed_draft(data, layout, family)
+        with self._absorbing_engine(data, layout, 3 * _TYPICAL_ITERATIONS) as engine:
+            mean = family.link.mean(null_model(family, data.totals)[0])[0]
+            starting = partial(with_starting_response, family, float(mean))
+            within = absorb(
+                engine, data, layout.degree, self._has_frequency_weights, family, starting
+            )
+            within, point, warnings = without_aliased(engine, within, layout)
+            start = fit_within(engine, within, layout, point, {}).solution
+            limits: dict[str, Any] = {"max_iter": max_iter, "tol": tol}
+            result = fit_absorbed_glm(
+                engine, within, start, family, estimates_theta=self._estimates_theta, **limits
+            )
+            found, family = result.found, result.found.family or family
+            fit = self._fit_of(found, engine, result.data, layout, family, within.absorption)
+            draft, more = self._draft_of_within(fit, result.data, engine, within, result.absorbed)
+            kept = within.through(within.census.rows)
+            null = null_loss(
+                engine, replace(kept, schema=replace(kept.schema, intercept=True)), family
+            )
+        if not result.is_solved:
+            found = replace(found, converged=True)  # more iterations would not help
+            more.append(ConvergenceWarning(NOT_CONVERGED))
+        more += self._describe(draft, found, result.data, null, "Drop the rows that they predict")
+        draft.converged_ = result.found.converged
+        return draft, warnings + more + _short_panel_warnings(draft._fit)
+
+    def _set_absorbed_squares(self, rss: float, tss: float) -> None:
+        self.deviance_, self.null_deviance_, self.separated_ = rss, tss, []
+        self._complete()
+
+    def _describe(
+        self, draft: Self, found: GlmFit, data: Dataset, null: float, separation_remedy: str
+    ) -> list[Warning]:
+        """Give the draft the results of the search, and return any warnings of them."""
+        fit, family = draft._fit, draft._fit.family
         draft.separated_ = fit.names_of(np.asarray(found.separated.any(axis=0)))
         draft.n_iter_ = np.array([found.n_iter]) if isinstance(self, Classifier) else found.n_iter
         draft.converged_ = found.converged
         draft.deviance_ = deviance(data.totals, found.loss)
         draft.null_deviance_ = deviance(data.totals, null)
-        warnings += draft._complete()
+        warnings = draft._complete()
         if found.on_edge:
             edge = "0 or 1" if family.distribution.has_classes else "0"
             message = (
@@ -168,7 +221,7 @@ class GeneralizedLinearModel(LinearModel):
             message = (
                 f"The fit did not converge in {found.n_iter} iterations. Raise max_iter or tol."
             )
-            if not self.alpha:
+            if not self.alpha and not fit.absorption:
                 message += " Huge coefficients are a sign of separation, which alpha cures."
             if not family.is_convex:
                 message += (
@@ -178,28 +231,41 @@ class GeneralizedLinearModel(LinearModel):
             if data.schema.has_offset and not family.link.has_units:
                 message += " Check that offset is a logarithm, and not the exposure itself."
             warnings.append(ConvergenceWarning(message))
-        return self._publish(draft, warnings)
+        return warnings
 
     def _complete(self) -> list[Warning]:
         """Give a draft the results that depend on its family, and return any warnings of them."""
         fit = self._fit
         if not fit.is_penalised:
-            self._set_likelihood(fit.totals.log_constant - fit.loss, fit.estimate.rank)
+            self._set_likelihood(fit.totals.log_constant - fit.loss, fit.n_estimated)
         return []
 
     def _fit_of(
-        self, found: GlmFit, engine: Engine, data: Dataset, layout: Layout, family: Family
+        self,
+        found: GlmFit,
+        engine: Engine,
+        data: Dataset,
+        layout: Layout,
+        family: Family,
+        absorption: Absorption | None = None,
     ) -> LikelihoodFit:
         """The solver's result, with the diagnostics that an unpenalised fit takes from the rows."""
         estimate, space, ratio = found.estimate, None, None
-        if not self.alpha and not estimate.active.all():
+        if not (self.alpha or absorption or estimate.active.all()):
             space = null_space_of_rows(engine, data, estimate.basis, estimate.active)
         is_final = found.converged or found.separated.any()
         is_counts = (
             family.distribution.name in ("poisson", "binomial") and not data.schema.has_labels
         )
         if not self.alpha and is_final and is_counts:
-            ratio = overdispersion(data, estimate, family, found.loss, self._has_frequency_weights)
+            ratio = overdispersion(
+                data,
+                estimate,
+                family,
+                found.loss,
+                self._has_frequency_weights,
+                absorption.rank if absorption else 0,
+            )
         return LikelihoodFit(
             parameters=self._parameters(),
             layout=layout,
@@ -212,4 +278,20 @@ class GeneralizedLinearModel(LinearModel):
             loss=found.loss,
             separated=None if self.alpha else found.separated,
             overdispersion=ratio,
+            absorption=absorption,
         )
+
+
+def _short_panel_warnings(fit: LikelihoodFit) -> list[Warning]:
+    assert fit.absorption is not None
+    totals = fit.totals
+    n_trials = totals.trials * fit.n_obs / totals.weight
+    if not fit.family.distribution.has_classes or n_trials >= _SHORT_PANEL * fit.absorption.rank:
+        return []
+    message = (
+        f"There are only {n_trials / fit.absorption.rank:.1f} outcomes for each absorbed effect, so "
+        "the coefficients are biased away from zero, however many levels there are: the "
+        "incidental-parameter problem. With T outcomes for each, the bias is roughly 1 / (T − 1) "
+        "of a coefficient. A linear probability model or a conditional logit does not have it."
+    )
+    return [UserWarning(message)]

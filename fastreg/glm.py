@@ -12,7 +12,7 @@ from fastreg._elastic_net.fitted import Result
 from fastreg._engine import Engine, row_work
 from fastreg._families import LINEAR, Family, NegativeBinomial, Normal
 from fastreg._families.choice import DEFAULT_LINKS, LINKS, choose_family
-from fastreg._fit import LeastSquaresFit, LikelihoodFit
+from fastreg._fit import Absorption, LeastSquaresFit, LikelihoodFit
 from fastreg._glm_base import GeneralizedLinearModel
 from fastreg._inference import ReportTable
 from fastreg._inference.dispersion import check_variances, estimate_dispersion
@@ -63,6 +63,8 @@ class GeneralizedLinearRegression(Regressor, GeneralizedLinearModel):
         penalised fit has no standard errors.
     l1_ratio, standardize, penalty_factor
         Make the penalty a lasso or an elastic net, as in `LinearRegression`.
+    absorb : str, int, list or array, optional
+        Factors whose effects are fitted but not listed, as in `LinearRegression`.
     cov_type, hac_lags, weight_kind
         Its standard errors and weights, as in `LinearRegression`.
     max_iter : int, default=100
@@ -93,6 +95,8 @@ class GeneralizedLinearRegression(Regressor, GeneralizedLinearModel):
         Of the model, and of the intercept and offset alone. Not divided by the dispersion.
     log_likelihood_, aic_, bic_, df_resid_ : float
         Only without a penalty. The first three are NaN for "tweedie" and the quasi families.
+    absorbed_ : dict
+        Only with absorbed effects: each factor's `levels` and `effects`.
     separated_ : list of str
         The columns whose coefficients have no finite optimum, and so no standard error.
     converged_ : bool
@@ -146,6 +150,8 @@ class GeneralizedLinearRegression(Regressor, GeneralizedLinearModel):
         self
         """
         roles = {"weights": sample_weight, "offset": offset, "trials": trials, "cluster": cluster}
+        if self._absorbs:
+            return self._fit_absorbed(X, y, **roles)
         if self._is_elastic_net:
             return self._fit_elastic_net(X, y, **roles)
         family, sums = self._chosen_family(), None
@@ -292,11 +298,18 @@ class GeneralizedLinearRegression(Regressor, GeneralizedLinearModel):
         )
 
     def _fit_of(
-        self, found: GlmFit, engine: Engine, data: Dataset, layout: Layout, family: Family
+        self,
+        found: GlmFit,
+        engine: Engine,
+        data: Dataset,
+        layout: Layout,
+        family: Family,
+        absorption: Absorption | None = None,
     ) -> LikelihoodFit:
-        fit, estimate = super()._fit_of(found, engine, data, layout, family), found.estimate
+        fit = super()._fit_of(found, engine, data, layout, family, absorption)
+        estimate = found.estimate
         if family.distribution.has_dispersion:
-            rank: float = estimate.rank
+            rank: float = fit.n_estimated
             if self.alpha:
                 rank = effective_rank(estimate, estimate.factor.inverse(), self.alpha)
             model = estimate.basis, family, estimate.coef
@@ -361,7 +374,7 @@ class GeneralizedLinearRegression(Regressor, GeneralizedLinearModel):
         if not fit.is_penalised:
             value = math.nan if name == "tweedie" else log_likelihood(fit)
             n_others = distribution.has_dispersion or estimates_theta
-            self._set_likelihood(value, fit.estimate.rank + n_others)
+            self._set_likelihood(value, fit.n_estimated + n_others)
         return _theta_warnings(fit.family) if estimates_theta else []
 
     @property

@@ -29,6 +29,8 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         alone. A penalised fit has no standard errors.
     l1_ratio, standardize, penalty_factor
         Make the penalty a lasso or an elastic net, as in `LinearRegression`.
+    absorb : str, int, list or array, optional
+        Factors whose effects are fitted but not listed, as in `LinearRegression`.
     cov_type, hac_lags, weight_kind
         Its standard errors and weights, as in `LinearRegression`.
     class_weight : dict or "balanced", optional
@@ -61,6 +63,8 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         Of the model, and of the intercept and offset alone.
     log_likelihood_, aic_, bic_, df_resid_ : float
         Only without a penalty.
+    absorbed_ : dict
+        Only with absorbed effects: each factor's `levels` and `effects`.
     separated_ : list of str
         The columns whose coefficients have no finite optimum, and so no standard error.
     converged_ : bool
@@ -107,6 +111,8 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         self
         """
         roles = {"weights": sample_weight, "offset": offset, "trials": trials, "cluster": cluster}
+        if self._absorbs:
+            return self._fit_absorbed(X, y, **roles)
         if self._is_elastic_net:
             return self._fit_elastic_net(X, y, **roles)
         sums = GlmSurveySums(self._runtime, self.degree, LOGISTIC)
@@ -123,6 +129,11 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         check_class_count(n_classes, data.totals.n_rows)
         if n_classes == 2:
             return data, layout, LOGISTIC
+        if data.schema.absorbed:
+            raise ValueError(
+                f"Absorbed effects need two classes, but y has {n_classes}: each level would have "
+                "an effect on every class. Enter the factors as categorical terms."
+            )
         check_no_offset(data, n_classes)
         if self.firth:
             raise ValueError(
@@ -198,6 +209,11 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
     def _check_parameters(self, cluster: Any) -> None:
         super()._check_parameters(cluster)
         check_flag("firth", self.firth)
+        if self.firth and self._absorbs:
+            raise ValueError(
+                "firth=True cannot be used with absorbed effects: it needs each row's leverage, "
+                "and so the covariance of the effects. Enter the factors as categorical terms."
+            )
         if self.firth and self.alpha:
             raise ValueError("firth and alpha are two penalties for one purpose: choose one.")
         if self.firth and self.cov_type != "nonrobust":

@@ -25,6 +25,8 @@ class PoissonRegression(Regressor, GeneralizedLinearModel):
         alone. A penalised fit has no standard errors.
     l1_ratio, standardize, penalty_factor
         Make the penalty a lasso or an elastic net, as in `LinearRegression`.
+    absorb : str, int, list or array, optional
+        Factors whose effects are fitted but not listed, as in `LinearRegression`.
     cov_type, hac_lags, weight_kind
         Its standard errors and weights, as in `LinearRegression`.
     max_iter : int, default=100
@@ -49,6 +51,8 @@ class PoissonRegression(Regressor, GeneralizedLinearModel):
         Of the model, and of the intercept and offset alone.
     log_likelihood_, aic_, bic_, df_resid_ : float
         Only without a penalty.
+    absorbed_ : dict
+        Only with absorbed effects: each factor's `levels` and `effects`.
     separated_ : list of str
         The columns whose coefficients have no finite optimum, and so no standard error.
     converged_ : bool
@@ -89,6 +93,8 @@ class PoissonRegression(Regressor, GeneralizedLinearModel):
         self
         """
         roles = {"weights": sample_weight, "offset": offset, "cluster": cluster}
+        if self._absorbs:
+            return self._fit_absorbed(X, y, **roles)
         if self._is_elastic_net:
             return self._fit_elastic_net(X, y, **roles)
         sums = GlmSurveySums(self._runtime, self.degree, POISSON)

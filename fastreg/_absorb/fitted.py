@@ -7,14 +7,14 @@ import numpy as np
 
 from fastreg._absorb.within import Within
 from fastreg._data import Absorbed, Layout
-from fastreg._engine import Engine
+from fastreg._engine import Engine, passes
 from fastreg._families import LINEAR
 from fastreg._fit import LeastSquaresFit, LikelihoodFit
 from fastreg._inference.names import listing
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.conditioning import whiten
-from fastreg._solvers.least_squares import fit_least_squares
-from fastreg._solvers.objective import Objective, Point
+from fastreg._solvers.least_squares import LeastSquares, fit_least_squares
+from fastreg._solvers.objective import Estimate, Objective, Point
 from fastreg._typing import Floats, Mask
 from fastreg.exceptions import RankWarning
 
@@ -29,6 +29,8 @@ def without_aliased(
     The point is that of least squares at zero, if the pass still holds.
     """
     basis = within.basis
+    if not basis.size:
+        return within, None, []
     order = np.arange(basis.size) if layout.order is None else layout.order
     objective = Objective(engine, within.data.source, basis, LINEAR)
     point, noise = objective.at(np.zeros(basis.size)), within.noise[: basis.size]
@@ -76,7 +78,13 @@ def fit_within(
 ) -> LeastSquaresFit:
     """The fit of the residualised rows, `within.data`, from which robust errors are found."""
     data = within.data
-    solution, _ = fit_least_squares(engine, data, within.basis, data.sample(1), surveyed=point)
+    if within.basis.size:
+        solution, _ = fit_least_squares(engine, data, within.basis, data.sample(1), surveyed=point)
+    else:  # the effects alone
+        coef, empty = np.empty((1, 0)), np.empty((0, 0))
+        rss = 2 * passes.derivatives(engine, data.source, within.basis, LINEAR, coef).loss
+        estimate = Estimate(within.basis, coef, Cholesky(empty, np.empty(0, dtype=bool)))
+        solution = LeastSquares(estimate, coef[0], rss, rss, empty, 0.0, rss)
     return LeastSquaresFit(
         parameters=parameters,
         layout=layout,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -104,6 +104,10 @@ class Stack:
         return replace(self.terms, n_sparse=0)
 
 
+def unchanged(block: Block) -> Block:
+    return block
+
+
 @dataclass(frozen=True, eq=False)
 class Residualiser:
     """Subtracts from each column its fit by the effects. Every term comes out dense."""
@@ -113,9 +117,11 @@ class Residualiser:
     effects: Floats  # (n_levels, n_columns)
     zeroed: Mask  # the aliased columns, of which only rounding would be left
     added: Floats | None = None  # by level: the effects in a linear predictor, for the offset
+    prepare: Callable[[Block], Block] = unchanged
 
     def open(self, block: Block) -> tuple[Block, Integers]:
         (block, levels), spans = self.rows.open(block), self.stack.spans
+        block = self.prepare(block)
         out = np.empty((len(self.zeroed), block.n_rows))
         columns = self.stack.of(block), self.stack.basis
         self.rows.kernels.subtract_effects(out, self.effects, levels, *columns)

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from fastreg._absorb.census import KEPT, Census, find_levels, pair_components, take_census
-from fastreg._absorb.rows import Residualiser, Stack
+from fastreg._absorb.rows import Residualiser, Stack, unchanged
 from fastreg._absorb.sums import LevelSums, summary_bytes, table_limit
 from fastreg._absorb.system import solve_levels
 from fastreg._data import Absorbed, Basis, Block, Dataset, Effects, counted_sample, transformed
@@ -43,7 +43,7 @@ class Within:
 
     @cached_property
     def data(self) -> Dataset:
-        """The residualised rows. Those that are dropped have no weight, and are not in the totals."""
+        """The residualised rows. Dropped ones have no weight, and are not in the totals."""
         return self.through(self.residualiser)
 
     @property
@@ -59,7 +59,7 @@ class Within:
     def warnings(self) -> list[Warning]:
         return [] if self.converged else [ConvergenceWarning(NOT_CONVERGED)]
 
-    def through(self, transform: Callable[[Block], Block]) -> Dataset:
+    def through(self, transform: Callable[[Block], Block] | None) -> Dataset:
         data = transformed(self.raw, transform, len(self.noise))
         return Dataset(replace(data.schema, intercept=False), data.source, self.census.totals)
 
@@ -115,7 +115,7 @@ def absorb(
     degree: int = 1,
     frequency: bool = False,
     family: Family = LINEAR,
-    prepare: Callable[[Block], Block] = lambda block: block,
+    prepare: Callable[[Block], Block] = unchanged,
 ) -> Within:
     """Two passes, and more if levels are dropped. `prepare` may change y and the weights."""
     stack = Stack.around(prepare(counted_sample(data)), degree)
@@ -164,7 +164,8 @@ def absorb(
         components = np.full(len(weights), -1, dtype=np.int32)
         components[np.r_[spans[most[0]], spans[most[1]]]] = linked[most][1]
         components[~census.present] = -1
-    residualiser = Residualiser(rows, stack, solution.effects, np.zeros(width, dtype=bool))
+    zeroed = np.zeros(width, dtype=bool)
+    residualiser = Residualiser(rows, stack, solution.effects, zeroed, prepare=prepare)
     found = weights, squares, noise, components, solution.converged
     return Within(data, census, residualiser, absorption, *found)
 

@@ -29,7 +29,7 @@ from fastreg._data.coordinates.origins import (
 )
 from fastreg._data.coordinates.powers import Monomials, binomial_expansion, monomial_name, monomials
 from fastreg._data.cross_validation import with_folds
-from fastreg._data.dataset import Dataset, counted_sample, transformed
+from fastreg._data.dataset import Dataset, counted_sample, transformed, without_effects
 from fastreg._data.deferred import DeferredBlock, DeferringSource, deferred_blocks
 from fastreg._data.encoder import NUMPY_ENCODER, Encoder, Workers
 from fastreg._data.formula.absorbing import split_absorbed

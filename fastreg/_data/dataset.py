@@ -63,12 +63,22 @@ class Dataset:
 
 
 def transformed(data: Dataset, transform: Callable[[Block], Block] | None, width: int) -> Dataset:
-    """The same rows, in blocks that are short enough to copy `width` columns of, and transformed."""
+    """The same rows, transformed, in blocks so short that `width` columns are cheap to copy."""
     source, most_rows = data.source, max(_TRANSFORMED_VALUES // (width + 1), _FEWEST_TRANSFORMED)
     schema = replace(source.schema, transform=transform, most_rows=most_rows)
     if isinstance(source, MemorySource):
         return replace(data, source=source.through(schema))
     return replace(data, source=replace(source, schema=schema, summary=None))
+
+
+def without_effects(data: Dataset) -> Dataset:
+    """The same rows, whose offset leaves out any absorbed effects."""
+    if not (source := data.source).schema.has_effects:
+        return data
+    schema = replace(source.schema, absorbed=None)
+    if isinstance(source, MemorySource):
+        return replace(data, source=source.with_schema(schema))
+    return replace(data, source=replace(source, schema=schema, sampled=source.sampled.afresh()))
 
 
 def counted_sample(data: Dataset, max_rows: int = 255) -> Block:

@@ -90,7 +90,7 @@ class Reach:
 
 
 def _with_terms(schema: Schema, terms: tuple[Term, ...]) -> Schema:
-    return replace(schema, design=replace(schema.design, terms=terms))
+    return replace(schema, design=replace(schema.design, terms=terms), absorbed=None)
 
 
 class _CodingOnce:

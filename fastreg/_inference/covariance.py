@@ -27,6 +27,11 @@ _CLUSTER_LEVELS = (
     "The errors of the clusters' own levels are too small, or vanish: scores sum to zero within "
     "each cluster."
 )
+_NESTED_LEVELS = (
+    "Some dummies are nested in the clusters, and count among the p coefficients in the errors' "
+    "factor (n − 1) / (n − p). Absorbing their column leaves them out of p, as fixest and reghdfe "
+    "do, which gives smaller errors."
+)
 _OTHER_DATA = "with_covariance needs the data of the fit, with its weights, offset and trials, but"
 _LEAST_FIXED_EFFECTS = 10  # from which the clusters' own levels are taken to be mere controls
 
@@ -86,6 +91,8 @@ def summary_statistics(fit: LikelihoodFit) -> dict[str, Any]:
 
 def summary_notes(fit: LikelihoodFit) -> list[str]:
     notes = [_CLUSTER_LEVELS] if fit.covariance.has_cluster_levels else []
+    is_nested = fit.covariance.has_nested_levels or fit.covariance.has_cluster_levels
+    notes += [_NESTED_LEVELS] * (is_nested and fit.family.is_linear)
     if fit.absorption and fit.schema.absorbed:
         sizes = zip(fit.schema.absorbed.factors, fit.absorption.n_levels, strict=True)
         notes.append(f"Absorbed: {', '.join(f'{name} ({n:,} levels)' for name, n in sizes)}.")

@@ -64,14 +64,19 @@ def _sample_size(totals: Totals, family: Family) -> int:
 
 
 def overdispersion(
-    data: Dataset, estimate: Estimate, family: Family, loss: float, frequency: bool
+    data: Dataset,
+    estimate: Estimate,
+    family: Family,
+    loss: float,
+    frequency: bool,
+    n_absorbed: int = 0,
 ) -> float | None:
     """The variance of y over the model's, if it is clearly and materially above 1."""
     n_obs = data.totals.weight if frequency else data.totals.n_rows
-    if n_obs <= estimate.rank:
+    if n_obs <= (rank := estimate.rank + n_absorbed):
         return None
-    shrinkage = 1 - estimate.rank / n_obs  # of the residuals' squares, by the fit
-    is_suspect = deviance(data.totals, loss) > _LEAST_DISPERSION * (n_obs - estimate.rank)
+    shrinkage = 1 - rank / n_obs  # of the residuals' squares, by the fit
+    is_suspect = deviance(data.totals, loss) > _LEAST_DISPERSION * (n_obs - rank)
     n_rows = _MOST_ROWS if is_suspect else _sample_size(data.totals, family)
 
     def test(max_rows: int) -> float | None:

@@ -20,6 +20,7 @@ from fastreg._data import (
     Source,
     map_rows,
     used_terms,
+    without_effects,
 )
 from fastreg._engine import Engine, Runtime, passes
 from fastreg._engine.engine import Sum
@@ -223,8 +224,12 @@ def _r_squared(squares: _SumsOfSquares) -> float:
 def deviance_explained(fit: Fit, runtime: Runtime, data: Dataset) -> float:
     """One less the rows' deviance over that of their own best intercept, beside any offset."""
     family, totals = fit.family, data.totals
+    plain = without_effects(data)  # the baseline has the user's offset alone
     if family.is_linear:
-        return _r_squared(_compare(fit, runtime, data, _net_squares))
+        squares = _compare(fit, runtime, data, _net_squares)
+        if plain is not data:
+            squares.total = _compare(fit, runtime, plain, _net_squares).total
+        return _r_squared(squares)
     is_gaussian = isinstance(family.distribution, Normal)
     if is_gaussian and not data.schema.has_offset:
         return r_squared(fit, runtime, data)
@@ -239,7 +244,7 @@ def deviance_explained(fit: Fit, runtime: Runtime, data: Dataset) -> float:
         residual, mean = deviance(totals, point.loss), totals.response / totals.trials
         if not family.can_fit(mean):
             return math.nan if is_gaussian else 0.0  # no intercept is best
-        with_intercept = replace(data, schema=replace(data.schema, intercept=True))
+        with_intercept = replace(plain, schema=replace(data.schema, intercept=True))
         null = deviance(totals, null_loss(engine, with_intercept, family))
     rounding = 1e-14 * abs(totals.saturated) + 1e-28 * null_model(family, totals)[1]
     return 1 - residual / null if null > rounding else float(residual <= rounding)

@@ -15,7 +15,12 @@ from fastreg._engine.passes import Weighting, gram, is_small_table, keyed_sums, 
 from fastreg._families import Family
 from fastreg._fit import Covariance, LikelihoodFit
 from fastreg._inference.scores import Series
-from fastreg._inference.vanishing import least_variance, missed_variance, vanished_columns
+from fastreg._inference.vanishing import (
+    has_nested_levels,
+    least_variance,
+    missed_variance,
+    vanished_columns,
+)
 from fastreg._kernels.summaries import Gram, mirror_lower
 from fastreg._solvers.conditioning import LEAST_SQUARE, check_underflow
 from fastreg._solvers.glm import null_model
@@ -55,11 +60,12 @@ def sandwich(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Covaria
 
     floor = least_variance(fit, loss)
     columns = vanished_columns(meat, floor, fit, n_clusters)
+    nested = bool(n_clusters) and has_nested_levels(meat, floor, fit)
     meat = meat if active.all() else meat[np.ix_(active, active)]
     meat = _on_both_sides(upper, meat, "T")
     missed = missed_variance(meat, floor, fit.factor, n_clusters, columns)
     meat = np.ascontiguousarray(mirror_lower(_on_both_sides(upper, meat, "N")))
-    return Covariance(fit.factor.padded(meat), missed, n_clusters), loss
+    return Covariance(fit.factor.padded(meat), missed, n_clusters, has_nested_levels=nested), loss
 
 
 def _check_resolved(fit: LikelihoodFit, loss: float) -> None:

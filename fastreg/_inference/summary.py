@@ -185,6 +185,9 @@ _LABELS = {
     "icl": "ICL",
     "r2": "R-squared",
     "r2_adj": "Adjusted R-squared",
+    "r2_within": "Within R-squared",
+    "n_singletons": "Singletons dropped",
+    "n_alike": "All-alike rows dropped",
     "f_statistic": "F statistic",
     "f_pvalue": "p-value of F",
 }

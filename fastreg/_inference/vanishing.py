@@ -105,6 +105,16 @@ def vanished_columns(
     return np.vstack(found).T
 
 
+def has_nested_levels(meat: Floats, floor: float, fit: LikelihoodFit) -> bool:
+    """Whether least squares has a categorical term none of whose levels has a score."""
+    if not (fit.family.is_linear and fit.basis.n_sparse and floor):
+        return False
+    vanished = ~fit.active
+    vanished[fit.active] = np.abs(meat.diagonal()[fit.active]) < floor * fit.factor.diagonal()
+    terms = sparse_terms(fit.schema, fit.basis.size)
+    return any(vanished[columns].all() and fit.active[columns].any() for columns in terms)
+
+
 def sparse_terms(schema: Schema, size: int) -> list[list[int]]:
     """The positions of each categorical term's columns, in a basis of this size."""
     first = len(schema.dense_names)

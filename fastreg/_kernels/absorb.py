@@ -21,7 +21,7 @@ class AbsorbKernels(Protocol):
     def add_pairs(
         self, table: Floats, first: Integers, second: Integers, corner: int, weights: Floats
     ) -> None:
-        """Add the weights, or ones if they are empty, to table.flat[first · width + second − corner]."""
+        """Add the weights, or ones if empty, to table.flat[first · width + second − corner]."""
 
     def subtract_effects(
         self, out: Floats, effects: Floats, levels: Integers, block: Block, basis: Basis

@@ -197,7 +197,7 @@ def _write_likelihood_fit(fit: LikelihoodFit) -> Plain:
         "n_clusters": list(fit.covariance.n_clusters),
         "has_cluster_levels": fit.covariance.has_cluster_levels,
         "separated": fit.separated,
-    }
+    } | ({"has_nested_levels": True} if fit.covariance.has_nested_levels else {})
     n_clusters = list(fit.totals.n_keys.get("cluster", ()))
     return write_fit(fit) | {
         "hessian": write_hessian(fit.factor),
@@ -219,6 +219,7 @@ def _read_likelihood_fit(
             part.optional_floats("missed_variance", size, size),
             tuple(part["n_clusters"]),
             part.get("has_cluster_levels", False),
+            part.get("has_nested_levels", False),
         )
     return LikelihoodFit(
         **vars(fit),

@@ -98,6 +98,11 @@ class Points:
 
     @classmethod
     def of(cls, model: Any, X: Any, y: Any, vectors: dict[str, Any]) -> Points:
+        if fitted(model, Model)._fit.schema.absorbed:
+            raise ValueError(
+                "This picture cannot show a model with absorbed effects, since each level has a "
+                "surface of its own. Use plot.residuals, plot.calibration or plot.coefficients."
+            )
         points = (cls._of_pipeline if is_pipeline(model) else cls._of_model)(model, X, y, vectors)
         block, kept = points.block, np.flatnonzero(points.block.is_counted())
         if not all(np.isfinite(part).all() for part in (block.dense.to_array(), outcome_of(block))):

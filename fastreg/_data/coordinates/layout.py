@@ -63,6 +63,8 @@ class Layout:
 
     def public_covariance(self, basis: Basis, covariance: Floats) -> Floats:
         """The covariance of `params_.ravel()`, from that of the working coefficients."""
+        if not basis.size:  # absorbed effects alone
+            return covariance
         raw = basis.covariance_to_raw(covariance)
         if self.order is None:
             return raw

@@ -65,6 +65,10 @@ class TableSample:
         block = self._block and self._block.thinned(max_rows)
         return schema.transform(block) if block and schema.transform else block
 
+    def afresh(self) -> TableSample:
+        """For another schema. If the rows have been encoded already, it is empty."""
+        return replace(self, _block=None)
+
     def _thin(self, share: float) -> None:
         if share < self.share:
             tables, self._tables, self._n_rows = self._tables[::-1], [], 0

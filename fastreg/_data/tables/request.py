@@ -60,9 +60,9 @@ class Request:
             if schema.absorbed and ordered["absorb"] is None:
                 if None in schema.absorbed.columns:
                     raise ValueError(
-                        "absorb was given as vectors of labels, so the model cannot find the levels "
-                        "of other rows. Put the labels in X, and give absorb their columns' names "
-                        "or positions. The effects are in absorbed_."
+                        "absorb was given as vectors of labels, so the model cannot find the "
+                        "levels of other rows. Put the labels in X, and give absorb their columns' "
+                        "names or positions. The effects are in absorbed_."
                     )
                 ordered["absorb"] = schema.absorbed.columns
             for role in DESIGN_ROLES:
