@@ -1,13 +1,12 @@
 """The base class of the estimators that Newton's method fits."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from fastreg._absorb.fitted import fit_within, without_aliased
-from fastreg._absorb.newton import fit_absorbed_glm, with_starting_response
+from fastreg._absorb.newton import fit_absorbed_glm, starting_rows
 from fastreg._absorb.within import NOT_CONVERGED, absorb
 from fastreg._base import Classifier
 from fastreg._data import Basis, Dataset, Layout
@@ -25,7 +24,7 @@ from fastreg._parameters import (
     check_number,
 )
 from fastreg._solvers.coordinates import first_basis
-from fastreg._solvers.glm import GlmFit, deviance, fit_glm, null_loss, null_model
+from fastreg._solvers.glm import GlmFit, deviance, fit_glm, null_loss
 from fastreg._solvers.null_space import null_space_of_rows
 from fastreg.exceptions import ConvergenceWarning, SeparationWarning
 
@@ -160,8 +159,7 @@ class GeneralizedLinearModel(LinearModel):
         if family.is_linear:
             return super()._absorbed_draft(data, layout, family)
         with self._absorbing_engine(data, layout, 3 * _TYPICAL_ITERATIONS) as engine:
-            mean = family.link.mean(null_model(family, data.totals)[0])[0]
-            starting = partial(with_starting_response, family, float(mean))
+            starting = starting_rows(data, family)
             within = absorb(
                 engine, data, layout.degree, self._has_frequency_weights, family, starting
             )
@@ -289,8 +287,8 @@ def _short_panel_warnings(fit: LikelihoodFit) -> list[Warning]:
     if not fit.family.distribution.has_classes or n_trials >= _SHORT_PANEL * fit.absorption.rank:
         return []
     message = (
-        f"There are only {n_trials / fit.absorption.rank:.1f} outcomes for each absorbed effect, so "
-        "the coefficients are biased away from zero, however many levels there are: the "
+        f"There are only {n_trials / fit.absorption.rank:.1f} outcomes for each absorbed effect, "
+        "so the coefficients are biased away from zero, however many levels there are: the "
         "incidental-parameter problem. With T outcomes for each, the bias is roughly 1 / (T − 1) "
         "of a coefficient. A linear probability model or a conditional logit does not have it."
     )

@@ -182,7 +182,7 @@ def _tally(
         is_counted = None if block.weights is None and block.trials is None else block.is_counted()
         copies: Any = is_counted
         if frequency and block.weights is not None:  # a repeated row is not alone
-            copies = is_counted * (1.0 + (block.weights > 1))
+            copies = copies * (1.0 + (block.weights > 1))
         most = 1 if block.trials is None else block.trials
         columns = [y > 0 if side < 0 else y < most for side in ends] + list(levels) * is_repeat
         values = block_of(columns, block.n_rows, copies)

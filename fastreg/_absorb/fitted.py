@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastreg._absorb.within import Within
-from fastreg._data import Absorbed, Layout
+from fastreg._data import Absorbed, Block, Columns, Layout
 from fastreg._engine import Engine, passes
 from fastreg._families import LINEAR
 from fastreg._fit import LeastSquaresFit, LikelihoodFit
@@ -15,7 +15,7 @@ from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.conditioning import whiten
 from fastreg._solvers.least_squares import LeastSquares, fit_least_squares
 from fastreg._solvers.objective import Estimate, Objective, Point
-from fastreg._typing import Floats, Mask
+from fastreg._typing import Floats, Integers, Mask
 from fastreg.exceptions import RankWarning
 
 Kind = TypeVar("Kind", bound=LikelihoodFit)
@@ -58,14 +58,13 @@ def without_aliased(
     return within.without(aliased), None, [RankWarning(message)]
 
 
-def _in_public_order(engine: Engine, within: Within, order: Any, active: Mask) -> Mask:
+def _in_public_order(engine: Engine, within: Within, order: Integers, active: Mask) -> Mask:
     """The terms to estimate, if those that users see last are the ones left out."""
     residualiser = within.residualiser
 
-    def reordered(block: Any) -> Any:
+    def reordered(block: Block) -> Block:
         block = residualiser(block)
-        arrays = tuple(block.dense.arrays[term] for term in order)
-        return replace(block, dense=type(block.dense)(arrays, 0, block.n_rows))
+        return replace(block, dense=Columns.of(block.dense.to_array()[:, order]))
 
     objective = Objective(engine, within.through(reordered).source, within.basis, LINEAR)
     active = active[order]

@@ -7,6 +7,7 @@ A pass gives the small correction to X̃ for the new weights, so eliminating α 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from fastreg._absorb.census import open_ends
-from fastreg._absorb.rows import Residualiser, block_of
+from fastreg._absorb.rows import Residualiser, block_of, columns_of
 from fastreg._absorb.sums import LevelSums, summary_bytes, table_limit
-from fastreg._absorb.system import solve_levels
+from fastreg._absorb.system import TOLERANCE, solve_levels
 from fastreg._absorb.within import Within
-from fastreg._data import Absorbed, Basis, Block, Dataset
+from fastreg._data import Absorbed, Basis, Block, Dataset, counted_sample
 from fastreg._engine import Engine, row_work
 from fastreg._engine.engine import Summaries
 from fastreg._engine.passes import derivatives
@@ -35,12 +36,22 @@ from fastreg._typing import Floats, Mask
 _LONGEST_STEP = 3.0  # of one level's effect, were it to move alone
 _MOST_HALVINGS, _MOST_TURNS = 40, 50
 _LEAST_TOL = 1e-11  # the effects are solved no more finely
+_STEP_ERROR, _FAR_STEP_ERROR = 1e-10, 1e-5  # squared
 _COLLAPSED = 1e-10  # the curvature along a step, over that of typical rows
 _EDGE_STEPS = 100.0
 
 
-def with_starting_response(family: Family, mean: float, block: Block) -> Block:
-    """Rows whose least-squares fit is a start: y is the link of an outcome drawn to the mean."""
+def starting_rows(data: Dataset, family: Family) -> Callable[[Block], Block]:
+    """Makes rows whose least-squares fit is a start: y is the link of an outcome drawn inwards."""
+    mean = float(family.link.mean(null_model(family, data.totals)[0])[0])
+    if family.link.name == "log" and not family.distribution.has_classes:
+        # Too high a start costs a step for each factor of e, and amounts may span many.
+        y = np.asarray(counted_sample(data).y, dtype=np.float64)
+        mean = min(mean, float(np.quantile(y[y > 0], 0.25))) if (y > 0).any() else mean
+    return partial(_drawn_inwards, family, mean)
+
+
+def _drawn_inwards(family: Family, mean: float, block: Block) -> Block:
     link, y = family.link, np.asarray(block.y, dtype=np.float64)
     pull = 1.0 if family.distribution.has_classes or link.has_units else 0.25
     (low, high), trials = link.means, 1.0 if block.trials is None else block.trials
@@ -60,7 +71,8 @@ class Position:
     coef: Floats
 
     def moved(self, effects: Floats, coef: Floats) -> Position:
-        added = self.residualiser.added + effects  # type: ignore[operator]
+        assert self.residualiser.added is not None
+        added = self.residualiser.added + effects
         return Position(replace(self.residualiser, added=added), self.coef + coef)
 
 
@@ -150,7 +162,9 @@ class _Search:
         parts[factor.active] = np.square(upper).sum(axis=0)
         return np.asarray(parts * self.basis.unrotate(step.coef) ** 2 > 1e-6 * moved)
 
-    def step(self, at: Position, family: Family, most: float = math.inf) -> _Step | None:
+    def step(
+        self, at: Position, family: Family, most: float = math.inf, is_last: bool = False
+    ) -> _Step | None:
         """Newton's step, unless the loss here is not finite or is above `most`."""
         levels, gram = self._sums(at, family)
         if not (math.isfinite(gram.loss) and gram.loss <= most):
@@ -159,10 +173,14 @@ class _Search:
             return None
         basis, residualiser = self.basis, at.residualiser
         weights, sums, scales = levels.sums[:, 0].copy(), levels.sums[:, 1:], levels.squares
-        if not family.link.has_units:  # far from its optimum, a level's loss is nearly straight
-            np.maximum(weights, np.abs(sums[:, -1]) / _LONGEST_STEP, out=weights)
+        least, error = np.abs(sums[:, -1]) / _LONGEST_STEP, _STEP_ERROR
+        # Far from its optimum a level's loss is nearly straight, and a rough step will do.
+        if not family.link.has_units and (least > weights).any():
+            weights, error = np.maximum(weights, least), _FAR_STEP_ERROR
         scales[-1] = null_model(family, self.within.census.totals)[1]
-        scales[-1] += (sums[:, -1] / np.maximum(weights, 1e-300)) @ sums[:, -1]
+        # The next step mends this one's error, so it need only be small beside the step.
+        sizes = np.einsum("ij,ij,i->j", sums, sums, 1 / np.maximum(weights, 1e-300))
+        scales += sizes * (1.0 if is_last else error / TOLERANCE)
         spans = residualiser.rows.absorbed.spans
         solution = solve_levels(spans, weights, levels.matrices(), sums, scales)
         corrections, own = solution.effects[:, :-1], solution.effects[:, -1]
@@ -199,8 +217,7 @@ class _Search:
                 working = downhill[0] / (curvature[0] + 1e-290)
             total[1].loss += loss
             kernels.add_products(total[1], block, basis, curvature, downhill)
-            terms = block.dense.arrays if basis.size else ()
-            columns = block_of([*terms, working], block.n_rows, curvature[0])
+            columns = block_of([*columns_of(block.dense), working], block.n_rows, curvature[0])
             total[0].add(rows.kernels, levels, columns, unshifted)
 
         size = summary_bytes(rows, width, limit) + 8 * width**2
@@ -221,7 +238,7 @@ def fit_absorbed_glm(
     tol: float,
     estimates_theta: bool = False,
 ) -> AbsorbedGlm:
-    """`within` and `start` are those of the rows `with_starting_response`."""
+    """`within` and `start` are those of the `starting_rows`."""
     search, basis = _Search(engine, within, start, max_iter, tol), start.estimate.basis
     observed = partial(replace, observed=family.is_convex and not family.is_canonical)
     step, n_iter, last = search.first_step(observed(family)), 0, math.inf
@@ -251,7 +268,7 @@ def fit_absorbed_glm(
     is_stale = (
         observed(family).observed or step.size > 1e-16 * null_model(family, within.census.totals)[1]
     )
-    if is_stale and (final := search.step(at, family)):
+    if is_stale and (final := search.step(at, family, is_last=True)):
         step, at = final, final.origin
     estimate = Estimate(basis, at.coef[None], step.factor)
     outcome = n_iter, converged and step.is_solved and not on_edge, separated[None], on_edge, family
@@ -270,5 +287,6 @@ def _effects(within: Within, family: Family, residualiser: Residualiser, coef: F
             targets = family.link(mean.clip(*family.link.means))
         targets = targets - (stack.of(alone).dense.to_array() - stack.shift) @ coef
         targets -= 0.0 if alone.offset is None else alone.offset
+    assert residualiser.added is not None
     values = residualiser.added - residualiser.effects @ coef
     return within.completed(values[:, None], targets[:, None], -(stack.shift * coef)[:, None])

@@ -83,7 +83,7 @@ class Stack:
 
     def of(self, block: Block) -> Block:
         """The unshifted columns, with the rows' weights. Dense terms are not copied."""
-        columns = _columns(block.dense)
+        columns = columns_of(block.dense)
         if self.terms.degree > 1:
             powers = [tile.dense for _, tile in tiles(Block(block.dense), self._powers)]
             columns = list(np.concatenate(powers).T)
@@ -96,7 +96,7 @@ class Stack:
                     y if block.offset is None else np.subtract(y, block.offset, dtype=float)
                 )
         for role in self.spans:
-            columns += _columns(block.designs[role].dense) if role in block.designs else []
+            columns += columns_of(block.designs[role].dense) if role in block.designs else []
         return block_of(columns, block.n_rows, block.weights)
 
     @cached_property
@@ -122,27 +122,37 @@ class Residualiser:
     def open(self, block: Block) -> tuple[Block, Integers]:
         (block, levels), spans = self.rows.open(block), self.stack.spans
         block = self.prepare(block)
-        out = np.empty((len(self.zeroed), block.n_rows))
-        columns = self.stack.of(block), self.stack.basis
-        self.rows.kernels.subtract_effects(out, self.effects, levels, *columns)
-        out[self.zeroed] = 0.0
-        parts = {role: block_of(list(out[span]), block.n_rows) for role, span in spans.items()}
-        if "y" in spans:
-            block = replace(block, y=out[spans["y"].start], offset=None)
+        (effects, basis), columns = self._subtracted, self.stack.of(block)
         if self.added is not None:
-            offset = 0.0 if block.offset is None else block.offset
-            block = replace(block, offset=sum(map(self.added.take, levels), start=offset))
-        designs = {role: parts[role] for role in block.designs}
-        return replace(block, dense=parts["X"].dense, sparse=None, designs=designs), levels
+            offset = np.broadcast_to(0.0, block.n_rows) if block.offset is None else block.offset
+            columns = block_of([*columns_of(columns.dense), offset], block.n_rows)
+        out = np.empty((basis.size, block.n_rows))
+        self.rows.kernels.subtract_effects(out, effects, levels, columns, basis)
+        out[np.flatnonzero(self.zeroed)] = 0.0
+        parts = {role: Columns.of(out[span].T) for role, span in spans.items()}
+        y = out[spans["y"].start] if "y" in spans else block.y
+        designs = {role: Block(parts[role]) for role in block.designs}
+        added = out[-1] if self.added is not None else None if "y" in spans else block.offset
+        return Block(
+            parts["X"], None, y, block.weights, added, block.trials, block.keys, designs
+        ), levels
 
     def __call__(self, block: Block) -> Block:
         return self.open(block)[0]
+
+    @cached_property
+    def _subtracted(self) -> tuple[Floats, Basis]:
+        """With the offset as a last column, if effects are added to it."""
+        if self.added is None:
+            return self.effects, self.stack.basis
+        basis = Basis(False, np.append(self.stack.shift, 0.0))
+        return np.column_stack([self.effects, -self.added]), basis
 
 
 def block_of(columns: list[Array], n_rows: int, weights: Array | None = None) -> Block:
     return Block(Columns(tuple(columns) or np.empty((n_rows, 0)), 0, n_rows), weights=weights)
 
 
-def _columns(dense: Columns) -> list[Array]:
+def columns_of(dense: Columns) -> list[Array]:
     arrays = dense.arrays if isinstance(dense.arrays, tuple) else dense.arrays.T
     return [column[dense.start : dense.stop] for column in arrays]

@@ -6,6 +6,7 @@ preconditioner. Weakly connected ones have a thin factor, which takes over once 
 cost as much as it will.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,11 +21,12 @@ from fastreg._solvers.cholesky import cholesky
 from fastreg._typing import Floats, Integers
 
 MOST_ITERATIONS = 10_000
-_TOLERANCE = 1e-23  # of the squared residual, over the column's sum of squares
+TOLERANCE = 1e-23  # of the squared residual, over the column's sum of squares
 _JITTER = 1e-10  # lets the singular matrix be factored
 _MOST_DENSE = 600  # levels
 _MOST_PRODUCTS, _MOST_ENVELOPE = 2e8, 5e7  # in forming the sparse matrix; entries of its factor
 _FEWEST_ITERATIONS = 30  # that the diagonal is expected to need
+_PRODUCT_COST = 6  # of forming an entry, in those that an iteration reads
 # The error in a residualised column, as a share of its norm, that each way may leave.
 _ONE_FACTOR, _FACTORED, _ITERATED = 1e-11, 1e-9, 1e-7
 
@@ -51,24 +53,20 @@ def solve_levels(
     rest = np.concatenate([np.arange(spans[b].start, spans[b].stop) for b in others])
     links = [pairs[first, b] for b in others]
     if any(map(sparse.issparse, links)) or len(rest) > _MOST_DENSE:
-        cross = sparse.hstack([sparse.csr_array(each) for each in links], format="csr")
+        cross = sparse.csr_array(sparse.hstack([*map(sparse.csr_array, links)], format="csr"))
     else:
         cross = links[0] if len(links) == 1 else np.hstack(links)
     blocks = [[_block(spans, weights, pairs, a, b) for b in others] for a in others]
-    reduced = _Reduced(sparse.csr_array(sparse.bmat(blocks)), sparse_or_dense(cross), inverse[own])
+    reduced = _Reduced(sparse.csr_array(sparse.bmat(blocks)), cross, inverse[own])
 
     effects = sums * inverse[:, None]
-    right = sums[rest] - reduced.cross.T @ effects[own]
-    found, converged = reduced.solve(right, inverse[rest], _TOLERANCE * squares)
+    right = sums[rest] - (effects[own].T @ reduced.cross).T
+    found, converged = reduced.solve(right, inverse[rest], TOLERANCE * squares)
     effects[rest] = found
     moved = reduced.cross @ found
     moved *= inverse[own, None]
     effects[own] -= moved
     return Solution(effects, _FACTORED if reduced.is_factored else _ITERATED, converged)
-
-
-def sparse_or_dense(matrix: Any) -> Any:
-    return sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix
 
 
 def _block(
@@ -84,12 +82,13 @@ def _diagonal(values: Floats) -> Any:
 
 
 class _Reduced:
-    """The Schur complement C − Bᵀ A⁻¹ B. It is formed unless that would fill it in."""
+    """The Schur complement C − Bᵀ A⁻¹ B. It is formed only if it is small, or is to be factored."""
 
     def __init__(self, corner: Any, cross: Any, inverse: Floats) -> None:
         self.corner, self.cross, self.inverse = corner, cross, inverse
         self.matrix: Any = None
         self.is_factored = False
+        self._n_unformed = 2 * cross.size + corner.size  # the entries that a product then reads
         if not sparse.issparse(cross):
             self.matrix = corner.toarray()
             for start in range(0, len(cross), 4096):
@@ -97,7 +96,7 @@ class _Reduced:
                 self.matrix -= part.T @ (part * inverse[start : start + 4096, None])
             return
         self.n_products = float(np.square(np.diff(cross.indptr), dtype=np.float64).sum())
-        if self.n_products <= min(_FEWEST_ITERATIONS * cross.nnz, _MOST_PRODUCTS):
+        if cross.shape[1] <= _MOST_DENSE and self.n_products <= _FEWEST_ITERATIONS * cross.nnz:
             self._form()
 
     def solve(self, right: Floats, scale: Floats, limits: Floats) -> tuple[Floats, bool]:
@@ -111,16 +110,18 @@ class _Reduced:
         diagonal = self.corner.diagonal() - self.cross.power(2).T @ self.inverse
         jacobi = partial(np.multiply, 1 / (np.maximum(diagonal, 0) + jitter)[:, None])
         if self.matrix is None:
-            if iterate(jacobi, 10 * _FEWEST_ITERATIONS):
-                return found, True
             if self.n_products > _MOST_PRODUCTS:
                 return found, iterate(jacobi, MOST_ITERATIONS)
+            worth = _PRODUCT_COST * self.n_products / (self.cross.nnz + 1)
+            if worth > _FEWEST_ITERATIONS and iterate(jacobi, worth, impatient=True):
+                return found, True
             self._form()
         order, widths = _thin_order(self.matrix)
         if widths.sum() > _MOST_ENVELOPE:
             return found, iterate(jacobi, MOST_ITERATIONS)
-        worth = widths @ widths / ((self.matrix.nnz + 10 * len(right)) * right.shape[1])
-        if worth > _FEWEST_ITERATIONS and iterate(jacobi, min(int(worth), MOST_ITERATIONS)):
+        n_read = min(self.matrix.size, self._n_unformed) + 10 * len(right)
+        worth = widths @ widths / (n_read * right.shape[1])
+        if worth > _FEWEST_ITERATIONS and iterate(jacobi, worth, impatient=True):
             return found, True
         ordered = sparse.csc_matrix((self.matrix + _diagonal(jitter))[order][:, order])
         ordered.indices, ordered.indptr = (
@@ -132,11 +133,11 @@ class _Reduced:
 
     def _form(self) -> None:
         product = self.cross.T @ (_diagonal(self.inverse) @ self.cross)
-        matrix = sparse.csr_array(self.corner - product)
+        matrix = sparse.csr_array(self.corner - product.T)  # symmetric, and so in rows already
         self.matrix = matrix.toarray() if matrix.shape[0] <= _MOST_DENSE else matrix
 
     def _times(self, vectors: Floats) -> Floats:
-        if self.matrix is not None:
+        if self.matrix is not None and self.matrix.size <= self._n_unformed:
             return np.asarray(self.matrix @ vectors)
         eliminated = self.inverse[:, None] * (self.cross @ vectors)
         return np.asarray(self.corner @ vectors - self.cross.T @ eliminated)
@@ -171,14 +172,24 @@ def _conjugate_gradients(
     scale: Floats,
     limits: Floats,
     precondition: Callable[[Floats], Floats],
-    n_iterations: int,
+    n_iterations: float,
+    impatient: bool = False,
 ) -> bool:
-    """Improve every column of `found` in place, and say whether all are within their limits."""
+    """Improve every column of `found` in place, and say whether all are within their limits.
+
+    If `impatient`, stop as soon as the recent rate would need more than `n_iterations`.
+    """
     direction, last = np.zeros(found.shape), np.ones(len(limits))
-    for _ in range(n_iterations):
+    gaps: list[float] = []  # the logarithm of the worst residual over its limit
+    for count in range(int(min(n_iterations, MOST_ITERATIONS))):
         # A column that is done must stop: the next steps would chase rounding into the null space.
-        if not (is_open := scale @ np.square(residual) > limits).any():
+        if not (is_open := (squares := scale @ np.square(residual)) > limits).any():
             return True
+        gaps.append(min([math.log((squares / (limits + 1e-300))[is_open].max()), *gaps[-1:]]))
+        if impatient and count >= _FEWEST_ITERATIONS / 2:
+            rate = (gaps[count // 2] - gaps[-1]) / (count - count // 2)
+            if gaps[-1] > rate * (n_iterations - count):
+                return False
         descent = precondition(residual)
         size = np.einsum("ij,ij->j", residual, descent)
         direction *= np.divide(size, last, out=np.zeros(len(size)), where=is_open & (last > 0))
@@ -190,4 +201,6 @@ def _conjugate_gradients(
         step = np.divide(size, curvature, out=np.zeros(len(size)), where=is_open)
         found += step * direction
         residual -= step * image
-    return bool((scale @ np.square(residual) <= 1e4 * limits).all())
+    else:
+        return bool((scale @ np.square(residual) <= limits).all())
+    return bool((scale @ np.square(residual) <= 1e4 * limits).all())  # stalled by rounding

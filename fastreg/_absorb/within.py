@@ -12,7 +12,16 @@ from fastreg._absorb.census import KEPT, Census, find_levels, pair_components, t
 from fastreg._absorb.rows import Residualiser, Stack, unchanged
 from fastreg._absorb.sums import LevelSums, summary_bytes, table_limit
 from fastreg._absorb.system import solve_levels
-from fastreg._data import Absorbed, Basis, Block, Dataset, Effects, counted_sample, transformed
+from fastreg._data import (
+    Absorbed,
+    Basis,
+    Block,
+    Dataset,
+    Effects,
+    MemorySource,
+    counted_sample,
+    transformed,
+)
 from fastreg._engine import Engine
 from fastreg._families import LINEAR, Family
 from fastreg._fit import Absorption
@@ -120,6 +129,8 @@ def absorb(
     """Two passes, and more if levels are dropped. `prepare` may change y and the weights."""
     stack = Stack.around(prepare(counted_sample(data)), degree)
     width, limit = len(stack.shift), table_limit(data.source)
+    if isinstance(data.source, MemorySource):
+        data.source.keep_keys(engine.encoder)
     absorbed = find_levels(engine, data, width)
     read = transformed(data, None, width)
     census = take_census(engine, read, absorbed, family, frequency)

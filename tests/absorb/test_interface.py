@@ -66,9 +66,10 @@ def test_every_way_to_name_the_factors():
     assert list(by_position.param_names_) == ["x1", "x3"]
     assert_allclose(by_position.predict(frame.to_numpy()), expected.predict(TABLE))
     assert list(by_position.marginal_effects(frame.to_numpy()).names) == ["x1", "x3"]
+    cells = 100 * TABLE.a + TABLE.c
     crossed = LinearRegression(formula="y ~ x + z | C(a)^`c`").fit(TABLE)
-    for absorb in ("a:c", [("a", "c")], 100 * TABLE.a + TABLE.c):
-        data = frame if isinstance(absorb, str | list) else X
+    for absorb in ("a:c", [("a", "c")], cells, cells.tolist()):
+        data = X if len(absorb) == len(X) else frame
         assert_allclose(LinearRegression(absorb=absorb).fit(data, y).params_, crossed.params_)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from itertools import starmap
 from typing import Any, NoReturn
 
@@ -78,14 +78,16 @@ def with_keys(
     encoder: Encoder = NUMPY_ENCODER,
     key_labels: Mapping[str, tuple[Labels, ...]] | None = None,
 ) -> Block:
-    def codes(labels: Labels, column: Column) -> Integers:
-        # Only a row of weight zero can have a label that was not counted, and any code suits it.
-        found = encoder.codes(labels, column, rows)
-        return found.clip(min=0) if found.min(initial=0) < 0 else found
-
+    codes = partial(key_codes, rows=rows, encoder=encoder)
     wanted = schema.key_labels if key_labels is None else key_labels
     keys = {role: (*map(codes, key, table.keys[role]),) for role, key in wanted.items()}
     return replace(block, keys=keys)
+
+
+def key_codes(labels: Labels, column: Column, rows: Rows, encoder: Encoder) -> Integers:
+    # Only a row of weight zero can have a label that was not counted, and any code suits it.
+    found = encoder.codes(labels, column, rows)
+    return found.clip(min=0) if found.min(initial=0) < 0 else found
 
 
 def is_in_place(table: Table, schema: Schema) -> bool:

@@ -17,12 +17,13 @@ from fastreg._data.columns.column import CHUNK_ROWS, Rows, chunks, count_rows
 from fastreg._data.deferred import DeferredBlock, DeferringSource, ready
 from fastreg._data.encoder import NUMPY_ENCODER, Encoder
 from fastreg._data.tables.cache import BlockCache
-from fastreg._data.tables.encoding import are_in_place, encode, is_in_place, with_keys
+from fastreg._data.tables.encoding import are_in_place, encode, is_in_place, key_codes, with_keys
 from fastreg._data.tables.table import Table
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array, Integers
 
 _SEGMENT_BYTES = 2 << 20  # of copies, in one segment
+_KEY_BYTES = 64 << 20
 _SPARSE_SAMPLE = 8  # rows for each that is read
 _SHORTEST_CHUNK = 4096  # shorter chunks of a column are copied together, not visited one by one
 
@@ -46,6 +47,7 @@ class MemorySource(DeferringSource):
         self._last_chunk: tuple[int, Integers] | None = None
         keeps = cache and self._is_slow_to_encode()
         self._cache = BlockCache(self.n_rows, self._copied_bytes_per_row) if keeps else None
+        self._keys: dict[str, tuple[Integers, ...]] = {}  # see `keep_keys`
         self._kept_cut: list[int] | None = None  # the edges of the blocks in the cache
         in_place = not self._kept_edges and is_in_place(table, schema)
         self._whole = encode(table, schema, slice(0, self.n_rows)) if in_place else None
@@ -59,6 +61,25 @@ class MemorySource(DeferringSource):
         source = copy.copy(self)
         source.schema = schema
         return source
+
+    def keep_keys(self, encoder: Encoder) -> None:
+        """Code the keys once for all the passes, if their codes take little room."""
+        labels, table = self.schema.key_labels, self.table
+        if 4 * self.n_rows * sum(map(len, labels.values())) > _KEY_BYTES:
+            return
+        # Every key has the labels of the rows that count, so a column in two roles is coded once.
+        wanted = {
+            c: own for role in labels for c, own in zip(table.keys[role], labels[role], strict=True)
+        }
+        kept = {column: np.empty(self.n_rows, dtype=np.int32) for column in wanted}
+
+        def write(part: Any) -> None:
+            rows = self._rows(part.start, part.stop)
+            for column, own in wanted.items():
+                kept[column][part] = key_codes(own, column, rows, encoder)
+
+        table.workers.map(write, list(chunks(self.n_rows, 2 * CHUNK_ROWS)))
+        self._keys = {role: tuple(kept[column] for column in table.keys[role]) for role in labels}
 
     def take(self, rows: Integers | None, encoder: Encoder) -> Block:
         """Some rows, in ascending order, or all."""
@@ -194,6 +215,11 @@ class MemorySource(DeferringSource):
             block = self._encoded(start, stop, encoder)
         if not (keys or self.schema.absorbed):
             return block
+        if self._keys:
+            roles = self._keys if keys else self.schema.constant_keys
+            kept = {role: tuple(codes[start:stop] for codes in self._keys[role]) for role in roles}
+            block = replace(block, keys=kept)
+            return self.schema.transform(block) if self.schema.transform else block
         rows, random = self._rows(start, stop), self.schema.random_folds
         block = self._finished(block, rows, encoder, keys)
         if random is None:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from itertools import chain
 from operator import add
 from typing import Any
 
@@ -105,9 +106,13 @@ class Survey:
                 counted = rows if in_parts else self._add_vectors(table, schema, rows)
                 for role, name, column in categorical:
                     self._add_levels(role, name, *_factorize(column, table, rows))
+                coded = {
+                    c: _factorize(c, table, rows)
+                    for c in dict.fromkeys(chain(*table.keys.values()))
+                }
                 for role, key in table.keys.items():
                     for position, column in enumerate(key):
-                        codes, dictionary = _factorize(column, table, rows)
+                        codes, dictionary = coded[column]
                         self.found[role, position].add(codes[counted], dictionary)
             elif self.sums.n_dropped == count_rows(chunk):
                 self.blank = table.blank_column(schema, chunk)

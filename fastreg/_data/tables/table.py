@@ -111,10 +111,12 @@ class Table:
 
     def refuse_non_finite_inputs(self, schema: Schema, rows: Rows) -> None:
         """Raise if a number in these rows is missing or infinite."""
+        by_position = schema.absorbed and not schema.design.labelled
+        labels = schema.absorbed.column_names if schema.absorbed and by_position else ()
         for design, predictors in self.parts(schema):
             if design.levels or not predictors.is_numeric_matrix:
                 for name in design.inputs:
-                    if name not in design.levels:
+                    if name not in design.levels and name not in labels:
                         self.finite_numbers(predictors.column(name), rows)
                 continue
             matrix = predictors.native[rows]

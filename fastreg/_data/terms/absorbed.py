@@ -63,10 +63,7 @@ class Absorbed:
             if set(places) not in map(set, factors.values()):
                 factors[name] = places
             if len(factors) > MAX_FACTORS:
-                raise ValueError(
-                    f"absorb has more than {MAX_FACTORS} factors, which is the limit. If it is a "
-                    "list of labels, make an array of it."
-                )
+                raise ValueError(f"absorb has more than {MAX_FACTORS} factors, which is the limit.")
         columns = tuple(key if _is_column(key) else None for key in parts)
         return cls(columns, factors), tuple(parts.values())
 
@@ -153,6 +150,9 @@ def _items(given: Any) -> list[tuple[Any, Any]]:
     """Each factor, with any name that it has: a column, a tuple of columns, or a vector."""
     if _is_column(given):
         return [(None, given)]
+    is_flat = isinstance(given, list | tuple) and all(map(_is_column, given))
+    if is_flat and len(set(given)) < len(given):  # labels repeat, and a list of columns does not
+        return [(None, list(given))]
     if is_frame(given):
         frame = Predictors(given, "absorb")
         return [(frame.labelled and name, frame.column(name).native) for name in frame.names]

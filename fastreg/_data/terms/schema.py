@@ -58,7 +58,7 @@ class Schema:
     @property
     def constant_keys(self) -> dict[str, tuple[Labels, ...]]:
         """Those of `key_labels` that every pass reads."""
-        needed = "absorb" in self.key_labels and not self.has_effects
+        needed = self.absorbed and "absorb" in self.key_labels and not self.has_effects
         return {"absorb": self.key_labels["absorb"]} if needed else {}
 
     @cached_property

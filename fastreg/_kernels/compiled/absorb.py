@@ -79,16 +79,25 @@ def _subtract_effects(
         n_rows = tiles.load(tile, loader, start, start + TILE_ROWS)
         for j in range(width):
             x, column, target = tile.terms[j], effects[j:], out[j, start:]
-            for factor in range(len(levels)):
-                tiles.read_ahead(tile, 1)
-                result = target if factor == len(levels) - 1 else x
-                _subtract(result, x, column, levels[factor, start:], width, n_rows)
+            tiles.read_ahead(tile, 2)
+            for factor in range(0, len(levels), 2):
+                result = target if factor + 2 >= len(levels) else x
+                _subtract(result, x, column, levels[factor:], start, width, n_rows)
 
 
 @exact
-def _subtract(out: Floats, x: Floats, column: Floats, own: Integers, width: int, n: int) -> None:
-    for i in range(n):
-        out[i] = x[i] - column[np.uintp(own[i] * width)]
+def _subtract(
+    out: Floats, x: Floats, column: Floats, levels: Integers, start: int, width: int, n_rows: int
+) -> None:
+    """The effects of the first two factors, or of the only one."""
+    first = levels[0, start:]
+    if len(levels) == 1:
+        for i in range(n_rows):
+            out[i] = x[i] - column[np.uintp(first[i] * width)]
+        return
+    second = levels[1, start:]
+    for i in range(n_rows):
+        out[i] = x[i] - column[np.uintp(first[i] * width)] - column[np.uintp(second[i] * width)]
 
 
 def note_clusters(owners: Integers, levels: Integers, clusters: Integers) -> None:
