@@ -96,8 +96,8 @@ def check_matrix_size(n_coefficients: int) -> None:
             f"The model has {n_coefficients:,} coefficients, so each of its matrices would take "
             f"{8 * n_coefficients**2 // 10**8 / 10:,} GB. The limit is {limit:,} coefficients"
             f"{reason}. Use fewer columns or levels, a lower degree, or gradient descent; or "
-            'BayesianLogisticRegression(covariance="diagonal"). A categorical that is only '
-            "controlled for can be listed in absorb instead."
+            'BayesianLogisticRegression(covariance="diagonal"). Linear and generalised linear '
+            "models can absorb a categorical that is only controlled for: list it in absorb."
         )
 
 

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastreg._absorb.within import Within
-from fastreg._data import Absorbed, Block, Columns, Layout
-from fastreg._engine import Engine, passes
-from fastreg._families import LINEAR
+from fastreg._data import Absorbed, Basis, Block, Columns, Dataset, Layout
+from fastreg._engine import Engine, row_work
+from fastreg._engine.engine import Sum
+from fastreg._families import LINEAR, Family
 from fastreg._fit import LeastSquaresFit, LikelihoodFit
 from fastreg._inference.names import listing
 from fastreg._solvers.cholesky import Cholesky
@@ -81,7 +82,7 @@ def fit_within(
         solution, _ = fit_least_squares(engine, data, within.basis, data.sample(1), surveyed=point)
     else:  # the effects alone
         coef, empty = np.empty((1, 0)), np.empty((0, 0))
-        rss = 2 * passes.derivatives(engine, data.source, within.basis, LINEAR, coef).loss
+        rss = 2 * loss_of(engine, data, within.basis, LINEAR, coef)
         estimate = Estimate(within.basis, coef, Cholesky(empty, np.empty(0, dtype=bool)))
         solution = LeastSquares(estimate, coef[0], rss, rss, empty, 0.0, rss)
     return LeastSquaresFit(
@@ -96,6 +97,16 @@ def fit_within(
         solution=solution,
         absorption=within.absorption,
     )
+
+
+def loss_of(engine: Engine, data: Dataset, basis: Basis, family: Family, coef: Floats) -> float:
+    """One pass. Unlike an `Objective`, it takes a basis that has no terms."""
+    backend = Engine(engine.backend, 1)
+
+    def of_block(block: Block) -> Sum[float]:
+        return Sum(backend.kernels.row_derivatives(block, basis, family, coef, False)[0])
+
+    return engine.collect(data.source, of_block, row_work=row_work(basis, hessian=False)).value
 
 
 def linear_effects(within: Within, params: Floats) -> Absorbed:

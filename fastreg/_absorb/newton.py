@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._absorb.census import open_ends
+from fastreg._absorb.fitted import loss_of
 from fastreg._absorb.rows import Residualiser, block_of, columns_of
 from fastreg._absorb.sums import LevelSums, summary_bytes, table_limit
 from fastreg._absorb.system import TOLERANCE, solve_levels
@@ -22,7 +23,6 @@ from fastreg._absorb.within import Within
 from fastreg._data import Absorbed, Basis, Block, Dataset, counted_sample
 from fastreg._engine import Engine, row_work
 from fastreg._engine.engine import Summaries
-from fastreg._engine.passes import derivatives
 from fastreg._families import Family
 from fastreg._kernels.summaries import Gram
 from fastreg._solvers.cholesky import Cholesky
@@ -216,7 +216,8 @@ class _Search:
                 np.negative(downhill, out=downhill)
                 working = downhill[0] / (curvature[0] + 1e-290)
             total[1].loss += loss
-            kernels.add_products(total[1], block, basis, curvature, downhill)
+            if basis.size:
+                kernels.add_products(total[1], block, basis, curvature, downhill)
             columns = block_of([*columns_of(block.dense), working], block.n_rows, curvature[0])
             total[0].add(rows.kernels, levels, columns, unshifted)
 
@@ -259,10 +260,8 @@ def fit_absorbed_glm(
     on_edge = False
     if family.is_bounded:
         far = step.taken(_EDGE_STEPS if converged else 3.0)
-        source = within.through(far.residualiser).source
-        on_edge = not math.isfinite(
-            derivatives(engine, source, basis, family, far.coef[None], hessian=False).loss
-        )
+        rows = within.through(far.residualiser)
+        on_edge = not math.isfinite(loss_of(engine, rows, basis, family, far.coef[None]))
         at = step.origin if on_edge else at
     # Errors come from the expected information at the end of the last step.
     is_stale = (

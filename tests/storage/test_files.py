@@ -137,7 +137,11 @@ def test_other_files_are_called_foreign(path):
         ('"LinearRegression"', '"load"', "holds a 'estimator=load', which this fastreg"),
         ('"degree": 1', '"order": 1', "'parameters.order', which this fastreg does not know"),
         ('"omits_', '"coding": 1, "omits_', r"'schema.designs.main.terms.factors.coding', which"),
-        ('"hessian"', '"absorbed": {}, "hessian"', "'fit.absorbed', which this fastreg does not"),
+        (
+            '"hessian"',
+            '"a_later_part": {}, "hessian"',
+            "'fit.a_later_part', which this fastreg does not",
+        ),
         ('"aic_"', '"save": 0, "aic_"', "'results.save', which this fastreg does not know"),
         ('"gaussian"', '"gamma"', "'fit.family.distribution=gamma', which this fastreg does not"),
         ('"identity"', '"log"', "'fit.family.link=log', which this fastreg does not know"),
