@@ -17,12 +17,13 @@ from fastreg._data.columns.column import CHUNK_ROWS, Rows, chunks, count_rows
 from fastreg._data.deferred import DeferredBlock, DeferringSource, ready
 from fastreg._data.encoder import NUMPY_ENCODER, Encoder
 from fastreg._data.tables.cache import BlockCache
-from fastreg._data.tables.encoding import are_in_place, encode, is_in_place, with_keys
+from fastreg._data.tables.encoding import are_in_place, encode, is_in_place, key_codes, with_keys
 from fastreg._data.tables.table import Table
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array, Integers
 
 _SEGMENT_BYTES = 2 << 20  # of copies, in one segment
+_KEY_BYTES = 64 << 20
 _SPARSE_SAMPLE = 8  # rows for each that is read
 _SHORTEST_CHUNK = 4096  # shorter chunks of a column are copied together, not visited one by one
 
@@ -46,6 +47,7 @@ class MemorySource(DeferringSource):
         self._last_chunk: tuple[int, Integers] | None = None
         keeps = cache and self._is_slow_to_encode()
         self._cache = BlockCache(self.n_rows, self._copied_bytes_per_row) if keeps else None
+        self._keys: dict[str, tuple[Integers, ...]] = {}  # see `keep_keys`
         self._kept_cut: list[int] | None = None  # the edges of the blocks in the cache
         in_place = not self._kept_edges and is_in_place(table, schema)
         self._whole = encode(table, schema, slice(0, self.n_rows)) if in_place else None
@@ -53,6 +55,31 @@ class MemorySource(DeferringSource):
     def with_schema(self, schema: Schema) -> MemorySource:
         """The same rows, encoded in another way."""
         return MemorySource(self.table, schema, *self._options)
+
+    def through(self, schema: Schema) -> MemorySource:
+        """With another `transform` of the same blocks, so that both share what is cached."""
+        source = copy.copy(self)
+        source.schema = schema
+        return source
+
+    def keep_keys(self, encoder: Encoder) -> None:
+        """Code the keys once for all the passes, if their codes take little room."""
+        labels, table = self.schema.key_labels, self.table
+        if 4 * self.n_rows * sum(map(len, labels.values())) > _KEY_BYTES:
+            return
+        # Every key has the labels of the rows that count, so a column in two roles is coded once.
+        wanted = {
+            c: own for role in labels for c, own in zip(table.keys[role], labels[role], strict=True)
+        }
+        kept = {column: np.empty(self.n_rows, dtype=np.int32) for column in wanted}
+
+        def write(part: Any) -> None:
+            rows = self._rows(part.start, part.stop)
+            for column, own in wanted.items():
+                kept[column][part] = key_codes(own, column, rows, encoder)
+
+        table.workers.map(write, list(chunks(self.n_rows, 2 * CHUNK_ROWS)))
+        self._keys = {role: tuple(kept[column] for column in table.keys[role]) for role in labels}
 
     def take(self, rows: Integers | None, encoder: Encoder) -> Block:
         """Some rows, in ascending order, or all."""
@@ -82,6 +109,7 @@ class MemorySource(DeferringSource):
     def deferred(
         self, max_rows: int, encoder: Encoder, *, keys: bool = False
     ) -> Generator[DeferredBlock, None, None]:
+        max_rows = min(max_rows, self.schema.most_rows or max_rows)
         if self._whole is not None and not (keys and (self.table.keys or self.schema.random_folds)):
             yield from map(ready, BlockSource(self._whole).blocks(max_rows))
             return
@@ -118,7 +146,7 @@ class MemorySource(DeferringSource):
         n_parts = 1 if predictors.is_frame else max(-(-len(rows) // CHUNK_ROWS), 1)
         blocks = [encode(self.table, self.schema, part) for part in np.array_split(rows, n_parts)]
         block = blocks[0] if n_parts == 1 else concatenate(blocks)
-        return with_keys(block, self.table, self.schema, rows) if keys else block
+        return self._finished(block, rows, NUMPY_ENCODER, keys)
 
     def search_non_finite(self) -> None:
         """Raise for the first value that is not finite, or that a formula makes so, as log(0)."""
@@ -172,6 +200,8 @@ class MemorySource(DeferringSource):
 
     def _is_slow_to_encode(self) -> bool:
         design, y = self.schema.design, self.table.vectors.get("y")
+        if self.schema.absorbed and not (design.levels or design.expressions):
+            return False  # its blocks are mostly views, which a cache would only pin to one cut
         if design.terms or design.dense_inputs:
             return True
         return y is not None and y.kind == "text" and self._copied_bytes_per_row == 8
@@ -183,10 +213,15 @@ class MemorySource(DeferringSource):
             block = whole.slice(start - segment[0], stop - segment[0])
         else:
             block = self._encoded(start, stop, encoder)
-        if not keys:
+        if not (keys or self.schema.absorbed):
             return block
+        if self._keys:
+            roles = self._keys if keys else self.schema.constant_keys
+            kept = {role: tuple(codes[start:stop] for codes in self._keys[role]) for role in roles}
+            block = replace(block, keys=kept)
+            return self.schema.transform(block) if self.schema.transform else block
         rows, random = self._rows(start, stop), self.schema.random_folds
-        block = with_keys(block, self.table, self.schema, rows, encoder)
+        block = self._finished(block, rows, encoder, keys)
         if random is None:
             return block
         if random.of_clusters is not None:
@@ -196,6 +231,13 @@ class MemorySource(DeferringSource):
         else:
             folds = random.of_positions(self.table.first_kept + start, stop - start)
         return replace(block, keys={**block.keys, "fold": (folds,)})
+
+    def _finished(self, block: Block, rows: Rows, encoder: Encoder, keys: bool) -> Block:
+        schema = self.schema
+        if keys or schema.constant_keys:
+            labels = schema.key_labels if keys else schema.constant_keys
+            block = with_keys(block, self.table, schema, rows, encoder, labels)
+        return schema.transform(block) if schema.transform else block
 
     def _encoded(self, start: int, stop: int, encoder: Encoder) -> Block:
         def encoded() -> Block:
@@ -293,6 +335,8 @@ def whole_block(source: Source) -> Block | None:
 
 def sampled_tiles(source: Source, tile_rows: int, every: int) -> tuple[Source, int]:
     """A source and a step that read one tile in `every`, without encoding the other tiles."""
+    if isinstance(source, MemorySource) and source.schema.absorbed:
+        return source, every
     if every > 1 and isinstance(source, MemorySource) and source.schema.design.terms is not None:
         return _Runs(source, tile_rows, tile_rows * every), 1
     return source, every
