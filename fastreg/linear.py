@@ -1,8 +1,12 @@
 """Least squares."""
 
+import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
 
 from fastreg._base import Regressor
 from fastreg._data import Dataset, Layout, counted_sample
@@ -11,13 +15,32 @@ from fastreg._engine import Engine, row_work
 from fastreg._families import LINEAR, Family
 from fastreg._fit import LeastSquaresFit
 from fastreg._inference import Summary
-from fastreg._inference.covariance import summary_notes
+from fastreg._inference.covariance import _check_same_totals, _errors, check_rows, summary_notes
 from fastreg._inference.dispersion import check_variances
-from fastreg._inference.prediction import predict_interval
+from fastreg._inference.estimability import rank_warnings
+from fastreg._inference.prediction import plug_in, predict_interval
 from fastreg._inference.wald import overall_test
 from fastreg._likelihood_base import LinearModel
+from fastreg._memory import check_memory
+from fastreg._outcomes.fitted import (
+    BY_OUTCOME,
+    OutcomesFit,
+    OutcomesSummary,
+    check_same_solution,
+    mean_r_squared,
+    merged_warnings,
+    with_covariances,
+)
+from fastreg._outcomes.reading import (
+    ROLE,
+    as_outcomes,
+    outcome_names,
+    read_outcomes,
+    without_outcomes,
+)
+from fastreg._outcomes.solver import fit_outcomes, outcome_work
 from fastreg._parameters import check_choice, check_matrix_size
-from fastreg._solvers.coordinates import continued_basis, first_basis
+from fastreg._solvers.coordinates import continued_basis, first_basis, with_origin_advice
 from fastreg._solvers.least_squares import (
     Earlier,
     LeastSquares,
@@ -35,6 +58,10 @@ class LinearRegression(Regressor, LinearModel):
     """Least squares, with standard errors.
 
     Ordinary data takes one pass. Badly conditioned data takes a few more, and keeps its digits.
+
+    Many outcomes share their passes. Then `params_`, `coef_`, `intercept_`, `stderr_`, `pvalues_`,
+    `cov_`, `sigma_`, R² and the likelihood's results gain a first axis, over the outcomes; and
+    `wald_test`, `predict_interval` and `marginal_effects` return a list, of each one's result.
 
     Parameters
     ----------
@@ -133,8 +160,9 @@ class LinearRegression(Regressor, LinearModel):
         X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
             The predictors, of shape (n_rows, n_columns). With a frame, each argument below may be
             a column's name; without a formula, every other column is a predictor.
-        y : array of shape (n_rows,) or str, optional
-            The response. A formula, or batches of pairs, supply their own.
+        y : array of shape (n_rows,) or (n_rows, n_outcomes), frame, str or list of str, optional
+            The response, or several. A formula with a left side, or batches of pairs, supply
+            their own.
         sample_weight : array of shape (n_rows,) or str, optional
             Not negative; see `weight_kind`. A row of weight zero is as good as absent.
         offset : array of shape (n_rows,) or str, optional
@@ -147,6 +175,9 @@ class LinearRegression(Regressor, LinearModel):
         self
         """
         roles = {"weights": sample_weight, "offset": offset, "cluster": cluster}
+        X, outcomes = as_outcomes(X, y)
+        if outcomes:
+            return self._fit_outcomes(X, **outcomes, **roles)
         if self._absorbs:
             return self._fit_absorbed(X, y, **roles)
         if self._is_elastic_net:
@@ -186,6 +217,11 @@ class LinearRegression(Regressor, LinearModel):
                 "partial_fit cannot go with l1_ratio, standardize or penalty_factor, or follow "
                 "select_penalty. Pass the batches to fit, as Batches: it reads them once."
             )
+        X, outcomes = as_outcomes(X, y)
+        if outcomes or self._outcomes:
+            raise ValueError(
+                "partial_fit takes one outcome. For many, pass the batches to fit, as Batches."
+            )
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight, offset=offset)
         self._check_unchanged("alpha", "weight_kind")
@@ -205,6 +241,68 @@ class LinearRegression(Regressor, LinearModel):
             data = replace(data, totals=last.totals.merge(data.totals))
             return self._publish_solution(data, layout, engine, *found, last.null_space)
 
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
+        """Predict the mean of y.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
+            Columns and levels are matched by label.
+        offset : array or str, optional
+            Needed if the fit was given one as an array.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_outcomes)
+            A LazyFrame gains the column `prediction` instead, or `prediction_<outcome>` for each
+            of many. Dask input stays lazy.
+        """
+        if not (fit := self._outcomes):
+            return super().predict(X, offset=offset)
+        names = [f"prediction_{name}" for name in fit.names]
+        return self._predict(plug_in(fit, np.transpose), X, names, offset)
+
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> float:
+        """The coefficient of determination, R², of the predictions; of many outcomes, its mean.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As in `fit`.
+
+        Returns
+        -------
+        float
+        """
+        if not (fit := self._outcomes):
+            return super().score(X, y, sample_weight, offset=offset)
+        roles = {"weights": sample_weight, "offset": offset}
+        data = read_outcomes(fit.schema, fit.names, fit.labelled, X, y, **roles)
+        return mean_r_squared(fit, self._runtime, data)
+
+    def wald_test(self, restriction: Any, value: Any = 0) -> Any:  # noqa: D102 - inherited
+        if self._outcomes:
+            return [each.wald_test(restriction, value) for each in self._by_outcome()]
+        return super().wald_test(restriction, value)
+
+    def marginal_effects(  # noqa: D102 - inherited
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        variables: Any = None,
+        level: float = 0.95,
+    ) -> Any:
+        options = {"offset": offset, "variables": variables, "level": level}
+        if self._outcomes:
+            return [
+                each.marginal_effects(X, sample_weight, **options) for each in self._by_outcome()
+            ]
+        return super().marginal_effects(X, sample_weight, **options)
+
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """The table of coefficients, with the fit's statistics and warnings.
 
@@ -220,6 +318,9 @@ class LinearRegression(Regressor, LinearModel):
         Summary
             It prints as text, renders in a notebook, and has `to_dict()`.
         """
+        if outcomes := self._outcomes:
+            summaries = [each.summary(level, exponentiate) for each in self._by_outcome()]
+            return OutcomesSummary.of(outcomes, summaries)
         fit, tables = self._fit, self._tables(level, exponentiate)
         statistics = {"r2": self.r2_, "r2_adj": self.r2_adj_, "sigma": self.sigma_}
         statistics |= self._statistics()
@@ -256,6 +357,9 @@ class LinearRegression(Regressor, LinearModel):
         ndarray of shape (n_rows, 2)
             A LazyFrame gains the columns `lower` and `upper` instead, and Dask input stays lazy.
         """
+        if self._outcomes:
+            options = {"kind": kind, "sample_weight": sample_weight, "offset": offset}
+            return [each.predict_interval(X, level, **options) for each in self._by_outcome()]
         fit = self._finite_fit("predict_interval", level)
         check_choice("kind", kind, ("prediction", "confidence"))
         if kind == "confidence" or fit.has_frequency_weights:
@@ -269,6 +373,11 @@ class LinearRegression(Regressor, LinearModel):
         return predict_interval(
             fit, self._runtime, X, level, noise, weights=sample_weight, offset=offset
         )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = not self._is_elastic_net
+        return tags
 
     def _prepare(self, X: Any, y: Any, **roles: Any) -> tuple[Dataset, Layout, Family]:
         return *self._read_checked(X, y, LINEAR, **roles), LINEAR
@@ -298,8 +407,18 @@ class LinearRegression(Regressor, LinearModel):
         inverse: Floats,
         earlier: NullSpace | None = None,
     ) -> Self:
-        estimate, rss, tss = solution.estimate, solution.rss, solution.tss
-        fit = LeastSquaresFit(
+        fit = self._fit_of(data, layout, solution)
+        df_resid = self._checked_df_resid(fit, inverse)
+        if fit.aliased and not self.alpha:
+            space = null_space_of_least_squares(engine, data, solution, earlier)
+            fit = replace(fit, null_space=space)
+        draft, warnings = self._draft_with_errors(fit, data, engine, inverse)
+        draft._set_results(df_resid)
+        return self._publish(draft, warnings)
+
+    def _fit_of(self, data: Dataset, layout: Layout, solution: LeastSquares) -> LeastSquaresFit:
+        estimate = solution.estimate
+        return LeastSquaresFit(
             parameters=self._parameters(),
             layout=layout,
             family=LINEAR,
@@ -307,22 +426,104 @@ class LinearRegression(Regressor, LinearModel):
             coef=estimate.coef,
             factor=estimate.factor,
             totals=data.totals,
-            loss=float(rss) / 2,
+            loss=float(solution.rss) / 2,
             solution=solution,
         )
-        df_resid = fit.n_obs - effective_rank(estimate, inverse, self.alpha)
-        variance = rss / df_resid if df_resid > 0 else math.nan
+
+    def _checked_df_resid(self, fit: LeastSquaresFit, inverse: Floats) -> float:
         if not self.alpha:
-            check_variances(variance, inverse.diagonal()[estimate.active])
-        if fit.aliased and not self.alpha:
-            space = null_space_of_least_squares(engine, data, solution, earlier)
-            fit = replace(fit, null_space=space)
-        draft, warnings = self._draft_with_errors(fit, data, engine, inverse)
-        draft.n_iter_, draft.converged_ = 1, True
-        draft._set_variance(rss, tss, df_resid)
-        if not self.alpha:
-            draft._set_likelihood(_log_likelihood(fit), estimate.rank + 1)
-        return self._publish(draft, warnings)
+            check_variances(fit.dispersion, inverse.diagonal()[fit.active])
+        return fit.n_obs - effective_rank(fit.estimate, inverse, self.alpha)
+
+    def _set_results(self, df_resid: float) -> None:
+        fit = self._fit
+        self.n_iter_, self.converged_ = 1, True
+        self._set_variance(fit.solution.rss, fit.solution.tss, df_resid)
+        if not fit.is_penalised:
+            self._set_likelihood(_log_likelihood(fit), fit.estimate.rank + 1)
+
+    @property
+    def _outcomes(self) -> OutcomesFit | None:
+        """The fit, if it has many outcomes."""
+        fit = vars(self).get("_fit")
+        return fit if isinstance(fit, OutcomesFit) else None
+
+    def _fit_outcomes(self, X: Any, y: Any, **roles: Any) -> Self:
+        if self._is_elastic_net:
+            raise ValueError(
+                "Many outcomes cannot go with l1_ratio, standardize or penalty_factor: each "
+                "would follow a path of its own. Fit them one by one, or use the plain ridge."
+            )
+        data, layout, _ = self._prepare(X, y, **roles)
+        layout = replace(layout, schema=without_outcomes(layout.schema))
+        names, labelled = outcome_names(data), data.schema.designs[ROLE].labelled
+        return self._publish(*self._draft_of_outcomes(data, layout, names, labelled))
+
+    def _draft_of_outcomes(
+        self, data: Dataset, layout: Layout, names: Sequence[str], labelled: bool
+    ) -> tuple[Self, list[Warning]]:
+        basis, sample = first_basis(data, layout.degree, self.alpha > 0)
+        check_matrix_size(basis.size)
+        n_matrices = 0 if self.alpha else 2 if self.cov_type == "nonrobust" else 4
+        check_memory(
+            f"{len(names):,} outcomes of {basis.size:,} coefficients",
+            8 * len(names) * basis.size * (n_matrices * basis.size + 8),
+            "Fit fewer outcomes at a time.",
+        )
+        work = data.source.n_rows * outcome_work(basis, len(names))
+        with self._runtime.engine(work, basis.size) as engine:
+            penalty = self._ridge(basis)
+            solutions, inverse = fit_outcomes(engine, data, basis, sample, penalty, layout.order)
+            fits = [self._fit_of(data, layout, solution) for solution in solutions]
+            df_resid = min(self._checked_df_resid(fit, inverse) for fit in fits)
+            if fits[0].aliased and not self.alpha:
+                space = null_space_of_least_squares(engine, data, solutions[0], None)
+                fits = [replace(fit, null_space=space) for fit in fits]
+            fits = with_covariances(engine, data, fits)
+        first, drafts, raised = fits[0], [], []
+        shared = with_origin_advice(rank_warnings(first), data, first.estimate, first.is_penalised)
+        for fit in fits:
+            draft, own = self._draft(fit, data, engine, fit.params()), list[Warning]()
+            draft.n_obs_, draft.aliased_ = fit.n_obs, list(fit.aliased)
+            if not fit.is_penalised:
+                draft._fit, draft.cov_, draft.stderr_, own = _errors(fit, inverse.copy())
+            draft._set_results(df_resid)
+            drafts.append(draft)
+            raised.append(shared + own)
+        results = vars(drafts[0])
+        results["_fit"] = OutcomesFit.of([each._fit for each in drafts], names, labelled)
+        for name in filter(results.__contains__, BY_OUTCOME.split()):
+            results[name] = np.array([vars(each)[name] for each in drafts])
+        return drafts[0], merged_warnings(names, raised)
+
+    def _by_outcome(self) -> list[Self]:
+        """An estimator for each of many outcomes."""
+        assert self._outcomes
+        models, results = [], vars(self)
+        for position, fit in enumerate(self._outcomes.fits):
+            own = {name: results[name][position] for name in BY_OUTCOME.split() if name in results}
+            models.append(copy.copy(self))
+            vars(models[-1]).update(own, _fit=fit)
+        return models
+
+    def _with_covariance(
+        self, X: Any, y: Any, cov_type: str, hac_lags: int | None, cluster: Any, **roles: Any
+    ) -> Self:
+        """Many outcomes are solved again, which shows whether each of them is the fit's own."""
+        if not (fit := self._outcomes):
+            return super()._with_covariance(X, y, cov_type, hac_lags, cluster, **roles)
+        self._require_inference("with_covariance")
+        model, parameters = copy.copy(self), {"cov_type": cov_type, "hac_lags": hac_lags}
+        vars(model).update(fit.parameters | parameters | vars(self._runtime))
+        model._check_parameters(cluster)
+        data = read_outcomes(fit.schema, fit.names, fit.labelled, X, y, cluster=cluster, **roles)
+        _check_same_totals(fit.fits[0], data.totals)
+        check_rows(model._parameters(), data)
+        draft, warnings = model._draft_of_outcomes(data, fit.layout, fit.names, fit.labelled)
+        assert draft._outcomes
+        for before, now in zip(fit.fits, draft._outcomes.fits, strict=True):
+            check_same_solution(before, now)
+        return model._publish(draft, warnings)
 
 
 def _log_likelihood(fit: LeastSquaresFit) -> float:

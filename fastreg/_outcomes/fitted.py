@@ -1,0 +1,136 @@
+"""The fits of many outcomes as one value; their score, and their summary."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from fastreg._data import Block, Dataset, NonFinite
+from fastreg._engine import Engine, Runtime
+from fastreg._engine.engine import Summaries
+from fastreg._families import LINEAR
+from fastreg._fit import Fit, LeastSquaresFit
+from fastreg._inference import Summary
+from fastreg._inference.covariance import _check_same_loss
+from fastreg._inference.names import listing
+from fastreg._inference.prediction import _compare, _r_squared, _SumsOfSquares
+from fastreg._outcomes.meats import Scores, covariance_from_meat, sum_meats
+from fastreg._outcomes.solver import of_outcome, outcome_kernels
+from fastreg._typing import Floats, Mask
+
+# The estimator's results that have an entry for each outcome.
+BY_OUTCOME = "params_ coef_ intercept_ stderr_ cov_ sigma_ r2_ r2_adj_ log_likelihood_ aic_ bic_"
+_IN_TITLES = ("r2", "sigma", "f_pvalue")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OutcomesFit(Fit):
+    """Its `coef` has a row for each of the `fits`, which share their rows and their terms."""
+
+    fits: tuple[LeastSquaresFit, ...]
+    names: tuple[str, ...]
+    labelled: bool  # whether the user named the outcomes
+
+    @classmethod
+    def of(cls, fits: Sequence[LeastSquaresFit], names: Sequence[str], labelled: bool) -> Self:
+        first, coef = fits[0], np.vstack([fit.coef for fit in fits])
+        shared = first.parameters, first.layout, first.family, first.basis, coef, first.null_space
+        return cls(*shared, fits=tuple(fits), names=tuple(names), labelled=labelled)
+
+    @property
+    def df(self) -> float:
+        return self.fits[0].df
+
+    @property
+    def active(self) -> Mask:
+        return self.fits[0].active
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.fits[0].is_penalised
+
+    def raw_coef(self) -> Floats:
+        return np.vstack([fit.raw_coef() for fit in self.fits])
+
+
+def with_covariances(
+    engine: Engine, data: Dataset, fits: Sequence[LeastSquaresFit]
+) -> list[LeastSquaresFit]:
+    """With the covariances of their `cov_type`, from one pass."""
+    first, coef = fits[0], np.vstack([fit.coef for fit in fits])
+    if (cov_type := first.parameters["cov_type"]) == "nonrobust":
+        return list(fits)
+    inverses = [first.factor.inverse()] if cov_type in ("HC2", "HC3") else []
+    slopes = partial(outcome_kernels(engine).weighted_residuals, basis=first.basis, coef=coef)
+    scores = Scores(engine, first.basis, len(fits), slopes, inverses)
+    pairs = zip(fits, sum_meats(scores, data, first.parameters), strict=True)
+    return [replace(fit, covariance=covariance_from_meat(fit, meat)) for fit, meat in pairs]
+
+
+def check_same_solution(before: LeastSquaresFit, now: LeastSquaresFit) -> None:
+    """Refuse rows on which the earlier coefficients would have another loss."""
+    _check_same_loss(before, now.loss)
+    moved = before.basis.from_raw(before.solution.params - now.solution.params)
+    _check_same_loss(before, now.loss + before.factor.squared_norm(moved) / 2)
+
+
+def merged_warnings(names: Sequence[str], raised: Sequence[Sequence[Warning]]) -> list[Warning]:
+    """Each once. One that does not hold for every outcome says for which."""
+    found: dict[tuple[type[Warning], str], list[str]] = {}
+    for name, warnings in zip(names, raised, strict=True):
+        for warning in warnings:
+            found.setdefault((type(warning), str(warning)), []).append(name)
+    return [
+        kind(text if len(some) == len(names) else f"For the outcomes {listing(some)}: {text}")
+        for (kind, text), some in found.items()
+    ]
+
+
+def mean_r_squared(fit: OutcomesFit, runtime: Runtime, data: Dataset) -> float:
+    return float(np.mean([*map(_r_squared, _compare(fit, runtime, data, _sums_of_squares))]))
+
+
+def _sums_of_squares(block: Block, eta: Floats) -> Summaries[_SumsOfSquares]:
+    found: Summaries[_SumsOfSquares] = Summaries()
+    for position, fitted in enumerate(eta):
+        own: Any = of_outcome(block, position)
+        if not np.isfinite(own.y).all():
+            raise NonFinite
+        found.append(_SumsOfSquares.of(LINEAR.link, own, fitted[None]))
+    return found
+
+
+class OutcomesSummary(Summary):
+    """Statistics that differ are arrays. In print, the chief ones head the outcomes' tables."""
+
+    @classmethod
+    def of(cls, fit: OutcomesFit, each: Sequence[Summary]) -> Self:
+        statistics: dict[str, Any] = {}
+        for key in dict.fromkeys(key for summary in each for key in summary.statistics):
+            values = [summary.statistics.get(key, np.nan) for summary in each]
+            differs = key.startswith("f_") or f"{key}_" in BY_OUTCOME.split()
+            statistics[key] = np.array(values) if differs else values[0]
+        tables = [
+            replace(one.tables[0], title=name) for one, name in zip(each, fit.names, strict=True)
+        ]
+        notes = [*dict.fromkeys(note for summary in each for note in summary.notes)]
+        if statistics.get("n_dropped"):
+            notes.append("A row that lacks one outcome is dropped for all of them.")
+        return cls(each[0].title, statistics | {"outcomes": len(each)}, tables, notes, fit.warnings)
+
+    def __repr__(self) -> str:
+        return repr(self._shown())
+
+    def _repr_html_(self) -> str:
+        return self._shown()._repr_html_()
+
+    def _shown(self) -> Summary:
+        statistics, tables = self.statistics, []
+        for position, table in enumerate(self.tables):
+            own = {key: statistics[key][position] for key in _IN_TITLES if key in statistics}
+            cells = ", ".join(map(" ".join, Summary("", own, ())._statistics()))
+            tables.append(replace(table, title=f"{table.title}: {cells}"))
+        shared = {key: each for key, each in statistics.items() if not isinstance(each, np.ndarray)}
+        return Summary(self.title, shared, tables, self.notes, self.warnings)
