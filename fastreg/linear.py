@@ -2,12 +2,13 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from fastreg._absorb.fitted import for_raw_rows, without_aliased
 from fastreg._base import Regressor
 from fastreg._data import Dataset, Layout, counted_sample
 from fastreg._elastic_net.fitted import ElasticNetFit, Result
@@ -15,13 +16,14 @@ from fastreg._engine import Engine, row_work
 from fastreg._families import LINEAR, Family
 from fastreg._fit import LeastSquaresFit
 from fastreg._inference import Summary
-from fastreg._inference.covariance import _check_same_totals, _errors, check_rows, summary_notes
+from fastreg._inference.covariance import _errors, check_rows, summary_notes
 from fastreg._inference.dispersion import check_variances
 from fastreg._inference.estimability import rank_warnings
-from fastreg._inference.prediction import plug_in, predict_interval
+from fastreg._inference.prediction import predict_interval
 from fastreg._inference.wald import overall_test
-from fastreg._likelihood_base import LinearModel
+from fastreg._likelihood_base import ABSORBED_UPDATE, LinearModel
 from fastreg._memory import check_memory
+from fastreg._outcomes.absorbed import absorb_outcomes, before_absorbing, outcome_effects
 from fastreg._outcomes.fitted import (
     BY_OUTCOME,
     OutcomesFit,
@@ -29,6 +31,7 @@ from fastreg._outcomes.fitted import (
     check_same_solution,
     mean_r_squared,
     merged_warnings,
+    prediction_rule,
     with_covariances,
 )
 from fastreg._outcomes.reading import (
@@ -75,6 +78,9 @@ class LinearRegression(Regressor, LinearModel):
         Whether s is each term's weighted standard deviation, or 1. `coef_` keeps its units.
     penalty_factor : array of shape (n_terms,) or dict, optional
         Each term's f: 1 by default, 0 to leave it free. A dict goes by column, term or coefficient.
+    absorb : str, int, list or array, optional
+        Factors whose effects are fitted but not listed: columns by name or position, "a:b" for a
+        crossed one, or vectors of labels. A formula gives them after a bar: ``"y ~ x | a + b"``.
     cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, default="nonrobust"
         Classical standard errors; or ones that are robust to unequal variances, to correlation
         within the clusters given to `fit`, or to correlation between nearby rows (Newey-West).
@@ -114,6 +120,10 @@ class LinearRegression(Regressor, LinearModel):
         The standard deviation of an error of weight 1.
     r2_, r2_adj_ : float
         R², and R² adjusted for the number of terms. Uncentred without an intercept.
+    r2_within_ : float
+        Only with absorbed effects: the R² of what they leave unexplained.
+    absorbed_ : dict
+        Only with absorbed effects: each factor's `levels` and `effects`.
     df_resid_ : float
         The observations, less the estimated coefficients (their effective number if penalised).
     log_likelihood_, aic_, bic_ : float
@@ -206,6 +216,8 @@ class LinearRegression(Regressor, LinearModel):
         -------
         self
         """
+        if self._absorbs:
+            raise ValueError(ABSORBED_UPDATE)
         if self.cov_type != "nonrobust":
             raise ValueError(
                 f"partial_fit cannot give cov_type={self.cov_type!r}: robust errors need every "
@@ -260,7 +272,7 @@ class LinearRegression(Regressor, LinearModel):
         if not (fit := self._outcomes):
             return super().predict(X, offset=offset)
         names = [f"prediction_{name}" for name in fit.names]
-        return self._predict(plug_in(fit, np.transpose), X, names, offset)
+        return self._predict(prediction_rule(fit), X, names, offset)
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
@@ -462,15 +474,27 @@ class LinearRegression(Regressor, LinearModel):
     def _draft_of_outcomes(
         self, data: Dataset, layout: Layout, names: Sequence[str], labelled: bool
     ) -> tuple[Self, list[Warning]]:
-        basis, sample = first_basis(data, layout.degree, self.alpha > 0)
-        check_matrix_size(basis.size)
+        check_matrix_size(layout.size)
         n_matrices = 0 if self.alpha else 2 if self.cov_type == "nonrobust" else 4
         check_memory(
-            f"{len(names):,} outcomes of {basis.size:,} coefficients",
-            8 * len(names) * basis.size * (n_matrices * basis.size + 8),
+            f"{len(names):,} outcomes of {layout.size:,} coefficients",
+            8 * len(names) * layout.size * (n_matrices * layout.size + 8),
             "Fit fewer outcomes at a time.",
         )
-        work = data.source.n_rows * outcome_work(basis, len(names))
+        each = self._absorbed_outcomes if layout.schema.absorbed else self._plain_outcomes
+        drafts, raised = zip(*each(data, layout, len(names)), strict=True)
+        results = vars(drafts[0])
+        results["_fit"] = OutcomesFit.of([draft._fit for draft in drafts], names, labelled)
+        for name in filter(results.__contains__, BY_OUTCOME):
+            results[name] = np.array([vars(draft)[name] for draft in drafts])
+        return drafts[0], merged_warnings(names, raised)
+
+    def _plain_outcomes(
+        self, data: Dataset, layout: Layout, count: int
+    ) -> Iterator[tuple[Self, list[Warning]]]:
+        """Each one's draft and warnings."""
+        basis, sample = first_basis(data, layout.degree, self.alpha > 0)
+        work = data.source.n_rows * outcome_work(basis, count)
         with self._runtime.engine(work, basis.size) as engine:
             penalty = self._ridge(basis)
             solutions, inverse = fit_outcomes(engine, data, basis, sample, penalty, layout.order)
@@ -480,28 +504,52 @@ class LinearRegression(Regressor, LinearModel):
                 space = null_space_of_least_squares(engine, data, solutions[0], None)
                 fits = [replace(fit, null_space=space) for fit in fits]
             fits = with_covariances(engine, data, fits)
-        first, drafts, raised = fits[0], [], []
-        shared = with_origin_advice(rank_warnings(first), data, first.estimate, first.is_penalised)
+        shared = with_origin_advice(rank_warnings(fits[0]), data, fits[0].estimate, self.alpha > 0)
         for fit in fits:
-            draft, own = self._draft(fit, data, engine, fit.params()), list[Warning]()
-            draft.n_obs_, draft.aliased_ = fit.n_obs, list(fit.aliased)
-            if not fit.is_penalised:
-                draft._fit, draft.cov_, draft.stderr_, own = _errors(fit, inverse.copy())
+            draft, own = self._draft_of_outcome(fit, data, engine, inverse)
             draft._set_results(df_resid)
-            drafts.append(draft)
-            raised.append(shared + own)
-        results = vars(drafts[0])
-        results["_fit"] = OutcomesFit.of([each._fit for each in drafts], names, labelled)
-        for name in filter(results.__contains__, BY_OUTCOME.split()):
-            results[name] = np.array([vars(each)[name] for each in drafts])
-        return drafts[0], merged_warnings(names, raised)
+            yield draft, shared + own
+
+    def _absorbed_outcomes(
+        self, data: Dataset, layout: Layout, count: int
+    ) -> Iterator[tuple[Self, list[Warning]]]:
+        with self._absorbing_engine(data, layout, 4 + count) as engine:
+            within = absorb_outcomes(engine, data, layout.degree, self._has_frequency_weights)
+            within, _, shared = without_aliased(engine, within, layout)
+            rows, absorption = within.data, within.absorption
+            solutions, inverse = fit_outcomes(engine, rows, within.basis, rows.sample(1))
+            fits = [
+                replace(self._fit_of(rows, layout, s), absorption=absorption) for s in solutions
+            ]
+            fits = with_covariances(engine, rows, fits)
+        absorbed = outcome_effects(within, fits)
+        for place, fit in enumerate(fits, within.stack.spans[ROLE].start):
+            self._checked_df_resid(fit, inverse)
+            draft, own = self._draft_of_outcome(fit, rows, engine, inverse)
+            draft._fit = for_raw_rows(draft._fit, within, absorbed)
+            draft.n_iter_, draft.converged_, draft.df_resid_ = 1, within.converged, fit.df_resid
+            rss, tss = fit.solution.rss, fit.solution.tss
+            draft.r2_within_ = 1 - rss / tss if tss > within.noise[place] ** 2 else math.nan
+            draft._set_absorbed_squares(rss, float(within.squares[place]))
+            yield draft, within.warnings + shared + own
+
+    def _draft_of_outcome(
+        self, fit: LeastSquaresFit, data: Dataset, engine: Engine, inverse: Floats
+    ) -> tuple[Self, list[Warning]]:
+        draft, warnings = self._draft(fit, data, engine, fit.params()), list[Warning]()
+        draft.n_obs_, draft.aliased_ = fit.n_obs, list(fit.aliased)
+        if not fit.is_penalised:
+            errors = _errors(fit, inverse.copy())
+            draft._fit = replace(fit, covariance=errors.fit.covariance)
+            draft.cov_, draft.stderr_, warnings = errors[1:]
+        return draft, warnings
 
     def _by_outcome(self) -> list[Self]:
         """An estimator for each of many outcomes."""
         assert self._outcomes
         models, results = [], vars(self)
         for position, fit in enumerate(self._outcomes.fits):
-            own = {name: results[name][position] for name in BY_OUTCOME.split() if name in results}
+            own = {name: results[name][position] for name in BY_OUTCOME if name in results}
             models.append(copy.copy(self))
             vars(models[-1]).update(own, _fit=fit)
         return models
@@ -516,10 +564,13 @@ class LinearRegression(Regressor, LinearModel):
         model, parameters = copy.copy(self), {"cov_type": cov_type, "hac_lags": hac_lags}
         vars(model).update(fit.parameters | parameters | vars(self._runtime))
         model._check_parameters(cluster)
-        data = read_outcomes(fit.schema, fit.names, fit.labelled, X, y, cluster=cluster, **roles)
-        _check_same_totals(fit.fits[0], data.totals)
+        schema, labels = before_absorbing(fit.schema, model.absorb)
+        roles |= labels | {"cluster": cluster}
+        data = read_outcomes(schema, fit.names, fit.labelled, X, y, **roles)
         check_rows(model._parameters(), data)
-        draft, warnings = model._draft_of_outcomes(data, fit.layout, fit.names, fit.labelled)
+        draft, warnings = model._draft_of_outcomes(
+            data, Layout(schema, fit.layout.degree), fit.names, fit.labelled
+        )
         assert draft._outcomes
         for before, now in zip(fit.fits, draft._outcomes.fits, strict=True):
             check_same_solution(before, now)

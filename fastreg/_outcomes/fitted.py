@@ -13,15 +13,16 @@ from fastreg._engine.engine import Summaries
 from fastreg._families import LINEAR
 from fastreg._fit import Fit, LeastSquaresFit
 from fastreg._inference import Summary
-from fastreg._inference.covariance import _check_same_loss
+from fastreg._inference.covariance import _check_same_loss, _check_same_totals
 from fastreg._inference.names import listing
-from fastreg._inference.prediction import _compare, _r_squared, _SumsOfSquares
+from fastreg._inference.prediction import PredictionRule, _compare, _r_squared, _SumsOfSquares
 from fastreg._outcomes.meats import Scores, covariance_from_meat, sum_meats
 from fastreg._outcomes.solver import of_outcome, outcome_kernels
 from fastreg._typing import Floats, Mask
 
 # The estimator's results that have an entry for each outcome.
-BY_OUTCOME = "params_ coef_ intercept_ stderr_ cov_ sigma_ r2_ r2_adj_ log_likelihood_ aic_ bic_"
+BY_OUTCOME = """params_ coef_ intercept_ stderr_ cov_ sigma_ r2_ r2_adj_ r2_within_ log_likelihood_
+aic_ bic_""".split()
 _IN_TITLES = ("r2", "sigma", "f_pvalue")
 
 
@@ -71,6 +72,7 @@ def with_covariances(
 
 def check_same_solution(before: LeastSquaresFit, now: LeastSquaresFit) -> None:
     """Refuse rows on which the earlier coefficients would have another loss."""
+    _check_same_totals(before, now.totals)
     _check_same_loss(before, now.loss)
     moved = before.basis.from_raw(before.solution.params - now.solution.params)
     _check_same_loss(before, now.loss + before.factor.squared_norm(moved) / 2)
@@ -88,13 +90,22 @@ def merged_warnings(names: Sequence[str], raised: Sequence[Sequence[Warning]]) -
     ]
 
 
+def prediction_rule(fit: OutcomesFit) -> PredictionRule:
+    return PredictionRule(fit.basis, fit.coef, _predictions)
+
+
+def _predictions(block: Block, eta: Floats, variance: Floats | None = None) -> Floats:
+    effects = block.designs.get("effects")
+    return eta.T if effects is None else eta.T + effects.dense.to_array()
+
+
 def mean_r_squared(fit: OutcomesFit, runtime: Runtime, data: Dataset) -> float:
     return float(np.mean([*map(_r_squared, _compare(fit, runtime, data, _sums_of_squares))]))
 
 
 def _sums_of_squares(block: Block, eta: Floats) -> Summaries[_SumsOfSquares]:
     found: Summaries[_SumsOfSquares] = Summaries()
-    for position, fitted in enumerate(eta):
+    for position, fitted in enumerate(_predictions(block, eta).T):
         own: Any = of_outcome(block, position)
         if not np.isfinite(own.y).all():
             raise NonFinite
@@ -110,7 +121,7 @@ class OutcomesSummary(Summary):
         statistics: dict[str, Any] = {}
         for key in dict.fromkeys(key for summary in each for key in summary.statistics):
             values = [summary.statistics.get(key, np.nan) for summary in each]
-            differs = key.startswith("f_") or f"{key}_" in BY_OUTCOME.split()
+            differs = key.startswith("f_") or f"{key}_" in BY_OUTCOME
             statistics[key] = np.array(values) if differs else values[0]
         tables = [
             replace(one.tables[0], title=name) for one, name in zip(each, fit.names, strict=True)

@@ -63,20 +63,26 @@ def sum_meats(scores: Scores, data: Dataset, parameters: Mapping[str, Any]) -> l
     return meats
 
 
+def small_sample_factor(fit: LikelihoodFit, n_more: int = 0) -> float:
+    """For this fit, or for one of the same rows with more terms."""
+    if fit.parameters["cov_type"] == "cluster":
+        return (fit.n_obs - 1) / (fit.df_clustered - n_more)
+    return fit.n_obs / (fit.df_resid - n_more) if fit.parameters["cov_type"] == "HC1" else 1.0
+
+
 def covariance_from_meat(fit: LikelihoodFit, meat: Floats) -> Covariance:
     """Of a least-squares fit. The meat is overwritten."""
-    cov_type, n_clusters = fit.parameters["cov_type"], fit.totals.n_keys.get("cluster", ())
+    n_clusters = fit.totals.n_keys.get("cluster", ())
     upper, active = fit.factor.upper, fit.active
     if not active.any():
         return Covariance(n_clusters=n_clusters)
     if fit.df_resid <= 0:
         raise ValueError(
             f"Robust errors come from residuals, and {fit.n_obs:,} observations leave none for "
-            f'{len(upper):,} terms. Use fewer terms, or cov_type="nonrobust".'
+            f'{fit.n_estimated:,} terms. Use fewer terms, or cov_type="nonrobust".'
         )
     _check_resolved(fit, fit.loss)
-    if cov_type in ("HC1", "cluster"):
-        meat *= (fit.n_obs - (cov_type == "cluster")) / fit.df_resid
+    meat *= small_sample_factor(fit)
     floor = least_variance(fit, fit.loss)
     columns = vanished_columns(meat, floor, fit, n_clusters)
     meat = _on_both_sides(upper, meat[np.ix_(active, active)], "T")

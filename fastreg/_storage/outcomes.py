@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fastreg._data import Schema
 from fastreg._outcomes.fitted import OutcomesFit
+from fastreg._storage.absorbed import read_absorption, write_absorption
 from fastreg._storage.fields import Fields, Plain
 from fastreg._storage.fits import read_least_squares, write_least_squares
 
@@ -14,7 +15,9 @@ def holds(fit: object) -> bool:
 
 def write(fit: OutcomesFit) -> Plain:
     fits = [write_least_squares(each) for each in fit.fits]
-    own = {"names": list(fit.names), "named": fit.labelled, "fits": fits}
+    own: Plain = {"names": list(fit.names), "named": fit.labelled, "fits": fits}
+    absorption = fit.fits[0].absorption
+    own["absorbed"] = absorption and write_absorption(absorption)
     return {"outcomes": own, "warnings": list(fit.warnings)}
 
 
@@ -23,5 +26,7 @@ def read(fields: Fields, schema: Schema) -> OutcomesFit:
     fits = [read_least_squares(each, schema) for each in part.parts("fits")]
     if not fits or len(fits) != len(part["names"]):
         raise ValueError("its outcomes do not match their names")
+    if absorbed := part.optional_part("absorbed"):
+        fits = [replace(fit, absorption=read_absorption(absorbed)) for fit in fits]
     fit = OutcomesFit.of(fits, part["names"], part["named"])
     return replace(fit, warnings=tuple(fields["warnings"]))

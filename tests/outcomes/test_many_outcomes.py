@@ -44,7 +44,9 @@ def assert_equals_loop(X, Y, options, rtol=1e-9, **roles):
         one = LinearRegression(**options).fit(X, y, **roles)
         for name in RESULTS + INFERENCE * (not one.alpha):
             found, expected = getattr(many, name)[k], getattr(one, name)
-            assert_allclose(found, expected, rtol * (1e3 if name == "pvalues_" else 1), err_msg=name)
+            assert_allclose(
+                found, expected, rtol * (1e3 if name == "pvalues_" else 1), err_msg=name
+            )
         assert (many.n_obs_, many.aliased_) == (one.n_obs_, one.aliased_)
         assert many.df_resid_ == pytest.approx(one.df_resid_)
     return many
@@ -60,7 +62,9 @@ def covariances(rng, n):
 @pytest.mark.parametrize("weight_kind", [None, "precision", "frequency"])
 def test_every_covariance(backend, weight_kind):
     X, Y, rng = arrays()
-    roles = {"sample_weight": rng.integers(4, size=300), "offset": X[:, 0] ** 2} if weight_kind else {}
+    roles = (
+        {"sample_weight": rng.integers(4, size=300), "offset": X[:, 0] ** 2} if weight_kind else {}
+    )
     for options, cluster in covariances(rng, 300):
         options |= {"backend": backend, "weight_kind": weight_kind or "precision"}
         many = assert_equals_loop(X, Y, options, **roles, **cluster)
@@ -112,6 +116,34 @@ def test_a_timestamp_beside_levels(backend):
     assert_equals_loop(frame_of("pandas", columns), NAMES, options)
 
 
+@pytest.mark.filterwarnings("ignore::fastreg.exceptions.RankWarning")
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC1", "cluster"])
+def test_absorbed_effects(backend, cov_type, tmp_path):
+    frame = frame_of("pandas", table())
+    frame.loc[:2, "firm"], frame.loc[:2, "w"] = [100, 101, 102], 1  # singletons
+    frame = frame.assign(size=np.sqrt(frame["firm"]), a=1e9 * frame["a"], x=frame["x"] + 1e6)
+    options = {"formula": "~ x + size | firm + g", "cov_type": cov_type, "backend": backend}
+    roles = {
+        "sample_weight": "w",
+        "offset": "o",
+        "cluster": "firm" if cov_type == "cluster" else None,
+    }
+    many = assert_equals_loop(frame, NAMES, options, **roles)
+    many.save(tmp_path / "model")
+    loaded, each = fastreg.load(tmp_path / "model"), [LinearRegression(**options) for _ in NAMES]
+    for k, one in enumerate(each):
+        one.fit(frame, NAMES[k], **roles)
+        assert_allclose(loaded.predict(frame)[:, k], one.predict(frame), rtol=1e-7)
+        assert_allclose(loaded.absorbed_["firm"].effects[k], one.absorbed_["firm"].effects)
+        assert loaded.r2_within_[k] == pytest.approx(one.r2_within_)
+    scores = [one.score(frame, name) for one, name in zip(each, NAMES, strict=True)]
+    assert loaded.score(frame) == pytest.approx(np.mean(scores))
+    assert repr(loaded.summary()) == repr(many.summary())
+    other = {"cov_type": "HAC", "hac_lags": 2, "sample_weight": "w"}
+    expected = each[1].with_covariance(frame, "b", **other).stderr_
+    assert_allclose(loaded.with_covariance(frame, **other).stderr_[1], expected)
+
+
 def test_a_constant_outcome_spoils_no_other():
     X, Y, _ = arrays()
     Y[:, 1] = 7
@@ -144,11 +176,14 @@ def test_the_shapes_and_the_score_are_scikit_learns(backend):
     assert ours.fit(X, Y[:, 0]).predict(X).shape == (300,)
 
 
+@pytest.mark.parametrize("formula", ["~ x * g", "~ x | g"])
 @pytest.mark.parametrize("kind", EAGER + LAZY)
-def test_every_kind_of_table(kind):
-    columns, options = table(), {"formula": "~ x * g", "cov_type": "cluster"}
+def test_every_kind_of_table(kind, formula):
+    columns, options = table(), {"formula": formula, "cov_type": "cluster"}
     roles, frame = {"sample_weight": "w", "offset": "o"}, frame_of(kind, columns)
-    expected = assert_equals_loop(frame_of("arrow", columns), NAMES, options, cluster="firm", **roles)
+    expected = assert_equals_loop(
+        frame_of("arrow", columns), NAMES, options, cluster="firm", **roles
+    )
     model = LinearRegression(**options).fit(frame, NAMES, cluster="firm", **roles)
     assert_allclose(model.stderr_, expected.stderr_)
     predicted = computed(model.predict(frame), [f"prediction_{name}" for name in NAMES])

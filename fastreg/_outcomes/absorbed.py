@@ -1,0 +1,52 @@
+"""Many outcomes with absorbed effects: each is residualised, and has effects of its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastreg._absorb.rows import Residualiser
+from fastreg._absorb.within import Within, absorb
+from fastreg._data import Absorbed, Block, Columns, Dataset, Schema
+from fastreg._engine import Engine
+from fastreg._fit import LeastSquaresFit
+from fastreg._outcomes.reading import ROLE
+from fastreg._typing import Integers
+
+
+def absorb_outcomes(engine: Engine, data: Dataset, degree: int, frequency: bool) -> Within:
+    within = absorb(engine, data, degree, frequency, prepare=_less_offset)
+    alone = within.census.singletons
+    census = replace(within.census, singletons=alone and _less_offset(alone))
+    return replace(within, census=census, residualiser=_LessOffset(**vars(within.residualiser)))
+
+
+def outcome_effects(within: Within, fits: Sequence[LeastSquaresFit]) -> Absorbed:
+    spans, combination = within.stack.spans, np.zeros((len(within.noise), len(fits)))
+    combination[spans["X"]] = -np.array([fit.solution.params for fit in fits]).T
+    combination[spans[ROLE]] = np.eye(len(fits))
+    return within.effects(combination)
+
+
+def before_absorbing(schema: Schema, given: Any) -> tuple[Schema, dict[str, Any]]:
+    """The schema and the roles that read a fit's own rows again. `given` is its `absorb`."""
+    if (known := schema.absorbed) is None:
+        return schema, {}
+    schema = replace(schema, absorbed=Absorbed(known.columns, known.factors))
+    if None not in known.columns:
+        return schema, {}
+    return schema, {"absorb": Absorbed.of(given, schema.feature_names_in)[1]}
+
+
+class _LessOffset(Residualiser):
+    def open(self, block: Block) -> tuple[Block, Integers]:
+        return super().open(_less_offset(block))
+
+
+def _less_offset(block: Block) -> Block:
+    if block.offset is None:
+        return block
+    with np.errstate(all="ignore"):
+        net = np.subtract(block.designs[ROLE].dense.to_array(), block.offset[:, None], dtype=float)
+    return replace(block, y=net[:, 0], offset=None, designs={ROLE: Block(Columns.of(net))})
