@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from narwhals.dependencies import is_pandas_index
 
 from fastreg._absorb.fitted import for_raw_rows
 from fastreg._absorb.within import Within, absorb
@@ -276,6 +277,7 @@ class IVRegression(Regressor, LinearModel):
     def _read_partition(
         self, X: Any, y: Any, given: dict[str, Any], roles: dict[str, Any]
     ) -> tuple[Dataset, Partition]:
+        given = {r: None if isinstance(v, list | tuple) and not v else v for r, v in given.items()}
         count = sum(each is not None for each in given.values())
         if self.formula is not None and has_instruments(self.formula):
             if count:
@@ -311,6 +313,10 @@ class IVRegression(Regressor, LinearModel):
 
     def _draft_of_stages(self, data: Dataset, partition: Partition) -> tuple[Self, list[Warning]]:
         layout = Layout(partition.whole, int(self.degree))
+        if not layout.size:
+            raise ValueError(
+                "There is no term to fit. For the effects alone, use LinearRegression."
+            )
         check_matrix_size(layout.size)
         if data.schema.absorbed:
             with self._absorbing_engine(data, layout) as engine:
@@ -385,7 +391,7 @@ def _names(given: Any) -> Sequence[str]:
     """Empty unless it names columns."""
     if isinstance(given, str):
         return [given]
-    is_list = isinstance(given, list | tuple) or type(given).__name__ == "Index"
+    is_list = isinstance(given, list | tuple) or is_pandas_index(given)
     return list(given) if is_list and all(isinstance(name, str) for name in given) else []
 
 

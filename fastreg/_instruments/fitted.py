@@ -58,7 +58,7 @@ class IVSummary(Summary):
                 list(tests), columns, "", {"value": "statistic", "pvalue": "p-value"}
             )
             shown = replace(plain, tables=[*plain.tables, table])
-        return cls(**vars(plain) | {"statistics": plain.statistics | found}, shown=shown)
+        return cls(**vars(replace(plain, statistics=plain.statistics | found)), shown=shown)
 
     def __repr__(self) -> str:
         return repr(self.shown)

@@ -7,6 +7,7 @@ from fastreg._data import Design, Factor, Term
 from fastreg._data.formula.parsing import read_formula
 from fastreg._data.formula.spelling import FormulaSyntaxError, abridged, split
 from fastreg._data.terms.draft import _without_redundancy
+from fastreg._warnings import warn
 
 _FORM = 'write it as "y ~ x | d ~ z", or with absorbed effects as "y ~ x | a | d ~ z".'
 
@@ -71,6 +72,13 @@ def read_iv_formula(
                 raise ValueError(f"{term.name} is endogenous, so it cannot be {what} too.")
     if (name := exogenous.response) in (*own.columns, *excluded.columns):
         raise ValueError(f"{name} is the response, so it cannot be endogenous or an instrument.")
+    alone = {str(term.factors[0].column) for term in own.terms if len(term.factors) == 1}
+    for term in (*exogenous.terms, *excluded.terms):
+        if used := sorted(alone & {name for each in term.factors for name in each.columns}):
+            warn(
+                f"{term.name} is taken as exogenous, but it is made of {used[0]}, which is "
+                "endogenous. That biases the estimates: list it among the endogenous terms."
+            )
     known = set(map(_key, exogenous.terms))
     added = [side for side, part in zip(sides, (own, excluded), strict=True) if part.terms]
     main += "".join(f" + ({side})" for side in reversed(added)) + " - 1" * (not exogenous.intercept)

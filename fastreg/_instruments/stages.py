@@ -110,7 +110,7 @@ class Stages:
         """A row for y's fitted values, then one for each first stage's residual."""
         basis = self.basis
         coef = self.working(np.column_stack([self.y - self.residual, self.first_residuals])).T
-        coef[0] += basis.rotate(self.whole.y_mean * (np.arange(basis.size) < basis.intercept))
+        coef[0] += basis.rotate(self.whole.as_penalty().centre)
         return np.ascontiguousarray(coef)
 
     def inverses(self) -> list[Floats]:
@@ -179,7 +179,7 @@ def _find_stages(
     noise[: basis.n_dense] += _rounding(basis, norms**2) if basis.size else 0.0
 
     def independent(role: str, earlier: Integers) -> Integers:
-        own = order[roles[order] == role]
+        own: Integers = order[roles[order] == role]
         if is_plain or not len(own := own[norms[own] > noise[own]]):
             return own
         known = np.append(earlier, own[active[own]])
@@ -208,7 +208,7 @@ def second_stage(stages: Stages, objective: Objective) -> LeastSquares:
         ).basis
     params = basis.to_raw(coef)
     if variance_inflation(upper).max(initial=0) >= _MOST_INFLATION:
-        n_dense = np.count_nonzero(active[: basis.n_dense])
+        n_dense = int(active[: basis.n_dense].sum())
         basis, upper = (
             whitened(basis, upper[:n_dense, :n_dense], active[: basis.n_dense]),
             upper.copy(),

@@ -6,20 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._absorb.rows import Residualiser
 from fastreg._absorb.within import Within, absorb
 from fastreg._data import Absorbed, Block, Columns, Dataset, Schema
 from fastreg._engine import Engine
 from fastreg._fit import LeastSquaresFit
 from fastreg._outcomes.reading import ROLE
-from fastreg._typing import Integers
 
 
 def absorb_outcomes(engine: Engine, data: Dataset, degree: int, frequency: bool) -> Within:
     within = absorb(engine, data, degree, frequency, prepare=_less_offset)
     alone = within.census.singletons
-    census = replace(within.census, singletons=alone and _less_offset(alone))
-    return replace(within, census=census, residualiser=_LessOffset(**vars(within.residualiser)))
+    return replace(within, census=replace(within.census, singletons=alone and _less_offset(alone)))
 
 
 def outcome_effects(within: Within, fits: Sequence[LeastSquaresFit]) -> Absorbed:
@@ -37,11 +34,6 @@ def before_absorbing(schema: Schema, given: Any) -> tuple[Schema, dict[str, Any]
     if None not in known.columns:
         return schema, {}
     return schema, {"absorb": Absorbed.of(given, schema.feature_names_in)[1]}
-
-
-class _LessOffset(Residualiser):
-    def open(self, block: Block) -> tuple[Block, Integers]:
-        return super().open(_less_offset(block))
 
 
 def _less_offset(block: Block) -> Block:

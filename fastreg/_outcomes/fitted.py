@@ -63,6 +63,8 @@ def with_covariances(
     first, coef = fits[0], np.vstack([fit.coef for fit in fits])
     if (cov_type := first.parameters["cov_type"]) == "nonrobust":
         return list(fits)
+    if not first.active.any():
+        return [replace(fit, covariance=covariance_from_meat(fit, coef[:0])) for fit in fits]
     inverses = [first.factor.inverse()] if cov_type in ("HC2", "HC3") else []
     slopes = partial(outcome_kernels(engine).weighted_residuals, basis=first.basis, coef=coef)
     scores = Scores(engine, first.basis, len(fits), slopes, inverses)

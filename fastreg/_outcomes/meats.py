@@ -22,7 +22,12 @@ from fastreg._inference.sandwich import (
     _on_both_sides,
 )
 from fastreg._inference.scores import Series
-from fastreg._inference.vanishing import least_variance, missed_variance, vanished_columns
+from fastreg._inference.vanishing import (
+    has_nested_levels,
+    least_variance,
+    missed_variance,
+    vanished_columns,
+)
 from fastreg._kernels.summaries import mirror_lower
 from fastreg._typing import Floats
 
@@ -85,10 +90,11 @@ def covariance_from_meat(fit: LikelihoodFit, meat: Floats) -> Covariance:
     meat *= small_sample_factor(fit)
     floor = least_variance(fit, fit.loss)
     columns = vanished_columns(meat, floor, fit, n_clusters)
+    nested = bool(n_clusters) and has_nested_levels(meat, floor, fit)
     meat = _on_both_sides(upper, meat[np.ix_(active, active)], "T")
     missed = missed_variance(meat, floor, fit.factor, n_clusters, columns)
     meat = np.ascontiguousarray(mirror_lower(_on_both_sides(upper, meat, "N")))
-    return Covariance(fit.factor.padded(meat), missed, n_clusters)
+    return Covariance(fit.factor.padded(meat), missed, n_clusters, has_nested_levels=nested)
 
 
 def _by_row(scores: Scores, data: Dataset, cov_type: str, frequency: bool) -> list[Floats]:

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_index
 from scipy import sparse
 
 from fastreg._data import (
@@ -32,6 +33,8 @@ ROLE = "outcomes"
 
 def as_outcomes(X: Any, y: Any) -> tuple[Any, dict[str, Any] | None]:
     """X, to be read in place of the one given; and the roles of y, if it has several columns."""
+    if is_pandas_index(y) and len(y) > 1 and isinstance(y[0], str):  # some of a frame's `columns`
+        y = list(y)
     if y is None and isinstance(X, Batches):
         X, first = _with_first_batch(X)
         if isinstance(first, list) and first and hasattr(first[0], "shape"):
@@ -103,7 +106,8 @@ def _can_name_columns(X: Any, names: Sequence[str]) -> bool:
     X = to_native(X)
     if is_frame(X):
         return len(names) != len(X) or not set(Predictors(X, "X").names).isdisjoint(names)
-    return not (isinstance(X, np.ndarray | list) and len(X) == len(names))
+    n_rows = X.shape[0] if isinstance(X, np.ndarray) or sparse.issparse(X) else None
+    return len(names) != (len(X) if isinstance(X, list) else n_rows)
 
 
 def _matrix(y: Any) -> Any:
@@ -116,7 +120,7 @@ def _matrix(y: Any) -> Any:
     if getattr(y, "ndim", 2) != 2 or sparse.issparse(y):
         return None
     # The shape of a Dask frame would count its rows.
-    shape = (0, len(y.columns)) if hasattr(type(y), "iloc") else getattr(y, "shape", ())
+    shape: Any = (0, len(y.columns)) if hasattr(type(y), "iloc") else getattr(y, "shape", ())
     return y if len(shape) == 2 and shape[1] > 1 else None
 
 

@@ -72,6 +72,10 @@ def fit_outcomes(
         data.refuse_non_finite()
     check_underflow(np.array([point.value for point in points if point.gradient.any()]))
     centres = [_centre(objective, point, data.totals.weight) for point in points]
+    if not basis.size:  # absorbed effects alone
+        empty, squares = np.empty((0, 0)), [tss for _, tss in centres]
+        estimate = Estimate(basis, starts[:1], Cholesky(empty, np.empty(0, dtype=bool)))
+        return [LeastSquares(estimate, starts[0], s, s, empty, 0.0, s) for s in squares], empty
 
     if plain := plain_factor(basis, points[0]):
         factor, inverse = plain[0], inverse_from(plain[1])

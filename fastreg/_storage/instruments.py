@@ -45,7 +45,7 @@ def read(fields: Fields, schema: Schema) -> IVFit:
     others = map(part.optional_part, ("wu_hausman", "sargan"))
     diagnostics = Diagnostics(first, *(_read_test(each) if each else None for each in others))
     absorbed = part.optional_part("absorbed")
-    shared = vars(fit) | {"absorption": read_absorption(absorbed) if absorbed else None}
+    shared: Plain = vars(fit) | {"absorption": read_absorption(absorbed) if absorbed else None}
     return IVFit(**shared, partition=partition, diagnostics=diagnostics)
 
 

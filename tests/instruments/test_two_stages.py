@@ -335,6 +335,17 @@ def test_weak_instruments_get_a_warning():
         IVRegression(formula="y ~ x | d + e ~ z3 + o").fit(frame)
 
 
+def test_an_exogenous_term_of_an_endogenous_column_gets_a_warning():
+    with pytest.warns(UserWarning, match="x:d is taken as exogenous"):
+        IVRegression(formula="y ~ x + x:d | d ~ z1").fit(rows())
+
+
+def test_the_first_part_decides_the_intercept():
+    frame = rows()
+    model = IVRegression(formula="y ~ 0 | d ~ 1 + z1").fit(frame)
+    assert_allclose(model.params_, [frame["z1"] @ frame["y"] / (frame["z1"] @ frame["d"])])
+
+
 def test_an_instrument_that_the_effects_explain_does_not_count():
     frame = rows().assign(z=lambda frame: np.sqrt(frame["firm"]) + np.cos(frame["year"]))
     with pytest.raises(ValueError, match=r"Too few instruments: 0 for 1.*the effects.*'z'"):
@@ -383,6 +394,7 @@ def test_the_bits_do_not_depend_on_the_threads(backend):
         ("y ~ x | g", {}, "needs both"),
         (FORMULA, {"instruments": Z}, "must be left out"),
         (None, {"endogenous": D}, "needs both"),
+        (None, {"endogenous": [], "instruments": Z}, "needs both"),
         (None, {"endogenous": "d", "instruments": "absent"}, "no such column"),
         (None, {"endogenous": "d", "instruments": np.ones(3)}, "inconsistent numbers"),
         (None, {"endogenous": "d", "instruments": np.r_[1:400, np.inf]}, "instruments .* row 399"),

@@ -144,6 +144,14 @@ def test_absorbed_effects(backend, cov_type, tmp_path):
     assert_allclose(loaded.with_covariance(frame, **other).stderr_[1], expected)
 
 
+def test_absorbed_effects_alone_are_the_means(backend):
+    frame = frame_of("pandas", table())
+    model = LinearRegression(formula="~ 1 | g", cov_type="HC1", backend=backend)
+    model.fit(frame, frame.columns[-4:])
+    assert_allclose(model.predict(frame), frame.groupby("g")[NAMES].transform("mean"))
+    assert model.stderr_.shape == (4, 0)
+
+
 def test_a_constant_outcome_spoils_no_other():
     X, Y, _ = arrays()
     Y[:, 1] = 7

@@ -17,7 +17,7 @@ _NONE = np.empty((0, 0))
 
 def add_outcomes(total: OutcomeSums, block: Block, basis: Basis, coef: Floats) -> None:
     lower, moments = map(tiles.with_overhang, (total.gram.lower, total.gram.moments))
-    _run(block, basis, coef, total.squares, lower[0], moments, _NONE)
+    _run(block, basis, coef, total.squares, lower[0] if len(lower) else _NONE, moments, _NONE)
 
 
 def weighted_residuals(block: Block, basis: Basis, coef: Floats) -> Floats:
