@@ -7,8 +7,9 @@ from typing import Any
 
 from fastreg._data import Schema
 from fastreg._fit import Fit
+from fastreg._grouped.fitted import GroupedFit
 from fastreg._mixture.restart import plain_labels
-from fastreg._storage import absorbed, elastic_net, fits, instruments, online, outcomes
+from fastreg._storage import absorbed, elastic_net, fits, grouped, instruments, online, outcomes
 from fastreg._storage.fields import Fields, Plain
 from fastreg._storage.schema import read_schema, write_schema
 
@@ -36,9 +37,10 @@ _VARIANTS: dict[str, Any] = {
 
 
 def write_estimator(model: Any) -> Plain:
-    name, attributes = type(model).__name__, vars(model)
-    if name not in BINDINGS or type(model) is not resolve_name(f"fastreg:{name}"):
-        raise TypeError(f"a {type(model).__qualname__} has no saved form")
+    attributes = vars(model)
+    if isinstance(attributes.get("_fit"), GroupedFit):
+        return grouped.write(_public_name(model._kind), model._fit)
+    name = _public_name(type(model))
     write_fit, _ = BINDINGS[name]
     fit = attributes.get("_fit")  # PolynomialFeatures has only its terms
     write_fit = next((kind.write for kind in _VARIANTS.values() if kind.holds(fit)), write_fit)
@@ -57,6 +59,8 @@ def write_estimator(model: Any) -> Plain:
 
 def read_estimator(values: Plain) -> Any:
     document = Fields(values)
+    if "groups" in document:
+        return grouped.read(document)
     name = document.choice("estimator", BINDINGS)
     model, (_, read_fit) = resolve_name(f"fastreg:{name}")(), BINDINGS[name]
 
@@ -80,6 +84,12 @@ def read_estimator(values: Plain) -> Any:
         model.set_output(transform=output)
     document.refuse_unread()
     return model
+
+
+def _public_name(kind: type) -> str:
+    if kind.__name__ not in BINDINGS or kind is not resolve_name(f"fastreg:{kind.__name__}"):
+        raise TypeError(f"a {kind.__qualname__} has no saved form")
+    return kind.__name__
 
 
 def _write_start(init: Any, kind: type) -> Any:

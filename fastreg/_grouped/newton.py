@@ -1,0 +1,193 @@
+"""Newton's method for all the groups at once. A group leaves the passes once it has finished."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastreg._data import Block
+from fastreg._families import Family
+from fastreg._grouped.factors import Factors, Ridge, orthogonalise, times
+from fastreg._grouped.passes import Frame, Passes
+from fastreg._kernels import load_part
+from fastreg._solvers.conditioning import EPSILON
+from fastreg._typing import Floats, Integers, Mask
+
+_ROUNDING = 1e-12  # of a loss
+_SHORT_STEP, _SHORTEST_STEP = 1e-6, 1e-20
+_SPARE_PASSES = 60  # for halving steps, beside two for each iteration
+_LOST = 1e-11  # the share of its first curvature that a direction of recession has left
+_FLAT = 1e-16  # and what a step along it gains, over the rows' information
+_EDGE_STEPS = 100  # near an optimum on the edge, each step covers a steady share of the way
+
+
+def row_derivatives(family: Family, rows: Block, eta: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each row's loss, slope and curvature. `eta` lacks the offset."""
+    eta = eta if rows.offset is None else eta + rows.offset
+    trials = np.ones(rows.n_rows) if rows.trials is None else rows.trials.astype(np.float64)
+    function = load_part("numpy", "families").row_function(family)
+    y = np.asarray(rows.y, dtype=np.float64)
+    loss, slope, curvature = function(eta, y, rows.row_weights(), trials)
+    return loss, slope, curvature
+
+
+def with_predictor(transform: Floats, coef: Floats) -> Floats:
+    """The same, with the linear predictor as its last column."""
+    transform = transform.copy()
+    transform[:, :-1, -1], transform[:, -1, -1] = coef, 0.0
+    return transform
+
+
+@dataclass
+class Newton:
+    """Coefficients are those of the shifted terms. Steps are solved for in `working` coordinates."""
+
+    passes: Passes
+    family: Family
+    ridge: Ridge
+    shift: Floats
+    usable: Mask
+    working: Floats
+    is_rotated: Mask  # whether `working` is other than the identity
+
+    def __post_init__(self) -> None:
+        n_groups, size = self.shift.shape
+        self.coef, self.step = np.zeros((2, n_groups, size - 1))
+        self.transform, self.pivots = self.working.copy(), np.zeros((n_groups, size))
+        self.first_loss, self.loss, self.pearson = np.full((3, n_groups), np.nan)
+        self.n_iter = np.zeros(n_groups, dtype=np.int64)
+        self.converged, self.separated = np.zeros((2, n_groups), dtype=bool)
+
+    def start(self, chosen: Integers, level: Floats, *, is_constant: bool) -> None:
+        """As near as the terms come to a constant linear predictor, which may be exactly."""
+        own = level[chosen]
+        if is_constant or not len(chosen):
+            self.coef[chosen, 0] = own
+            return
+
+        def weigh(rows: Block, slots: Integers, terms: Floats) -> tuple[Floats, tuple[()]]:
+            terms[:, -1] = own[slots] if rows.offset is None else own[slots] - rows.offset
+            return terms * rows.row_trials()[:, None], ()
+
+        working = self.working[chosen]
+        frame = Frame(chosen, self.shift[chosen], working if self.is_rotated.any() else None)
+        gram = self.passes.products(frame, weigh)[0] + self.ridge.products(frame.shift, working)
+        found = orthogonalise(gram, self.usable[chosen])
+        self.coef[chosen] = -times(working, found.combinations[:, :, -1])[:, :-1]
+
+    def minimise(
+        self,
+        chosen: Integers,
+        metric: Floats,
+        squares: Floats,
+        unit: Floats,
+        max_iter: int,
+        tol: float,
+    ) -> None:
+        """`metric` times a step, and `squares` for each term alone, give η's mean square change.
+
+        `tol` is a share of each group's `unit` of η.
+        """
+        family = replace(
+            self.family, observed=self.family.is_convex and not self.family.is_canonical
+        )
+        value, scale = np.full(len(self.coef), np.inf), np.ones(len(self.coef))
+        slack, information, last = np.zeros((3, len(self.coef)))
+        strikes = np.zeros(len(self.coef), dtype=np.int64)
+        for _ in range(3 * max_iter + _SPARE_PASSES):
+            if not len(chosen):
+                break
+            trial = self.coef[chosen] + scale[chosen, None] * self.step[chosen]
+            matrices, loss, _, penalty = self._evaluate(family, chosen, trial)
+            is_finite = np.isfinite(loss + matrices.sum(axis=(1, 2)))
+            is_lower = is_finite & (loss + penalty <= value[chosen] + slack[chosen])
+            refused = chosen[~is_lower]
+            scale[refused] /= np.where(is_finite[~is_lower], 2, 8)
+            refused = refused[(scale[refused] > _SHORTEST_STEP) & (self.n_iter[refused] > 0)]
+
+            own, matrices = chosen[is_lower], matrices[is_lower]
+            self.coef[own], self.loss[own], scale[own] = trial[is_lower], loss[is_lower], 1.0
+            value[own] = (loss + penalty)[is_lower]
+            if not self.n_iter.any():
+                information[own], self.first_loss[own] = matrices[:, 0, 0], self.loss[own]
+            self.n_iter[own] += 1
+            found = self._factor(own, matrices)
+            gain, change = (
+                -found.pivots[:, -1],
+                np.square(times(metric[own], self.step[own])).sum(1),
+            )
+            rounding = (4 * EPSILON) ** 2 * (np.square(self.coef[own]) * squares[own]).sum(axis=1)
+            is_sound = ~((found.is_doubtful | (found.sizes == 0)) & self.usable[own]).any(axis=1)
+            self.converged[own] = is_sound & (
+                change <= np.maximum((tol * unit[own]) ** 2, rounding)
+            )
+            # A step whose gain the loss cannot show is taken on trust.
+            is_short = change < np.maximum((_SHORT_STEP * unit[own]) ** 2, 1e6 * rounding)
+            slack[own] = np.where(is_short, np.inf, _ROUNDING * np.abs(value[own]))
+            if not self.ridge.alpha:
+                # Along a direction of recession the steps keep their length, and gain nothing.
+                is_flat = gain < information[own] * np.minimum(
+                    _LOST * change, _FLAT * unit[own] ** 2
+                )
+                strikes[own] = np.where(is_flat & (change > last[own] / 4), strikes[own] + 1, 0)
+                has_vanished = ((found.sizes == 0) & self.usable[own]).any(axis=1)
+                self.separated[own] = has_vanished | ((strikes[own] > 2) & ~self.converged[own])
+            last[own] = change
+            is_done = self.converged[own] | self.separated[own] | (self.n_iter[own] > max_iter)
+            chosen = np.union1d(refused, own[~is_done])
+        self.coef[self.converged] += self.step[self.converged]
+        self.n_iter = np.minimum(self.n_iter, max_iter)
+
+    def finish(self, chosen: Integers) -> Mask:
+        """Take the expected information and Pearson's χ². Says which groups are out of range."""
+        family, on_edge = self.family, np.zeros(len(self.coef), dtype=bool)
+        if len(chosen) and family.is_bounded:
+            steps = np.where(self.converged[chosen], _EDGE_STEPS, 3)[:, None] * self.step[chosen]
+            on_edge[chosen] = np.isnan(self._evaluate(family, chosen, self.coef[chosen] + steps)[1])
+            chosen = chosen[~on_edge[chosen]]
+        if len(chosen) and (family.distribution.has_dispersion or not family.is_canonical):
+            found = self._evaluate(family, chosen, self.coef[chosen])
+            self.loss[chosen], self.pearson[chosen] = found[1:3]
+            self._factor(chosen, found[0])
+        return on_edge
+
+    def _evaluate(
+        self, family: Family, chosen: Integers, coef: Floats
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """The Hessian with the gradient as its border, the loss, Pearson's χ² and the penalty."""
+        is_rotated, has_pearson = self.is_rotated[chosen].any(), family.distribution.has_dispersion
+        transform = with_predictor(self.working[chosen], coef)
+
+        def weigh(rows: Block, slots: Integers, terms: Floats) -> tuple[Floats, list[Floats]]:
+            eta = (
+                terms[:, -1]
+                if is_rotated
+                else np.einsum("ij,ij->i", terms[:, :-1], coef.take(slots, 0))
+            )
+            loss, slope, curvature = row_derivatives(family, rows, eta)
+            terms[:, -1] = 0.0
+            left = terms * curvature[:, None]
+            left[:, -1] = slope
+            if not has_pearson:
+                return left, [loss]
+            return left, [loss, np.where(curvature > 0, slope * (slope / curvature), 0.0)]
+
+        frame = Frame(chosen, self.shift[chosen], transform if is_rotated else None)
+        matrices, sums = self.passes.products(frame, weigh, 1 + has_pearson)
+        matrices += self.ridge.products(frame.shift, transform)
+        penalty = matrices[:, -1, -1] / 2
+        matrices[:, -1, -1] = 0.0
+        return matrices, sums[0], sums[-1], penalty
+
+    def _factor(self, chosen: Integers, matrices: Floats) -> Factors:
+        """Solve for the step. Where the rows' curvatures have spoiled the coordinates, renew them."""
+        found = orthogonalise(matrices, self.usable[chosen])
+        transform = self.working[chosen] @ found.combinations
+        self.step[chosen] = transform[:, :-1, -1]
+        transform[:, :-1, -1] = 0.0
+        self.transform[chosen] = transform
+        self.pivots[chosen] = np.maximum(found.pivots, 0) * self.usable[chosen]
+        spoiled = chosen[(found.is_doubtful & self.usable[chosen]).any(axis=1)]
+        self.working[spoiled], self.is_rotated[spoiled] = self.transform[spoiled], True
+        return found
