@@ -279,6 +279,8 @@ def _estimator_of(kind: type, fits: GroupedFit, group: int) -> Any:
     if not fit.is_penalised:
         draft._fit, draft.cov_, draft.stderr_, more = covariance._errors(fit)
         draft.df_resid_, warnings = fit.df_resid, warnings + more
+        if fits.meat is not None and np.isnan(fits.meat[group]).any():
+            draft.cov_ += np.inf  # nothing bounds it, and NaN would mark an aliased term
     if isinstance(model, LinearRegression):
         assert isinstance(fit, LeastSquaresFit)
         draft._set_variance(

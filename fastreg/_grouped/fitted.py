@@ -13,6 +13,8 @@ from fastreg._data import Layout
 from fastreg._families import Family
 from fastreg._grouped.factors import reciprocal, to_raw
 from fastreg._grouped.keys import Groups
+from fastreg._grouped.levels import own_columns
+from fastreg._kernels.grouped import RowForm
 from fastreg._typing import Floats, Integers, Mask
 
 
@@ -47,8 +49,8 @@ class GroupedFit:
     sums: Floats  # weighted, of each term
     squares: Floats
     coef: Floats
-    # Mᵀ H M = diag(pivots), for the Hessian H. A term that is left out has a pivot of zero, and its
-    # column of M is zero on the group's rows.
+    # Mᵀ H M = diag(pivots), for the Hessian H. A term that is left out has a pivot of zero. If
+    # it is aliased, its column of M is zero on the group's rows.
     transform: Floats
     pivots: Floats
     loss: Floats
@@ -81,6 +83,15 @@ class GroupedFit:
         mask = (self.pivots == 0) & self.is_fitted[:, None]
         mask[:, 0] = False
         return np.asarray(mask)
+
+    @cached_property
+    def aliased(self) -> Mask:
+        """Those of them that the group's own fit has."""
+        mask = self.left_out.copy()
+        if self.levels:
+            design = self.layout.schema.design
+            mask[:, RowForm.of(self.layout).sparse] &= own_columns(design, self.levels)
+        return mask
 
     def roots(self, rows: slice = slice(None)) -> Floats:
         """B, where B Bᵀ is the inverse Hessian of the raw coefficients."""

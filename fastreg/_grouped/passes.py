@@ -71,8 +71,13 @@ class Moments(Sums):
 
     def __init__(self, backend: str, n_groups: int, size: int, n_further: int) -> None:
         super().__init__(backend, n_groups, size, n_further)
-        self.shift, self.seen = np.zeros((n_groups, size)), np.zeros(n_groups, dtype=bool)
+        self.padded_shift = load_grouped(backend).new_shifts(n_groups, size)
+        self.seen = np.zeros(n_groups, dtype=bool)
         self.merged_squares: Floats | float = 0.0  # about other shifts, at whose size they round
+
+    @property
+    def shift(self) -> Floats:
+        return self.padded_shift[:, : self.size]
 
     def merge(self, other: Moments) -> None:
         kernels, slots = load_grouped(self.backend), np.arange(len(self.seen), dtype=np.int32)
@@ -108,7 +113,7 @@ class Passes:
                     total.add_further(slots[rows], _row_totals(block, rows, family))
                 if not family.is_linear:
                     block = Block(block.dense, block.sparse, weights=block.row_trials())
-                kernels.add_moments(total.table, total.shift, total.seen, slots, block, form)
+                kernels.add_moments(total.table, total.padded_shift, total.seen, slots, block, form)
 
         found = self._fold(partial(Moments, backend, len(slots_of), form.size, n_totals), add)
         weight = found.table[:, 0].copy()

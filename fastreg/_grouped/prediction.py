@@ -35,23 +35,21 @@ class Predictor:
         shift, step = np.pad(fit.shift, ((0, 0), (0, 1))), part_rows(form)
         eta, n_unidentified = np.empty(source.n_rows), 0
         with self.runtime.engine(source.n_rows * row_work(form) / 8) as engine:
+            kernels = load_grouped(engine.backend)
             for start, rows in zip(range(0, len(eta), step), source.row_chunks(step), strict=True):
-                block, groups = (
-                    source.slice(start, start + step),
-                    self._groups(engine, source, rows),
-                )
-                slots = np.maximum(groups, 0)
+                block = source.slice(start, start + step)
+                slots = np.maximum(groups := self._groups(engine, source, rows), 0)
                 with np.errstate(all="ignore"):
-                    terms = load_grouped(engine.backend).working_rows(
-                        slots, block, form, shift, None
-                    )
+                    terms = kernels.working_rows(slots, block, form, shift, None)
                     if not np.isfinite(terms).all():
                         raise NonFinite
                     own = _linear_predictor(block, terms[:, :-1], fit.coef.take(slots, axis=0))
                 is_fitted = (groups >= 0) & fit.is_fitted[slots]
                 eta[start : start + step] = np.where(is_fitted, own, np.nan)
                 if not fit.parameters["alpha"]:
-                    n_unidentified += self._count_unidentified(terms[:, :-1], slots, is_fitted)
+                    found = self._break_dependencies(terms[:, :-1], slots)
+                    found |= self._have_new_levels(engine, source, rows, slots)
+                    n_unidentified += int(np.count_nonzero(found & is_fitted))
         if n_unidentified:
             warn(
                 f"The data does not identify the prediction for {n_unidentified:,} row(s): they "
@@ -84,18 +82,29 @@ class Predictor:
             )
         return found
 
-    def _count_unidentified(self, terms: Floats, slots: Integers, is_fitted: Mask) -> int:
-        """The rows on which the combination of a term that was left out is not zero."""
+    def _have_new_levels(
+        self, engine: Engine, source: MemorySource, rows: Any, slots: Integers
+    ) -> Mask:
+        """Levels that the fit saw, but not in the row's group."""
+        found, design = np.zeros(len(slots), dtype=bool), source.schema.design
+        for name, has in self.fit.levels.items():
+            column = source.table.predictors.column(name)
+            codes = engine.encoder.codes(design.levels[name], column, rows)
+            found |= (codes >= 0) & ~has[slots, np.maximum(codes, 0)]
+        return found
+
+    def _break_dependencies(self, terms: Floats, slots: Integers) -> Mask:
+        """The rows on which an aliased term's combination is not zero."""
         fit, found = self.fit, np.zeros(len(slots), dtype=bool)
-        left_out = fit.left_out.take(slots, axis=0) & is_fitted[:, None]
-        for term in np.flatnonzero(left_out.any(axis=0)):
-            rows = np.flatnonzero(left_out[:, term])
+        aliased = fit.aliased.take(slots, axis=0)
+        for term in np.flatnonzero(aliased.any(axis=0)):
+            rows = np.flatnonzero(aliased[:, term])
             own, combination = slots[rows], fit.transform[slots[rows], :, term]
             sizes = np.abs(terms[rows]) + np.sqrt(fit.squares[own] / fit.squares[own, :1])
             errors = _TOLERANCE * sizes + _ROUNDING * np.abs(fit.shift[own])
             values = np.einsum("ij,ij->i", terms[rows], combination)
             found[rows] |= np.abs(values) > np.einsum("ij,ij->i", errors, np.abs(combination))
-        return int(found.sum())
+        return found
 
     def _outputs(self, eta: Floats) -> Array:
         fit, link = self.fit, self.fit.family.link

@@ -125,8 +125,8 @@ def _totals(fits: GroupedFit, group: int) -> Totals:
 def _robust(fit: LikelihoodFit, meat: Floats) -> Covariance:
     """From the meat between two inverses of the Hessian's factor."""
     factor, n_clusters = fit.factor, fit.totals.n_keys.get("cluster", ())
-    if not meat.size or np.isnan(meat).any():
-        return Covariance(factor.padded(meat), None, n_clusters)
+    if not meat.size or np.isnan(meat).any():  # all of the variance is missed
+        return Covariance(factor.padded(np.zeros(meat.shape)), factor.inverse(), n_clusters)
     floor, upper = least_variance(fit, fit.loss), factor.upper
     columns = vanished_columns(factor.padded(upper.T @ meat @ upper), floor, fit, n_clusters)
     robust = solve_triangular(upper, solve_triangular(upper, meat).T)

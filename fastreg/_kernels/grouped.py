@@ -47,6 +47,9 @@ class GroupedKernels(Protocol):
 
     def new_table(self, n_groups: int, size: int) -> Floats: ...
 
+    def new_shifts(self, n_groups: int, size: int) -> Floats:
+        """Zeros for `add_moments`. The columns past `size` are padding."""
+
     def positions(self, size: int) -> Integers:
         """The table's column for each pair of places, as a symmetric matrix."""
 

@@ -261,7 +261,8 @@ def test_too_few_iterations():
     with pytest.warns(ConvergenceWarning, match="4 of 4 groups .* did not converge"):
         fits = fit_by(PoissonRegression(formula="count ~ x", max_iter=1), table(9), by="g")
     assert np.isfinite(fits.params_).all()
-    assert not (fits.converged_.any() or fits[0].converged_)
+    assert not fits.converged_.any()
+    assert not fits[0].converged_
 
 
 def test_a_mean_on_the_edge_of_its_range():
@@ -272,6 +273,23 @@ def test_a_mean_on_the_edge_of_its_range():
     with pytest.warns(ConvergenceWarning, match=r"\(1\) cannot be fitted.* every mean in range"):
         fits = fit_by(model, frame, by="g")
     check(model, frame, keys=[0], fits=fits)
+
+
+@pytest.mark.parametrize("cov_type", ["HC3", "cluster"])
+def test_a_group_without_robust_errors_keeps_its_coefficients(cov_type):
+    frame = table(12, n_groups=2)
+    frame.loc[frame["g"] == 1, ["firm", "z"]] = 0
+    frame.loc[(frame["g"] == 1).idxmax(), "z"] = 1.0
+    roles = {"cluster": "firm"} if cov_type == "cluster" else {}
+    model = LinearRegression(formula="real ~ x + z", cov_type=cov_type)
+    with pytest.warns(RankWarning, match=r"\(1\) have too few rows or clusters"):
+        fits = fit_by(model, frame, by="g", **roles)
+    check(model, frame, keys=[0], fits=fits, **roles)
+    own = LinearRegression(formula="real ~ x + z").fit(frame[frame["g"] == 1])
+    assert_allclose(fits[1].params_, own.params_)
+    assert np.isnan([fits.stderr_[1], fits[1].stderr_]).all()
+    assert np.isnan(quietly(fits[1].predict_interval, frame, kind="confidence")).all()
+    assert "Robust errors would be far too small" in str(fits[1].summary())
 
 
 @pytest.mark.parametrize("n_firms", [3, 25])

@@ -14,6 +14,10 @@ def new_table(n_groups: int, size: int) -> Floats:
     return np.zeros((n_groups, size * (size + 1) // 2), order="F")
 
 
+def new_shifts(n_groups: int, size: int) -> Floats:
+    return np.zeros((n_groups, size))
+
+
 def positions(size: int) -> Integers:
     low, high = np.sort(np.indices((size, size)), axis=0)
     return np.asarray(high * (high + 1) // 2 + low)
