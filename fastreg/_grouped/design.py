@@ -23,6 +23,7 @@ from fastreg._typing import Floats, Integers, Mask
 # levels are not shifted, so their size includes their origin.
 _DENSE_TOLERANCE, _SPARSE_TOLERANCE = 1e-12, 1e-14
 _RESPONSE_INFLATION = 1e5
+_FAR = 1e5  # a column's squares about its shift, over those about its mean
 _EXACT = 1e-28  # residuals whose squares are this share of the terms' cannot be made smaller
 _SPARE_ROUNDS = 6  # each round resolves at least one term, and usually all
 
@@ -51,10 +52,14 @@ def find_coordinates(passes: Passes, data: Dataset, family: Family, ridge: Ridge
             terms[:, -1] = 0.0
         return terms * rows.row_trials()[:, None], ()
 
-    if len(form.products):  # powers are taken about the mean, which the first pass has found
-        if form.intercept:
-            shift[:, form.inputs] += first[:, 0, form.inputs] / first[:, 0, :1]
-        first, rounded = passes.products(Frame(everyone, shift), weigh)[0], 0.0
+    # A first row is no origin if it is an outlier of little weight. Powers need the mean anyway.
+    shifted, rounded = np.append(form.inputs, size - 1), rounded + np.zeros(shift.shape)
+    sums, squares = first[:, 0, shifted], first[:, shifted, shifted]
+    means = sums / first[:, 0, :1] * form.intercept
+    is_far = squares - sums * means < np.maximum(squares, rounded[:, shifted]) / _FAR
+    if len(chosen := everyone if len(form.products) else np.flatnonzero(is_far.any(axis=1))):
+        shift[np.ix_(chosen, shifted)] += means[chosen]
+        first[chosen], rounded[chosen] = passes.products(Frame(chosen, shift[chosen]), weigh)[0], 0
     squares = np.einsum("gii->gi", first)
     if not np.isfinite(squares).all():
         data.refuse_non_finite()
@@ -63,9 +68,9 @@ def find_coordinates(passes: Passes, data: Dataset, family: Family, ridge: Ridge
     usable, noise = np.ones(shift.shape, dtype=bool), _noise(form, shift, squares)
     usable[:, 0], usable[:, -1] = form.intercept, False
     gram = plain = first
-    if ridge.alpha:
+    if ridge.alpha:  # which tells any terms apart
+        noise[:] = 0.0
         gram = first + ridge.products(shift, np.broadcast_to(np.eye(size), first.shape))
-    rounded = np.broadcast_to(rounded, shift.shape)
     found, levels = orthogonalise(gram, usable, rounded, noise), {}
     is_suspect = (found.is_doubtful | (squares == 0))[:, form.sparse].any()
     if data.schema.design.levels and is_suspect:

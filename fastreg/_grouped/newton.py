@@ -19,6 +19,7 @@ _SHORT_STEP, _SHORTEST_STEP = 1e-6, 1e-20
 _SPARE_PASSES = 60  # for halving steps, beside two for each iteration
 _LOST = 1e-11  # the share of its first curvature that a direction of recession has left
 _FLAT = 1e-16  # and what a step along it gains, over the rows' information
+_LEAST_PIVOT = 1e-10  # over the squares that cancel in it, to be positive beyond doubt
 _EDGE_STEPS = 100  # near an optimum on the edge, each step covers a steady share of the way
 
 
@@ -41,7 +42,7 @@ def with_predictor(transform: Floats, coef: Floats) -> Floats:
 
 @dataclass
 class Newton:
-    """Coefficients are those of the shifted terms. Steps are solved for in `working` coordinates."""
+    """Coefficients are those of the shifted terms. Steps are found in `working` coordinates."""
 
     passes: Passes
     family: Family
@@ -89,9 +90,6 @@ class Newton:
 
         `tol` is a share of each group's `unit` of η.
         """
-        family = replace(
-            self.family, observed=self.family.is_convex and not self.family.is_canonical
-        )
         value, scale = np.full(len(self.coef), np.inf), np.ones(len(self.coef))
         slack, information, last = np.zeros((3, len(self.coef)))
         strikes = np.zeros(len(self.coef), dtype=np.int64)
@@ -99,7 +97,7 @@ class Newton:
             if not len(chosen):
                 break
             trial = self.coef[chosen] + scale[chosen, None] * self.step[chosen]
-            matrices, loss, _, penalty = self._evaluate(family, chosen, trial)
+            matrices, loss, penalty = self._observe(chosen, trial)
             is_finite = np.isfinite(loss + matrices.sum(axis=(1, 2)))
             is_lower = is_finite & (loss + penalty <= value[chosen] + slack[chosen])
             refused = chosen[~is_lower]
@@ -142,15 +140,27 @@ class Newton:
     def finish(self, chosen: Integers) -> Mask:
         """Take the expected information and Pearson's χ². Says which groups are out of range."""
         family, on_edge = self.family, np.zeros(len(self.coef), dtype=bool)
-        if len(chosen) and family.is_bounded:
-            steps = np.where(self.converged[chosen], _EDGE_STEPS, 3)[:, None] * self.step[chosen]
-            on_edge[chosen] = np.isnan(self._evaluate(family, chosen, self.coef[chosen] + steps)[1])
-            chosen = chosen[~on_edge[chosen]]
         if len(chosen) and (family.distribution.has_dispersion or not family.is_canonical):
             found = self._evaluate(family, chosen, self.coef[chosen])
             self.loss[chosen], self.pearson[chosen] = found[1:3]
             self._factor(chosen, found[0])
+        if len(chosen) and family.is_bounded:
+            steps = np.where(self.converged[chosen], _EDGE_STEPS, 3)[:, None] * self.step[chosen]
+            on_edge[chosen] = np.isnan(self._evaluate(family, chosen, self.coef[chosen] + steps)[1])
         return on_edge
+
+    def _observe(self, chosen: Integers, coef: Floats) -> tuple[Floats, Floats, Floats]:
+        """With the observed information where that is positive definite, and else the expected."""
+        family = self.family
+        observing = replace(family, observed=not family.is_canonical)
+        matrices, loss, _, penalty = self._evaluate(observing, chosen, coef)
+        if not family.is_convex:
+            found = orthogonalise(matrices, self.usable[chosen])
+            is_positive = found.pivots > _LEAST_PIVOT * found.sizes
+            again = (self.usable[chosen] & ~is_positive).any(axis=1) & np.isfinite(loss)
+            if again.any():
+                matrices[again] = self._evaluate(family, chosen[again], coef[again])[0]
+        return matrices, loss, penalty
 
     def _evaluate(
         self, family: Family, chosen: Integers, coef: Floats
@@ -181,7 +191,7 @@ class Newton:
         return matrices, sums[0], sums[-1], penalty
 
     def _factor(self, chosen: Integers, matrices: Floats) -> Factors:
-        """Solve for the step. Where the rows' curvatures have spoiled the coordinates, renew them."""
+        """Find the step. Where the rows' curvatures have spoiled the coordinates, renew them."""
         found = orthogonalise(matrices, self.usable[chosen])
         transform = self.working[chosen] @ found.combinations
         self.step[chosen] = transform[:, :-1, -1]

@@ -7,7 +7,7 @@ import numpy as np
 from fastreg._data import Block, counted
 from fastreg._engine.keyed import ArrayValues, Shape
 from fastreg._engine.passes import keyed_sums
-from fastreg._grouped.factors import reciprocal
+from fastreg._grouped.factors import orthogonalise, reciprocal
 from fastreg._grouped.fitted import GroupedFit
 from fastreg._grouped.newton import row_derivatives, with_predictor
 from fastreg._grouped.passes import Frame, Passes, row_work
@@ -116,13 +116,17 @@ def _missed_directions(fit: GroupedFit, floor: Floats) -> Floats:
     """Orthonormal columns along which no row or cluster has a score, among columns of zeros."""
     assert fit.meat is not None
     meat, floor = np.nan_to_num(fit.meat), floor * ~np.isnan(fit.meat[:, 0, 0])
-    values, vectors = np.linalg.eigh(meat)
-    is_missed = values < np.where(floor > 0, floor, -np.inf)[:, None]
-    directions = vectors * is_missed[:, None]
+    # Most meats are above the floor in every direction, which needs no eigenvalues to tell.
+    active, identity = fit.pivots > 0, np.eye(meat.shape[1])
+    is_low = orthogonalise(meat - floor[:, None, None] * identity, active).is_doubtful & active
+    low = np.flatnonzero(is_low.any(axis=1) & (floor > 0))
+    values, vectors = np.linalg.eigh(meat[low])
+    is_missed, directions = values < floor[low, None], np.zeros(meat.shape)
+    directions[low] = vectors * is_missed[:, None]
     if fit.n_clusters is None:
         return np.asarray(directions)
     # The meat of few clusters is singular anyway. There, only a column's own score tells.
-    few = np.flatnonzero(((~is_missed).sum(axis=1) >= fit.n_clusters - 1) & (floor > 0))
+    few = low[(~is_missed).sum(axis=1) >= fit.n_clusters[low] - 1]
     size = fit.coef.shape[1]
     dense = [[place] for place in range(1, size)]
     sets = [*dense, *_categorical_places(fit)] if fit.layout.schema.intercept else []

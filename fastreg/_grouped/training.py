@@ -20,7 +20,7 @@ from fastreg._memory import check_memory
 from fastreg._parameters import check_matrix_size
 from fastreg._typing import Floats, Mask
 
-_MATRICES_HELD = 16  # for each group, by the solvers and the threads
+_MATRICES_HELD, _MATRICES_OF_NEWTON = 8, 14  # for each group, at the peak
 _NEWTON_PASSES = 8
 _NULL_LIMITS = 200, 1e-6  # the loss is exact to the square of the last step
 
@@ -34,17 +34,18 @@ def fit_groups(
     by: tuple[str, ...] | None,
 ) -> GroupedFit:
     check_matrix_size(layout.size)
-    _check_memory(max(map(len, columns_of(data.key_labels))), layout)
+    _check_memory(max(map(len, columns_of(data.key_labels))), layout, family)
     form = RowForm.of(layout)
     work = data.source.n_rows * row_work(form) * (1 if family.is_linear else _NEWTON_PASSES) / 8
     with runtime.engine(work) as engine, np.errstate(all="ignore"):
         return _fit(engine, data, layout, family, parameters, by)
 
 
-def _check_memory(n_groups: int, layout: Layout) -> None:
+def _check_memory(n_groups: int, layout: Layout, family: Family) -> None:
+    n_matrices = _MATRICES_HELD if family.is_linear else _MATRICES_OF_NEWTON
     check_memory(
         f"The matrices of {n_groups:,} groups with {layout.size:,} coefficients each",
-        8 * _MATRICES_HELD * n_groups * (layout.size + 2) ** 2,
+        8 * n_matrices * n_groups * (layout.size + 2) ** 2,
         "Use fewer columns or levels, or fit some of the groups at a time.",
     )
 
@@ -58,7 +59,7 @@ def _fit(
     by: tuple[str, ...] | None,
 ) -> GroupedFit:
     groups, slots = find_groups(engine, data)
-    _check_memory(len(groups), layout)
+    _check_memory(len(groups), layout, family)
     passes = Passes(engine, data.source, slots, RowForm.of(layout))
     ridge = Ridge(float(parameters["alpha"]), layout)
     found = find_coordinates(passes, data, family, ridge)

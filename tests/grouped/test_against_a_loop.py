@@ -168,6 +168,14 @@ def test_slopes_of_levels_on_timestamps(backend):
     assert_allclose(fits.params_[1], own.params_, 1e-9)
 
 
+def test_a_ridge_shares_a_timestamp_among_the_levels():
+    frame = table(2, n_groups=2)
+    frame["x"] = (300 * frame["x"]).round() + 1.7e12
+    model = LinearRegression(formula="real ~ x * d", alpha=1.0)
+    own = clone(model).fit(frame[frame["g"] == 1])
+    assert_allclose(fit_by(model, frame, by="g").params_[1], own.params_, 1e-6, 1e-12)
+
+
 @pytest.mark.parametrize("alpha", [0, 0.5])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_powers(backend, alpha, fit_intercept):
@@ -212,6 +220,28 @@ def test_collinear_groups(case, backend):
     fits.predict(frame)
     with pytest.warns(RankWarning, match="prediction for 2 row"):
         fits.predict(frame.iloc[:3].assign(g=[0, 1, 4], z=0.5, c="a"))
+
+
+def test_a_first_row_that_is_far_off_and_of_little_weight(backend):
+    frame = table(13).assign(w=1.0)
+    frame.loc[0, ["x", "real", "w"]] = -1e9, 1e9, 1e-30
+    fits = fit_by(
+        model := LinearRegression(formula="real ~ x", backend=backend),
+        frame,
+        by="g",
+        sample_weight="w",
+    )
+    own = model.fit(frame[frame["g"] == frame["g"][0]], sample_weight="w")
+    found = fits[frame["g"][0]]
+    assert_allclose([*found.stderr_, found.r2_], [*own.stderr_, own.r2_], 1e-10)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_a_curved_mean_under_the_identity_link(family):
+    """Fisher's scoring is slow to converge here, or never does."""
+    frame = table(14, n_groups=2)
+    frame["y"] = (1 + 1000 * frame["z"] ** 3 * frame["amount"]).round()
+    check(Glm(family=family, link="identity", formula="y ~ z"), frame)
 
 
 def test_tiny_groups(backend):

@@ -60,9 +60,9 @@ def add_moments(
 def working_rows(
     slots: Integers, block: Block, form: RowForm, shift: Floats, transform: Floats | None
 ) -> Floats:
-    out, lost = np.empty((block.n_rows, form.size)), np.zeros(form.size)
+    out, space = np.empty((block.n_rows, form.size)), np.zeros((3, form.size))
     frame = map(read_only, (shift, _NO_TRANSFORM if transform is None else transform))
-    _working_rows(*_open(slots, block, form), read_only(form.products), *frame, out, lost)
+    _working_rows(*_open(slots, block, form), read_only(form.products), *frame, out, *space)
     return out
 
 
@@ -271,16 +271,17 @@ def _less(a: float, b: float) -> float:
 
 
 @exact
-def _transform(row: Floats, lost: Floats, matrix: Floats) -> None:
-    """From the last term to the first, so that it works in place."""
-    for k in range(len(row) - 1, -1, -1):
-        high, low = 0.0, 0.0
-        for j in range(k + 1):
-            if matrix[j, k] != 0:
-                product, error = two_product(row[j], matrix[j, k])
-                high, rounding = two_sum(high, product)
-                low += rounding + error + lost[j] * matrix[j, k]
-        row[k] = high + low
+def _transform(row: Floats, lost: Floats, matrix: Floats, high: Floats, low: Floats) -> None:
+    for k in range(len(row)):
+        high[k] = low[k] = 0.0
+    for j in range(len(row)):
+        value, error_of_value = row[j], lost[j]
+        for k in range(np.uintp(j), np.uintp(len(row) if value != 0 else 0)):
+            product, error = two_product(value, matrix[j, k])
+            high[k], rounding = two_sum(high[k], product)
+            low[k] += rounding + error + error_of_value * matrix[j, k]
+    for k in range(len(row)):
+        row[k] = high[k] + low[k]
 
 
 @kernel
@@ -296,6 +297,8 @@ def _working_rows(
     transform: Floats,
     out: Floats,
     lost: Floats,
+    high: Floats,
+    low: Floats,
 ) -> None:
     last = out.shape[1] - 1
     for start in range(0, loader.n_rows, TILE_ROWS):
@@ -312,4 +315,4 @@ def _working_rows(
             for k in range(len(products)):
                 row[products[k, 0]] = row[products[k, 1]] * row[products[k, 2]]
             if len(transform):
-                _transform(row, lost, transform[slot])
+                _transform(row, lost, transform[slot], high, low)
