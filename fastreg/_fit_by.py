@@ -103,9 +103,6 @@ def _check_estimator(estimator: Any) -> None:
         "firth=True. For small or separated groups, set alpha above 0": getattr(
             estimator, "firth", False
         ),
-        'theta="auto". Give theta a number, which the groups then share': getattr(
-            estimator, "_estimates_theta", False
-        ),
         'class_weight="balanced", which would differ by group. Give a dict': isinstance(
             class_weight, str
         ),
@@ -291,7 +288,7 @@ def _estimator_of(kind: type, fits: GroupedFit, group: int) -> Any:
     else:
         draft.separated_, draft.deviance_ = [], deviance(fit.totals, fit.loss)
         draft.null_deviance_ = deviance(fit.totals, float(fits.null_loss[group]))
-        draft._complete()
+        warnings += draft._complete()
         if isinstance(model, GeneralizedLinearRegression):
             draft.dispersion_ = float(fits.dispersion(rows)[0])
     # `fit_by` has warned already, so these are only for the summary.

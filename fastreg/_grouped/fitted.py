@@ -57,6 +57,7 @@ class GroupedFit:
     null_loss: Floats
     pearson: Floats  # χ², for a family with a dispersion
     response_mean: Floats  # of least squares
+    theta: Floats | None = None  # of the negative binomial, if it is estimated
     # Of robust errors, where the Hessian is the identity. NaN for a group that has none.
     meat: Floats | None = None
     n_clusters: Integers | None = None
@@ -107,7 +108,7 @@ class GroupedFit:
         df = self.df_resid(rows)
         if not self.family.distribution.has_dispersion:
             return np.ones(len(df))
-        return np.divide(self.pearson[rows], df, out=np.full(len(df), np.nan), where=df > 0)
+        return self.pearson[rows] / np.where(df > 0, df, np.nan)
 
     def public(self, values: Floats) -> Floats:
         """With a column for each coefficient, and NaN for the groups that have no fit."""
@@ -115,4 +116,4 @@ class GroupedFit:
         return np.where(self.is_fitted[:, None], own, np.nan)
 
     def params(self) -> Floats:
-        return self.public(to_raw(self.layout, self.shift, self.coef)) + 0.0  # no negative zero
+        return self.public(to_raw(self.layout, self.shift, self.coef) + 0.0)  # no negative zero

@@ -112,12 +112,12 @@ class Slots:
         cells = self.cells_of(block)
         if self.cells is None:
             return cells
-        return self.cells.searchsorted(cells).clip(max=len(self.cells) - 1)
+        return np.asarray(self.cells.searchsorted(cells).clip(max=len(self.cells) - 1))
 
     def cells_of(self, block: Block) -> Integers:
         pairs = zip(self.ranks, columns_of(block.keys), strict=True)
         codes = tuple(own if ranks is None else ranks[own] for ranks, own in pairs)
-        return codes[0] if len(codes) == 1 else np.ravel_multi_index(codes, self.counts)
+        return np.asarray(codes[0] if len(codes) == 1 else np.ravel_multi_index(codes, self.counts))
 
 
 class _Cells:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -33,6 +35,11 @@ def row_derivatives(family: Family, rows: Block, eta: Floats) -> tuple[Floats, F
     return loss, slope, curvature
 
 
+def family_of_rows(family: Family, theta: Floats | None, slots: Integers) -> Family:
+    """With each row's θ, if the groups have their own. The NumPy formulas broadcast it."""
+    return family if theta is None else family.with_parameter(cast("float", theta[slots]))
+
+
 def with_predictor(transform: Floats, coef: Floats) -> Floats:
     """The same, with the linear predictor as its last column."""
     transform = transform.copy()
@@ -51,6 +58,7 @@ class Newton:
     usable: Mask
     working: Floats
     is_rotated: Mask  # whether `working` is other than the identity
+    theta: Floats | None = None  # of the negative binomial, if each group has its own
 
     def __post_init__(self) -> None:
         n_groups, size = self.shift.shape
@@ -92,7 +100,8 @@ class Newton:
         """
         value, scale = np.full(len(self.coef), np.inf), np.ones(len(self.coef))
         slack, information, last = np.zeros((3, len(self.coef)))
-        strikes = np.zeros(len(self.coef), dtype=np.int64)
+        strikes, n_iter = np.zeros((2, len(self.coef)), dtype=np.int64)
+        self.step[chosen], self.converged[chosen] = 0.0, False
         for _ in range(3 * max_iter + _SPARE_PASSES):
             if not len(chosen):
                 break
@@ -102,14 +111,14 @@ class Newton:
             is_lower = is_finite & (loss + penalty <= value[chosen] + slack[chosen])
             refused = chosen[~is_lower]
             scale[refused] /= np.where(is_finite[~is_lower], 2, 8)
-            refused = refused[(scale[refused] > _SHORTEST_STEP) & (self.n_iter[refused] > 0)]
+            refused = refused[(scale[refused] > _SHORTEST_STEP) & (n_iter[refused] > 0)]
 
             own, matrices = chosen[is_lower], matrices[is_lower]
             self.coef[own], self.loss[own], scale[own] = trial[is_lower], loss[is_lower], 1.0
             value[own] = (loss + penalty)[is_lower]
-            if not self.n_iter.any():
+            if not n_iter.any():
                 information[own], self.first_loss[own] = matrices[:, 0, 0], self.loss[own]
-            self.n_iter[own] += 1
+            n_iter[own] += 1
             found = self._factor(own, matrices)
             gain, change = (
                 -found.pivots[:, -1],
@@ -132,10 +141,11 @@ class Newton:
                 has_vanished = ((found.sizes == 0) & self.usable[own]).any(axis=1)
                 self.separated[own] = has_vanished | ((strikes[own] > 2) & ~self.converged[own])
             last[own] = change
-            is_done = self.converged[own] | self.separated[own] | (self.n_iter[own] > max_iter)
+            is_done = self.converged[own] | self.separated[own] | (n_iter[own] > max_iter)
             chosen = np.union1d(refused, own[~is_done])
-        self.coef[self.converged] += self.step[self.converged]
-        self.n_iter = np.minimum(self.n_iter, max_iter)
+        ended = self.converged & (n_iter > 0)
+        self.coef[ended] += self.step[ended]
+        self.n_iter = np.minimum(self.n_iter + n_iter, max_iter)
 
     def finish(self, chosen: Integers) -> Mask:
         """Take the expected information and Pearson's χ². Says which groups are out of range."""
@@ -148,6 +158,20 @@ class Newton:
             steps = np.where(self.converged[chosen], _EDGE_STEPS, 3)[:, None] * self.step[chosen]
             on_edge[chosen] = np.isnan(self._evaluate(family, chosen, self.coef[chosen] + steps)[1])
         return on_edge
+
+    def sums(
+        self,
+        chosen: Integers,
+        values: Callable[[Block, Integers, Floats], list[Floats]],
+        count: int,
+    ) -> Floats:
+        """Of `count` values that each row gets from its slot and η, which lacks the offset."""
+
+        def weigh(rows: Block, slots: Integers, terms: Floats) -> tuple[Floats, list[Floats]]:
+            return terms, values(rows, slots, terms[:, -1])
+
+        transform = with_predictor(self.working[chosen], self.coef[chosen])
+        return self.passes.products(Frame(chosen, self.shift[chosen], transform), weigh, count)[1]
 
     def _observe(self, chosen: Integers, coef: Floats) -> tuple[Floats, Floats, Floats]:
         """With the observed information where that is positive definite, and else the expected."""
@@ -168,6 +192,7 @@ class Newton:
         """The Hessian with the gradient as its border, the loss, Pearson's χ² and the penalty."""
         is_rotated, has_pearson = self.is_rotated[chosen].any(), family.distribution.has_dispersion
         transform = with_predictor(self.working[chosen], coef)
+        theta = None if self.theta is None else self.theta[chosen]
 
         def weigh(rows: Block, slots: Integers, terms: Floats) -> tuple[Floats, list[Floats]]:
             eta = (
@@ -175,7 +200,9 @@ class Newton:
                 if is_rotated
                 else np.einsum("ij,ij->i", terms[:, :-1], coef.take(slots, 0))
             )
-            loss, slope, curvature = row_derivatives(family, rows, eta)
+            loss, slope, curvature = row_derivatives(
+                family_of_rows(family, theta, slots), rows, eta
+            )
             terms[:, -1] = 0.0
             left = terms * curvature[:, None]
             left[:, -1] = slope

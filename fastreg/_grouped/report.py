@@ -47,6 +47,9 @@ def warning_of(fit: GroupedFit, understated: Mask) -> Warning | None:
         "withheld"
     )
     findings.append((understated, missed, UserWarning))
+    if fit.theta is not None:
+        poisson = "show no overdispersion, so their theta is infinite and their fit the Poisson one"
+        findings.append((np.isinf(fit.theta) & fit.is_fitted, poisson, UserWarning))
     if not (found := [finding for finding in findings if finding[0].any()]):
         return None
     keys, sentences = fit.groups.keys(), []

@@ -9,7 +9,7 @@ from fastreg._engine.keyed import ArrayValues, Shape
 from fastreg._engine.passes import keyed_sums
 from fastreg._grouped.factors import orthogonalise, reciprocal
 from fastreg._grouped.fitted import GroupedFit
-from fastreg._grouped.newton import row_derivatives, with_predictor
+from fastreg._grouped.newton import family_of_rows, row_derivatives, with_predictor
 from fastreg._grouped.passes import Frame, Passes, row_work
 from fastreg._inference.vanishing import is_withheld, sparse_terms
 from fastreg._kernels.grouped import load_grouped, term_places
@@ -24,7 +24,7 @@ _LEAST_FIXED_EFFECTS = 10
 def with_meat(fit: GroupedFit, passes: Passes, response_shift: Floats, n_labels: int) -> GroupedFit:
     """`response_shift` is what least squares took from y. `n_labels` counts all the clusters."""
     cov_type, family, frequency = fit.parameters["cov_type"], fit.family, fit.has_frequency_weights
-    n_groups, size = fit.coef.shape
+    (n_groups, size), theta = fit.coef.shape, fit.theta
     transform, coef = np.zeros((n_groups, size + 1, size + 1)), fit.coef.copy()
     transform[:, :-1, :-1] = fit.transform * np.sqrt(reciprocal(fit.pivots))[:, None]
     coef[:, 0] -= response_shift
@@ -32,13 +32,13 @@ def with_meat(fit: GroupedFit, passes: Passes, response_shift: Floats, n_labels:
     transform[:, -1, -1] = -float(family.is_linear)  # whose last column is then minus the residual
     frame = Frame(np.arange(n_groups), np.column_stack([fit.shift, response_shift]), transform)
 
-    def derivatives(rows: Block, terms: Floats) -> tuple[Floats, Floats]:
+    def derivatives(rows: Block, slots: Integers, terms: Floats) -> tuple[Floats, Floats]:
         if family.is_linear:
             return rows.row_weights() * terms[:, -1], rows.row_weights()
-        return row_derivatives(family, rows, terms[:, -1])[1:]
+        return row_derivatives(family_of_rows(family, theta, slots), rows, terms[:, -1])[1:]
 
-    def weigh(rows: Block, _: Integers, terms: Floats) -> tuple[Floats, tuple[()]]:
-        slope, curvature = derivatives(rows, terms)
+    def weigh(rows: Block, slots: Integers, terms: Floats) -> tuple[Floats, tuple[()]]:
+        slope, curvature = derivatives(rows, slots, terms)
         copies = rows.row_weights() if frequency else 1.0
         squares = slope * slope / copies
         if cov_type in ("HC2", "HC3"):
@@ -54,7 +54,7 @@ def with_meat(fit: GroupedFit, passes: Passes, response_shift: Floats, n_labels:
         slots = slots_of(rows)
         with np.errstate(all="ignore"):
             terms = load_grouped(kernels).working_rows(slots, rows, form, frame.shift, transform)
-            values = terms[:, :-1].T * derivatives(rows, terms)[0]
+            values = terms[:, :-1].T * derivatives(rows, slots, terms)[0]
         return ArrayValues((slots, rows.keys["cluster"][0]), values)
 
     n_obs, df, n_clusters = fit.n_obs, fit.df_resid(), None

@@ -53,7 +53,9 @@ def fit_of_group(fits: GroupedFit, group: int) -> LikelihoodFit:
     fit = LikelihoodFit(
         parameters=dict(fits.parameters),
         layout=layout,
-        family=fits.family,
+        family=fits.family
+        if fits.theta is None
+        else fits.family.with_parameter(float(fits.theta[group])),
         basis=basis,
         coef=coef[None],
         null_space=space,

@@ -1,13 +1,15 @@
 """Fit every group: its coordinates, then least squares or Newton's method, then robust errors."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastreg._data import Dataset, Layout
 from fastreg._engine import Engine, Runtime
-from fastreg._families import Family
+from fastreg._families import Family, NegativeBinomial
+from fastreg._grouped import theta
 from fastreg._grouped.design import Coordinates, find_coordinates
 from fastreg._grouped.factors import Ridge
 from fastreg._grouped.fitted import GroupedFit, Status
@@ -18,7 +20,7 @@ from fastreg._grouped.robust import with_meat
 from fastreg._kernels.grouped import RowForm
 from fastreg._memory import check_memory
 from fastreg._parameters import check_matrix_size
-from fastreg._typing import Floats, Mask
+from fastreg._typing import Floats, Integers, Mask
 
 _MATRICES_HELD, _MATRICES_OF_NEWTON = 8, 14  # for each group, at the peak
 _NEWTON_PASSES = 8
@@ -94,7 +96,7 @@ def _fit(
     return fit
 
 
-def _least_squares(found: Coordinates, intercept: bool) -> dict[str, Floats]:
+def _least_squares(found: Coordinates, intercept: bool) -> dict[str, Any]:
     coef, total = -found.transform[:, :-1, -1], found.first[:, 0, -1] * intercept
     coef[:, 0] += found.shift[:, -1]
     mean = total / found.first[:, 0, 0]
@@ -120,18 +122,28 @@ def _maximise_likelihood(
     usable[:, -1] = False
     working = np.where(found.is_rotated[:, None, None], found.transform, np.eye(size))
     newton = Newton(passes, family, ridge, found.shift, usable, working, found.is_rotated.copy())
+    if isinstance(family.distribution, NegativeBinomial) and fit.parameters["theta"] == "auto":
+        newton.theta = np.full(len(level), family.distribution.parameter)
     newton.start(chosen, level, is_constant=schema.intercept and not schema.has_offset)
     metric = np.sqrt(fit.pivots / trials[:, None])[:, :, None] * np.linalg.inv(fit.transform)
     max_iter, tol = fit.parameters["max_iter"], fit.parameters["tol"]
-    newton.minimise(chosen, metric, fit.squares / trials[:, None], unit, max_iter, tol)
+    squares = fit.squares / trials[:, None]
+    minimise = partial(
+        newton.minimise, metric=metric, squares=squares, unit=unit, max_iter=max_iter, tol=tol
+    )
+    minimise(chosen)
+    if newton.theta is not None:
+        theta.alternate(newton, minimise, tol)
 
     status[chosen[~newton.converged[chosen]]] = Status.STOPPED
     status[newton.separated] = Status.SEPARATED
     status[chosen[np.isnan(newton.loss[chosen])]] = Status.OUT_OF_RANGE
     status[newton.finish(np.flatnonzero(status < Status.NO_MEAN))] = Status.OUT_OF_RANGE
-    null_loss = newton.first_loss
-    if schema.has_offset or not schema.intercept:
-        null_loss = _null_loss(passes, family, fit.layout, status < Status.NO_MEAN, level, unit)
+    chosen, null_loss = np.flatnonzero(status < Status.NO_MEAN), newton.first_loss
+    if newton.theta is not None and len(chosen):
+        fit.totals["log_constant"][chosen] = theta.log_constants(newton, chosen)
+    if schema.has_offset or not schema.intercept or newton.theta is not None:
+        null_loss = _null_loss(newton, chosen, level, unit)
     # An aliased term's combination is zero on all the rows, whatever their curvatures.
     transform = np.where(usable[:, None], newton.transform, found.transform)
     return replace(
@@ -144,18 +156,26 @@ def _maximise_likelihood(
         loss=newton.loss,
         null_loss=null_loss,
         pearson=newton.pearson,
+        theta=newton.theta,
     )
 
 
-def _null_loss(
-    passes: Passes, family: Family, layout: Layout, is_fitted: Mask, level: Floats, unit: Floats
-) -> Floats:
+def _null_loss(full: Newton, chosen: Integers, level: Floats, unit: Floats) -> Floats:
     """The least loss with the offset and any intercept alone. Infinite if no mean is valid."""
-    n_groups, chosen, intercept = len(level), np.flatnonzero(is_fitted), layout.schema.intercept
+    n_groups, intercept = len(level), full.passes.form.intercept
     shift, usable = np.zeros((n_groups, 2)), np.tile([intercept, False], (n_groups, 1))
     working, is_rotated = np.tile(np.eye(2), (n_groups, 1, 1)), np.zeros(n_groups, dtype=bool)
-    ridge, ones = Ridge(0.0, layout), np.ones((n_groups, 1))
-    newton = Newton(passes.of_constant(), family, ridge, shift, usable, working, is_rotated)
+    ridge, ones = replace(full.ridge, alpha=0.0), np.ones((n_groups, 1))
+    newton = Newton(
+        full.passes.of_constant(),
+        full.family,
+        ridge,
+        shift,
+        usable,
+        working,
+        is_rotated,
+        full.theta,
+    )
     if intercept:
         newton.start(chosen, level, is_constant=False)
     newton.minimise(chosen, ones[:, None], ones, unit, *_NULL_LIMITS)

@@ -39,7 +39,7 @@ class RowForm(NamedTuple):
 
 def term_places(layout: Layout) -> Integers:
     """Where a row has each of the basis's terms."""
-    return layout.from_public(np.arange(layout.size, dtype=np.int64)) + 1 - layout.schema.intercept
+    return layout.from_public(np.arange(layout.size, dtype=np.int64) + 1 - layout.schema.intercept)
 
 
 class GroupedKernels(Protocol):

@@ -89,7 +89,7 @@ def read_estimator(values: Plain) -> Any:
 def _public_name(kind: type) -> str:
     if kind.__name__ not in BINDINGS or kind is not resolve_name(f"fastreg:{kind.__name__}"):
         raise TypeError(f"a {kind.__qualname__} has no saved form")
-    return kind.__name__
+    return str(kind.__name__)
 
 
 def _write_start(init: Any, kind: type) -> Any:

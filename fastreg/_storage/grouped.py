@@ -38,6 +38,7 @@ def write(name: str, fit: GroupedFit) -> Plain:
             **{key: getattr(fit, key) for key in (*_PLAIN, *_COUNTS, *_FLOATS)},
             "levels": fit.levels,
             "totals": fit.totals,
+            "theta": fit.theta,
             "meat": fit.meat,
         },
     }
@@ -71,6 +72,7 @@ def read(document: Fields) -> Any:
         groups=groups,
         levels={key: levels.mask(key, n_groups, len(schema.design.levels[key])) for key in levels},
         totals={key: totals.floats(key, n_groups) for key in TOTALS},
+        theta=part.optional_floats("theta", n_groups),
         meat=part.optional_floats("meat", n_groups, size, size),
         **{key: part[key] for key in _PLAIN} | counts | floats,
     )

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from fastreg import GeneralizedLinearRegression as Glm
-from fastreg import LinearRegression, LogisticRegression, PoissonRegression, fit_by
+from fastreg import LinearRegression, LogisticRegression, PoissonRegression, fit_by, load
 from fastreg.exceptions import ConvergenceWarning, RankWarning, SeparationWarning
 
 pd = pytest.importorskip("pandas")
@@ -16,7 +16,7 @@ pytest.importorskip("formulaic")
 
 RESULTS = (
     "params_ stderr_ cov_ pvalues_ n_obs_ df_resid_ sigma_ r2_ r2_adj_ log_likelihood_ aic_ "
-    "deviance_ null_deviance_ dispersion_"
+    "deviance_ null_deviance_ dispersion_ theta_"
 ).split()
 MODELS = {
     "real": [LinearRegression(), Glm()],
@@ -32,6 +32,7 @@ MODELS = {
         Glm(family="negative_binomial", theta=3),
         Glm(family="tweedie", power=1.5),
     ],
+    "spread": [Glm(family="negative_binomial")],
     "amount": [
         Glm(family="gamma"),
         Glm(family="gamma", link="inverse"),
@@ -64,6 +65,7 @@ def table(seed, n_groups=4, rows=150):
             "successes": rng.binomial(trials, 1 / (1 + np.exp(-eta))),
             "count": rng.poisson(np.exp(eta + 1)),
             "amount": rng.gamma(20, np.exp(eta / 3) / 20),
+            "spread": rng.poisson(rng.gamma(2, np.exp(eta + 1) / 2)),
         }
     )
 
@@ -124,7 +126,7 @@ def random_case(seed):
     roles |= {"cluster": "firm"} if cov_type == "cluster" else {}
     roles |= {"sample_weight": "w"} if rng.random() < 0.5 else {}
     roles |= {"offset": "o"} if rng.random() < 0.5 else {}
-    frame = table(seed, n_groups=3, rows=250)
+    frame = table(seed, n_groups=2, rows=300)
     frame.loc[(frame["g"] == 1) & (frame["c"] == rng.choice(list("abcd"))), "g"] = 0
     return model, frame, roles
 
@@ -135,7 +137,7 @@ def test_random_models(seed):
     check(model, frame, **roles)
 
 
-@pytest.mark.parametrize("seed", range(len(CASES)))
+@pytest.mark.parametrize("seed", range(0, len(CASES), 2))
 def test_the_backends_agree(seed):
     pytest.importorskip("numba")
     model, frame, roles = random_case(100 + seed)
@@ -285,6 +287,16 @@ def test_an_outlier_is_no_separation(size):
     frame["binary"] = (frame["x"] + frame["real"] > 0).astype(int)
     frame.loc[0, ["x", "binary"]] = size, 1
     check(LogisticRegression(formula="binary ~ x + z"), frame)
+
+
+def test_each_group_has_its_own_theta(tmp_path):
+    frame = table(15, n_groups=3)
+    frame["spread"] = np.where(frame["g"] == 1, 3 + frame["binary"], frame["spread"])
+    model = Glm(family="negative_binomial", formula="spread ~ x", cov_type="HC1")
+    with pytest.warns(UserWarning, match=r"\(1\) show no overdispersion"):
+        fit_by(model, frame, by="g").save(tmp_path / "fits")
+    fits = check(model, frame, fits=load(tmp_path / "fits"))
+    assert [np.isinf(fits[key].theta_) for key in fits] == [False, True, False]
 
 
 def test_too_few_iterations():

@@ -240,7 +240,6 @@ def test_new_rows_that_cannot_be_predicted():
         (LogisticRegression(firth=True), {}, "firth"),
         (LogisticRegression(class_weight="balanced"), {}, "balanced"),
         (PoissonRegression(max_iter=0), {}, "max_iter"),
-        (GeneralizedLinearRegression(family="negative_binomial"), {}, "theta"),
     ],
 )
 def test_refusals(model, options, message):

@@ -61,7 +61,7 @@ def working_rows(
     slots: Integers, block: Block, form: RowForm, shift: Floats, transform: Floats | None
 ) -> Floats:
     out, space = np.empty((block.n_rows, form.size)), np.zeros((3, form.size))
-    frame = map(read_only, (shift, _NO_TRANSFORM if transform is None else transform))
+    frame = read_only(shift), read_only(_NO_TRANSFORM if transform is None else transform)
     _working_rows(*_open(slots, block, form), read_only(form.products), *frame, out, *space)
     return out
 
