@@ -187,8 +187,8 @@ class GroupFits:
         Returns
         -------
         ndarray of shape (n_rows,)
-            NaN where the group could not be fitted. A LazyFrame gains the column `prediction`
-            instead, and Dask input stays lazy.
+            NaN where the group could not be fitted, or None among classes that are text. A
+            LazyFrame gains the column `prediction` instead, and Dask input stays lazy.
         """
         kind = "class" if issubclass(self._kind, Classifier) else "mean"
         return self._predict(kind, X, ["prediction"], by, offset)

@@ -19,6 +19,7 @@ from fastreg._typing import Floats, Integers, Mask
 _ROUNDING = 1e-12  # of a loss
 _SHORT_STEP, _SHORTEST_STEP = 1e-6, 1e-20
 _SPARE_PASSES = 60  # for halving steps, beside two for each iteration
+_STEEP = 100  # times its first curvature, from which a step is measured by its gain
 _LOST = 1e-11  # the share of its first curvature that a direction of recession has left
 _FLAT = 1e-16  # and what a step along it gains, over the rows' information
 _LEAST_PIVOT = 1e-10  # over the squares that cancel in it, to be positive beyond doubt
@@ -126,11 +127,11 @@ class Newton:
             )
             rounding = (4 * EPSILON) ** 2 * (np.square(self.coef[own]) * squares[own]).sum(axis=1)
             is_sound = ~((found.is_doubtful | (found.sizes == 0)) & self.usable[own]).any(axis=1)
-            self.converged[own] = is_sound & (
-                change <= np.maximum((tol * unit[own]) ** 2, rounding)
-            )
+            # Where some row's mean is near zero, a short step can still gain much.
+            length = np.sqrt(np.maximum(change, gain / information[own] / _STEEP)) / unit[own]
+            self.converged[own] = is_sound & ((length <= tol) | (change <= rounding))
             # A step whose gain the loss cannot show is taken on trust.
-            is_short = change < np.maximum((_SHORT_STEP * unit[own]) ** 2, 1e6 * rounding)
+            is_short = (length < _SHORT_STEP) | (change < 1e6 * rounding)
             slack[own] = np.where(is_short, np.inf, _ROUNDING * np.abs(value[own]))
             if not self.ridge.alpha:
                 # Along a direction of recession the steps keep their length, and gain nothing.

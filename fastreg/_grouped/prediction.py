@@ -116,7 +116,7 @@ class Predictor:
         # The type must not depend on the rows, since a lazy result declares it.
         if not fit.is_fitted.all() or fit.layout.schema.unknown_levels != "raise":
             labels = labels.astype(dtype_with_nan(labels.dtype))
-            labels[np.isnan(eta)] = np.nan
+            labels[np.isnan(eta)] = None if labels.dtype == object else np.nan
         return np.asarray(labels)
 
 

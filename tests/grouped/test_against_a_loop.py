@@ -131,7 +131,7 @@ def random_case(seed):
     return model, frame, roles
 
 
-@pytest.mark.parametrize("seed", range(2 * len(CASES)))
+@pytest.mark.parametrize("seed", range(len(CASES) + 8))
 def test_random_models(seed):
     model, frame, roles = random_case(seed)
     check(model, frame, **roles)
@@ -244,6 +244,15 @@ def test_a_curved_mean_under_the_identity_link(family):
     frame = table(14, n_groups=2)
     frame["y"] = (1 + 1000 * frame["z"] ** 3 * frame["amount"]).round()
     check(Glm(family=family, link="identity", formula="y ~ z"), frame)
+
+
+def test_a_mean_that_is_nearly_zero():
+    frame = table(16, n_groups=2)
+    frame["y"] = (frame["z"] + 1e-9) * frame["amount"]
+    frame.loc[0, ["z", "y"]] = -0.1, 1e-9
+    model = Glm(family="gamma", link="identity", formula="y ~ z")
+    own = clone(model).fit(frame[frame["g"] == frame["g"][0]])
+    assert_allclose(fit_by(model, frame, by="g")[frame["g"][0]].deviance_, own.deviance_, 1e-9)
 
 
 def test_tiny_groups(backend):

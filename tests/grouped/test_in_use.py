@@ -21,7 +21,7 @@ from fastreg import (
     _memory,
     fit_by,
 )
-from fastreg.exceptions import RankWarning
+from fastreg.exceptions import RankWarning, SeparationWarning
 
 pd = pytest.importorskip("pandas")
 
@@ -203,6 +203,16 @@ def test_probabilities_and_updates():
     fits = fit_by(LogisticRegression(), frame.drop(columns="y"), frame["y"] > 0, by="shop")
     own = LogisticRegression().fit(rows.drop(columns="y"), rows["y"] > 0)
     assert_allclose(fits.predict_proba(frame)[rows.index], own.predict_proba(rows), 1e-7)
+
+
+@pytest.mark.parametrize("kind", ["pandas", "lazy"])
+def test_a_group_without_a_fit_has_no_class(kind):
+    values = columns()
+    values["y"] = np.where((values["y"] > 0) & (values["shop"] != "a"), "yes", "no")
+    with pytest.warns(SeparationWarning, match="one class"):
+        fits = fit_by(LogisticRegression(), X := frame_of(kind, values), "y", by="shop")
+    predicted = computed(fits.predict(X), ["prediction"]).ravel()
+    assert_array_equal(pd.isna(predicted), values["shop"] == "a")
 
 
 def test_new_rows_that_cannot_be_predicted():
