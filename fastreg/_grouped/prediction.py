@@ -112,7 +112,7 @@ class Predictor:
             with np.errstate(over="ignore"):
                 return link.mean(eta) if self.kind == "mean" else link.probabilities(eta[None])
         classes = fit.layout.schema.classes
-        labels = (np.arange(2) if classes is None else classes)[(eta > 0).astype(np.intp)]
+        labels: Array = (np.arange(2) if classes is None else classes)[(eta > 0).astype(np.intp)]
         # The type must not depend on the rows, since a lazy result declares it.
         if not fit.is_fitted.all() or fit.layout.schema.unknown_levels != "raise":
             labels = labels.astype(dtype_with_nan(labels.dtype))
