@@ -26,6 +26,7 @@ _MOST_UNROLLED = 3  # bands of four terms
 _ROWS_AHEAD = 8  # to fetch from the table, which is seldom in a near cache
 _NO_TRANSFORM = np.empty((0, 0, 0))
 
+Band = Callable[[Value], Value]  # four of a row's terms, by their position among such
 Loop = Callable[[Value], Iterator[Value]]
 
 two_sum, two_product = exact(_compensated.two_sum), exact(_compensated.two_product)
@@ -54,7 +55,7 @@ def add_moments(
     table: Floats, shift: Floats, seen: Mask, slots: Integers, block: Block, form: RowForm
 ) -> None:
     totals = table, shift, seen, bool(form.intercept), form.size
-    _add_moments(*_open(slots, block, form), *totals, *_scratch(form.size))
+    _add_moments(*_open(slots, block, form), *totals, new_shifts(TILE_ROWS, form.size))
 
 
 def working_rows(
@@ -123,68 +124,79 @@ def _fetch(array: Floats, at: int) -> None:
     pass
 
 
-def _emit_shift(
-    emit: Emitter,
-    left: Value,
-    right: Value,
-    row: Value,
-    shift: Value,
-    at: Value,
-    weight: Value,
-    n_bands: Value,
-) -> None:
-    def write(count: Value, loop: Loop) -> None:
-        for band in loop(count):
-            here = (row, 8), (band, 8 * _SIDE)
-            origin = emit.load(emit.at(shift, (at, 8), here[1]), _SIDE)
-            values = emit.builder.fsub(emit.load(emit.at(right, *here), _SIDE), origin)
-            emit.store(values, emit.at(right, *here))
-            emit.store(emit.builder.fmul(values, emit.splat(weight, _SIDE)), emit.at(left, *here))
-
-    _for_each_band(emit, n_bands, write)
-
-
-@emitted_by(_emit_shift)
-def _shift_and_weigh(
-    left: Floats, right: Floats, row: int, shift: Floats, at: int, weight: float, n_bands: int
-) -> None:
-    """The indices are flat, here and below."""
-    values = right.ravel()[row : row + _SIDE * n_bands]
-    values -= shift.ravel()[at : at + len(values)]
-    left.ravel()[row : row + len(values)] = weight * values
-
-
-def _emit_squares(
-    emit: Emitter, table: Value, at: Value, left: Value, right: Value, row: Value, n_bands: Value
-) -> None:
+def _add_squares(emit: Emitter, address: Value, n_bands: Value, left: Band, right: Band) -> None:
     builder = emit.builder
 
     def write(count: Value, loop: Loop) -> None:
+        # Read before the first store, straight code holds the row in registers.
+        held = [(left(k), right(k)) for k in range(count if isinstance(count, int) else 0)]
         for band in loop(count):
-            n_squares = band + 1 if isinstance(band, int) else builder.add(band, INT64(1))
-            first = emit.at(table, (at, 8), (emit.at(INT64(0), (band, n_squares)), 4 * _SQUARE))
-            own = emit.at(left, (row, 8), (band, 8 * _SIDE))
-            factors = [
-                emit.splat(emit.load(emit.at(own, (k, 8)), None), _SIDE) for k in range(_SIDE)
-            ]
+            n_squares = band + 1 if held else builder.add(band, INT64(1))
+            first = emit.at(address, (emit.at(INT64(0), (band, n_squares)), 4 * _SQUARE))
+            own = held[band][0] if held else left(band)
+            factors = [emit.shuffle(own, own, [k] * _SIDE) for k in range(_SIDE)]
             for other in loop(n_squares):
-                values = emit.load(emit.at(right, (row, 8), (other, 8 * _SIDE)), _SIDE)
+                values = held[other][1] if held else right(other)
                 for k, factor in enumerate(factors):
-                    address = emit.at(first, (other, 8 * _SQUARE), (k, 8 * _SIDE))
+                    at = emit.at(first, (other, 8 * _SQUARE), (k, 8 * _SIDE))
                     product = builder.fmul(factor, values, flags=["contract"])
-                    total = builder.fadd(emit.load(address, _SIDE), product, flags=["contract"])
-                    emit.store(total, address)
+                    emit.store(builder.fadd(emit.load(at, _SIDE), product, flags=["contract"]), at)
 
     _for_each_band(emit, n_bands, write)
 
 
-@emitted_by(_emit_squares)
-def _add_squares(
-    table: Floats, at: int, left: Floats, right: Floats, row: int, n_bands: int
+def _bands(emit: Emitter, array: Value, at: Value) -> Band:
+    return lambda band: emit.load(emit.at(array, (at, 8), (band, 8 * _SIDE)), _SIDE)
+
+
+def _emit_pair(
+    emit: Emitter, table: Value, at: Value, left: Value, right: Value, row: Value, n_bands: Value
 ) -> None:
+    sides = _bands(emit, left, row), _bands(emit, right, row)
+    _add_squares(emit, emit.at(table, (at, 8)), n_bands, *sides)
+
+
+@emitted_by(_emit_pair)
+def _add_pair(table: Floats, at: int, left: Floats, right: Floats, row: int, n_bands: int) -> None:
+    """The indices are flat, here and below."""
     a, b = (each.ravel()[row:][: _SIDE * n_bands].reshape(-1, _SIDE) for each in (left, right))
     squares = np.einsum("ai,bj->abij", a, b)[np.tril_indices(n_bands)].ravel()
     table.ravel()[at : at + len(squares)] += squares
+
+
+def _emit_shifted(
+    emit: Emitter,
+    table: Value,
+    at: Value,
+    rows: Value,
+    row: Value,
+    shift: Value,
+    origin: Value,
+    weight: Value,
+    n_bands: Value,
+) -> None:
+    def right(band: Value) -> Value:
+        return emit.builder.fsub(_bands(emit, rows, row)(band), _bands(emit, shift, origin)(band))
+
+    def left(band: Value) -> Value:
+        return emit.builder.fmul(right(band), emit.splat(weight, _SIDE))
+
+    _add_squares(emit, emit.at(table, (at, 8)), n_bands, left, right)
+
+
+@emitted_by(_emit_shifted)
+def _add_shifted(
+    table: Floats,
+    at: int,
+    rows: Floats,
+    row: int,
+    shift: Floats,
+    origin: int,
+    weight: float,
+    n_bands: int,
+) -> None:
+    values = rows.ravel()[row:][: _SIDE * n_bands] - shift.ravel()[origin:][: _SIDE * n_bands]
+    _add_pair(table, at, weight * values, values, 0, n_bands)
 
 
 @in_order
@@ -217,7 +229,7 @@ def _add_outer(
         for i in range(n_rows):
             _fetch_squares(table, _later_slot(slots, start + i) * stride, n_bands)
             at = slots[np.uintp(start + i)] * stride
-            _add_squares(table, at, lefts, rights, i * width, n_bands)
+            _add_pair(table, at, lefts, rights, i * width, n_bands)
 
 
 @kernel
@@ -233,36 +245,36 @@ def _add_moments(
     seen: Mask,
     intercept: bool,
     size: int,
-    left: Floats,
-    right: Floats,
+    rows: Floats,
 ) -> None:
-    stride, width, n_bands = table.shape[1], left.shape[1], left.shape[1] // _SIDE
+    stride, width, n_bands = table.shape[1], rows.shape[1], rows.shape[1] // _SIDE
     last, vectors = np.uintp(size - 1), tile.vectors
     for start in range(0, loader.n_rows, TILE_ROWS):
         n_rows = tiles.load(tile, loader, start, start + TILE_ROWS)
         for i in range(n_rows):
-            _fetch(shift, slots[np.uintp(start + i)] * width)
-            right[i, 0], right[i, last] = 1.0, vectors[Y, i] - vectors[OFFSET, i]
+            rows[i, 0], rows[i, last] = 1.0, vectors[Y, i] - vectors[OFFSET, i]
         for j in range(len(inputs)):
             place = np.uintp(inputs[j])
             tiles.read_ahead(tile, 1)
             for i in range(n_rows):
-                right[i, place] = tile.terms[j, i]
-        _write_sparse(sparse, places, start, n_rows, right, 0)
+                rows[i, place] = tile.terms[j, i]
+        _write_sparse(sparse, places, start, n_rows, rows, 0)
         for i in range(n_rows):
-            slot, weight = slots[np.uintp(start + i)], vectors[WEIGHTS, i]
-            if not seen[np.uintp(slot)] and weight > 0:
+            later, slot = _later_slot(slots, start + i), slots[np.uintp(start + i)]
+            _fetch_squares(table, later * stride, n_bands)
+            _fetch(shift, later * width)
+            weight = vectors[WEIGHTS, i]
+            if weight == 0:
+                continue
+            if not seen[np.uintp(slot)]:
                 seen[slot] = True
                 if intercept:
-                    shift[slot, last] = right[i, last]
+                    shift[slot, last] = rows[i, last]
                     for column in inputs:
-                        shift[slot, column] = right[i, column]
-            _shift_and_weigh(left, right, i * width, shift, slot * width, weight, n_bands)
-        for i in range(n_rows):
-            _fetch_squares(table, _later_slot(slots, start + i) * stride, n_bands)
-            if vectors[WEIGHTS, i] != 0:
-                at = slots[np.uintp(start + i)] * stride
-                _add_squares(table, at, left, right, i * width, n_bands)
+                        shift[slot, column] = rows[i, column]
+            _add_shifted(
+                table, slot * stride, rows, i * width, shift, slot * width, weight, n_bands
+            )
 
 
 @exact
