@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from sklearn.utils.metaestimators import available_if
-
 import numpy as np
+from sklearn.utils.metaestimators import available_if
 
 from fastreg._absorb.fitted import for_raw_rows, without_aliased
 from fastreg._base import Regressor
