@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from benchmarks import contenders, online, passes
+from benchmarks import contenders, groups, online, outcomes, panels, passes
 from benchmarks import settings as s
 from benchmarks.answers import Optimum, Recomputed
 from benchmarks.registry import (
@@ -267,6 +267,12 @@ def lasso():
         memory(title("Cross-validated lasso", job), job, "Other data")
 
 
+def panels_and_groups():
+    panels.declare(MAIN)
+    groups.declare(MAIN)
+    outcomes.declare(RELATIVE)
+
+
 def files():
     for name, case, outcome, target in [
         ("linear", s.LINEAR, "normal", 1.65),
@@ -457,6 +463,7 @@ GROUPS = (
     after_the_fit,
     floors,
     lasso,
+    panels_and_groups,
     files,
     mixtures,
     widths,

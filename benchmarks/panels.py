@@ -16,7 +16,7 @@ from scipy.sparse.linalg import splu
 
 from benchmarks.answers import Answer, Recomputed
 from benchmarks.contenders import HERE, run
-from benchmarks.registry import PEER_TITLES, Case, add, race
+from benchmarks.registry import Case, add, race
 from benchmarks.workloads import Workload, rng
 
 N_YEARS, ROWS_PER_EMPLOYER = 18, 150
@@ -119,7 +119,6 @@ JOBS = {
 
 
 def declare(section):
-    PEER_TITLES["fixest"] = "fixest"
     ours = Case(
         "fastreg",
         "fastreg",

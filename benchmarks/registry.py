@@ -110,6 +110,7 @@ FIGURES: list[Figure] = []
 RACES: list[Race] = []
 PEER_TITLES = {
     "bayesianbandits": "bayesianbandits",
+    "fixest": "fixest",
     "flexmix": "flexmix",
     "glmnet": "glmnet",
     "glum": "glum",

@@ -7,6 +7,7 @@ import os
 import pkgutil
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -15,12 +16,14 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from fastreg._base import NoInferenceError
 from fastreg._data import Basis, Block, Columns
 from fastreg._data.columns.labels import Labels
 from fastreg._data.encoder import CubicPieces, Recurrence, Slot
 from fastreg._elastic_net.rows import MOST_GRAM_TERMS
 from fastreg._families import LINEAR, LOGISTIC, POISSON
 from fastreg._families.links import Link
+from fastreg._fit_by import fit_by
 from fastreg._kernels import load_kernels, load_part
 from fastreg._kernels.encoding import load_encoder
 from fastreg.bayes import BayesianLogisticRegression
@@ -129,6 +132,10 @@ def _jobs() -> Iterator[Callable[[], None]]:
         yield use(
             GeneralizedLinearRegression(family=name, link=link, power=power, cov_type="HC0"), X, y
         )
+    yield use(LinearRegression(), X, np.column_stack([number, sign]))
+    panel = np.column_stack([groups, np.arange(_N_ROWS) % 7, X])
+    yield use(LinearRegression(absorb=[0, 1], cov_type="cluster"), panel, number, cluster=groups)
+    yield partial(_fit_groups, X, number, groups % 2)
     for each in (LINEAR, LOGISTIC, POISSON):
         yield partial(_average_over_levels, each.link, X)
     yield use(LogisticRegression(firth=True), X, number > 0)
@@ -164,16 +171,18 @@ def _jobs() -> Iterator[Callable[[], None]]:
 def _use(model: Any, X: Any, y: Any, **roles: Any) -> None:
     with warnings.catch_warnings(action="ignore"):  # the fits are thrown away
         model.set_params(backend="numba").fit(X, y, **roles)
-        for name in _ANSWERS:
+        has_classes = np.size(vars(model).get("classes_")) > 2
+        refuses = isinstance(model, RegressionMixture) or has_classes or vars(model).get("absorb")
+        for name in _ANSWERS if refuses else (*_ANSWERS, "predict_interval"):
             if hasattr(model, name):
-                getattr(model, name)(X)
-        is_plain = (
-            not isinstance(model, RegressionMixture) and np.size(vars(model).get("classes_")) < 3
-        )
-        if is_plain and hasattr(model, "predict_interval"):  # some of the others refuse it
-            model.predict_interval(X)
+                with suppress(NoInferenceError):  # of a penalised fit
+                    getattr(model, name)(X)
         if y is not None:
             model.score(X, y)
+
+
+def _fit_groups(X: Any, y: Any, by: Any) -> None:
+    fit_by(LinearRegression(backend="numba", cov_type="HC1"), X, y, by=by).predict(X, by=by)
 
 
 # No required package makes frames, so their kernels are called directly.

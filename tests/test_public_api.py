@@ -38,7 +38,9 @@ def results():
     X, y = np.hsplit(np.random.default_rng(0).normal(size=(60, 2)), 2)
     model = fastreg.LinearRegression().fit(X, y[:, 0])
     selection = fastreg.select_mixture(fastreg.RegressionMixture(), X, y[:, 0], n_components=[1])
-    for result in (model.summary(), model.marginal_effects(X), model.wald_test("x0"), selection):
+    path = fastreg.select_penalty(model, X, y[:, 0], alphas=[1.0], random_state=0)
+    tests = model.marginal_effects(X), model.wald_test("x0")
+    for result in (model.summary(), *tests, selection, path):
         names = [field.name for field in dataclasses.fields(result) if field.name != "tables"]
         yield f"{type(result).__name__} has {', '.join(name for name in names if name[0] != '_')}"
     report = model.summary().to_dict()
@@ -46,6 +48,9 @@ def results():
     for key in ("statistics", "coefficients"):
         yield f"Summary.to_dict()[{key!r}] has {', '.join(report[key])}"
     yield f"MixtureSelection.table_ has {', '.join(selection.table_)}"
+    yield f"PenaltySelection.table_ has {', '.join(path.table_)}"
+    groups = fastreg.fit_by(model, X, y[:, 0], by=np.arange(60) % 2)
+    yield f"GroupFits has {', '.join(name for name in dir(groups) if name[0] != '_')}"
 
 
 def public_api():

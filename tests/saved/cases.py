@@ -340,6 +340,27 @@ GENERALISED_LASSO = {
     "tweedie": {"family": "tweedie", "power": 1.5},
     "theta": {"family": "negative_binomial", "y": "mixed_count"},
 }
+PANEL = ("x", "z", "city", "month", "flag")
+TWO_FACTORS = {"absorb": ["city", "month:flag"], "unknown_levels": "prior"}
+ABSORBED = {
+    "clustered": TWO_FACTORS | {"cov_type": "cluster", "fit": {"cluster": "subject"}},
+    "formula": {"formula": "~ x + C(month) | city + flag", "unknown_levels": "prior"},
+}
+NESTED_DUMMIES = {
+    "as-dummies": {
+        "formula": "~ x + C(subject)",
+        "cov_type": "cluster",
+        "fit": {"cluster": "subject"},
+    }
+}
+OUTCOMES = {
+    "robust": {"cov_type": "HC1"},
+    "absorbed": TWO_FACTORS | {"X": PANEL},
+}
+INSTRUMENTS = {
+    "robust": {"formula": "amount ~ z | x ~ near + C(month)", "cov_type": "HC1"},
+    "absorbed": {"formula": "amount ~ z | month | x ~ near"},
+}
 FEW_EPOCHS = {"max_iter": 4, "random_state": 0}
 CASES = {
     **cases("linear", "LinearRegression", SHARED | FREQUENTIST | LINEAR, y="amount"),
@@ -349,6 +370,11 @@ CASES = {
     **cases("lasso", "LinearRegression", LASSO, y="amount", **ELASTIC_NET),
     **cases("lasso-classes", "LogisticRegression", {"three": {}}, y="grade", **ELASTIC_NET),
     **cases("lasso", "GeneralizedLinearRegression", GENERALISED_LASSO, y="count", **ELASTIC_NET),
+    **cases("absorbed", "LinearRegression", ABSORBED, y="amount", X=PANEL),
+    **cases("absorbed", "PoissonRegression", {"counts": TWO_FACTORS}, y="absent", X=PANEL),
+    **cases("absorbed", "LinearRegression", NESTED_DUMMIES, y="amount", X=("x", "subject")),
+    **cases("outcomes", "LinearRegression", OUTCOMES, y=["amount", "lines"]),
+    **cases("instruments", "IVRegression", INSTRUMENTS, y=None, X=(*PANEL, "near", "amount")),
     **cases("bayes", "BayesianLogisticRegression", SHARED | BAYESIAN, y="won"),
     **cases("conjugate", "BayesianLinearRegression", SHARED | CONJUGATE, y="amount"),
     **cases("softmax", "GradientDescentClassifier", SOFTMAX, y="grade", **FEW_EPOCHS),

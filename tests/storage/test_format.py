@@ -14,6 +14,7 @@ pytest.importorskip("formulaic")
 
 ROOT = Path(__file__).parents[2]
 KEYED_BY_USER = ("parameters", "levels", "dropped_levels", "learned")
+NESTED = ("fit.outcomes.fits", "fit.instruments.schema")  # as at `fit` and `schema`
 
 
 def documented():
@@ -38,12 +39,13 @@ def written(value, owner=""):
     elif isinstance(value, dict):
         for name, item in value.items():
             yield owner + name
-            if name not in KEYED_BY_USER:
+            if name not in KEYED_BY_USER and owner + name not in NESTED:
                 yield from written(item, f"{owner}{name}.")
 
 
 def test_the_documented_fields_are_those_written_and_each_is_in_a_saved_file():
-    models = map(fastreg.load, (ROOT / "tests" / "saved" / "format2").glob("*.fastreg"))
+    folders = (ROOT / "tests" / "saved" / name for name in ("format2", "groups"))
+    models = (fastreg.load(file) for folder in folders for file in folder.glob("*.fastreg"))
     found = {path for model in models for path in written(write_estimator(model))}
     assert found | {"format", "written_by"} == documented()
 

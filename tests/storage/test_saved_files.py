@@ -13,7 +13,7 @@ import fastreg
 pytest.importorskip("pandas")
 pytest.importorskip("formulaic")
 from saved import first_files
-from saved.cases import CASES
+from saved.cases import CASES, TRAINING, rows
 from saved.record import answers
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -82,3 +82,14 @@ def test_the_first_files_still_open(name):
             model.partial_fit(first_files.rows(name)[:100], **first_files.CASES[name][1]).params_
             != before
         ).any()
+
+
+def test_a_saved_fit_for_each_group_gives_each_groups_own_fit():
+    groups, frame = fastreg.load(SAVED / "groups" / "poisson.fastreg"), rows(TRAINING)
+    assert groups.keys_.tolist() == ["north", "south"]
+    for place, region in enumerate(groups.keys_):
+        own = frame[frame["region"] == region]
+        model = fastreg.PoissonRegression(formula="count ~ x + city", cov_type="HC1").fit(own)
+        assert_allclose(groups.params_[place], model.params_, rtol=1e-7)
+        assert_allclose(groups[region].stderr_, model.stderr_, rtol=1e-7)
+        assert_allclose(groups.predict(own), model.predict(own), rtol=1e-7)
