@@ -89,6 +89,13 @@ CONFIGURATIONS = {
         DESCENT | {"softmax": ({"random_state": 0}, X, {"y": CITY})},
     ),
     "GradientDescentRegressor": (REAL, DESCENT),
+    "IVRegression": (
+        REAL,
+        {
+            "formula": ({"formula": "~ city | a ~ I(a + b)"}, FRAME, {}),
+            "array": ({"cov_type": "HC1"}, X, {}),
+        },
+    ),
     "LinearRegression": (REAL, FREQUENTIST),
     "LogisticRegression": (
         BINARY,
