@@ -22,6 +22,7 @@ from fastreg._inference.dispersion import check_variances
 from fastreg._inference.effects import MarginalEffects
 from fastreg._inference.estimability import checking_rows, rank_warnings
 from fastreg._inference.prediction import r_squared
+from fastreg._inference.sandwich import covariance_from_meat, small_sample_factor
 from fastreg._inference.wald import overall_test
 from fastreg._instruments import diagnostics
 from fastreg._instruments.columns import ENDOGENOUS, INSTRUMENTS, Partition, joined, selected
@@ -38,7 +39,7 @@ from fastreg._kernels import outputs
 from fastreg._likelihood_base import LinearModel
 from fastreg._outcomes.absorbed import before_absorbing
 from fastreg._outcomes.fitted import check_same_solution
-from fastreg._outcomes.meats import Scores, covariance_from_meat, small_sample_factor, sum_meats
+from fastreg._outcomes.meats import Scores, sum_meats
 from fastreg._parameters import check_matrix_size
 from fastreg._solvers.null_space import null_space_of_least_squares
 from fastreg._solvers.objective import Objective
@@ -416,9 +417,8 @@ def _with_tests(
         slopes = partial(weighted_residuals, engine, stages.basis, coef)
         scores = Scores(engine, stages.basis, len(coef), slopes, inverses)
         meat, *meats = sum_meats(scores, data, fit.parameters)
-        fit = replace(
-            fit, covariance=covariance_from_meat(fit, stages.model_meat(fit.factor, meat))
-        )
+        meat = stages.model_meat(fit.factor, meat)
+        fit = replace(fit, covariance=covariance_from_meat(fit, meat, fit.loss, fit.totals))
         df = fit.df if cov_type == "cluster" else df_first
         first = diagnostics.robust_first_stages(stages, meats, small_sample_factor(fit, spare), df)
     tests = {names[term]: test for term, test in zip(stages.endogenous, first, strict=True)}

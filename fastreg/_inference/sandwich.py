@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastreg._data import Basis, Block, BlockSource, Dataset, PartitionSource
+from fastreg._data import Basis, Block, BlockSource, Dataset, PartitionSource, Totals
 from fastreg._engine import Engine
 from fastreg._engine.keyed import EveryCell, KeyedSums, ScoredBlock, Shape
 from fastreg._engine.passes import Weighting, gram, is_small_table, keyed_sums, row_work
@@ -38,25 +38,28 @@ def sandwich(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Covaria
     cov_type, n_clusters = fit.parameters["cov_type"], data.totals.n_keys.get("cluster", ())
     if fit.unestimated.all():
         return Covariance(n_clusters=n_clusters), fit.loss
-    n_obs, upper, active = fit.n_obs, fit.factor.upper, fit.factor.active
-    n_terms = np.count_nonzero(fit.active) + (fit.absorption.rank if fit.absorption else 0)
-    if n_obs <= n_terms:
-        raise ValueError(
-            f"Robust errors come from residuals, and {n_obs:,} observations leave none for "
-            f'{n_terms:,} terms. Use fewer terms, or cov_type="nonrobust".'
-        )
+    _check_residuals_remain(fit)
     gather = {"cluster": _by_cluster, "HAC": _over_time}.get(cov_type, _by_row)
     with np.errstate(invalid="ignore", over="ignore"):
         meat, loss = gather(engine, data, fit)
     if not math.isfinite(loss + meat.trace()):
         data.refuse_non_finite()
+    return covariance_from_meat(fit, meat, loss, data.totals), loss
+
+
+def covariance_from_meat(
+    fit: LikelihoodFit, meat: Floats, loss: float, totals: Totals
+) -> Covariance:
+    """The meat is overwritten. `totals` are of its rows, whose clusters the fit may not know."""
+    n_clusters = totals.n_keys.get("cluster", ())
+    if fit.unestimated.all():
+        return Covariance(n_clusters=n_clusters)
+    _check_residuals_remain(fit)
     _check_resolved(fit, loss)
-    if cov_type == "HC1":
-        if fit.df_resid <= 0:
-            raise ValueError(f"HC1 needs more observations than the {len(upper):,} coefficients.")
-        meat *= n_obs / fit.df_resid
-    elif cov_type == "cluster" and fit.family.is_linear:
-        meat *= (n_obs - 1) / fit.df_clustered
+    upper, active = fit.factor.upper, fit.factor.active
+    if fit.parameters["cov_type"] == "HC1" and fit.df_resid <= 0:
+        raise ValueError(f"HC1 needs more observations than the {len(upper):,} coefficients.")
+    meat *= small_sample_factor(fit)
 
     floor = least_variance(fit, loss)
     columns = vanished_columns(meat, floor, fit, n_clusters)
@@ -65,7 +68,23 @@ def sandwich(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Covaria
     meat = _on_both_sides(upper, meat, "T")
     missed = missed_variance(meat, floor, fit.factor, n_clusters, columns)
     meat = np.ascontiguousarray(mirror_lower(_on_both_sides(upper, meat, "N")))
-    return Covariance(fit.factor.padded(meat), missed, n_clusters, has_nested_levels=nested), loss
+    return Covariance(fit.factor.padded(meat), missed, n_clusters, has_nested_levels=nested)
+
+
+def small_sample_factor(fit: LikelihoodFit, n_more: int = 0) -> float:
+    """For this fit, or for one of the same rows with more terms."""
+    if fit.parameters["cov_type"] == "cluster" and fit.family.is_linear:
+        return (fit.n_obs - 1) / (fit.df_clustered - n_more)
+    return fit.n_obs / (fit.df_resid - n_more) if fit.parameters["cov_type"] == "HC1" else 1.0
+
+
+def _check_residuals_remain(fit: LikelihoodFit) -> None:
+    n_terms = np.count_nonzero(fit.active) + (fit.absorption.rank if fit.absorption else 0)
+    if fit.n_obs <= n_terms:
+        raise ValueError(
+            f"Robust errors come from residuals, and {fit.n_obs:,} observations leave none for "
+            f'{n_terms:,} terms. Use fewer terms, or cov_type="nonrobust".'
+        )
 
 
 def _check_resolved(fit: LikelihoodFit, loss: float) -> None:

@@ -16,7 +16,8 @@ from fastreg._inference import Summary
 from fastreg._inference.covariance import _check_same_loss, _check_same_totals
 from fastreg._inference.names import listing
 from fastreg._inference.prediction import PredictionRule, _compare, _r_squared, _SumsOfSquares
-from fastreg._outcomes.meats import Scores, covariance_from_meat, sum_meats
+from fastreg._inference.sandwich import covariance_from_meat
+from fastreg._outcomes.meats import Scores, sum_meats
 from fastreg._outcomes.solver import of_outcome, outcome_kernels
 from fastreg._typing import Floats, Mask
 
@@ -63,13 +64,16 @@ def with_covariances(
     first, coef = fits[0], np.vstack([fit.coef for fit in fits])
     if (cov_type := first.parameters["cov_type"]) == "nonrobust":
         return list(fits)
-    if not first.active.any():
-        return [replace(fit, covariance=covariance_from_meat(fit, coef[:0])) for fit in fits]
-    inverses = [first.factor.inverse()] if cov_type in ("HC2", "HC3") else []
-    slopes = partial(outcome_kernels(engine).weighted_residuals, basis=first.basis, coef=coef)
-    scores = Scores(engine, first.basis, len(fits), slopes, inverses)
-    pairs = zip(fits, sum_meats(scores, data, first.parameters), strict=True)
-    return [replace(fit, covariance=covariance_from_meat(fit, meat)) for fit, meat in pairs]
+    meats = [coef[:0]] * len(fits)
+    if first.active.any():
+        inverses = [first.factor.inverse()] if cov_type in ("HC2", "HC3") else []
+        slopes = partial(outcome_kernels(engine).weighted_residuals, basis=first.basis, coef=coef)
+        scores = Scores(engine, first.basis, len(fits), slopes, inverses)
+        meats = sum_meats(scores, data, first.parameters)
+    return [
+        replace(fit, covariance=covariance_from_meat(fit, meat, fit.loss, fit.totals))
+        for fit, meat in zip(fits, meats, strict=True)
+    ]
 
 
 def check_same_solution(before: LeastSquaresFit, now: LeastSquaresFit) -> None:

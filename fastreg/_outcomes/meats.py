@@ -13,22 +13,12 @@ from fastreg._engine import Engine
 from fastreg._engine.engine import Summaries
 from fastreg._engine.keyed import ScoredBlock, Shape, SplitRows
 from fastreg._engine.passes import Weighting, gram, is_small_table, keyed_sums, row_work
-from fastreg._fit import Covariance, LikelihoodFit
 from fastreg._inference.sandwich import (
     _FEW_SPARSE_TERMS,
     _MOST_SERIES_TERMS,
-    _check_resolved,
     _left_by,
-    _on_both_sides,
 )
 from fastreg._inference.scores import Series
-from fastreg._inference.vanishing import (
-    has_nested_levels,
-    least_variance,
-    missed_variance,
-    vanished_columns,
-)
-from fastreg._kernels.summaries import mirror_lower
 from fastreg._typing import Floats
 
 _MOST_TABLE_BYTES = 256 << 20  # of the clusters' sums. More take a pass for each share of them.
@@ -66,35 +56,6 @@ def sum_meats(scores: Scores, data: Dataset, parameters: Mapping[str, Any]) -> l
     if not all(math.isfinite(meat.trace()) for meat in meats):
         data.refuse_non_finite()
     return meats
-
-
-def small_sample_factor(fit: LikelihoodFit, n_more: int = 0) -> float:
-    """For this fit, or for one of the same rows with more terms."""
-    if fit.parameters["cov_type"] == "cluster":
-        return (fit.n_obs - 1) / (fit.df_clustered - n_more)
-    return fit.n_obs / (fit.df_resid - n_more) if fit.parameters["cov_type"] == "HC1" else 1.0
-
-
-def covariance_from_meat(fit: LikelihoodFit, meat: Floats) -> Covariance:
-    """Of a least-squares fit. The meat is overwritten."""
-    n_clusters = fit.totals.n_keys.get("cluster", ())
-    upper, active = fit.factor.upper, fit.active
-    if not active.any():
-        return Covariance(n_clusters=n_clusters)
-    if fit.df_resid <= 0:
-        raise ValueError(
-            f"Robust errors come from residuals, and {fit.n_obs:,} observations leave none for "
-            f'{fit.n_estimated:,} terms. Use fewer terms, or cov_type="nonrobust".'
-        )
-    _check_resolved(fit, fit.loss)
-    meat *= small_sample_factor(fit)
-    floor = least_variance(fit, fit.loss)
-    columns = vanished_columns(meat, floor, fit, n_clusters)
-    nested = bool(n_clusters) and has_nested_levels(meat, floor, fit)
-    meat = _on_both_sides(upper, meat[np.ix_(active, active)], "T")
-    missed = missed_variance(meat, floor, fit.factor, n_clusters, columns)
-    meat = np.ascontiguousarray(mirror_lower(_on_both_sides(upper, meat, "N")))
-    return Covariance(fit.factor.padded(meat), missed, n_clusters, has_nested_levels=nested)
 
 
 def _by_row(scores: Scores, data: Dataset, cov_type: str, frequency: bool) -> list[Floats]:
