@@ -274,7 +274,7 @@ def _estimator_of(kind: type, fits: GroupedFit, group: int) -> Any:
     draft.converged_, n_iter = bool(fits.status[group] == Status.CONVERGED), fits.n_iter[rows]
     draft.n_iter_ = n_iter.copy() if isinstance(model, Classifier) else int(n_iter[0])
     if not fit.is_penalised:
-        draft._fit, draft.cov_, draft.stderr_, more = covariance._errors(fit)
+        draft._fit, draft.cov_, draft.stderr_, more = covariance.errors_of(fit)
         draft.df_resid_, warnings = fit.df_resid, warnings + more
         if fits.meat is not None and np.isnan(fits.meat[group]).any():
             draft.cov_ += np.inf  # nothing bounds it, and NaN would mark an aliased term

@@ -56,7 +56,7 @@ class _Run(NamedTuple):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class _GradientDescent(Model):
+class GradientDescentModel(Model):
     batch_size: int | None = 1
     learning_rate: float | str = "auto"
     alpha: float = 0.0
@@ -335,7 +335,7 @@ def _checked(coef_init: Any, n_outputs: int, size: int) -> Floats:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class GradientDescentRegressor(Regressor, _GradientDescent):
+class GradientDescentRegressor(Regressor, GradientDescentModel):
     """Least squares by gradient descent, in memory that grows only with the number of terms.
 
     It minimises (Σ w (y − ŷ)² + alpha ‖coef‖²) / Σ w.
@@ -413,7 +413,7 @@ class GradientDescentRegressor(Regressor, _GradientDescent):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class GradientDescentClassifier(Classifier, _GradientDescent):
+class GradientDescentClassifier(Classifier, GradientDescentModel):
     """Logistic regression by gradient descent, for any number of classes.
 
     It minimises (Σ w · log loss + alpha / 2 · ‖coef‖²) / Σ w.

@@ -361,7 +361,7 @@ class IVRegression(Regressor, LinearModel):
             rows = replace(read, source=mapped(read.source, select))
             fit = replace(fit, null_space=null_space_of_least_squares(engine, rows, solution, None))
         fit, weak = _with_tests(engine, data, stages, fit, layout.term_names())
-        errors = covariance._errors(fit)
+        errors = covariance.errors_of(fit)
         fit = replace(fit, covariance=errors.fit.covariance)
         warnings = rank_warnings(fit) + warnings + weak + errors.warnings
         draft = self._draft(

@@ -17,7 +17,7 @@ from fastreg._engine import Engine, row_work
 from fastreg._families import LINEAR, Family
 from fastreg._fit import LeastSquaresFit
 from fastreg._inference import Summary
-from fastreg._inference.covariance import _errors, check_rows, summary_notes
+from fastreg._inference.covariance import check_rows, errors_of, summary_notes
 from fastreg._inference.dispersion import check_variances
 from fastreg._inference.estimability import rank_warnings
 from fastreg._inference.prediction import predict_interval
@@ -543,7 +543,7 @@ class LinearRegression(Regressor, LinearModel):
         draft, warnings = self._draft(fit, data, engine, fit.params()), list[Warning]()
         draft.n_obs_, draft.aliased_ = fit.n_obs, list(fit.aliased)
         if not fit.is_penalised:
-            errors = _errors(fit, inverse.copy())
+            errors = errors_of(fit, inverse.copy())
             draft._fit = replace(fit, covariance=errors.fit.covariance)
             draft.cov_, draft.stderr_, warnings = errors[1:]
         return draft, warnings

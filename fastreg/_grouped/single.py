@@ -15,7 +15,7 @@ from fastreg._kernels.grouped import RowForm, term_places
 from fastreg._solvers.cholesky import Cholesky, variance_inflation
 from fastreg._solvers.conditioning import whitened
 from fastreg._solvers.least_squares import LeastSquares
-from fastreg._solvers.null_space import _spanned
+from fastreg._solvers.null_space import spanned_space
 from fastreg._solvers.objective import Estimate
 from fastreg._typing import Floats, Integers
 
@@ -49,7 +49,7 @@ def fit_of_group(fits: GroupedFit, group: int) -> LikelihoodFit:
     if not (active.all() or alpha):
         regressions = solve_triangular(upper, projections) if upper.size else projections
         squares = np.square(root).sum(axis=0)
-        space = _spanned(basis, active, regressions, squares, totals.trials)
+        space = spanned_space(basis, active, regressions, squares, totals.trials)
     fit = LikelihoodFit(
         parameters=dict(fits.parameters),
         layout=layout,

@@ -61,23 +61,23 @@ def standard_errors(
     """Those of the fit's `cov_type`. `inverse`, the Hessian's if it is at hand, is overwritten."""
     if fit.parameters["cov_type"] != "nonrobust":
         fit = replace(fit, covariance=sandwich(engine, data, fit)[0])
-    return _errors(fit, inverse)
+    return errors_of(fit, inverse)
 
 
 def other_standard_errors(fit: LikelihoodFit, runtime: Runtime, data: Dataset) -> Errors:
     """The same for a fit whose `cov_type` was changed, from rows that must be the fit's own."""
     if data.sample(1).y is None:
         raise ValueError("with_covariance needs y.")
-    _check_same_totals(fit, data.totals)
+    check_same_totals(fit, data.totals)
     check_rows(fit.parameters, data)
     covariance, work = Covariance(), 2 * data.source.n_rows * row_work(fit.basis, len(fit.coef))
     if fit.parameters["cov_type"] != "nonrobust":
         with runtime.engine(work, fit.coef.size) as engine:
             covariance, loss = sandwich(engine, data, fit)
-        _check_same_loss(fit, loss)
+        check_same_loss(fit, loss)
     outdated = NEGATIVE_VARIANCE, VANISHING_VARIANCE, UNDERSTATED_VARIANCE
     kept = tuple(text for text in fit.warnings if not any(cause in text for cause in outdated))
-    return _errors(replace(fit, covariance=covariance, warnings=kept))
+    return errors_of(replace(fit, covariance=covariance, warnings=kept))
 
 
 def summary_statistics(fit: LikelihoodFit) -> dict[str, Any]:
@@ -114,7 +114,8 @@ def summary_notes(fit: LikelihoodFit) -> list[str]:
     return [*notes, f"{note}, so the standard errors and p-values are too small. {remedy}"]
 
 
-def _errors(fit: LikelihoodFit, inverse: Floats | None = None) -> Errors:
+def errors_of(fit: LikelihoodFit, inverse: Floats | None = None) -> Errors:
+    """From the covariance that the fit already has. `inverse` is overwritten."""
     layout, missed, n_clusters = fit.layout, fit.covariance.missed, fit.covariance.n_clusters
     cov = layout.public_covariance(fit.basis, fit.working_covariance(inverse))
     if (blank := fit.unestimated).any():
@@ -166,14 +167,14 @@ def _are_cluster_levels(fit: LikelihoodFit, marked: Mask) -> bool:
 
 def check_same_fit(fit: LikelihoodFit, again: LikelihoodFit) -> None:
     """Refuse rows that were fitted anew, unless they gave the same answer."""
-    _check_same_totals(fit, again.totals)
-    _check_same_loss(fit, again.loss)
+    check_same_totals(fit, again.totals)
+    check_same_loss(fit, again.loss)
     moved = fit.factor.squared_norm((again.coef - fit.coef).ravel())
     if moved > 1e-6 * (fit.factor.squared_norm(fit.coef.ravel()) + fit.dispersion):
         raise ValueError(f"{_OTHER_DATA} the model fits it differently.")
 
 
-def _check_same_totals(fit: LikelihoodFit, totals: Totals) -> None:
+def check_same_totals(fit: LikelihoodFit, totals: Totals) -> None:
     # The trials are weighted, so without any they are the total weight.
     for label, before, now in (
         ("rows", fit.totals.n_rows, totals.n_rows),
@@ -183,7 +184,7 @@ def _check_same_totals(fit: LikelihoodFit, totals: Totals) -> None:
             raise ValueError(f"{_OTHER_DATA} its total of {label} is {now}, not {before}.")
 
 
-def _check_same_loss(fit: LikelihoodFit, loss: float) -> None:
+def check_same_loss(fit: LikelihoodFit, loss: float) -> None:
     size = fit.totals.trials + fit.totals.response
     if fit.family.is_linear:  # residuals are rounded at the size of the predictions
         size = 1e-6 * math.sqrt(fit.factor.squared_norm(fit.coef.ravel()) * max(loss, fit.loss))

@@ -186,7 +186,7 @@ def _missed_warning(n_clusters: tuple[int, ...], wholly: bool, count: int) -> Wa
 
 
 @dataclass
-class _SumsOfSquares:
+class SumsOfSquares:
     """Weighted sums of squares of y, about its mean and about the predictions."""
 
     weight: float
@@ -195,14 +195,14 @@ class _SumsOfSquares:
     residual: float
 
     @classmethod
-    def of(cls, link: Link, block: Block, eta: Floats) -> _SumsOfSquares:
+    def of(cls, link: Link, block: Block, eta: Floats) -> SumsOfSquares:
         y, weights = np.asarray(block.y, dtype=np.float64), block.row_weights()
         weight = weights.sum()
         centre = y[0] + weights @ (y - y[0]) / weight if weight else 0.0
         squares = (float(weights @ (y - fitted) ** 2) for fitted in (centre, link.mean(eta[0])))
         return cls(weight, centre, *squares)
 
-    def merge(self, other: _SumsOfSquares) -> None:
+    def merge(self, other: SumsOfSquares) -> None:
         """Chan's update, which has no cancellation."""
         share = other.weight / (self.weight + other.weight) if other.weight else 0.0
         self.total += other.total + (other.mean - self.mean) ** 2 * self.weight * share
@@ -212,10 +212,12 @@ class _SumsOfSquares:
 
 
 def r_squared(fit: Fit, runtime: Runtime, data: Dataset) -> float:
-    return _r_squared(_compare(fit, runtime, data, partial(_SumsOfSquares.of, fit.family.link)))
+    return r_squared_of(
+        summarise_predictions(fit, runtime, data, partial(SumsOfSquares.of, fit.family.link))
+    )
 
 
-def _r_squared(squares: _SumsOfSquares) -> float:
+def r_squared_of(squares: SumsOfSquares) -> float:
     if not squares.total:
         return float(squares.residual == 0)
     return float(1 - squares.residual / squares.total)
@@ -226,10 +228,10 @@ def deviance_explained(fit: Fit, runtime: Runtime, data: Dataset) -> float:
     family, totals = fit.family, data.totals
     plain = without_effects(data)  # the baseline has the user's offset alone
     if family.is_linear:
-        squares = _compare(fit, runtime, data, _net_squares)
+        squares = summarise_predictions(fit, runtime, data, _net_squares)
         if plain is not data:
-            squares.total = _compare(fit, runtime, plain, _net_squares).total
-        return _r_squared(squares)
+            squares.total = summarise_predictions(fit, runtime, plain, _net_squares).total
+        return r_squared_of(squares)
     is_gaussian = isinstance(family.distribution, Normal)
     if is_gaussian and not data.schema.has_offset:
         return r_squared(fit, runtime, data)
@@ -250,13 +252,13 @@ def deviance_explained(fit: Fit, runtime: Runtime, data: Dataset) -> float:
     return 1 - residual / null if null > rounding else float(residual <= rounding)
 
 
-def _net_squares(block: Block, eta: Floats) -> _SumsOfSquares:
+def _net_squares(block: Block, eta: Floats) -> SumsOfSquares:
     offset = 0.0 if block.offset is None else block.offset
-    return _SumsOfSquares.of(LINEAR.link, replace(block, y=net_response(block)), eta - offset)
+    return SumsOfSquares.of(LINEAR.link, replace(block, y=net_response(block)), eta - offset)
 
 
 def accuracy(fit: Fit, runtime: Runtime, data: Dataset) -> float:
-    return float(_compare(fit, runtime, data, _correct).value / data.totals.trials)
+    return float(summarise_predictions(fit, runtime, data, _correct).value / data.totals.trials)
 
 
 def _correct(block: Block, eta: Floats) -> Sum[float]:
@@ -265,7 +267,7 @@ def _correct(block: Block, eta: Floats) -> Sum[float]:
     return Sum(float(block.row_weights() @ right))
 
 
-def _compare(
+def summarise_predictions(
     fit: Fit, runtime: Runtime, data: Dataset, summarise: Callable[[Block, Floats], Total]
 ) -> Total:
     """One pass that summarises each block beside its linear predictors."""

@@ -26,10 +26,10 @@ from fastreg._solvers.conditioning import LEAST_SQUARE, check_underflow
 from fastreg._solvers.glm import null_model
 from fastreg._typing import Floats
 
-_FEW_SPARSE_TERMS = 16  # cost less in a dense table than as entries
+FEW_SPARSE_TERMS = 16  # cost less in a dense table than as entries
 _MANY_OUTPUTS, _SCORE_ROWS = 8, 1024
 _LANE_TABLE_BYTES = 16 << 20  # a larger table of clusters is held once, and one thread adds to it
-_MOST_SERIES_TERMS = 512  # and lags, for which each block may have a sum of its own
+MOST_SERIES_TERMS = 512  # and lags, for which each block may have a sum of its own
 _MOST_LEVERAGE = 1 - 1e-7  # nearer to 1, the distance is mostly rounding
 
 
@@ -167,7 +167,7 @@ class _Scorer:
 
 
 def _shape(fit: LikelihoodFit, all_dense: bool) -> Shape:
-    all_dense = all_dense or fit.basis.n_sparse <= _FEW_SPARSE_TERMS
+    all_dense = all_dense or fit.basis.n_sparse <= FEW_SPARSE_TERMS
     return Shape(len(fit.coef), fit.basis.size, fit.basis.size if all_dense else fit.basis.n_dense)
 
 
@@ -208,7 +208,7 @@ def _over_time(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Float
             series.add(scorer.scored(block))
         return series
 
-    if fit.coef.size <= _MOST_SERIES_TERMS and lags <= _MOST_SERIES_TERMS:
+    if fit.coef.size <= MOST_SERIES_TERMS and lags <= MOST_SERIES_TERMS:
         total = engine.collect(data.in_order(), of_block, row_work=work)
     else:
         total = engine.accumulate(data.in_order(), scorer.scored, start, row_work=work)
@@ -218,7 +218,7 @@ def _over_time(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Float
 def _by_row(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Floats, float]:
     scorer, basis, n_outputs = _Scorer.of(engine, fit), fit.basis, len(fit.coef)
     work = (1 + bool(scorer.inverses)) * row_work(basis, n_outputs)
-    if n_outputs >= _MANY_OUTPUTS and basis.n_sparse <= _FEW_SPARSE_TERMS:
+    if n_outputs >= _MANY_OUTPUTS and basis.n_sparse <= FEW_SPARSE_TERMS:
         return _of_score_rows(scorer, data, work)
     if n_outputs > 1 or scorer.inverses or scorer.frequency:
         return _of_output_pairs(scorer, data, work)
@@ -268,19 +268,19 @@ def _undo_leverage(slope: Floats, curvature: Floats, variance: Floats, cov_type:
     W is a row's curvature and V the variance of its linear predictors, so W V is its leverage.
     """
     if len(slope) == 1:
-        left = _left_by(curvature * variance, cov_type)
+        left = left_by_leverage(curvature * variance, cov_type)
         return slope / (left if cov_type == "HC3" else np.sqrt(left))
     # With V = L Lᵀ and Lᵀ W L = Q Λ Qᵀ: f(W V) = I + W L Q (f(Λ) − 1) Λ⁻¹ Qᵀ Lᵀ.
     W, V = (_symmetric(pairs, len(slope)) for pairs in (curvature, variance))
     values, L = np.linalg.eigh(V)
     L *= np.sqrt(np.maximum(values, 0))[:, None]
     leverage, Q = np.linalg.eigh(L.swapaxes(1, 2) @ W @ L)
-    left, LQ = _left_by(leverage, cov_type), L @ Q
+    left, LQ = left_by_leverage(leverage, cov_type), L @ Q
     along = np.einsum("iab,ai->ib", LQ, slope) / (left if cov_type == "HC3" else left + left**0.5)
     return np.asarray(slope + np.einsum("iab,ib->ai", W @ LQ, along))
 
 
-def _left_by(leverage: Floats, cov_type: str) -> Floats:
+def left_by_leverage(leverage: Floats, cov_type: str) -> Floats:
     if leverage.max() > _MOST_LEVERAGE:
         raise ValueError(
             f"{cov_type} divides by one less each row's leverage, but a row has leverage 1: it "

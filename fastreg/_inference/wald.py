@@ -129,12 +129,12 @@ def _test(
         has_intercept = basis.intercept and (terms % basis.size == 0).any()
         is_plain = basis.degree == 1 and basis.rotation is None and basis.recoding is None
         if has_intercept or not is_plain:
-            return _wald_test(*_working_restriction(fit, terms, rows, value), fit.df)
+            return zero_mean_test(*_working_restriction(fit, terms, rows, value), fit.df)
     estimate, cov = params.ravel()[involved], cov[np.ix_(involved, involved)]
     if rows is not None:
         rows, value = _orthonormal(rows, value, _scales(cov))
         estimate, cov = rows @ estimate, rows @ cov @ rows.T
-    return _wald_test(estimate - value, cov, fit.df)
+    return zero_mean_test(estimate - value, cov, fit.df)
 
 
 def _finite_numbers(name: str, values: Any) -> Floats:
@@ -147,7 +147,7 @@ def _finite_numbers(name: str, values: Any) -> Floats:
     return numbers
 
 
-def _wald_test(distance: Floats, covariance: Floats, df: float) -> WaldTest:
+def zero_mean_test(distance: Floats, covariance: Floats, df: float) -> WaldTest:
     """Test that estimates with this covariance, which is overwritten, have mean zero."""
     count = len(distance)
     if not covariance.diagonal().any():  # an exact fit

@@ -9,7 +9,7 @@ from scipy.linalg import solve_triangular
 
 from fastreg._inference.distributions import joint_pvalue
 from fastreg._inference.names import listing
-from fastreg._inference.wald import _wald_test
+from fastreg._inference.wald import zero_mean_test
 from fastreg._instruments.stages import ROUNDING, Stages, orthonormal, residuals
 from fastreg._typing import Floats
 
@@ -62,7 +62,7 @@ def robust_first_stages(
     for column, meat in zip(stages.columns[:, stages.endogenous].T, meats, strict=True):
         covariance = factor * stages.meat_along(stages.excluded, meat)
         try:
-            statistic = _wald_test(stages.excluded.T @ column, covariance, df).statistic
+            statistic = zero_mean_test(stages.excluded.T @ column, covariance, df).statistic
         except np.linalg.LinAlgError:  # too few clusters for so many instruments
             statistic = math.nan
         tests.append(Test(statistic, len(covariance), df))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fastreg._data import Design, Factor, Term
 from fastreg._data.formula.parsing import read_formula
 from fastreg._data.formula.spelling import FormulaSyntaxError, abridged, split
-from fastreg._data.terms.draft import _without_redundancy
+from fastreg._data.terms.draft import without_redundancy
 from fastreg._warnings import warn
 
 _FORM = 'write it as "y ~ x | d ~ z", or with absorbed effects as "y ~ x | a | d ~ z".'
@@ -32,7 +32,7 @@ class IVFormula:
             # A term has no column for what earlier terms span, which must be on its own side.
             terms = sorted([*self.exogenous, *own], key=lambda term: len(term.factors))
             keys.update(map(_key, terms))
-            alone = _without_redundancy(terms, design.levels, intercept)
+            alone = without_redundancy(terms, design.levels, intercept)
             if _coding(alone) != _coding([t for t in design.terms if _key(t) in keys]):
                 raise ValueError(
                     "The levels of the endogenous terms and of the instruments overlap. Keep the "

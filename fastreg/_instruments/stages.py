@@ -18,10 +18,10 @@ from fastreg._inference.names import listing
 from fastreg._instruments.columns import ENDOGENOUS, INSTRUMENTS, Partition
 from fastreg._solvers.cholesky import Cholesky, variance_inflation
 from fastreg._solvers.conditioning import (
-    _MOST_INFLATION,
-    _independent,
-    _rounding,
-    _without_aliased,
+    MOST_INFLATION,
+    independent_columns,
+    recode_aliased,
+    rounding_norms,
     whitened,
 )
 from fastreg._solvers.coordinates import first_basis
@@ -176,7 +176,7 @@ def _find_stages(
     columns, is_plain = compressed.rows, active.all() and not noise.any()
     norms = np.linalg.norm(columns, axis=0)
     noise = noise + ROUNDING * norms * ~active
-    noise[: basis.n_dense] += _rounding(basis, norms**2) if basis.size else 0.0
+    noise[: basis.n_dense] += rounding_norms(basis, norms**2) if basis.size else 0.0
 
     def independent(role: str, earlier: Integers) -> Integers:
         own: Integers = order[roles[order] == role]
@@ -188,7 +188,7 @@ def _find_stages(
         upper = np.zeros((len(terms), len(terms)))
         upper[: len(columns)] = _qr(columns[:, terms])[1]
         upper[np.diag_indices(len(terms))] += 1e-300 * (upper.diagonal() == 0)
-        return terms[len(earlier) :][_independent(upper, noise[terms])[len(earlier) :]]
+        return terms[len(earlier) :][independent_columns(upper, noise[terms])[len(earlier) :]]
 
     exogenous = independent("X", order[:0])
     endogenous, instruments = (independent(role, exogenous) for role in (ENDOGENOUS, INSTRUMENTS))
@@ -203,11 +203,9 @@ def second_stage(stages: Stages, objective: Objective) -> LeastSquares:
     coef[: basis.intercept] += whole.y_mean
     if basis.recoding is not None and not active.all():
         gram = stages.fitted.T @ stages.fitted
-        basis = _without_aliased(
-            replace(objective, basis=basis), gram, active, gram.diagonal()
-        ).basis
+        basis = recode_aliased(replace(objective, basis=basis), gram, active, gram.diagonal()).basis
     params = basis.to_raw(coef)
-    if variance_inflation(upper).max(initial=0) >= _MOST_INFLATION:
+    if variance_inflation(upper).max(initial=0) >= MOST_INFLATION:
         n_dense = int(active[: basis.n_dense].sum())
         basis, upper = (
             whitened(basis, upper[:n_dense, :n_dense], active[: basis.n_dense]),

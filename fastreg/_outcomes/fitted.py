@@ -13,9 +13,14 @@ from fastreg._engine.engine import Summaries
 from fastreg._families import LINEAR
 from fastreg._fit import Fit, LeastSquaresFit
 from fastreg._inference import Summary
-from fastreg._inference.covariance import _check_same_loss, _check_same_totals
+from fastreg._inference.covariance import check_same_loss, check_same_totals
 from fastreg._inference.names import listing
-from fastreg._inference.prediction import PredictionRule, _compare, _r_squared, _SumsOfSquares
+from fastreg._inference.prediction import (
+    PredictionRule,
+    SumsOfSquares,
+    r_squared_of,
+    summarise_predictions,
+)
 from fastreg._inference.sandwich import covariance_from_meat
 from fastreg._outcomes.meats import Scores, sum_meats
 from fastreg._outcomes.solver import of_outcome, outcome_kernels
@@ -78,10 +83,10 @@ def with_covariances(
 
 def check_same_solution(before: LeastSquaresFit, now: LeastSquaresFit) -> None:
     """Refuse rows on which the earlier coefficients would have another loss."""
-    _check_same_totals(before, now.totals)
-    _check_same_loss(before, now.loss)
+    check_same_totals(before, now.totals)
+    check_same_loss(before, now.loss)
     moved = before.basis.from_raw(before.solution.params - now.solution.params)
-    _check_same_loss(before, now.loss + before.factor.squared_norm(moved) / 2)
+    check_same_loss(before, now.loss + before.factor.squared_norm(moved) / 2)
 
 
 def merged_warnings(names: Sequence[str], raised: Sequence[Sequence[Warning]]) -> list[Warning]:
@@ -106,16 +111,18 @@ def _predictions(block: Block, eta: Floats, variance: Floats | None = None) -> F
 
 
 def mean_r_squared(fit: OutcomesFit, runtime: Runtime, data: Dataset) -> float:
-    return float(np.mean([*map(_r_squared, _compare(fit, runtime, data, _sums_of_squares))]))
+    return float(
+        np.mean([*map(r_squared_of, summarise_predictions(fit, runtime, data, _sums_of_squares))])
+    )
 
 
-def _sums_of_squares(block: Block, eta: Floats) -> Summaries[_SumsOfSquares]:
-    found: Summaries[_SumsOfSquares] = Summaries()
+def _sums_of_squares(block: Block, eta: Floats) -> Summaries[SumsOfSquares]:
+    found: Summaries[SumsOfSquares] = Summaries()
     for position, fitted in enumerate(_predictions(block, eta).T):
         own: Any = of_outcome(block, position)
         if not np.isfinite(own.y).all():
             raise NonFinite
-        found.append(_SumsOfSquares.of(LINEAR.link, own, fitted[None]))
+        found.append(SumsOfSquares.of(LINEAR.link, own, fitted[None]))
     return found
 
 

@@ -14,9 +14,9 @@ from fastreg._engine.engine import Summaries
 from fastreg._engine.keyed import ScoredBlock, Shape, SplitRows
 from fastreg._engine.passes import Weighting, gram, is_small_table, keyed_sums, row_work
 from fastreg._inference.sandwich import (
-    _FEW_SPARSE_TERMS,
-    _MOST_SERIES_TERMS,
-    _left_by,
+    FEW_SPARSE_TERMS,
+    MOST_SERIES_TERMS,
+    left_by_leverage,
 )
 from fastreg._inference.scores import Series
 from fastreg._typing import Floats
@@ -71,14 +71,14 @@ def _by_row(scores: Scores, data: Dataset, cov_type: str, frequency: bool) -> li
             if cov_type in ("HC2", "HC3"):
                 project = partial(engine.kernels.project, block, basis, np.empty((0, basis.size)))
                 leverage = weights * np.array([project(each)[1] for each in scores.inverses])
-                squares /= _left_by(leverage, cov_type) ** (1 + (cov_type == "HC3"))
+                squares /= left_by_leverage(leverage, cov_type) ** (1 + (cov_type == "HC3"))
         return Weighting(squares, squares[:0])
 
     return gram(engine, data.source, basis, weigh, weights=scores.count)[0].matrices()
 
 
 def _shape(basis: Basis, count: int, all_dense: bool) -> Shape:
-    all_dense = all_dense or basis.n_sparse <= _FEW_SPARSE_TERMS
+    all_dense = all_dense or basis.n_sparse <= FEW_SPARSE_TERMS
     return Shape(count, basis.size, basis.size if all_dense else basis.n_dense)
 
 
@@ -124,7 +124,7 @@ def _over_time(scores: Scores, data: Dataset, lags: int, frequency: bool) -> lis
         (series := start()).add(scores.of(block))
         return series
 
-    if max(shape.size * math.sqrt(scores.count), lags) <= _MOST_SERIES_TERMS:
+    if max(shape.size * math.sqrt(scores.count), lags) <= MOST_SERIES_TERMS:
         total = engine.collect(data.in_order(), of_block, row_work=scores.work)
     else:
         total = engine.accumulate(data.in_order(), scores.of, start, row_work=scores.work)

@@ -19,7 +19,7 @@ from fastreg._typing import Floats, Integers, Mask
 
 EPSILON = float(np.finfo(np.float64).eps)
 # A variance inflation factor is also the factor by which the normal equations magnify rounding.
-_MOST_INFLATION = 1e5
+MOST_INFLATION = 1e5
 _MOST_ROUNDS = 6
 LEAST_SQUARE = 1e-280
 # A dense term is aliased if errors of this size, relative to the terms, could account for it.
@@ -43,7 +43,7 @@ def condition(
     active = (squares > 0) if noise is None else (squares > noise**2)
     check_underflow(squares[active])
     dense = slice(basis.n_dense)
-    rounding = _rounding(basis, squares) + (0.0 if noise is None else noise[dense])
+    rounding = rounding_norms(basis, squares) + (0.0 if noise is None else noise[dense])
     while True:
         rotated, moved = whiten(objective, point, active[dense], rounding)
         penalty = objective.penalty
@@ -54,7 +54,7 @@ def condition(
         # A rotation must not mix a term that is left out into those that stay.
         if rotated is objective or not (aliased < basis.n_dense).any():
             if noise is not None and not active.all():
-                rotated = _without_aliased(rotated, _gram(moved, basis), active, squares)
+                rotated = recode_aliased(rotated, _gram(moved, basis), active, squares)
             return rotated, moved, active
 
 
@@ -73,7 +73,7 @@ def plain_factor(basis: Basis, point: Point) -> tuple[Cholesky, Floats] | None:
     inverse = inverse_factor(upper)
     if not _is_well_conditioned(squares, inverse):
         return None
-    if not _are_resolved(inverse[dense, dense], _rounding(basis, squares)):
+    if not _are_resolved(inverse[dense, dense], rounding_norms(basis, squares)):
         return None
     return Cholesky(upper, np.ones(basis.size, dtype=bool)), inverse
 
@@ -92,7 +92,7 @@ def recondition(objective: Objective, factor: Cholesky) -> Objective | None:
     basis = objective.basis
     active = factor.active[: basis.n_dense]
     upper = factor.upper[: active.sum(), : active.sum()]
-    if variance_inflation(upper).max(initial=0) < 10 * _MOST_INFLATION:
+    if variance_inflation(upper).max(initial=0) < 10 * MOST_INFLATION:
         return None
     return replace(objective, basis=whitened(basis, upper, active))
 
@@ -111,7 +111,7 @@ def _gram(point: Point, basis: Basis) -> Floats:
     return point.hessian[: basis.size, : basis.size]
 
 
-def _rounding(basis: Basis, squares: Floats) -> Floats:
+def rounding_norms(basis: Basis, squares: Floats) -> Floats:
     """The norm of each dense term's rounding errors."""
     norms = _DENSE_TOLERANCE * np.sqrt(squares[: basis.n_dense])
     if basis.intercept:  # values were rounded at their own size, before they were shifted
@@ -128,9 +128,7 @@ def _recoding_noise(basis: Basis, squares: Floats) -> Floats | None:
     return np.asarray(8 * EPSILON * np.abs(basis.recoding.origins) * np.sqrt(np.abs(counts)))
 
 
-def _without_aliased(
-    objective: Objective, gram: Floats, active: Mask, squares: Floats
-) -> Objective:
+def recode_aliased(objective: Objective, gram: Floats, active: Mask, squares: Floats) -> Objective:
     """Write aliased indicators in the active terms, so that their raw coefficients stay zero.
 
     `squares` are those of the unrotated terms.
@@ -169,7 +167,7 @@ def whiten(
     if needs_no_rotation(upper):
         return objective, point
     for _ in range(_MOST_ROUNDS):
-        independent = _independent(upper, noise[active])
+        independent = independent_columns(upper, noise[active])
         if not independent.all():
             active[active] = independent
             if needs_no_rotation(cholesky(gram, active, JITTER)):
@@ -180,14 +178,14 @@ def whiten(
         correction = cholesky(_gram(moved, basis)[:size, :size], active, JITTER)
         upper = correction @ upper
         inflation = np.square(inverse_factor(correction)).sum(axis=1).max(initial=0)
-        if inflation < _MOST_INFLATION and _are_resolved(inverse_factor(upper), noise[active]):
+        if inflation < MOST_INFLATION and _are_resolved(inverse_factor(upper), noise[active]):
             break
     return rotated, moved
 
 
 def _is_well_conditioned(squares: Floats, inverse: Floats) -> bool:
     inflation = squares * np.einsum("ij,ij->i", inverse, inverse)
-    return bool(inflation.max(initial=0) < _MOST_INFLATION)
+    return bool(inflation.max(initial=0) < MOST_INFLATION)
 
 
 def _are_resolved(inverse: Floats, noise: Floats) -> bool:
@@ -197,7 +195,7 @@ def _are_resolved(inverse: Floats, noise: Floats) -> bool:
         return bool(np.einsum("ij,ij->j", scaled, scaled).max(initial=0) < 1)
 
 
-def _independent(upper: Floats, noise: Floats) -> Mask:
+def independent_columns(upper: Floats, noise: Floats) -> Mask:
     """Which columns of R lie further than their noise from the earlier independent ones."""
     independent = np.ones(len(upper), dtype=bool)
     if _are_resolved(inverse_factor(upper), noise):

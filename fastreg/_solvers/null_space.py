@@ -89,7 +89,7 @@ def null_space_of_rows(
 
     (squares,) = gram(engine, data.source, basis, weigh, weights=1, select=select)[0].matrices()
     regressions = Cholesky.of(squares, active).solve(squares[:, ~active])[active]
-    space = _spanned(basis, active, regressions, squares.diagonal(), data.totals.trials)
+    space = spanned_space(basis, active, regressions, squares.diagonal(), data.totals.trials)
     return _tolerating(space, engine, data.source, basis, select)
 
 
@@ -104,13 +104,13 @@ def null_space_of_least_squares(
     squares[~active] = np.square(regressions).sum(axis=0)
     if upper.size:
         regressions = solve_triangular(upper, regressions, check_finite=False)
-    space = _spanned(basis, active, regressions, squares, data.totals.weight)
+    space = spanned_space(basis, active, regressions, squares, data.totals.weight)
     if earlier is not None:
         space = space._replace(tolerance=earlier.tolerance)
     return _tolerating(space, engine, data.source, basis, predictors)
 
 
-def _spanned(
+def spanned_space(
     basis: Basis, active: Mask, regressions: Floats, squares: Floats, weight: float
 ) -> NullSpace:
     scales, origins = np.sqrt(squares / weight), np.zeros(basis.size)

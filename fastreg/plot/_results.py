@@ -14,7 +14,7 @@ from fastreg._inference.names import named_positions
 from fastreg._parameters import check_flag, check_level
 from fastreg._penalty_selection import PenaltySelection
 from fastreg._selection import MixtureSelection
-from fastreg.descent import _GradientDescent
+from fastreg.descent import GradientDescentModel
 from fastreg.mixture import RegressionMixture
 from fastreg.plot import _canvas as canvas
 from fastreg.plot._paths import deviance_curve
@@ -152,7 +152,7 @@ def descent(model: Any, *, against: str | int | None = None, ax: Axes | None = N
     -------
     matplotlib Axes
     """
-    final = fitted(model, _GradientDescent, "a gradient descent model")
+    final = fitted(model, GradientDescentModel, "a gradient descent model")
     if "loss_path_" not in vars(final):
         raise ValueError("The model has no path to draw: fit it with record_path=True.")
     losses, names = final.loss_path_, final.param_names_.tolist()

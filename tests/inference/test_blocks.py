@@ -48,7 +48,7 @@ def test_the_robust_errors_of_many_classes(backend):
 def test_sums_by_cluster_and_over_time_span_blocks(backend, held_once, monkeypatch):
     if held_once:
         monkeypatch.setattr(sandwich, "_LANE_TABLE_BYTES", 0)
-        monkeypatch.setattr(sandwich, "_MOST_SERIES_TERMS", 0)
+        monkeypatch.setattr(sandwich, "MOST_SERIES_TERMS", 0)
     rng, n_rows = np.random.default_rng(0), 150_000
     x, y, cluster = rng.normal(size=(n_rows, 1)), rng.normal(size=n_rows), np.arange(n_rows) % 70
     X = np.c_[np.ones(n_rows), x]

@@ -80,7 +80,7 @@ def test_rows_of_weight_zero_are_absent(covariance):
 def small_tables(monkeypatch):
     """Take, on little data, the routes of millions of clusters and thousands of levels."""
     monkeypatch.setattr("fastreg._engine.passes._SMALL_TABLE", 0)
-    monkeypatch.setattr(robust, "_FEW_SPARSE_TERMS", 0)
+    monkeypatch.setattr(robust, "FEW_SPARSE_TERMS", 0)
     monkeypatch.setattr("fastreg._engine.keyed._LEAST_BUFFERED", 100)
 
 

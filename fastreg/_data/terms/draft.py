@@ -94,7 +94,7 @@ class Draft(Design):
         }
         terms = self.terms
         if terms and levels and not all_levels:
-            terms = _without_redundancy(terms, levels, intercept)
+            terms = without_redundancy(terms, levels, intercept)
         design = Design(self.inputs, self.labelled, terms, levels, self.dense_inputs, self.headings)
         _refuse_wide_terms(design)
         return design
@@ -149,7 +149,7 @@ def _reference_first(name: str, levels: Labels, reference: Any) -> Labels:
     return Labels(levels.values[order], levels.dropped)
 
 
-def _without_redundancy(
+def without_redundancy(
     terms: Sequence[Term], categorical: Collection[str], intercept: bool
 ) -> tuple[Term, ...]:
     """Drop the levels that earlier terms span.
