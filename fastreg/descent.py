@@ -57,6 +57,8 @@ class _Run(NamedTuple):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class GradientDescentModel(Model):
+    """What the regressor and the classifier share."""
+
     batch_size: int | None = 1
     learning_rate: float | str = "auto"
     alpha: float = 0.0
