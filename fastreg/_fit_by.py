@@ -12,7 +12,6 @@ import numpy as np
 from fastreg._base import Classifier, NoInferenceError
 from fastreg._data import Dataset, map_rows
 from fastreg._engine import Engine, Runtime
-from fastreg._fit import LeastSquaresFit
 from fastreg._grouped.fitted import GroupedFit, Status
 from fastreg._grouped.keys import names_in, roles_of
 from fastreg._grouped.prediction import Predictor
@@ -28,7 +27,7 @@ from fastreg._storage import save
 from fastreg._typing import Array, Floats, Mask
 from fastreg._warnings import warn
 from fastreg.glm import GeneralizedLinearRegression
-from fastreg.linear import LinearRegression, _log_likelihood
+from fastreg.linear import LinearRegression
 from fastreg.logistic import LogisticRegression
 from fastreg.poisson import PoissonRegression
 
@@ -279,12 +278,7 @@ def _estimator_of(kind: type, fits: GroupedFit, group: int) -> Any:
         if fits.meat is not None and np.isnan(fits.meat[group]).any():
             draft.cov_ += np.inf  # nothing bounds it, and NaN would mark an aliased term
     if isinstance(model, LinearRegression):
-        assert isinstance(fit, LeastSquaresFit)
-        draft._set_variance(
-            fit.solution.rss, fit.solution.tss, df if fit.is_penalised else fit.df_resid
-        )
-        if not fit.is_penalised:
-            draft._set_likelihood(_log_likelihood(fit), fit.estimate.rank + 1)
+        draft._complete_least_squares(df if fit.is_penalised else fit.df_resid)
     else:
         draft.separated_, draft.deviance_ = [], deviance(fit.totals, fit.loss)
         draft.null_deviance_ = deviance(fit.totals, float(fits.null_loss[group]))

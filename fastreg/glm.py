@@ -9,24 +9,23 @@ import numpy as np
 from fastreg._base import Regressor
 from fastreg._data import Basis, Dataset, Layout, read_more
 from fastreg._elastic_net.fitted import Result
-from fastreg._engine import Engine, row_work
-from fastreg._families import LINEAR, Family, NegativeBinomial, Normal
+from fastreg._engine import Engine
+from fastreg._families import Family, NegativeBinomial, Normal
 from fastreg._families.choice import DEFAULT_LINKS, LINKS, choose_family
 from fastreg._fit import Absorption, LeastSquaresFit, LikelihoodFit
 from fastreg._glm_base import GeneralizedLinearModel
 from fastreg._inference import ReportTable
-from fastreg._inference.dispersion import check_variances, estimate_dispersion
+from fastreg._inference.dispersion import estimate_dispersion
 from fastreg._inference.effects import MarginalEffects, marginal_effects
 from fastreg._inference.likelihood import gain_over_poisson, log_likelihood, totals_under
 from fastreg._inference.prediction import deviance_explained
-from fastreg._parameters import check_choice, check_matrix_size, check_number
+from fastreg._least_squares_base import LeastSquaresModel
+from fastreg._parameters import check_choice, check_number
 from fastreg._solvers.conditioning import LEAST_SQUARE
-from fastreg._solvers.coordinates import first_basis
 from fastreg._solvers.glm import GlmFit, null_model
-from fastreg._solvers.least_squares import effective_rank, fit_least_squares
-from fastreg._solvers.null_space import null_space_of_least_squares
+from fastreg._solvers.least_squares import effective_rank
 from fastreg._solvers.survey_glm import GlmSurveySums
-from fastreg._solvers.survey_sums import SurveySums, surveyed_point
+from fastreg._solvers.survey_sums import SurveySums
 from fastreg._solvers.theta import estimate_theta, fit_with_theta
 
 _FIRST_THETA = 1.0
@@ -41,7 +40,7 @@ _TITLES = {
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class GeneralizedLinearRegression(Regressor, GeneralizedLinearModel):
+class GeneralizedLinearRegression(Regressor, GeneralizedLinearModel, LeastSquaresModel):
     """Regression of a mean through a link, with a variance that depends on the mean.
 
     Parameters
@@ -161,6 +160,7 @@ class GeneralizedLinearRegression(Regressor, GeneralizedLinearModel):
             sums = GlmSurveySums(self._runtime, self.degree, family)
         data, layout, family = self._prepare(X, y, summary=sums, **roles)
         if family.is_linear:
+            self._newton_limits()
             return self._fit_least_squares(data, layout)
         passes = _THETA_PASSES if self._estimates_theta else 1
         return self._fit_family(data, layout, family, iteration_passes=passes)
@@ -328,40 +328,12 @@ class GeneralizedLinearRegression(Regressor, GeneralizedLinearModel):
                 return replace(fit, notes=(note,))
         return fit
 
-    def _fit_least_squares(self, data: Dataset, layout: Layout) -> Self:
-        """The identity link's Gaussian fit, by the solver that refines its residuals."""
-        self._newton_limits()
-        basis, sample = first_basis(data, layout.degree, self.alpha > 0)
-        check_matrix_size(basis.size)
-        basis, point = surveyed_point(data, basis, sample)
-        with self._runtime.engine(data.source.n_rows * row_work(basis), basis.size) as engine:
-            solution, inverse = fit_least_squares(
-                engine, data, basis, sample, self._ridge(basis), layout.order, point
-            )
-            estimate, space = solution.estimate, None
-            if not self.alpha and not estimate.active.all():
-                space = null_space_of_least_squares(engine, data, solution, None)
-            fit = LeastSquaresFit(
-                parameters=self._parameters(),
-                layout=layout,
-                family=LINEAR,
-                basis=estimate.basis,
-                coef=estimate.coef,
-                null_space=space,
-                factor=estimate.factor,
-                totals=data.totals,
-                loss=float(solution.rss) / 2,
-                solution=solution,
-            )
-            df = fit.n_obs - effective_rank(estimate, inverse, self.alpha)
-            if not self.alpha:
-                check_variances(fit.dispersion, inverse.diagonal()[estimate.active])
-            draft, warnings = self._draft_with_errors(fit, data, engine, inverse)
-        draft.separated_, draft.n_iter_, draft.converged_ = [], 1, True
-        draft.deviance_, draft.null_deviance_ = float(solution.rss), float(solution.tss)
-        warnings += draft._complete()
-        draft.dispersion_ = draft.deviance_ / df if df > 0 else math.nan
-        return self._publish(draft, warnings)
+    def _complete_least_squares(self, df_resid: float) -> None:
+        assert isinstance(self._fit, LeastSquaresFit)
+        solution, self.separated_ = self._fit.solution, []
+        self.deviance_, self.null_deviance_ = float(solution.rss), float(solution.tss)
+        self._complete()
+        self.dispersion_ = self.deviance_ / df_resid if df_resid > 0 else math.nan
 
     def _complete(self) -> list[Warning]:
         fit = self._fit

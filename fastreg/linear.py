@@ -18,11 +18,11 @@ from fastreg._families import LINEAR, Family
 from fastreg._fit import LeastSquaresFit
 from fastreg._inference import Summary
 from fastreg._inference.covariance import check_rows, errors_of, summary_notes
-from fastreg._inference.dispersion import check_variances
 from fastreg._inference.estimability import rank_warnings
 from fastreg._inference.prediction import predict_interval
 from fastreg._inference.wald import overall_test
-from fastreg._likelihood_base import ABSORBED_UPDATE, LinearModel
+from fastreg._least_squares_base import LeastSquaresModel
+from fastreg._likelihood_base import ABSORBED_UPDATE
 from fastreg._memory import check_memory
 from fastreg._outcomes.absorbed import absorb_outcomes, before_absorbing, outcome_effects
 from fastreg._outcomes.fitted import (
@@ -47,18 +47,15 @@ from fastreg._parameters import check_choice, check_matrix_size
 from fastreg._solvers.coordinates import continued_basis, first_basis, with_origin_advice
 from fastreg._solvers.least_squares import (
     Earlier,
-    LeastSquares,
     add_rows,
-    effective_rank,
-    fit_least_squares,
 )
-from fastreg._solvers.null_space import NullSpace, null_space_of_least_squares
+from fastreg._solvers.null_space import null_space_of_least_squares
 from fastreg._solvers.survey_sums import SurveySums, surveyed_point
 from fastreg._typing import Floats
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class LinearRegression(Regressor, LinearModel):
+class LinearRegression(Regressor, LeastSquaresModel):
     """Least squares, with standard errors.
 
     Ordinary data takes one pass. Badly conditioned data takes a few more, and keeps its digits.
@@ -195,13 +192,7 @@ class LinearRegression(Regressor, LinearModel):
             return self._fit_elastic_net(X, y, **roles)
         sums = SurveySums(self._runtime, self.degree)
         data, layout, _ = self._prepare(X, y, summary=sums, **roles)
-        basis, sample = first_basis(data, layout.degree, self.alpha > 0)
-        check_matrix_size(basis.size)
-        basis, point = surveyed_point(data, basis, sample)
-        with self._runtime.engine(data.source.n_rows * row_work(basis), basis.size) as engine:
-            penalty = self._ridge(basis)
-            found = fit_least_squares(engine, data, basis, sample, penalty, layout.order, point)
-            return self._publish_solution(data, layout, engine, *found)
+        return self._fit_least_squares(data, layout)
 
     def _takes_more_rows(self) -> bool:
         if self.l1_ratio or self.standardize or self.penalty_factor is not None:
@@ -414,46 +405,8 @@ class LinearRegression(Regressor, LinearModel):
         self.r2_ = 1 - rss / tss if tss else math.nan
         self.r2_adj_ = 1 - variance / tss * df_total if tss else math.nan
 
-    def _publish_solution(
-        self,
-        data: Dataset,
-        layout: Layout,
-        engine: Engine,
-        solution: LeastSquares,
-        inverse: Floats,
-        earlier: NullSpace | None = None,
-    ) -> Self:
-        fit = self._fit_of(data, layout, solution)
-        df_resid = self._checked_df_resid(fit, inverse)
-        if fit.aliased and not self.alpha:
-            space = null_space_of_least_squares(engine, data, solution, earlier)
-            fit = replace(fit, null_space=space)
-        draft, warnings = self._draft_with_errors(fit, data, engine, inverse)
-        draft._set_results(df_resid)
-        return self._publish(draft, warnings)
-
-    def _fit_of(self, data: Dataset, layout: Layout, solution: LeastSquares) -> LeastSquaresFit:
-        estimate = solution.estimate
-        return LeastSquaresFit(
-            parameters=self._parameters(),
-            layout=layout,
-            family=LINEAR,
-            basis=estimate.basis,
-            coef=estimate.coef,
-            factor=estimate.factor,
-            totals=data.totals,
-            loss=float(solution.rss) / 2,
-            solution=solution,
-        )
-
-    def _checked_df_resid(self, fit: LeastSquaresFit, inverse: Floats) -> float:
-        if not self.alpha:
-            check_variances(fit.dispersion, inverse.diagonal()[fit.active])
-        return fit.n_obs - effective_rank(fit.estimate, inverse, self.alpha)
-
-    def _set_results(self, df_resid: float) -> None:
+    def _complete_least_squares(self, df_resid: float) -> None:
         fit = self._fit
-        self.n_iter_, self.converged_ = 1, True
         self._set_variance(fit.solution.rss, fit.solution.tss, df_resid)
         if not fit.is_penalised:
             self._set_likelihood(_log_likelihood(fit), fit.estimate.rank + 1)
@@ -502,7 +455,7 @@ class LinearRegression(Regressor, LinearModel):
         with self._runtime.engine(work, basis.size) as engine:
             penalty = self._ridge(basis)
             solutions, inverse = fit_outcomes(engine, data, basis, sample, penalty, layout.order)
-            fits = [self._fit_of(data, layout, solution) for solution in solutions]
+            fits = [self._fit_of_solution(data, layout, solution) for solution in solutions]
             df_resid = min(self._checked_df_resid(fit, inverse) for fit in fits)
             if fits[0].aliased and not self.alpha:
                 space = null_space_of_least_squares(engine, data, solutions[0], None)
@@ -511,7 +464,8 @@ class LinearRegression(Regressor, LinearModel):
         shared = with_origin_advice(rank_warnings(fits[0]), data, fits[0].estimate, self.alpha > 0)
         for fit in fits:
             draft, own = self._draft_of_outcome(fit, data, engine, inverse)
-            draft._set_results(df_resid)
+            draft.n_iter_, draft.converged_ = 1, True
+            draft._complete_least_squares(df_resid)
             yield draft, shared + own
 
     def _absorbed_outcomes(
@@ -523,7 +477,8 @@ class LinearRegression(Regressor, LinearModel):
             rows, absorption = within.data, within.absorption
             solutions, inverse = fit_outcomes(engine, rows, within.basis, rows.sample(1))
             fits = [
-                replace(self._fit_of(rows, layout, s), absorption=absorption) for s in solutions
+                replace(self._fit_of_solution(rows, layout, s), absorption=absorption)
+                for s in solutions
             ]
             fits = with_covariances(engine, rows, fits)
         absorbed = outcome_effects(within, fits)

@@ -4,6 +4,8 @@ One pass and a Cholesky factor serve when the error bounds of the coefficients a
 sum of squares are both small. Otherwise the solution is refined with compensated residuals.
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, replace
 
@@ -14,6 +16,7 @@ from fastreg._compensated import dot, two_product, two_sum
 from fastreg._data import Basis, Block, Dataset, binomial_expansion, counted
 from fastreg._engine import Engine, passes
 from fastreg._families import LINEAR
+from fastreg._kernels.summaries import Residuals
 from fastreg._solvers.cholesky import Cholesky, inverse_from
 from fastreg._solvers.conditioning import EPSILON, check_underflow, condition, plain_factor
 from fastreg._solvers.objective import Estimate, Objective, Point
@@ -22,7 +25,7 @@ from fastreg._typing import Floats, Integers
 
 _RSS_TOLERANCE = 1e-10
 _COEF_TOLERANCE = 1e-11
-_MOST_REFINEMENTS = 8
+MOST_REFINEMENTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,108 @@ class Earlier:
     positions: Integers  # of its terms among the new ones, which may include new levels
 
 
+@dataclass(frozen=True, eq=False)
+class NormalEquations:
+    """What the solutions for any y on the same terms share."""
+
+    objective: Objective
+    factor: Cholesky
+    aliased_columns: Floats
+    norms: Floats  # the Hessian's diagonal
+
+    @classmethod
+    def of(cls, objective: Objective, point: Point, factor: Cholesky) -> NormalEquations:
+        hessian, active = point.hessian, factor.active
+        assert hessian is not None
+        aliased_columns = hessian[:, ~active][active]
+        if aliased_columns.size:
+            aliased_columns = solve_triangular(factor.upper, aliased_columns, trans="T")
+        return cls(objective, factor, aliased_columns, hessian.diagonal().copy())
+
+    def solve(
+        self, point: Point, inverse: Floats, centre: tuple[float, float], n_rows: int
+    ) -> tuple[LeastSquares, Refinement | None]:
+        """The solution from one pass; and its refinement's start, if its error bounds are large."""
+        objective, basis, factor = self.objective, self.objective.basis, self.factor
+        step = -factor.solve(point.gradient)
+        coef, minimum = point.coef + step, 2 * point.value + float(point.gradient @ step)
+        rss, params = minimum - 2 * objective.penalty_at(coef), basis.to_raw(coef)
+        size = 2 * point.value + float((self.norms * step) @ step)  # of what cancels in `rss`
+        estimate = Estimate(basis, coef[None], factor)
+        solution = LeastSquares(estimate, params, minimum, rss, self.aliased_columns, *centre)
+        if (
+            basis.rotation is not None
+            or EPSILON * size > _RSS_TOLERANCE * rss
+            or _needs_refinement(basis, params, inverse, self.norms, size, rss, n_rows)
+        ):
+            high, low = basis.unrotate(coef), np.zeros(basis.size)
+            return solution, Refinement(objective, factor, high, low, factor.squared_norm(coef))
+        return solution, None
+
+
+@dataclass(eq=False)
+class Refinement:
+    """Unrotated coefficients as a high and a low part, which each pass of residuals improves."""
+
+    objective: Objective
+    factor: Cholesky
+    high: Floats
+    low: Floats
+    signal: float
+    rss: float = 0.0
+    gain: float = math.inf
+
+    def step(self, moments: Floats, rss: float) -> bool:
+        """From `ExactReading.sums`. Says whether another is needed."""
+        basis, penalty, last = self.objective.basis, self.objective.working_penalty, self.gain
+        downhill = moments = basis.rotate_rows(moments)
+        if penalty is not None:
+            coef = basis.rotate(self.high) + basis.rotate(self.low)
+            downhill = downhill - penalty.at(coef[None])[1][0]
+        step = self.factor.solve(downhill)
+        self.high, self.low = two_sum(self.high, self.low + basis.unrotate(step))
+        self.gain, self.rss = float(downhill @ step), max(rss - float(moments @ step), 0.0)
+        # A smaller step leaves an error smaller still, and changes `rss` by less than rounding.
+        return max(1e-18 * rss, 1e-50 * self.signal) < self.gain <= last / 4
+
+    def applied_to(self, solution: LeastSquares) -> LeastSquares:
+        objective, basis = self.objective, self.objective.basis
+        coef, params = objective.rotate(self.high), _to_raw(basis, self.high, self.low)[0]
+        if basis.recoding is not None:
+            params += basis.recoding.matrix @ self.high
+        return replace(
+            solution,
+            estimate=Estimate(basis, coef[None], self.factor),
+            params=params,
+            minimum=self.rss + 2 * objective.penalty_at(coef),
+            rss=self.rss,
+        )
+
+
+class ExactReading:
+    """How a pass of compensated residuals reads the terms: in `basis`, which is never rotated."""
+
+    def __init__(self, working: Basis) -> None:
+        self.basis = self._shifted = replace(working, rotation=None)
+        # Shifting rounds each value, which nearly singular columns magnify: read them as they are.
+        self._is_raw = working.degree == 1 and working.intercept
+        if self._is_raw:
+            self.basis = replace(self.basis, shift=np.zeros(len(working.shift)))
+
+    def coef(self, refinement: Refinement) -> Floats:
+        """The high and the low part, in `basis`."""
+        parts = refinement.high, refinement.low
+        return _to_raw(self._shifted, *parts) if self._is_raw else np.array(parts)
+
+    def sums(self, total: Residuals) -> tuple[Floats, float]:
+        """XᵀWr in the unrotated working terms, and Σ w r²."""
+        if not self._is_raw:
+            return total.high + total.low, total.sum_of_squares
+        shift = np.concatenate([[0], self._shifted.shift, np.zeros(self.basis.n_sparse)])
+        moved, error = two_product(shift, np.full(self.basis.size, total.high[0]))
+        return total.high - moved + (total.low - error - shift * total.low[0]), total.sum_of_squares
+
+
 def fit_least_squares(
     engine: Engine,
     data: Dataset,
@@ -86,7 +191,7 @@ def fit_least_squares(
         data.refuse_non_finite()
     if point.gradient.any():
         check_underflow(point.value)
-    y_mean, tss = _centre(objective, point, data.totals.weight)
+    centre = mean_and_squares(objective, point, data.totals.weight)
 
     if plain := plain_factor(basis, point):
         factor, inverse = plain[0], inverse_from(plain[1])
@@ -94,32 +199,18 @@ def fit_least_squares(
         objective, point, active = condition(objective, point, order)
         assert point.hessian is not None
         factor, inverse = Cholesky.of(point.hessian, active), None
-    basis, hessian, active = objective.basis, point.hessian, factor.active
-    assert hessian is not None
-    aliased_columns = hessian[:, ~active][active]
-    if aliased_columns.size:
-        aliased_columns = solve_triangular(factor.upper, aliased_columns, trans="T")
-    norms = hessian.diagonal().copy()
-    point = point.without_hessian()
-    del hessian
-
-    step = -factor.solve(point.gradient)
-    coef, minimum = point.coef + step, 2 * point.value + float(point.gradient @ step)
+    equations = NormalEquations.of(objective, point, factor)
+    point = point.without_hessian()  # to make room for the inverse
     inverse = factor.inverse() if inverse is None else inverse
-    rss, params = minimum - 2 * objective.penalty_at(coef), basis.to_raw(coef)
-    size = 2 * point.value + float((norms * step) @ step)  # of the terms that cancel in `rss`
-    if (
-        basis.rotation is not None
-        or EPSILON * size > _RSS_TOLERANCE * rss
-        or _needs_refinement(basis, params, inverse, norms, size, rss, data.totals.n_rows)
-    ):
-        high, low, rss = _refine(objective, factor, coef)
-        coef, params = objective.rotate(high), _to_raw(basis, high, low)[0]
-        if basis.recoding is not None:
-            params += basis.recoding.matrix @ high
-        minimum = rss + 2 * objective.penalty_at(coef)
-    estimate = Estimate(basis, coef[None], factor)
-    return LeastSquares(estimate, params, minimum, rss, aliased_columns, y_mean, tss), inverse
+    solution, refinement = equations.solve(point, inverse, centre, data.totals.n_rows)
+    if refinement is None:
+        return solution, inverse
+    reading = ExactReading(objective.basis)
+    for _ in range(MOST_REFINEMENTS):
+        total = passes.residuals(engine, objective.source, reading.basis, *reading.coef(refinement))
+        if not refinement.step(*reading.sums(total)):
+            break
+    return refinement.applied_to(solution), inverse
 
 
 def add_rows(
@@ -206,7 +297,7 @@ def penalised(point: Point, penalty: Penalty | None) -> Point:
     return replace(point, value=point.loss + value, gradient=point.gradient + gradient[0])
 
 
-def _centre(objective: Objective, point: Point, weight: float) -> tuple[float, float]:
+def mean_and_squares(objective: Objective, point: Point, weight: float) -> tuple[float, float]:
     """The mean of y and the sum of squares about it, from the pass at a constant."""
     if not objective.basis.intercept:
         return 0.0, 2 * point.loss
@@ -214,40 +305,6 @@ def _centre(objective: Objective, point: Point, weight: float) -> tuple[float, f
     if objective.penalty is not None:
         slope -= objective.penalty.at(point.coef[None])[1][0, 0]
     return point.coef[0] - slope / weight, max(2 * point.loss - slope * (slope / weight), 0.0)
-
-
-def _refine(objective: Objective, factor: Cholesky, coef: Floats) -> tuple[Floats, Floats, float]:
-    """The unrotated coefficients as a high and a low part, and the residual sum of squares."""
-    basis, penalty = objective.basis, objective.working_penalty
-    high, low, last = basis.unrotate(coef), np.zeros(basis.size), np.inf
-    signal = factor.squared_norm(coef)
-    for _ in range(_MOST_REFINEMENTS):
-        moments, rss = _residuals(objective, high, low)
-        downhill = moments = basis.rotate_rows(moments)
-        if penalty is not None:
-            downhill = downhill - penalty.at((basis.rotate(high) + basis.rotate(low))[None])[1][0]
-        step = factor.solve(downhill)
-        high, low = two_sum(high, low + basis.unrotate(step))
-        gain = float(downhill @ step)
-        # A step this small leaves an error smaller still, and changes `rss` by less than rounding.
-        if gain <= max(1e-18 * rss, 1e-50 * signal) or gain > last / 4:
-            break
-        last = gain
-    return high, low, max(rss - float(moments @ step), 0.0)
-
-
-def _residuals(objective: Objective, high: Floats, low: Floats) -> tuple[Floats, float]:
-    """XᵀWr in unrotated terms, and Σ w r², for unrotated coefficients."""
-    basis = replace(objective.basis, rotation=None)
-    if basis.degree > 1 or not basis.intercept:
-        total = passes.residuals(objective.engine, objective.source, basis, high, low)
-        return total.high + total.low, total.sum_of_squares
-    # Shifting rounds each value, which nearly singular columns magnify: read them as they are.
-    raw = replace(basis, shift=np.zeros(len(basis.shift)))
-    total = passes.residuals(objective.engine, objective.source, raw, *_to_raw(basis, high, low))
-    shift = np.concatenate([[0], basis.shift, np.zeros(basis.n_sparse)])
-    moved, error = two_product(shift, np.full(basis.size, total.high[0]))
-    return total.high - moved + (total.low - error - shift * total.low[0]), total.sum_of_squares
 
 
 def _to_raw(basis: Basis, high: Floats, low: Floats) -> Floats:
