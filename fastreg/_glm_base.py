@@ -8,16 +8,17 @@ import numpy as np
 from fastreg._absorb.fitted import fit_within, without_aliased
 from fastreg._absorb.newton import fit_absorbed_glm, starting_rows
 from fastreg._absorb.within import NOT_CONVERGED, absorb
+from fastreg._absorb_base import AbsorbingModel
 from fastreg._base import Classifier
 from fastreg._data import Basis, Dataset, Layout
 from fastreg._elastic_net.fitted import Result
+from fastreg._elastic_net_base import ElasticNetModel
 from fastreg._engine import Engine, row_work
 from fastreg._families import Family, Normal
 from fastreg._fit import Absorption, LikelihoodFit
 from fastreg._inference import Summary, covariance, prediction
 from fastreg._inference.dispersion import overdispersion
 from fastreg._inference.names import listing
-from fastreg._likelihood_base import LinearModel
 from fastreg._parameters import (
     check_integer,
     check_matrix_size,
@@ -33,7 +34,7 @@ _SHORT_PANEL = 20  # trials for each absorbed effect, below which the bias is ab
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class GeneralizedLinearModel(LinearModel):
+class GeneralizedLinearModel(AbsorbingModel, ElasticNetModel):
     """Any family, fitted by Newton's method."""
 
     max_iter: int = 100

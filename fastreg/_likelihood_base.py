@@ -2,36 +2,25 @@
 
 import copy
 import math
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastreg._absorb.fitted import fit_within, for_raw_rows, linear_effects, without_aliased
-from fastreg._absorb.within import Within, absorb
-from fastreg._base import Classifier, Model
+from fastreg._base import Model
 from fastreg._data import (
-    Absorbed,
     Basis,
     Dataset,
     Layout,
-    LevelEffects,
-    RandomFolds,
     read_more,
-    split_absorbed,
     with_class_weights,
 )
-from fastreg._elastic_net.fitted import ElasticNetFit, Result
-from fastreg._elastic_net.path import Fitter, Settings
-from fastreg._elastic_net.penalty import check_elastic_net, penalty_factors
-from fastreg._elastic_net.sums import FoldSurveySums
-from fastreg._engine import Engine, row_work
+from fastreg._elastic_net.fitted import ElasticNetFit
+from fastreg._elastic_net.penalty import check_elastic_net
+from fastreg._engine import Engine
 from fastreg._families import Family
-from fastreg._families.distributions import normal_log_likelihood
 from fastreg._fit import LikelihoodFit
 from fastreg._inference import covariance
-from fastreg._inference.dispersion import check_variances
 from fastreg._inference.distributions import interval, standardised, two_sided_pvalue
 from fastreg._inference.effects import MarginalEffects, marginal_effects
 from fastreg._inference.estimability import rank_warnings
@@ -41,21 +30,12 @@ from fastreg._parameters import (
     check_choice,
     check_cov_type,
     check_level,
-    check_matrix_size,
     check_number,
-    checked_raw_basis,
 )
 from fastreg._solvers.coordinates import with_origin_advice
 from fastreg._solvers.penalty import Penalty
-from fastreg._solvers.survey_sums import SurveySums
 from fastreg._typing import Floats
 
-_DESCENT_IN_PYTHON = 2e4  # what NumPy spends on each coefficient of a fit, in multiply-adds
-_MOST_TURNS = 50
-ABSORBED_UPDATE = (
-    "partial_fit cannot go with absorbed effects: new rows change the residuals of the earlier "
-    "ones, which are not kept. Pass the batches to fit, as Batches."
-)
 _PENALISED = (
     "A penalty biases the coefficients, so a fit with alpha above 0 has no standard errors or "
     "tests. Set alpha=0 to have them."
@@ -141,16 +121,6 @@ class LinearModel(LikelihoodModel):
         df_resid_: float = field(init=False)
         r2_within_: float = field(init=False)
 
-    @property
-    def absorbed_(self) -> dict[str, LevelEffects]:
-        """For each absorbed factor, its `levels` and their `effects`."""
-        fit = self._fit
-        if fit.schema.absorbed is None:
-            raise AttributeError("There is no absorbed_: the model absorbs no effects.")
-        if "absorbed_" not in fit.derived:
-            fit.derived["absorbed_"] = fit.schema.absorbed.by_factor()
-        return cast("dict[str, LevelEffects]", fit.derived["absorbed_"])
-
     def marginal_effects(
         self,
         X: Any,
@@ -226,15 +196,17 @@ class LinearModel(LikelihoodModel):
         fit = replace(fit, parameters=fit.parameters | {"cov_type": cov_type, "hac_lags": hac_lags})
         vars(model).update(fit.parameters | vars(self._runtime))
         model._check_parameters(cluster)
-        if fit.schema.absorbed:
-            return model._absorb_again(X, y, cluster=cluster, **roles)
-        data = read_more(fit.schema, X, y, cluster=cluster, **roles)
-        data = with_class_weights(data, model._class_weight)
-        model._fit, model.cov_, model.stderr_, warnings = covariance.other_standard_errors(
+        return model._errors_again(fit, X, y, cluster=cluster, **roles)
+
+    def _errors_again(self, fit: LikelihoodFit, X: Any, y: Any, **roles: Any) -> Self:
+        """Complete the copy that `with_covariance` returns. `fit` has the new `cov_type`."""
+        data = read_more(fit.schema, X, y, **roles)
+        data = with_class_weights(data, self._class_weight)
+        self._fit, self.cov_, self.stderr_, warnings = covariance.other_standard_errors(
             fit, self._runtime, data
         )
-        model._warn(warnings)
-        return model
+        self._warn(warnings)
+        return self
 
     def _why_no_inference(self) -> str | None:
         return _PENALISED if self._fit.is_penalised else None
@@ -268,8 +240,10 @@ class LinearModel(LikelihoodModel):
         check_elastic_net(self.l1_ratio, self.standardize)
         check_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
         check_cov_type(self.cov_type, self.hac_lags, cluster)
-        if self._absorbs:
-            self._check_absorbing()
+        self._check_combination()
+
+    def _check_combination(self) -> None:
+        """Refuse parameters that are valid alone, but not together."""
         if self.alpha and self.cov_type != "nonrobust":
             raise ValueError(f'cov_type="{self.cov_type}" cannot be used here. {_PENALISED}')
 
@@ -287,168 +261,9 @@ class LinearModel(LikelihoodModel):
     def _ridge(self, basis: Basis) -> Penalty | None:
         return Penalty.ridge(basis, self.alpha) if self.alpha else None
 
-    @property
-    def _absorbs(self) -> bool:
-        return self._formula_and_absorb()[1] is not None
-
-    def _formula_and_absorb(self) -> tuple[Any, Any]:
-        formula, factors = split_absorbed(self.formula)
-        is_empty = self.absorb is None or (
-            isinstance(self.absorb, list | tuple) and not self.absorb
-        )
-        if factors and not is_empty:
-            raise ValueError("The formula has factors after a bar, so absorb must be left out.")
-        return formula, factors or (None if is_empty else self.absorb)
-
-    def _check_absorbing(self) -> None:
-        if self.alpha:
-            raise ValueError(
-                "Absorbed effects cannot be used with a penalty (alpha, or select_penalty). Enter "
-                "the factors as categorical terms, which penalty_factor can leave unpenalised."
-            )
-        if self.cov_type in ("HC2", "HC3"):
-            raise ValueError(
-                f'cov_type="{self.cov_type}" cannot be used with absorbed effects: it needs each '
-                "row's leverage, and so the covariance of the effects, which is never formed. Use "
-                '"HC1" or "cluster", or enter the factors as categorical terms.'
-            )
-
-    def _check_unchanged(self, *names: str) -> None:
-        if self._absorbs or self._fit.schema.absorbed:
-            raise ValueError(ABSORBED_UPDATE)
-        super()._check_unchanged(*names)
-
-    def _fit_absorbed(self, X: Any, y: Any, **roles: Any) -> Self:
-        return self._publish(*self._absorbed_draft(*self._prepare(X, y, **roles)))
-
-    def _absorb_again(self, X: Any, y: Any, **roles: Any) -> Self:
-        """For `with_covariance`. The residualised columns are not kept, so this fits anew."""
-        fit, known = self._fit, self._fit.schema.absorbed
-        assert known is not None
-        if None in known.columns:
-            roles["absorb"] = Absorbed.of(self.absorb, fit.schema.feature_names_in)[1]
-        schema = replace(fit.schema, absorbed=Absorbed(known.columns, known.factors))
-        data = with_class_weights(read_more(schema, X, y, **roles), self._class_weight)
-        if data.sample(1).y is None:
-            raise ValueError("with_covariance needs y.")
-        covariance.check_rows(self._parameters(), data)
-        layout = replace(fit.layout, schema=schema)
-        draft, warnings = self._absorbed_draft(data, layout, fit.family)
-        covariance.check_same_fit(fit, draft._fit)
-        return self._publish(draft, warnings)
-
-    def _absorbing_engine(
-        self, data: Dataset, layout: Layout, n_passes: int = 4
-    ) -> AbstractContextManager[Engine]:
-        check_matrix_size(layout.size)
-        work = n_passes * data.source.n_rows * row_work(Basis(False, np.zeros(layout.size)))
-        return self._runtime.engine(work, layout.size)
-
-    def _absorbed_draft(
-        self, data: Dataset, layout: Layout, family: Family
-    ) -> tuple[Self, list[Warning]]:
-        with self._absorbing_engine(data, layout) as engine:
-            within = absorb(engine, data, layout.degree, self._has_frequency_weights)
-            within, point, warnings = without_aliased(engine, within, layout)
-            fit = fit_within(engine, within, layout, point, self._parameters())
-            check_variances(fit.dispersion, fit.factor.inverse().diagonal()[fit.active])
-            absorbed = linear_effects(within, fit.solution.params)
-            draft, more = self._draft_of_within(fit, within.data, engine, within, absorbed)
-        rss, within_tss = float(fit.solution.rss), float(fit.solution.tss)
-        is_explained = within_tss <= within.noise[-1] ** 2
-        draft.r2_within_ = math.nan if is_explained else 1 - rss / within_tss
-        draft.n_iter_, draft.converged_ = 1, within.converged
-        draft._set_absorbed_squares(rss, float(within.squares[-1]))
-        return draft, within.warnings + warnings + more
-
-    def _draft_of_within(
-        self, fit: LikelihoodFit, data: Dataset, engine: Engine, within: Within, absorbed: Absorbed
-    ) -> tuple[Self, list[Warning]]:
-        """From the fit of the residualised rows, `data`."""
-        fit, cov, stderr, warnings = covariance.standard_errors(fit, engine, data)
-        fit = for_raw_rows(fit, within, absorbed)
-        draft = self._draft(fit, data, engine, fit.params())
-        draft.n_obs_, draft.aliased_, draft.df_resid_ = fit.n_obs, list(fit.aliased), fit.df_resid
-        draft.cov_, draft.stderr_ = cov, stderr
-        return draft, warnings
-
-    def _set_absorbed_squares(self, rss: float, tss: float) -> None:
-        """Give a draft the results of least squares, which count the effects as dummies would."""
-        fit = self._fit
-        vars(self).update(
-            sigma_=math.sqrt(fit.dispersion),
-            r2_=1 - rss / tss if tss else math.nan,
-            r2_adj_=1 - fit.dispersion / tss * (fit.n_obs - 1) if tss else math.nan,
-        )
-        constant = 0.0 if fit.has_frequency_weights else fit.totals.log_weight / 2
-        self._set_likelihood(constant + normal_log_likelihood(rss, fit.n_obs), fit.n_estimated + 1)
-
-    @property
-    def _is_elastic_net(self) -> bool:
-        """Whether there is a penalty, and it is not the plain ridge."""
-        check_number("alpha", self.alpha)
-        check_elastic_net(self.l1_ratio, self.standardize)
-        is_plain = not (self.l1_ratio or self.standardize) and self.penalty_factor is None
-        return bool(self.alpha) and not is_plain
-
-    @property
-    def _is_least_squares(self) -> bool:
-        return False
-
-    def _fold_sums(self, folds: RandomFolds | None) -> FoldSurveySums | None:
-        """What the survey of lazy rows can sum for an elastic net."""
-        if not self._is_least_squares:
-            return None
-        return FoldSurveySums(SurveySums(self._runtime, self.degree), folds)
-
     def _newton_limits(self) -> tuple[int, float]:
         """The most iterations, and the tolerance."""
         return 100, 1e-8
-
-    def _elastic_net_settings(self, layout: Layout) -> Settings:
-        factors = penalty_factors(self.penalty_factor, layout)
-        return Settings(float(self.l1_ratio), self.standardize, factors, *self._newton_limits())
-
-    def _elastic_net_engine(
-        self, data: Dataset, layout: Layout, family: Family, n_fits: int
-    ) -> AbstractContextManager[Engine]:
-        basis = checked_raw_basis(data, layout)
-        work = data.source.n_rows * row_work(basis) * (1 if family.is_linear else 6 + n_fits / 4)
-        return self._runtime.engine(work, interpreted=_DESCENT_IN_PYTHON * n_fits * basis.size)
-
-    def _fit_elastic_net(self, X: Any, y: Any, **roles: Any) -> Self:
-        data, layout, family = self._prepare(X, y, summary=self._fold_sums(None), **roles)
-        with self._elastic_net_engine(data, layout, family, 1) as engine:
-            return self._publish_elastic_net(self._solve_elastic_net(engine, data, layout, family))
-
-    def _solve_elastic_net(
-        self, engine: Engine, data: Dataset, layout: Layout, family: Family
-    ) -> Result:
-        """In turns with the family's parameter, if that is estimated."""
-        settings = self._elastic_net_settings(layout)
-        for turn in range(_MOST_TURNS):
-            fitter = Fitter(engine, data, layout, family, settings)
-            result = Result(fitter, fitter.follow([self.alpha])[0], 0)
-            has_failed = turn > 0 and not (result.converged or result.separated)
-            if has_failed or (likelier := self._likelier_family(result)) is None:
-                return result
-            family = likelier
-        return replace(result, path=replace(result.path, converged=np.array([False])))
-
-    def _likelier_family(self, result: Result) -> Family | None:
-        """With a new estimate of its parameter. None if that is given, or has settled."""
-        return None
-
-    def _publish_elastic_net(self, result: Result) -> Self:
-        fit, fitter = result.fit(self._parameters()), result.fitter
-        draft = self._draft(fit, fitter.data, fitter.rows.engine, fit.params())
-        draft.n_obs_, draft.aliased_, draft.converged_ = fit.n_obs, result.aliased, result.converged
-        draft.n_iter_ = np.array([result.n_iter]) if isinstance(self, Classifier) else result.n_iter
-        return self._publish(draft, result.warnings() + self._complete_elastic_net(draft, result))
-
-    def _complete_elastic_net(self, draft: Self, result: Result) -> list[Warning]:
-        """Give the draft this estimator's own results, and return any warnings of them."""
-        raise NotImplementedError
 
     def _draft_with_errors(
         self, fit: LikelihoodFit, data: Dataset, engine: Engine, inverse: Floats | None = None

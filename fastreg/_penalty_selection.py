@@ -12,10 +12,10 @@ from sklearn.base import clone
 from fastreg._data import Dataset, Layout, RandomFolds, with_folds
 from fastreg._elastic_net.fitted import Result, convergence_advice
 from fastreg._elastic_net.path import Fitter, Path
+from fastreg._elastic_net_base import ElasticNetModel
 from fastreg._engine import Engine
 from fastreg._families import Family
 from fastreg._inference import ReportTable
-from fastreg._likelihood_base import LinearModel
 from fastreg._memory import check_memory
 from fastreg._parameters import check_choice, check_integer, generator_of
 from fastreg._typing import Array, Floats
@@ -114,7 +114,7 @@ GeneralizedLinearRegression
     >>> np.flatnonzero(chosen.best_.coef_)
     array([0])
     """
-    if not isinstance(estimator, LinearModel):
+    if not isinstance(estimator, ElasticNetModel):
         raise TypeError(
             "estimator must be a LinearRegression, LogisticRegression, PoissonRegression or "
             f"GeneralizedLinearRegression, not {type(estimator).__name__}."

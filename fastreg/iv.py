@@ -12,6 +12,7 @@ from narwhals.dependencies import is_pandas_index
 
 from fastreg._absorb.fitted import for_raw_rows
 from fastreg._absorb.within import Within, absorb
+from fastreg._absorb_base import AbsorbingModel
 from fastreg._base import Regressor
 from fastreg._data import Basis, Dataset, Layout, map_rows, read_more
 from fastreg._data.reading import reader_of
@@ -36,7 +37,6 @@ from fastreg._instruments.formula import (
 from fastreg._instruments.mapped import mapped, on_mapped
 from fastreg._instruments.stages import Stages, fit_stages, second_stage, weighted_residuals
 from fastreg._kernels import outputs
-from fastreg._likelihood_base import LinearModel
 from fastreg._outcomes.absorbed import before_absorbing
 from fastreg._outcomes.fitted import check_same_solution
 from fastreg._outcomes.meats import Scores, sum_meats
@@ -47,7 +47,7 @@ from fastreg._solvers.survey_sums import SurveySums
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class IVRegression(Regressor, LinearModel):
+class IVRegression(Regressor, AbsorbingModel):
     """Two-stage least squares, for predictors that are correlated with the error.
 
     The exogenous predictors are their own instruments. Too few instruments is an error, and weak
