@@ -28,6 +28,7 @@ from fastreg._data import (
     spread,
 )
 from fastreg._inference.names import listing
+from fastreg._outcomes.fitted import OutcomesFit
 from fastreg._typing import Array, Floats
 
 Kind = TypeVar("Kind", bound=Model)
@@ -44,6 +45,11 @@ def fitted(model: Any, kind: type[Kind], wanted: str = "one of fastreg's models"
     if not isinstance(final, kind):
         raise TypeError(f"This picture needs {wanted}, not {type(final).__name__}.")
     final._check_fitted()
+    if isinstance(final._fit, OutcomesFit):
+        raise ValueError(
+            f"This picture shows one outcome, but the model has {len(final._fit.names):,}. Fit "
+            "the one to draw by itself."
+        )
     return final
 
 

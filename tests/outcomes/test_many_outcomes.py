@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn import linear_model
 
 import fastreg
-from fastreg import Batches, LinearRegression
+from fastreg import Batches, LinearRegression, plot
 from fastreg._outcomes import meats
 from fastreg.exceptions import RankWarning
 
@@ -294,3 +294,13 @@ def test_what_is_refused(backend):
     }.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_pictures_refuse_many_outcomes():
+    pytest.importorskip("matplotlib")
+    X, Y, _ = arrays()
+    model = LinearRegression().fit(X, Y)
+    with pytest.raises(ValueError, match="shows one outcome, but the model has 4"):
+        plot.coefficients(model)
+    with pytest.raises(ValueError, match="shows one outcome"):
+        plot.residuals(model, X, Y)
