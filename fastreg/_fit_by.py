@@ -21,6 +21,7 @@ from fastreg._grouped.single import fit_of_group
 from fastreg._grouped.training import fit_groups
 from fastreg._inference import covariance
 from fastreg._inference.estimability import rank_warnings
+from fastreg._outcomes.reading import as_outcomes
 from fastreg._parameters import check_choice
 from fastreg._solvers.glm import deviance
 from fastreg._storage import save
@@ -72,13 +73,15 @@ def fit_by(estimator: Any, X: Any, y: Any = None, *, by: Any, **fit_params: Any)
         if name not in _ROLES or (name == "trials" and not has_trials):
             raise TypeError(f"{type(estimator).__name__}.fit has no argument {name!r}.")
     names, roles = names_in(by, X), {_ROLES[name]: each for name, each in fit_params.items()}
+    if isinstance(estimator, LinearRegression):
+        X, outcomes = as_outcomes(X, y)
+        if outcomes:
+            raise ValueError("fit_by takes one outcome. Call it for each.")
     data, layout, family = estimator._prepare(X, y, **roles, **roles_of(by, names))
     if data.schema.classes is not None and len(data.schema.classes) > 2:
         raise ValueError(f"fit_by needs two classes, but y has {len(data.schema.classes)}. {_LOOP}")
     if len(data.totals.n_keys.get("cluster", ())) > 1:
         raise ValueError(f"fit_by cannot cluster on two columns. {_LOOP}")
-    if data.schema.designs:
-        raise ValueError("fit_by takes one outcome. Call it for each.")
     fit = fit_groups(estimator._runtime, data, layout, family, estimator._parameters(), names)
     fits = GroupFits(type(estimator), fit)
     understated = np.zeros(len(fits), dtype=bool) if estimator.alpha else fits._errors[1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,8 +14,7 @@ from fastreg._data.columns.column import as_array
 from fastreg._engine import Engine
 from fastreg._typing import Array, Integers
 
-_ROLES = "group", "fold"  # each of which takes two columns
-_MOST_COLUMNS = 2 * len(_ROLES)
+_MOST_COLUMNS = 4
 _ROW_WORK = 1000
 
 
@@ -39,14 +38,8 @@ def names_in(by: Any, X: Any) -> tuple[str, ...] | None:
 
 
 def roles_of(by: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
-    """`by`, as a reader takes it."""
-    if names is None:
-        return {_ROLES[0]: by}
-    return {role: part for k, role in enumerate(_ROLES) if (part := names[2 * k : 2 * k + 2])}
-
-
-def columns_of(keys: Mapping[str, tuple[Any, ...]]) -> list[Any]:
-    return [column for role in _ROLES for column in keys.get(role, ())]
+    """`by`, as a reader takes it: only names come as a tuple."""
+    return {"by": names or (list(by) if isinstance(by, tuple) else by)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +108,7 @@ class Slots:
         return np.asarray(self.cells.searchsorted(cells).clip(max=len(self.cells) - 1))
 
     def cells_of(self, block: Block) -> Integers:
-        pairs = zip(self.ranks, columns_of(block.keys), strict=True)
+        pairs = zip(self.ranks, block.keys["by"], strict=True)
         codes = tuple(own if ranks is None else ranks[own] for ranks, own in pairs)
         return np.asarray(codes[0] if len(codes) == 1 else np.ravel_multi_index(codes, self.counts))
 
@@ -141,7 +134,7 @@ class _Cells:
 def find_groups(engine: Engine, data: Dataset) -> tuple[Groups, Slots]:
     """Several columns take a pass, for the combinations that occur."""
     labels, ranks = [], []
-    for found in columns_of(data.key_labels):
+    for found in data.key_labels["by"]:
         is_sorted = bool((found.values[:-1] <= found.values[1:]).all())
         order = None if is_sorted else found.values.argsort()
         labels.append(Labels(found.values if order is None else found.values[order]))

@@ -10,7 +10,6 @@ from fastreg._data.columns.labels import UNKNOWN
 from fastreg._data.tables.memory import dtype_with_nan
 from fastreg._engine import Engine, Runtime
 from fastreg._grouped.fitted import GroupedFit
-from fastreg._grouped.keys import columns_of
 from fastreg._grouped.passes import part_rows, row_work
 from fastreg._kernels.grouped import RowForm, load_grouped
 from fastreg._typing import Array, Floats, Integers, Mask
@@ -60,7 +59,7 @@ class Predictor:
         return self._outputs(eta)
 
     def _groups(self, engine: Engine, source: MemorySource, rows: Any) -> Integers:
-        groups, columns, table = self.fit.groups, columns_of(source.table.keys), source.table
+        groups, columns, table = self.fit.groups, source.table.keys["by"], source.table
         if len(columns) != len(groups.labels):
             raise ValueError(
                 f"by has {len(columns)} column(s), but the fit had {len(groups.labels)}."

@@ -13,7 +13,7 @@ from fastreg._grouped import theta
 from fastreg._grouped.design import Coordinates, find_coordinates
 from fastreg._grouped.factors import Ridge
 from fastreg._grouped.fitted import GroupedFit, Status
-from fastreg._grouped.keys import columns_of, find_groups
+from fastreg._grouped.keys import find_groups
 from fastreg._grouped.newton import Newton
 from fastreg._grouped.passes import Passes, row_work
 from fastreg._grouped.robust import with_meat
@@ -36,7 +36,7 @@ def fit_groups(
     by: tuple[str, ...] | None,
 ) -> GroupedFit:
     check_matrix_size(layout.size)
-    _check_memory(max(map(len, columns_of(data.key_labels))), layout, family)
+    _check_memory(max(map(len, data.key_labels["by"])), layout, family)
     form = RowForm.of(layout)
     work = data.source.n_rows * row_work(form) * (1 if family.is_linear else _NEWTON_PASSES) / 8
     with runtime.engine(work) as engine, np.errstate(all="ignore"):
@@ -65,12 +65,9 @@ def _fit(
     passes = Passes(engine, data.source, slots, RowForm.of(layout))
     ridge = Ridge(float(parameters["alpha"]), layout)
     found = find_coordinates(passes, data, family, ridge)
-    schema = replace(
-        data.schema, columns={k: v for k, v in data.schema.columns.items() if k != "group"}
-    )
     fit = GroupedFit(
         parameters=parameters,
-        layout=replace(layout, schema=schema),
+        layout=layout,
         family=family,
         backend=engine.backend,
         by=by,

@@ -242,7 +242,9 @@ def test_new_rows_that_cannot_be_predicted():
         (LinearRegression(), {"trials": 3}, "no argument 'trials'"),
         (LinearRegression(), {"by": "shops"}, "shops"),
         (LinearRegression(), {"by": None}, "by must be"),
-        (LinearRegression(), {"by": np.arange(3)}, "inconsistent"),
+        (LinearRegression(), {"by": np.arange(3)}, "inconsistent.* but by has 3"),
+        (LinearRegression(absorb="year"), {}, "absorbed effects"),
+        (PoissonRegression(formula="y ~ x | year"), {}, "absorbed effects"),
         (LinearRegression(), {"by": ["shop", "year", "x", "kind", "y"]}, "the limit is 4"),
         (LinearRegression, {}, "not a class"),
         (BayesianLogisticRegression(), {}, "not a BayesianLogisticRegression"),
@@ -255,6 +257,15 @@ def test_new_rows_that_cannot_be_predicted():
 def test_refusals(model, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit_by(model, pd.DataFrame(columns()), "y", **{"by": "shop"} | options)
+
+
+@pytest.mark.parametrize("form", ["names", "frame", "array"])
+def test_several_outcomes_are_refused(form):
+    frame = pd.DataFrame(columns())
+    both = frame[["y", "year"]]
+    y = {"names": ["y", "year"], "frame": both, "array": both.to_numpy()}[form]
+    with pytest.raises(ValueError, match="fit_by takes one outcome"):
+        fit_by(LinearRegression(), frame, y, by="shop")
 
 
 @pytest.mark.parametrize("column", ["x", "y", "shop"])

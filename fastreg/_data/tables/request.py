@@ -23,6 +23,7 @@ from fastreg._warnings import warn
 
 # A vector has a number for each row, a key has labels in one or two columns, and a design has
 # predictors of its own. The key "absorb" has any number of columns, and every pass reads it.
+# The key "by" may name more than two.
 ROLES = {
     "y": "vector",
     "weights": "vector",
@@ -31,6 +32,7 @@ ROLES = {
     "absorb": "key",
     "cluster": "key",
     "group": "key",
+    "by": "key",
     "fold": "key",
     "concomitant": "design",
     "outcomes": "design",
@@ -194,6 +196,8 @@ def _is_values(part: Any) -> bool:
 def _parts(role: str, given: Any) -> tuple[Any, ...]:
     if role == "absorb":  # `Absorbed.of` has made them
         return tuple(given)
+    if role == "by" and isinstance(given, tuple):  # names
+        return given
     given = to_native(given)
     is_list = isinstance(given, list | tuple)
     if ROLES[role] == "design" and is_list and all(isinstance(name, str) for name in given):
