@@ -87,7 +87,7 @@ def poisson_row(eta: float, y: float, trials: float, parameter: float) -> RowDer
 
 
 @inner
-def _from_odds(eta: float, odds: float, successes: float, trials: float) -> RowDerivatives:
+def from_odds(eta: float, odds: float, successes: float, trials: float) -> RowDerivatives:
     """The logistic loss but for its term trials · log(1 + odds), where odds = exp(−|η|)."""
     # Both probabilities come from the smaller odds, so that neither is rounded against 1.
     larger = 1 / (1 + odds)
@@ -103,7 +103,7 @@ def _from_odds(eta: float, odds: float, successes: float, trials: float) -> RowD
 @inner
 def logistic_row(eta: float, y: float, trials: float, parameter: float) -> RowDerivatives:
     odds = exp(-abs(eta))
-    loss, slope, curvature = _from_odds(eta, odds, y, trials)
+    loss, slope, curvature = from_odds(eta, odds, y, trials)
     return loss + trials * log(1 + odds), slope, curvature
 
 
@@ -118,7 +118,7 @@ def logistic(tile: Tile, eta: Floats, curvature: Floats, unit: bool, parameter: 
     for i in range(TILE_ROWS):
         weight = vectors[WEIGHTS, i]
         successes, trials = weight * vectors[Y, i], weight * vectors[TRIALS, i]
-        loss, eta[0, i], curvature[0, i] = _from_odds(eta[0, i], odds[i], successes, trials)
+        loss, eta[0, i], curvature[0, i] = from_odds(eta[0, i], odds[i], successes, trials)
         total += loss
         product *= 1 + odds[i]
     if unit:

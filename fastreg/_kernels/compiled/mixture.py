@@ -11,7 +11,7 @@ from fastreg._families import Family, LocationScale
 from fastreg._kernels.compiled import distributions, mixture_sparse
 from fastreg._kernels.compiled import tile as tiles
 from fastreg._kernels.compiled.elementary import exp, log
-from fastreg._kernels.compiled.families import ByFamily, _from_odds, logistic_row, row_function
+from fastreg._kernels.compiled.families import ByFamily, from_odds, logistic_row, row_function
 from fastreg._kernels.compiled.gram import add_gram, add_sparse_gram
 from fastreg._kernels.compiled.jit import bind, inner
 from fastreg._kernels.compiled.micro import add_rectangle, copy, fill, multiply, use_widest_vectors
@@ -186,7 +186,7 @@ def _logistic(
         softplus[i] = log(1 + odds[i])
     for i in range(TILE_ROWS):
         y, trials = tile.vectors[Y, i], tile.vectors[TRIALS, i]
-        loss, slope, rows.curvature[k, i] = _from_odds(rows.residual[k, i], odds[i], y, trials)
+        loss, slope, rows.curvature[k, i] = from_odds(rows.residual[k, i], odds[i], y, trials)
         rows.joint[k, i] = log_factor - _capped(loss + trials * softplus[i])
         rows.residual[k, i] = -slope
     copy(rows.slope[k], rows.residual[k])
