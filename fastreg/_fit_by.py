@@ -12,7 +12,6 @@ import numpy as np
 from fastreg._base import Classifier, NoInferenceError
 from fastreg._data import Dataset, map_rows
 from fastreg._engine import Engine, Runtime
-from fastreg._fit import LeastSquaresFit
 from fastreg._grouped.fitted import GroupedFit, Status
 from fastreg._grouped.keys import names_in, roles_of
 from fastreg._grouped.prediction import Predictor
@@ -22,13 +21,14 @@ from fastreg._grouped.single import fit_of_group
 from fastreg._grouped.training import fit_groups
 from fastreg._inference import covariance
 from fastreg._inference.estimability import rank_warnings
+from fastreg._outcomes.reading import as_outcomes
 from fastreg._parameters import check_choice
 from fastreg._solvers.glm import deviance
 from fastreg._storage import save
 from fastreg._typing import Array, Floats, Mask
 from fastreg._warnings import warn
 from fastreg.glm import GeneralizedLinearRegression
-from fastreg.linear import LinearRegression, _log_likelihood
+from fastreg.linear import LinearRegression
 from fastreg.logistic import LogisticRegression
 from fastreg.poisson import PoissonRegression
 
@@ -73,13 +73,15 @@ def fit_by(estimator: Any, X: Any, y: Any = None, *, by: Any, **fit_params: Any)
         if name not in _ROLES or (name == "trials" and not has_trials):
             raise TypeError(f"{type(estimator).__name__}.fit has no argument {name!r}.")
     names, roles = names_in(by, X), {_ROLES[name]: each for name, each in fit_params.items()}
+    if isinstance(estimator, LinearRegression):
+        X, outcomes = as_outcomes(X, y)
+        if outcomes:
+            raise ValueError("fit_by takes one outcome. Call it for each.")
     data, layout, family = estimator._prepare(X, y, **roles, **roles_of(by, names))
     if data.schema.classes is not None and len(data.schema.classes) > 2:
         raise ValueError(f"fit_by needs two classes, but y has {len(data.schema.classes)}. {_LOOP}")
     if len(data.totals.n_keys.get("cluster", ())) > 1:
         raise ValueError(f"fit_by cannot cluster on two columns. {_LOOP}")
-    if data.schema.designs:
-        raise ValueError("fit_by takes one outcome. Call it for each.")
     fit = fit_groups(estimator._runtime, data, layout, family, estimator._parameters(), names)
     fits = GroupFits(type(estimator), fit)
     understated = np.zeros(len(fits), dtype=bool) if estimator.alpha else fits._errors[1]
@@ -274,17 +276,12 @@ def _estimator_of(kind: type, fits: GroupedFit, group: int) -> Any:
     draft.converged_, n_iter = bool(fits.status[group] == Status.CONVERGED), fits.n_iter[rows]
     draft.n_iter_ = n_iter.copy() if isinstance(model, Classifier) else int(n_iter[0])
     if not fit.is_penalised:
-        draft._fit, draft.cov_, draft.stderr_, more = covariance._errors(fit)
+        draft._fit, draft.cov_, draft.stderr_, more = covariance.errors_of(fit)
         draft.df_resid_, warnings = fit.df_resid, warnings + more
         if fits.meat is not None and np.isnan(fits.meat[group]).any():
             draft.cov_ += np.inf  # nothing bounds it, and NaN would mark an aliased term
     if isinstance(model, LinearRegression):
-        assert isinstance(fit, LeastSquaresFit)
-        draft._set_variance(
-            fit.solution.rss, fit.solution.tss, df if fit.is_penalised else fit.df_resid
-        )
-        if not fit.is_penalised:
-            draft._set_likelihood(_log_likelihood(fit), fit.estimate.rank + 1)
+        draft._complete_least_squares(df if fit.is_penalised else fit.df_resid)
     else:
         draft.separated_, draft.deviance_ = [], deviance(fit.totals, fit.loss)
         draft.null_deviance_ = deviance(fit.totals, float(fits.null_loss[group]))

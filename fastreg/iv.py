@@ -12,6 +12,7 @@ from narwhals.dependencies import is_pandas_index
 
 from fastreg._absorb.fitted import for_raw_rows
 from fastreg._absorb.within import Within, absorb
+from fastreg._absorb_base import AbsorbingModel
 from fastreg._base import Regressor
 from fastreg._data import Basis, Dataset, Layout, map_rows, read_more
 from fastreg._data.reading import reader_of
@@ -22,6 +23,7 @@ from fastreg._inference.dispersion import check_variances
 from fastreg._inference.effects import MarginalEffects
 from fastreg._inference.estimability import checking_rows, rank_warnings
 from fastreg._inference.prediction import r_squared
+from fastreg._inference.sandwich import covariance_from_meat, small_sample_factor
 from fastreg._inference.wald import overall_test
 from fastreg._instruments import diagnostics
 from fastreg._instruments.columns import ENDOGENOUS, INSTRUMENTS, Partition, joined, selected
@@ -35,10 +37,9 @@ from fastreg._instruments.formula import (
 from fastreg._instruments.mapped import mapped, on_mapped
 from fastreg._instruments.stages import Stages, fit_stages, second_stage, weighted_residuals
 from fastreg._kernels import outputs
-from fastreg._likelihood_base import LinearModel
 from fastreg._outcomes.absorbed import before_absorbing
 from fastreg._outcomes.fitted import check_same_solution
-from fastreg._outcomes.meats import Scores, covariance_from_meat, small_sample_factor, sum_meats
+from fastreg._outcomes.meats import Scores, sum_meats
 from fastreg._parameters import check_matrix_size
 from fastreg._solvers.null_space import null_space_of_least_squares
 from fastreg._solvers.objective import Objective
@@ -46,7 +47,7 @@ from fastreg._solvers.survey_sums import SurveySums
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class IVRegression(Regressor, LinearModel):
+class IVRegression(Regressor, AbsorbingModel):
     """Two-stage least squares, for predictors that are correlated with the error.
 
     The exogenous predictors are their own instruments. Too few instruments is an error, and weak
@@ -360,7 +361,7 @@ class IVRegression(Regressor, LinearModel):
             rows = replace(read, source=mapped(read.source, select))
             fit = replace(fit, null_space=null_space_of_least_squares(engine, rows, solution, None))
         fit, weak = _with_tests(engine, data, stages, fit, layout.term_names())
-        errors = covariance._errors(fit)
+        errors = covariance.errors_of(fit)
         fit = replace(fit, covariance=errors.fit.covariance)
         warnings = rank_warnings(fit) + warnings + weak + errors.warnings
         draft = self._draft(
@@ -416,9 +417,8 @@ def _with_tests(
         slopes = partial(weighted_residuals, engine, stages.basis, coef)
         scores = Scores(engine, stages.basis, len(coef), slopes, inverses)
         meat, *meats = sum_meats(scores, data, fit.parameters)
-        fit = replace(
-            fit, covariance=covariance_from_meat(fit, stages.model_meat(fit.factor, meat))
-        )
+        meat = stages.model_meat(fit.factor, meat)
+        fit = replace(fit, covariance=covariance_from_meat(fit, meat, fit.loss, fit.totals))
         df = fit.df if cov_type == "cluster" else df_first
         first = diagnostics.robust_first_stages(stages, meats, small_sample_factor(fit, spare), df)
     tests = {names[term]: test for term, test in zip(stages.endogenous, first, strict=True)}

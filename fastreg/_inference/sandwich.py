@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastreg._data import Basis, Block, BlockSource, Dataset, PartitionSource
+from fastreg._data import Basis, Block, BlockSource, Dataset, PartitionSource, Totals
 from fastreg._engine import Engine
 from fastreg._engine.keyed import EveryCell, KeyedSums, ScoredBlock, Shape
 from fastreg._engine.passes import Weighting, gram, is_small_table, keyed_sums, row_work
@@ -26,10 +26,10 @@ from fastreg._solvers.conditioning import LEAST_SQUARE, check_underflow
 from fastreg._solvers.glm import null_model
 from fastreg._typing import Floats
 
-_FEW_SPARSE_TERMS = 16  # cost less in a dense table than as entries
+FEW_SPARSE_TERMS = 16  # cost less in a dense table than as entries
 _MANY_OUTPUTS, _SCORE_ROWS = 8, 1024
 _LANE_TABLE_BYTES = 16 << 20  # a larger table of clusters is held once, and one thread adds to it
-_MOST_SERIES_TERMS = 512  # and lags, for which each block may have a sum of its own
+MOST_SERIES_TERMS = 512  # and lags, for which each block may have a sum of its own
 _MOST_LEVERAGE = 1 - 1e-7  # nearer to 1, the distance is mostly rounding
 
 
@@ -38,25 +38,28 @@ def sandwich(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Covaria
     cov_type, n_clusters = fit.parameters["cov_type"], data.totals.n_keys.get("cluster", ())
     if fit.unestimated.all():
         return Covariance(n_clusters=n_clusters), fit.loss
-    n_obs, upper, active = fit.n_obs, fit.factor.upper, fit.factor.active
-    n_terms = np.count_nonzero(fit.active) + (fit.absorption.rank if fit.absorption else 0)
-    if n_obs <= n_terms:
-        raise ValueError(
-            f"Robust errors come from residuals, and {n_obs:,} observations leave none for "
-            f'{n_terms:,} terms. Use fewer terms, or cov_type="nonrobust".'
-        )
+    _check_residuals_remain(fit)
     gather = {"cluster": _by_cluster, "HAC": _over_time}.get(cov_type, _by_row)
     with np.errstate(invalid="ignore", over="ignore"):
         meat, loss = gather(engine, data, fit)
     if not math.isfinite(loss + meat.trace()):
         data.refuse_non_finite()
+    return covariance_from_meat(fit, meat, loss, data.totals), loss
+
+
+def covariance_from_meat(
+    fit: LikelihoodFit, meat: Floats, loss: float, totals: Totals
+) -> Covariance:
+    """The meat is overwritten. `totals` are of its rows, whose clusters the fit may not know."""
+    n_clusters = totals.n_keys.get("cluster", ())
+    if fit.unestimated.all():
+        return Covariance(n_clusters=n_clusters)
+    _check_residuals_remain(fit)
     _check_resolved(fit, loss)
-    if cov_type == "HC1":
-        if fit.df_resid <= 0:
-            raise ValueError(f"HC1 needs more observations than the {len(upper):,} coefficients.")
-        meat *= n_obs / fit.df_resid
-    elif cov_type == "cluster" and fit.family.is_linear:
-        meat *= (n_obs - 1) / fit.df_clustered
+    upper, active = fit.factor.upper, fit.factor.active
+    if fit.parameters["cov_type"] == "HC1" and fit.df_resid <= 0:
+        raise ValueError(f"HC1 needs more observations than the {len(upper):,} coefficients.")
+    meat *= small_sample_factor(fit)
 
     floor = least_variance(fit, loss)
     columns = vanished_columns(meat, floor, fit, n_clusters)
@@ -65,7 +68,23 @@ def sandwich(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Covaria
     meat = _on_both_sides(upper, meat, "T")
     missed = missed_variance(meat, floor, fit.factor, n_clusters, columns)
     meat = np.ascontiguousarray(mirror_lower(_on_both_sides(upper, meat, "N")))
-    return Covariance(fit.factor.padded(meat), missed, n_clusters, has_nested_levels=nested), loss
+    return Covariance(fit.factor.padded(meat), missed, n_clusters, has_nested_levels=nested)
+
+
+def small_sample_factor(fit: LikelihoodFit, n_more: int = 0) -> float:
+    """For this fit, or for one of the same rows with more terms."""
+    if fit.parameters["cov_type"] == "cluster" and fit.family.is_linear:
+        return (fit.n_obs - 1) / (fit.df_clustered - n_more)
+    return fit.n_obs / (fit.df_resid - n_more) if fit.parameters["cov_type"] == "HC1" else 1.0
+
+
+def _check_residuals_remain(fit: LikelihoodFit) -> None:
+    n_terms = np.count_nonzero(fit.active) + (fit.absorption.rank if fit.absorption else 0)
+    if fit.n_obs <= n_terms:
+        raise ValueError(
+            f"Robust errors come from residuals, and {fit.n_obs:,} observations leave none for "
+            f'{n_terms:,} terms. Use fewer terms, or cov_type="nonrobust".'
+        )
 
 
 def _check_resolved(fit: LikelihoodFit, loss: float) -> None:
@@ -148,7 +167,7 @@ class _Scorer:
 
 
 def _shape(fit: LikelihoodFit, all_dense: bool) -> Shape:
-    all_dense = all_dense or fit.basis.n_sparse <= _FEW_SPARSE_TERMS
+    all_dense = all_dense or fit.basis.n_sparse <= FEW_SPARSE_TERMS
     return Shape(len(fit.coef), fit.basis.size, fit.basis.size if all_dense else fit.basis.n_dense)
 
 
@@ -189,7 +208,7 @@ def _over_time(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Float
             series.add(scorer.scored(block))
         return series
 
-    if fit.coef.size <= _MOST_SERIES_TERMS and lags <= _MOST_SERIES_TERMS:
+    if fit.coef.size <= MOST_SERIES_TERMS and lags <= MOST_SERIES_TERMS:
         total = engine.collect(data.in_order(), of_block, row_work=work)
     else:
         total = engine.accumulate(data.in_order(), scorer.scored, start, row_work=work)
@@ -199,7 +218,7 @@ def _over_time(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Float
 def _by_row(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Floats, float]:
     scorer, basis, n_outputs = _Scorer.of(engine, fit), fit.basis, len(fit.coef)
     work = (1 + bool(scorer.inverses)) * row_work(basis, n_outputs)
-    if n_outputs >= _MANY_OUTPUTS and basis.n_sparse <= _FEW_SPARSE_TERMS:
+    if n_outputs >= _MANY_OUTPUTS and basis.n_sparse <= FEW_SPARSE_TERMS:
         return _of_score_rows(scorer, data, work)
     if n_outputs > 1 or scorer.inverses or scorer.frequency:
         return _of_output_pairs(scorer, data, work)
@@ -249,19 +268,19 @@ def _undo_leverage(slope: Floats, curvature: Floats, variance: Floats, cov_type:
     W is a row's curvature and V the variance of its linear predictors, so W V is its leverage.
     """
     if len(slope) == 1:
-        left = _left_by(curvature * variance, cov_type)
+        left = left_by_leverage(curvature * variance, cov_type)
         return slope / (left if cov_type == "HC3" else np.sqrt(left))
     # With V = L Lᵀ and Lᵀ W L = Q Λ Qᵀ: f(W V) = I + W L Q (f(Λ) − 1) Λ⁻¹ Qᵀ Lᵀ.
     W, V = (_symmetric(pairs, len(slope)) for pairs in (curvature, variance))
     values, L = np.linalg.eigh(V)
     L *= np.sqrt(np.maximum(values, 0))[:, None]
     leverage, Q = np.linalg.eigh(L.swapaxes(1, 2) @ W @ L)
-    left, LQ = _left_by(leverage, cov_type), L @ Q
+    left, LQ = left_by_leverage(leverage, cov_type), L @ Q
     along = np.einsum("iab,ai->ib", LQ, slope) / (left if cov_type == "HC3" else left + left**0.5)
     return np.asarray(slope + np.einsum("iab,ib->ai", W @ LQ, along))
 
 
-def _left_by(leverage: Floats, cov_type: str) -> Floats:
+def left_by_leverage(leverage: Floats, cov_type: str) -> Floats:
     if leverage.max() > _MOST_LEVERAGE:
         raise ValueError(
             f"{cov_type} divides by one less each row's leverage, but a row has leverage 1: it "
