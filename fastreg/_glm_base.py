@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastreg._absorb.fitted import fit_within, without_aliased
-from fastreg._absorb.newton import fit_absorbed_glm, starting_rows
+from fastreg._absorb.newton import SEPARATING_EFFECTS, fit_absorbed_glm, starting_rows
 from fastreg._absorb.within import NOT_CONVERGED, absorb
 from fastreg._absorb_base import AbsorbingModel
 from fastreg._base import Classifier
@@ -182,6 +182,8 @@ class GeneralizedLinearModel(AbsorbingModel, ElasticNetModel):
         if not result.is_solved:
             found = replace(found, converged=True)  # more iterations would not help
             more.append(ConvergenceWarning(NOT_CONVERGED))
+        if result.effects_separate:
+            more.append(SeparationWarning(SEPARATING_EFFECTS))
         more += self._describe(draft, found, result.data, null, "Drop the rows that they predict")
         draft.converged_ = result.found.converged
         return draft, warnings + more + _short_panel_warnings(draft._fit)

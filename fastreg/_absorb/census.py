@@ -8,8 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from fastreg._absorb.rows import KeptRows, block_of
 from fastreg._data import Absorbed, Basis, Block, Dataset, Totals, concatenate, counted
@@ -141,14 +139,16 @@ def take_census(
             "that kind are dropped. Absorb columns that have fewer levels."
         )
     nested = [bool((tally.owners[:, span] != MIXED).all(axis=1).any()) for span in absorbed.spans]
+    n_keys = {key: sizes for key, sizes in data.totals.n_keys.items() if key != "absorb"}
     if rows.dropped is None:
-        return Census(rows, data.totals, counts > 0, nested, rounds, sides, None)
+        totals = replace(data.totals, n_keys=n_keys)
+        return Census(rows, totals, counts > 0, nested, rounds, sides, None)
     sizes = tuple(int(mask.sum()) for mask in tally.clusters)
     totals = replace(
         tally.totals,
         n_dropped=data.totals.n_dropped,
         weighted=data.totals.weighted,
-        n_keys=data.totals.n_keys | ({"cluster": sizes} if sizes else {}),
+        n_keys=n_keys | ({"cluster": sizes} if sizes else {}),
     )
     if len(data.totals.class_weights):
         totals.class_weights = np.array([totals.trials - totals.response, totals.response])
@@ -236,18 +236,3 @@ def _singletons(rows: KeptRows, rounds: Integers, sides: Array, block: Block) ->
     is_cause = (own == own.min(axis=0)) & (own < KEPT) & (sides.take(levels) == 0)
     found = np.flatnonzero(is_cause.any(axis=0) & block.is_counted())
     return Sum([block.take(found)] if len(found) else [])
-
-
-def pair_components(matrix: Any, first: Mask, second: Mask) -> tuple[int, Integers]:
-    """The connected components of two factors' levels: their number, and each level's."""
-    if (
-        not sparse.issparse(matrix)
-        and (matrix[matrix[:, second.argmax()].argmax()] > 0)[second].all()
-    ):
-        return 1, np.zeros(len(first) + len(second), dtype=np.int32)  # one level meets all
-    links, size = sparse.csr_array(matrix), len(first) + len(second)
-    indptr = np.pad(links.indptr, (0, len(second)), mode="edge").astype(np.intc)
-    indices = (links.indices + len(first)).astype(np.intc)
-    graph = sparse.csr_matrix((links.data, indices, indptr), shape=(size, size))
-    count, labels = connected_components(graph, directed=False)
-    return count - int((~first).sum() + (~second).sum()), labels

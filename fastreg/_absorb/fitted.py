@@ -125,11 +125,9 @@ def for_raw_rows(fit: Kind, within: Within, absorbed: Absorbed) -> Kind:
             for matrix in (covariance.robust, covariance.missed)
         )
         covariance = replace(covariance, robust=robust, missed=missed)
-    return replace(
-        fit,
-        layout=replace(fit.layout, schema=replace(fit.schema, absorbed=absorbed)),
-        basis=within.stack.terms,
-        coef=basis.to_raw(fit.coef.T).T,
-        factor=factor,
-        covariance=covariance,
-    )
+    estimate = Estimate(within.stack.terms, basis.to_raw(fit.coef.T).T, factor)
+    changes: dict[str, Any] = {"basis": estimate.basis, "coef": estimate.coef, "factor": factor}
+    if isinstance(fit, LeastSquaresFit):
+        changes["solution"] = replace(fit.solution, estimate=estimate)
+    layout = replace(fit.layout, schema=replace(fit.schema, absorbed=absorbed))
+    return replace(fit, layout=layout, covariance=covariance, **changes)

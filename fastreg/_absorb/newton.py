@@ -30,6 +30,7 @@ from fastreg._solvers.first_point import OutOfRange
 from fastreg._solvers.glm import GlmFit, null_model
 from fastreg._solvers.least_squares import LeastSquares
 from fastreg._solvers.objective import Estimate
+from fastreg._solvers.step_limit import StepLimit, levels_off
 from fastreg._solvers.theta import estimate_theta
 from fastreg._typing import Floats, Mask
 
@@ -38,7 +39,13 @@ _MOST_HALVINGS, _MOST_TURNS = 40, 50
 _LEAST_TOL = 1e-11  # the effects are solved no more finely
 _STEP_ERROR, _FAR_STEP_ERROR = 1e-10, 1e-5  # squared
 _COLLAPSED = 1e-10  # the curvature along a step, over that of typical rows
+_FUTILE = 1e-6  # the gain of a long step in the effects, over a typical row's information
 _EDGE_STEPS = 100.0
+SEPARATING_EFFECTS = (
+    "Effects of several factors together predict some outcomes perfectly, so they have no finite "
+    "estimate. The coefficients hold, but for a term that varies in those rows alone, whose "
+    "standard error is then huge. Drop the rows whose prediction is all but 0, or 1."
+)
 
 
 def starting_rows(data: Dataset, family: Family) -> Callable[[Block], Block]:
@@ -96,15 +103,17 @@ class AbsorbedGlm:
     data: Dataset  # residualised under the final weights, with the effects in the offset
     absorbed: Absorbed
     is_solved: bool  # whether the last system of levels converged
+    effects_separate: bool
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Search:
     engine: Engine
     within: Within
     start: LeastSquares
     max_iter: int
     tol: float
+    effects_recede: bool = False  # whether they have moved far, and gained nothing
 
     @property
     def basis(self) -> Basis:
@@ -131,19 +140,24 @@ class _Search:
     def minimise(self, step: _Step, family: Family) -> tuple[_Step, int, bool, Mask]:
         """The last step, which is not taken; their number; convergence; and separated terms."""
         totals, separated = self.within.census.totals, np.zeros(self.basis.size, dtype=bool)
-        information = null_model(family, totals)[1]
+        information, limit = null_model(family, totals)[1], StepLimit()
         for n_iter in range(1, self.max_iter + 1):
             if step.size <= max(self.tol, _LEAST_TOL) ** 2 * information:
                 return step, n_iter, True, separated
             most, later = step.loss + 1e-12 * (abs(step.loss) + abs(totals.saturated)), None
+            longest = float(np.abs(step.effects).max())
+            share = limit.share(longest) if levels_off(family) else 1.0
             for n_halvings in range(_MOST_HALVINGS):
-                if later := self.step(step.taken(0.5**n_halvings), family, most):
+                if later := self.step(step.taken(share * 0.5**n_halvings), family, most):
                     break
             if later is None:
                 break
             step, earlier = later, step
             if open_ends(family) and (found := self._receding(earlier, step, information)).any():
                 return step, n_iter, False, found
+            # Towards an infinite optimum, each step moves by about 1 and gains 1/e of the last.
+            if earlier.size / 10 < step.size < _FUTILE * information / totals.n_rows:
+                self.effects_recede |= family.is_convex and not family.is_bounded and longest > 0.25
         return step, n_iter, False, separated
 
     def _receding(self, earlier: _Step, step: _Step, information: float) -> Mask:
@@ -273,9 +287,8 @@ def fit_absorbed_glm(
     outcome = n_iter, converged and step.is_solved and not on_edge, separated[None], on_edge, family
     absorbed = _effects(within, family, at.residualiser, basis.unrotate(at.coef))
     data = within.through(at.residualiser)
-    return AbsorbedGlm(
-        GlmFit(estimate, step.loss, step.loss, *outcome), data, absorbed, step.is_solved
-    )
+    found = GlmFit(estimate, step.loss, step.loss, *outcome)
+    return AbsorbedGlm(found, data, absorbed, step.is_solved, search.effects_recede and converged)
 
 
 def _effects(within: Within, family: Family, residualiser: Residualiser, coef: Floats) -> Absorbed:

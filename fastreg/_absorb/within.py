@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from fastreg._absorb.census import KEPT, Census, find_levels, pair_components, take_census
+from fastreg._absorb.census import KEPT, Census, find_levels, take_census
+from fastreg._absorb.components import (
+    Linked,
+    centre_components,
+    pair_components,
+    rank,
+    with_singletons,
+)
 from fastreg._absorb.rows import Residualiser, Stack, unchanged
 from fastreg._absorb.sums import LevelSums, summary_bytes, table_limit
 from fastreg._absorb.system import solve_levels
@@ -47,7 +54,7 @@ class Within:
     weights: Floats  # of each level
     squares: Floats  # of each column about its mean, before it is residualised
     noise: Floats  # the norm of the errors that residualising may leave in each column
-    components: Integers | None
+    linked: Linked
     converged: bool
 
     @cached_property
@@ -100,6 +107,7 @@ class Within:
         spans, n_kept = absorbed.spans, len(self.stack.terms.shift) * shifted
         n_kept *= self.stack.terms.degree == 1
         constant, origin = shifts[n_kept:].sum(axis=0), shifts[:n_kept].sum(axis=0)
+        centre_components(values, self.weights, spans, self.linked)
         means = np.array([self.weights[s] @ values[s] / self.weights[s].sum() for s in spans])
         typical = np.zeros(means.shape)
         typical[0] = means.sum(axis=0) + constant
@@ -111,11 +119,12 @@ class Within:
             depth = np.unique(-census.rounds[infinite], return_inverse=True)[1].clip(max=30)
             sizes = np.minimum(FAR * float(len(spans)) ** depth, _FARTHEST)
             values[infinite] = (census.sides[infinite] * sizes)[:, None]
+        alone: Integers = np.empty((len(spans), 0), dtype=np.intp)
         if census.singletons is not None:
-            _fit_singletons(census, values, targets + constant, infinite)
-        return replace(
-            absorbed, effects=Effects(values, typical, origin, infinite, self.components)
-        )
+            alone = census.rows.levels(census.singletons)
+            _fit_singletons(census, alone, values, targets + constant, infinite)
+        components = with_singletons(self.linked, spans, alone, infinite)
+        return replace(absorbed, effects=Effects(values, typical, origin, infinite, components))
 
 
 def absorb(
@@ -157,42 +166,28 @@ def absorb(
     linked = {
         (a, b): pair_components(each, present[a], present[b]) for (a, b), each in pairs.items()
     }
-    counts = {frozenset(key): count for key, (count, _) in linked.items()}
     sizes = [int(np.count_nonzero(each)) for each in present]
     free = [factor for factor, is_nested in enumerate(census.nested) if not is_nested]
     n_singletons = 0 if census.singletons is None else census.singletons.n_rows
     absorption = Absorption(
         n_levels=tuple(sizes),
-        rank=_rank(range(len(sizes)), sizes, counts),
-        cluster_rank=max(_rank(free, sizes, counts), 1),
+        rank=rank(range(len(sizes)), sizes, linked),
+        cluster_rank=max(rank(free, sizes, linked), 1),
         n_singletons=n_singletons,
         n_alike=data.totals.n_rows - census.totals.n_rows - n_singletons,
     )
     if 1 in census.totals.n_keys.get("cluster", ()):
         raise ValueError("The rows that are kept lie in a single cluster, but two are needed.")
-    components = None
-    if linked and (most := max(linked, key=lambda key: linked[key][0])) and linked[most][0] > 1:
-        components = np.full(len(weights), -1, dtype=np.int32)
-        components[np.r_[spans[most[0]], spans[most[1]]]] = linked[most][1]
-        components[~census.present] = -1
     zeroed = np.zeros(width, dtype=bool)
     residualiser = Residualiser(rows, stack, solution.effects, zeroed, prepare=prepare)
-    found = weights, squares, noise, components, solution.converged
+    found = weights, squares, noise, linked, solution.converged
     return Within(data, census, residualiser, absorption, *found)
 
 
-def _rank(factors: Sequence[int], sizes: list[int], components: dict[frozenset[int], int]) -> int:
-    """Each factor loses a level for each component that it forms with the best earlier one."""
-    return sum(
-        sizes[b] - max((components[frozenset((a, b))] for a in factors[:place]), default=0)
-        for place, b in enumerate(factors)
-    )
-
-
-def _fit_singletons(census: Census, values: Floats, targets: Floats, infinite: Mask) -> None:
+def _fit_singletons(
+    census: Census, levels: Integers, values: Floats, targets: Floats, infinite: Mask
+) -> None:
     """In place. The last to be dropped come first, since the others' rows depend on them."""
-    assert census.singletons is not None
-    levels = census.rows.levels(census.singletons)
     rounds = np.where(census.sides[levels] == 0, census.rounds[levels], KEPT)
     own, when = levels[rounds.argmin(axis=0), np.arange(len(targets))], rounds.min(axis=0)
     is_far = np.isinf(targets[:, 0])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from absorb.panels import assert_same, panel, pd
+from absorb.panels import assert_same, panel, pd, without_singletons
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
@@ -187,3 +187,34 @@ def test_the_bits_do_not_depend_on_the_threads(backend):
     assert_array_equal(one.params_, three.params_)
     assert_array_equal(one.cov_, three.cov_)
     assert_array_equal(one.absorbed_["a"].effects, three.absorbed_["a"].effects)
+
+
+@pytest.mark.parametrize(
+    ("kind", "y"), [(PoissonRegression, "count"), (LogisticRegression, "event")]
+)
+def test_effects_that_separate_across_two_factors_warn(kind, y):
+    table = panel(0, 1500)
+    table["c"] += 10 * (table.a > 70)
+    bridges = table[table.a > 70][:30].assign(c=0, **{y: 0})
+    model = kind(formula=f"{y} ~ x + z | a + c")
+    expected = model.fit(table).params_
+    with pytest.warns(SeparationWarning, match="several factors together"):
+        model.fit(pd.concat([table, bridges], ignore_index=True))
+    assert_allclose(model.params_, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_level_does_not_overshoot_to_where_the_loss_levels_off(seed):
+    rng, table = np.random.default_rng(seed), panel(seed)
+    table["y"] = rng.wald(np.exp(rng.normal(0, 3, 25)[table.a // 7] + table.x), 1.0)
+    options = {"family": "inverse_gaussian", "link": "log", "backend": "numpy", "max_iter": 1000}
+    absorbed = GeneralizedLinearRegression(formula="y ~ x | a + b", **options).fit(table)
+    full = GeneralizedLinearRegression(formula="y ~ x + C(a) + b", **options).fit(table)
+    assert absorbed.deviance_ == pytest.approx(full.deviance_, rel=1e-8)
+
+
+def test_redundant_levels_are_counted_whatever_the_order_of_the_factors():
+    table = panel(0, 900).assign(cell=lambda table: table.a * 4 + table.c)
+    table = without_singletons(table, ["cell"])
+    model = LinearRegression(formula="y ~ x | a + c + cell").fit(table)
+    assert model.df_resid_ == len(table) - table.cell.nunique() - 1

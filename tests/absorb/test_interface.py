@@ -142,6 +142,44 @@ def test_levels_of_different_components_warn():
         model.predict(table.assign(c=0))
 
 
+def test_components_of_every_pair_of_factors_warn():
+    table = TABLE.assign(state=TABLE.a // 14, c=TABLE.c + 10 * (TABLE.b > "group 2"))
+    model = LinearRegression(formula="y ~ x | a + state + b + c").fit(table)
+    model.predict(table)
+    for changed in (table.assign(c=0), table.assign(state=0)):
+        with pytest.warns(RankWarning, match="no chain"):
+            model.predict(changed)
+
+
+def test_a_row_alone_in_both_of_its_levels_is_its_own_component():
+    lone = [TABLE[:1].assign(a=999, c=9, y=50.0), TABLE[:1].assign(a=998, y=7.0)]
+    table = pd.concat([TABLE, *lone], ignore_index=True)
+    model = LinearRegression(formula=FORMULA).fit(table)
+    assert_allclose(model.predict(table)[-2:], [50, 7])
+    model.predict(TABLE.assign(a=998))
+    with pytest.warns(RankWarning, match="no chain"):
+        model.predict(TABLE.assign(a=999))
+
+
+@pytest.mark.parametrize("factors", ["a + state + c", "state + c + a", "a + state + trade"])
+def test_an_unseen_level_keeps_the_effect_of_the_factor_that_it_is_nested_in(factors):
+    table = TABLE.assign(state=TABLE.a // 42, trade=TABLE.a % 5)
+    table = table.assign(y=table.y + 100 * table.state)
+    model = LinearRegression(formula=f"y ~ 1 | {factors}", unknown_levels="prior").fit(table)
+    new_firms = pd.Series(model.predict(table.assign(a=-1)))
+    assert_allclose(new_firms.groupby(table.state).mean(), table.y.groupby(table.state).mean())
+    with pytest.warns(RankWarning, match="no chain"):
+        model.predict(table.assign(state=-1))
+
+
+@pytest.mark.parametrize("kind_of_data", LAZY)
+def test_logistic_fits_from_streams(kind_of_data):
+    table = panel(0, 1200)
+    frame = frame_of(kind_of_data, table.to_dict("list"))
+    model = LogisticRegression(formula="event ~ x + z | a + c")
+    assert_same(clone(model).fit(frame), model.fit(table))
+
+
 @pytest.mark.parametrize(
     "model",
     [

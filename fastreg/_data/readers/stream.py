@@ -144,6 +144,8 @@ class StreamSource(LazySource):
 
     def _load(self, deferred: DeferredBlock) -> Block:
         block, classes = deferred.load(), self.schema.class_labels
+        if self.schema.transform:  # y may be a working response, and has at most two classes
+            return block
         # Kernels index by class, so this cannot wait for the end of the pass.
         if classes and (y := block.y) is not None and not 0 <= y.min() <= y.max() < len(classes):
             raise ValueError(CHANGED.format("a new label in y"))

@@ -7,8 +7,8 @@ import numpy as np
 from fastreg._data.columns.column import Rows, count_rows, rows_at
 from fastreg._data.encoder import Encoder
 from fastreg._data.tables.table import Table
-from fastreg._data.terms.absorbed import Absorbed
-from fastreg._typing import Floats
+from fastreg._data.terms.absorbed import Absorbed, Effects
+from fastreg._typing import Floats, Integers, Mask
 from fastreg._warnings import warn
 from fastreg.exceptions import RankWarning
 
@@ -28,7 +28,7 @@ def summed_effects(
         key.append(encoder.codes(labels, column, rows))
         table.refuse_missing(column, rows, key[-1])
     total = np.zeros((count_rows(rows), effects.values.shape[1]))
-    component = np.full(len(total), -1)
+    levels = []
     for factor, span in enumerate(absorbed.spans):
         codes = absorbed.codes(factor, key)
         values = effects.values[span].take(codes, axis=0, mode="clip")
@@ -37,12 +37,25 @@ def summed_effects(
                 _refuse_unknown(table, absorbed, factor, rows, int(unknown.argmax()))
             values[unknown] = effects.typical[factor]
         total += values
-        if effects.components is not None:
-            own = np.where(unknown, -1, effects.components[span].take(codes, mode="clip"))
-            if ((own != component) & (np.minimum(own, component) >= 0)).any():
-                warn(_APART, RankWarning)
-            component = np.maximum(own, component)
+        levels.append(codes)
+    if effects.components is not None and _are_apart(absorbed, effects, levels).any():
+        warn(_APART, RankWarning)
     return total
+
+
+def _are_apart(absorbed: Absorbed, effects: Effects, levels: list[Integers]) -> Mask:
+    """The rows whose sum of effects depends on how each component's effects were centred."""
+    assert effects.components is not None
+    spans, is_apart = absorbed.spans, np.zeros(len(levels[0]), dtype=bool)
+    for components, (coarse, fine) in zip(effects.components, absorbed.split_pairs, strict=True):
+        own, other = (
+            np.where(levels[f] < 0, -1, components[spans[f]].take(levels[f], mode="clip"))
+            for f in (fine, coarse)
+        )
+        is_apart |= (own >= 0) & (own != other)
+    for span, codes in zip(spans, levels, strict=True):
+        is_apart &= (codes < 0) | ~effects.infinite[span].take(codes, mode="clip")
+    return is_apart
 
 
 def _refuse_unknown(

@@ -34,7 +34,8 @@ class Effects:
     typical: Floats  # for each factor: what an unseen level adds
     origin: Floats  # the first factor's effects less its values, which go with shifted terms
     infinite: Mask  # where a large value stands for an infinite effect
-    components: Integers | None = None  # of the graph of levels, if it has several; or else −1
+    # A row for each pair of factors whose levels form several components: each level's, or −1.
+    components: Integers | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,17 @@ class Absorbed:
         """Where each factor's levels lie among those of all."""
         ends = np.cumsum(self.sizes).tolist()
         return [slice(end - size, end) for end, size in zip(ends, self.sizes, strict=True)]
+
+    @cached_property
+    def split_pairs(self) -> list[list[int]]:
+        """The factors of each row of the effects' components, the one with fewer levels first."""
+        assert self.effects is not None
+        assert self.effects.components is not None
+        by_size = sorted(range(len(self.sizes)), key=lambda factor: (self.sizes[factor], -factor))
+        return [
+            [factor for factor in by_size if row[self.spans[factor]].max() >= 0]
+            for row in self.effects.components
+        ]
 
     def shape(self, places: Sequence[int]) -> list[int]:
         return [len(self.labels[place]) for place in places]
