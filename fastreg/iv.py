@@ -14,8 +14,9 @@ from fastreg._absorb.fitted import for_raw_rows
 from fastreg._absorb.within import Within, absorb
 from fastreg._absorb_base import AbsorbingModel
 from fastreg._base import Regressor
-from fastreg._data import Basis, Dataset, Layout, map_rows, read_more
+from fastreg._data import Absorbed, Basis, Dataset, Layout, map_rows, read_more
 from fastreg._data.reading import reader_of
+from fastreg._data.tables import Request
 from fastreg._engine import Engine, row_work
 from fastreg._families import LINEAR
 from fastreg._inference import Summary, covariance
@@ -26,7 +27,14 @@ from fastreg._inference.prediction import r_squared
 from fastreg._inference.sandwich import covariance_from_meat, small_sample_factor
 from fastreg._inference.wald import overall_test
 from fastreg._instruments import diagnostics
-from fastreg._instruments.columns import ENDOGENOUS, INSTRUMENTS, Partition, joined, selected
+from fastreg._instruments.columns import (
+    ENDOGENOUS,
+    INSTRUMENTS,
+    Partition,
+    check_response,
+    joined,
+    selected,
+)
 from fastreg._instruments.fitted import IVFit, IVSummary
 from fastreg._instruments.formula import (
     formula_of_columns,
@@ -302,14 +310,24 @@ class IVRegression(Regressor, AbsorbingModel):
         if self.formula is not None:
             X = reader_of(X) if has_dot(self.formula) else X
             columns = (X.names() or ()) if has_dot(self.formula) else ()
-            claimed = [name for each in (y, self.absorb, *roles.values()) for name in _names(each)]
-            formula = read_iv_formula(self.formula, columns, claimed, *names)
+            claimed = Request.of(y=y, **roles).named_columns()
+            if columns and self.absorb is not None:
+                claimed += Absorbed.of(self.absorb, columns)[0].column_names
+            response = y if isinstance(y, str) else None
+            formula = read_iv_formula(self.formula, columns, claimed, response, *names)
             plain.formula = formula.text
         sums = None if values or plain._absorbs else SurveySums(self._runtime, self.degree)
         data, _ = plain._read_checked(X, y, LINEAR, summary=sums, **roles, **values)
         schema = data.schema
         formula = formula or formula_of_columns(schema.design, *names)
-        own = formula.names(schema.design, schema.intercept or bool(schema.absorbed))
+        intercept = schema.intercept or bool(schema.absorbed)
+        own = formula.names(schema.design, intercept)
+        if not (intercept or formula.spans_constant(schema.design)):
+            for role in (role for role, design in schema.designs.items() if design.levels):
+                raise ValueError(
+                    f"Without an intercept, a categorical that is given to {role} as values would "
+                    "lose its first level. Put it in X and give its name, or give its dummies."
+                )
         return data, Partition(schema, *own)
 
     def _draft_of_stages(self, data: Dataset, partition: Partition) -> tuple[Self, list[Warning]]:
@@ -319,6 +337,7 @@ class IVRegression(Regressor, AbsorbingModel):
                 "There is no term to fit. For the effects alone, use LinearRegression."
             )
         check_matrix_size(layout.size)
+        check_response(data, partition)
         if data.schema.absorbed:
             with self._absorbing_engine(data, layout) as engine:
                 within = absorb(engine, data, layout.degree, self._has_frequency_weights)

@@ -168,9 +168,10 @@ def _drafts(
         claimed = request.named_columns()
         names = tuple(name for name in names if name not in claimed)
     if not names and formula is None and reading.absorb is None:
+        advice = ' With no exogenous ones, use a formula, as in "y ~ 1 | d ~ z".'
         raise ValueError(
             f"Found array with 0 feature(s) (shape=({head.n_rows}, 0)) while a minimum of 1 is "
-            "required: X has no predictors."
+            "required: X has no predictors." + advice * ("endogenous" in further)
         )
     drafts = {"X": Draft.of(predictors, names, declared, terms)}
     for role, other in further.items():

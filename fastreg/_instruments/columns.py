@@ -10,11 +10,13 @@ from functools import cached_property
 
 import numpy as np
 
-from fastreg._data import Block, Columns, Design, Factor, Schema, SparseRows, Term
+from fastreg._data import Block, Columns, Dataset, Design, Factor, Schema, SparseRows, Term
+from fastreg._data.columns.column import CHUNK_ROWS
 from fastreg._typing import Array, Integers
 
 ENDOGENOUS, INSTRUMENTS = "endogenous", "instruments"
 _PREFIXES = {INSTRUMENTS: "z", ENDOGENOUS: "d"}  # of unnamed columns, in the order of joining
+_SAMPLE_ROWS = 255
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,25 @@ class Partition:
                 prefix = _PREFIXES[role]
                 names += [name if design.labelled else prefix + name[1:] for name in design.names]
         return names
+
+
+def check_response(data: Dataset, partition: Partition) -> None:
+    """Values are compared, as a lag of y keeps its name. Only a match in a sample takes a pass."""
+
+    def matching(block: Block, places: list[int]) -> list[int]:
+        columns = _each_column(joined(block).dense)
+        return [place for place in places if np.array_equal(columns[place], np.asarray(block.y))]
+
+    names = partition.whole.dense_names
+    places = np.flatnonzero(partition.roles[: len(names)] != "X").tolist()
+    if not (places and (places := matching(data.sample(_SAMPLE_ROWS), places))):
+        return
+    for block in data.source.blocks(CHUNK_ROWS):
+        if not (places := matching(block, places)):
+            return
+    raise ValueError(
+        f"{names[places[0]]} is the response, so it cannot be endogenous or an instrument."
+    )
 
 
 def joined(block: Block, n_dense: int | None = None) -> Block:

@@ -86,7 +86,8 @@ def wu_hausman(stages: Stages, df_resid: float) -> Test | None:
     added, left = orthonormal(residuals(own[:, :count], model)), residuals(stages.y, model)
     rss = stages.whole.rss + np.square(residuals(left, added)).sum()
     df = df_resid - count
-    return Test(_f(np.square(added.T @ left).sum(), count, rss, df), count, df)
+    statistic = math.nan if stages.is_exact else _f(np.square(added.T @ left).sum(), count, rss, df)
+    return Test(statistic, count, df)
 
 
 def sargan(stages: Stages, n_obs: float) -> Test | None:
@@ -96,7 +97,7 @@ def sargan(stages: Stages, n_obs: float) -> Test | None:
     ):
         return None
     explained = float(np.square(stages.first.T @ stages.residual).sum())
-    return Test(n_obs * explained / stages.rss if stages.rss else math.nan, count, math.inf)
+    return Test(math.nan if stages.is_exact else n_obs * explained / stages.rss, count, math.inf)
 
 
 def weakness(stages: Stages, first_stage: dict[str, Test], df: float) -> list[Warning]:

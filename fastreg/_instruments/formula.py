@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from fastreg._data import Design, Factor, Term
+from fastreg._data import Design, Expression, Factor, Term
+from fastreg._data.formula.absorbing import split_absorbed
 from fastreg._data.formula.parsing import read_formula
 from fastreg._data.formula.spelling import FormulaSyntaxError, abridged, split
 from fastreg._data.terms.draft import without_redundancy
@@ -18,6 +19,10 @@ class IVFormula:
     exogenous: tuple[Term, ...]
     endogenous: tuple[Term, ...]
     instruments: tuple[Term, ...]  # but those that are exogenous terms too
+
+    def spans_constant(self, design: Design) -> bool:
+        """Whether the levels of some exogenous term stand in for an intercept."""
+        return any(all(f.column in design.levels for f in term.factors) for term in self.exogenous)
 
     def names(self, design: Design, intercept: bool) -> tuple[tuple[str, ...], ...]:
         """What the design of `text` calls the endogenous terms, and the instruments."""
@@ -45,6 +50,7 @@ def read_iv_formula(
     text: str,
     columns: Sequence[str],
     claimed: Collection[str],
+    y: str | None,
     endogenous: Sequence[str] = (),
     instruments: Sequence[str] = (),
 ) -> IVFormula:
@@ -61,7 +67,7 @@ def read_iv_formula(
         raise ValueError("A dot, or a 0 for no intercept, belongs in the formula's first part.")
     if len(pieces := _cut(main, ".")) > 1:
         taken = {*claimed, *own.columns, *excluded.columns}
-        taken |= {name for part in middle for name in read_formula(f"~ {part}", columns).columns}
+        taken.update(*split_absorbed("|".join(["~ 1", *middle]))[1])
         left = _cut(main, "~")[0] if len(_cut(main, "~")) > 1 else ""
         dot = list(map(_quoted, read_formula(f"{left} ~ .", columns, taken).columns))
         main = f"({' + '.join(dot) or '1'})".join(pieces)
@@ -70,14 +76,19 @@ def read_iv_formula(
         for term in own.terms:
             if _key(term) in map(_key, others.terms):
                 raise ValueError(f"{term.name} is endogenous, so it cannot be {what} too.")
-    if (name := exogenous.response) in (*own.columns, *excluded.columns):
-        raise ValueError(f"{name} is the response, so it cannot be endogenous or an instrument.")
-    alone = {str(term.factors[0].column) for term in own.terms if len(term.factors) == 1}
+    response = exogenous.response or y
+    if isinstance(response, Expression) and len(response.columns) == 1:
+        (response,) = response.columns
+    if response in (*own.columns, *excluded.columns):
+        raise ValueError(
+            f"{response} is the response, so it cannot be endogenous or an instrument."
+        )
     for term in (*exogenous.terms, *excluded.terms):
-        if used := sorted(alone & {name for each in term.factors for name in each.columns}):
+        if used := [each.name for each in own.terms if _columns(each) <= _columns(term)]:
             warn(
-                f"{term.name} is taken as exogenous, but it is made of {used[0]}, which is "
-                "endogenous. That biases the estimates: list it among the endogenous terms."
+                f"{term.name} is taken as exogenous, but it is made of the same columns as "
+                f"{used[0]}, which is endogenous. That biases the estimates: list it among the "
+                "endogenous terms."
             )
     known = set(map(_key, exogenous.terms))
     added = [side for side, part in zip(sides, (own, excluded), strict=True) if part.terms]
@@ -137,6 +148,10 @@ def _cut(text: str, mark: str) -> list[str]:
 
 def _quoted(name: str) -> str:
     return f"`{name}`"
+
+
+def _columns(term: Term) -> set[str]:
+    return {name for factor in term.factors for name in factor.columns}
 
 
 def _key(term: Term) -> frozenset[str]:

@@ -18,6 +18,7 @@ from fastreg._inference.names import listing
 from fastreg._instruments.columns import ENDOGENOUS, INSTRUMENTS, Partition
 from fastreg._solvers.cholesky import Cholesky, variance_inflation
 from fastreg._solvers.conditioning import (
+    EPSILON,
     MOST_INFLATION,
     independent_columns,
     recode_aliased,
@@ -32,6 +33,7 @@ from fastreg._typing import Array, Floats, Integers, Mask
 from fastreg.exceptions import RankWarning
 
 ROUNDING = 1e-9  # of a column's norm: the error of a projection on columns that were not rotated
+_Y_ROUNDING = 1e-13  # of y's norm about its mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,7 @@ class Stages:
     endogenous: Integers
     instruments: Integers
     model: Integers  # the terms of the model's basis, aliased or not
+    y_noise: float = 0.0
 
     @property
     def basis(self) -> Basis:
@@ -99,6 +102,13 @@ class Stages:
     def rss(self) -> float:
         return self.whole.rss + float(self.residual @ self.residual)
 
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether the model leaves only rounding errors. Weak instruments would magnify them."""
+        left = residuals(self.y, orthonormal(self.columns[:, self.model[self.active]]))
+        noise = self.y_noise + self.noise[self.model] @ np.abs(self.coef)
+        return bool(self.whole.rss + left @ left <= noise**2)
+
     def working(self, coordinates: Floats) -> Floats:
         """The same combinations, as coefficients of the whole basis along the first axis."""
         factor = self.whole.estimate.factor
@@ -147,7 +157,9 @@ def fit_stages(
         basis, point = surveyed_point(data, _within_roles(basis, roles), sample)
     whole, _ = fit_least_squares(engine, data, basis, sample, None, order, point)
     model = np.append(np.arange(first), partition.model_columns + first)
-    stages = _find_stages(whole, order, roles, model, noise)
+    y_noise = _Y_ROUNDING * whole.tss**0.5 + EPSILON * abs(whole.y_mean) * data.totals.weight**0.5
+    y_noise += float(within.noise[within.stack.spans["y"].start]) if within else 0.0
+    stages = replace(_find_stages(whole, order, roles, model, noise), y_noise=y_noise)
     names = np.array(layout.term_names(), dtype=object)
     lost = names[np.setdiff1d(np.flatnonzero(roles == INSTRUMENTS), stages.instruments)].tolist()
     redundant = (

@@ -419,6 +419,82 @@ def test_more_that_is_refused():
         IVRegression(formula="y ~ x | g | d ~ z1", cov_type="HC3").fit(frame)
 
 
+@pytest.mark.parametrize("role", ["endogenous", "instruments"])
+def test_levels_as_values_without_an_intercept(role):
+    frame, model = rows(), IVRegression(fit_intercept=False)
+    labels = {"endogenous": frame["d"], "instruments": frame[Z]}
+    labels[role] = frame["judge"] if role == "instruments" else (frame["d"] > 1).astype(str)
+    with pytest.raises(ValueError, match=f"given to {role} as values would lose its first level"):
+        model.fit(frame[["x"]], frame["y"], **labels)
+    model.fit(frame[["g"]], frame["y"], **labels)  # whose levels span a constant
+    parts = (matrix(pd.DataFrame(each), *pd.DataFrame(each)) for each in labels.values())
+    expected = textbook(frame["y"].to_numpy(), matrix(frame, "g"), *parts)
+    assert_allclose(model.params_[-1], expected["params"][-1])
+
+
+@pytest.mark.parametrize(
+    ("formula", "absorb"),
+    [
+        ("y ~ . | g^judge | d ~ z1", None),
+        *(("y ~ . | d ~ z1", [a]) for a in [("g", "judge"), (4, 5)]),
+    ],
+)
+def test_a_dot_leaves_out_crossed_effects(formula, absorb):
+    frame = rows()[["y", "x", "d", "z1", "g", "judge"]]
+    model = IVRegression(formula=formula, absorb=absorb).fit(frame)
+    X = matrix(frame.assign(cell=frame["g"] + frame["judge"]), "x", "cell")
+    expected = textbook(frame["y"].to_numpy(), X, matrix(frame, "d"), matrix(frame, "z1"))
+    assert_allclose(model.params_, expected["params"][[1, -1]])
+
+
+def test_the_response_has_no_other_role():
+    frame = rows()
+    y, d, z = frame["y"], frame["d"], frame["z1"]
+    for formula, X, given, roles in [
+        ("~ x | d ~ I(y**2)", frame, "y", {}),
+        ("~ x | y ~ z1", frame, y.to_numpy(), {}),
+        ("I(2 * y) ~ x | d ~ y", frame, None, {}),
+        ("y ~ x | g", frame, None, {"endogenous": y, "instruments": z}),
+        (None, frame[["x"]], y, {"endogenous": d, "instruments": np.c_[z, y]}),
+    ]:
+        with pytest.raises(ValueError, match="is the response"):
+            IVRegression(formula=formula).fit(X, given, **roles)
+    other = y + (frame.index == 1)  # it has y's name, and differs in one row
+    model = IVRegression().fit(frame[["x"]], y, endogenous=d, instruments=other)
+    expected = textbook(
+        y.to_numpy(), *(each.to_numpy()[:, None] for each in (frame["x"], d, other))
+    )
+    assert_allclose(model.params_, expected["params"])
+
+
+@pytest.mark.parametrize("formula", ["y ~ I(d**2) | I(2 * d) ~ z1", "y ~ x | I(2 * d) ~ z1 + d:x"])
+def test_a_transformed_endogenous_column_elsewhere(formula):
+    with pytest.warns(UserWarning, match="is taken as exogenous"):
+        IVRegression(formula=formula).fit(rows())
+
+
+@pytest.mark.parametrize("origin", [0, 1e6])
+@pytest.mark.parametrize("middle", ["+ g", "| g", "| g + firm"])
+def test_an_exact_fit_has_no_tests_of_its_residuals(origin, middle):
+    frame, model = rows(), IVRegression(formula=f"y ~ x {middle} | d ~ z1 + z3")
+    y = origin + 0.3 * frame["x"] + frame["d"] + (frame["g"] == "b")
+    for noise in 0, 1e-5:
+        found = model.fit(frame.assign(y=y + noise * frame["o"])).summary().to_dict()["statistics"]
+        assert [pd.isna(found[name]) for name in ("wu_hausman", "sargan")] == [not noise] * 2
+
+
+def test_errors_that_say_what_to_do():
+    frame, model = rows(), IVRegression(formula="~ x | d ~ z1")
+    with pytest.raises(ValueError, match="one outcome at a time"):
+        model.fit(frame, ["y", "e"])
+    with pytest.raises(ValueError, match="name of a column, not a list"):
+        model.fit(Batches(lambda: iter([frame])), ["y"])
+    with pytest.raises(ValueError, match="With no exogenous ones, use a formula"):
+        IVRegression().fit(frame[[]], frame["y"], endogenous=frame["d"], instruments=frame[Z])
+    with pytest.raises(ValueError, match="use IVRegression"):
+        LinearRegression(formula=FORMULA).fit(frame)
+
+
 @parametrize_with_checks([IVRegression()])
 @pytest.mark.filterwarnings("ignore::fastreg.exceptions.RankWarning")
 def test_estimator_checks(estimator, check):

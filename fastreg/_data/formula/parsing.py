@@ -80,9 +80,9 @@ def _read(text: str, names: Sequence[str], claimed: Collection[str]) -> Formula:
     left, right = tokens[: max(tilde, 0)], tokens[tilde + 1 :]
     if "~" in right or "|" in right:
         bar = " Only the linear and generalised linear models absorb effects after a bar."
-        raise FormulaSyntaxError(
-            "it must have one response and one right-hand side." + bar * ("~" not in right)
-        )
+        if "~" in right:
+            bar = " For instruments, use IVRegression." * ("|" in right)
+        raise FormulaSyntaxError("it must have one response and one right-hand side." + bar)
     symbols, response = _Symbols(), None
     if left:
         n_quoted = "".join(left).count("~")  # a quoted name may have tildes of its own

@@ -100,7 +100,9 @@ class Request:
         return Request(given, self.schema)
 
     def require_names(self, kind: str) -> None:
-        for title, _ in self.values():
+        for title, part in self.values():
+            if isinstance(part, list | tuple) and part and isinstance(part[0], str):
+                raise ValueError(f"With {kind}, {title} must be the name of a column, not a list.")
             raise ValueError(
                 f"With {kind}, {title} must be the name of a column: the order of the rows may "
                 "change from pass to pass, so separate values cannot be matched to them."
@@ -245,8 +247,12 @@ def _vector(given: Any, title: str, predictors: Predictors) -> Column:
                 f"{title} should be a 1d array, or the name of a column as a string, "
                 f"not {type(given.item()).__name__}."
             )
-        if given.shape == (1,) and predictors.n_rows > 1 and given[0] in predictors.names:
-            raise ValueError(f"{title} takes a column's name alone: {str(given[0])!r}, not a list.")
+        is_short = given.ndim == 1 and 0 < len(given) < predictors.n_rows
+        if is_short and all(name in predictors.names for name in given):
+            raise ValueError(
+                f"{title} takes a column's name alone: {str(given[0])!r}, not a list."
+                + " Fit one outcome at a time." * (title == "y" and len(given) > 1)
+            )
     if getattr(given, "shape", ())[1:] == (1,):
         if title == "y":
             warn(
