@@ -85,7 +85,7 @@ def fit_by(estimator: Any, X: Any, y: Any = None, *, by: Any, **fit_params: Any)
     fit = fit_groups(estimator._runtime, data, layout, family, estimator._parameters(), names)
     fits = GroupFits(type(estimator), fit)
     understated = np.zeros(len(fits), dtype=bool) if estimator.alpha else fits._errors[1]
-    if warning := warning_of(fit, understated):
+    if warning := warning_of(fit, understated, fit.groups.absent(data.uncounted_keys)):
         warn(warning)
     return fits
 
@@ -128,7 +128,7 @@ class GroupFits:
     param_names_ : ndarray of shape (n_params,)
     n_obs_, converged_ : ndarray of shape (n_groups,)
     n_dropped_ : int
-        The incomplete rows of all the groups.
+        The incomplete rows of all the groups. If there are any, that of `[key]` is None.
     """
 
     def __init__(self, kind: type, fit: GroupedFit) -> None:
@@ -273,6 +273,8 @@ def _estimator_of(kind: type, fits: GroupedFit, group: int) -> Any:
     params = np.ravel(fit.params())
     draft, warnings = model._draft(fit, data, Engine(fits.backend, 1), params), rank_warnings(fit)
     draft.n_obs_, draft.aliased_, df = fit.n_obs, list(fit.aliased), float(fits.df_resid(rows)[0])
+    if fits.n_dropped:  # they are not counted by group
+        vars(draft)["n_dropped_"] = None
     draft.converged_, n_iter = bool(fits.status[group] == Status.CONVERGED), fits.n_iter[rows]
     draft.n_iter_ = n_iter.copy() if isinstance(model, Classifier) else int(n_iter[0])
     if not fit.is_penalised:

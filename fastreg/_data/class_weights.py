@@ -38,8 +38,8 @@ def with_class_weights(data: Dataset, class_weight: Any) -> Dataset:
     totals = replace(totals, class_weights=sums, weight=weight, trials=weight, weighted=True)
     schema = replace(source.schema, class_weights=factors)
     if isinstance(source, MemorySource):
-        return Dataset(data.schema, source.with_schema(schema), totals)
-    return Dataset(data.schema, replace(source, schema=schema, summary=None), totals)
+        return replace(data, source=source.with_schema(schema), totals=totals)
+    return replace(data, source=replace(source, schema=schema, summary=None), totals=totals)
 
 
 def _by_label(given: Mapping[Any, Any], classes: Array) -> Floats:

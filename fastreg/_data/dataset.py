@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from fastreg._data.block import Block, Source, concatenate, counted
 from fastreg._data.columns.column import CHUNK_ROWS
@@ -26,12 +26,13 @@ class Dataset:
     schema: Schema
     source: MemorySource | LazySource
     totals: Totals
+    uncounted_keys: Collection[tuple[Any, ...]] = ()  # as in `Survey`
 
     @classmethod
     def of(cls, survey: Survey, source_of: SourceOf, schema: Schema) -> Dataset:
         keyed = replace(schema, key_labels=keys) if (keys := survey.key_labels()) else schema
         totals = survey.totals(keyed)  # first, because it refuses labels that have no code
-        return cls(schema, source_of(schema=keyed), totals)
+        return cls(schema, source_of(schema=keyed), totals, survey.uncounted_keys)
 
     @property
     def key_labels(self) -> Mapping[str, tuple[Labels, ...]]:

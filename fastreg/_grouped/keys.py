@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from fastreg._data import Block, Dataset, Labels
 from fastreg._data.columns.column import as_array
 from fastreg._engine import Engine
-from fastreg._typing import Array, Integers
+from fastreg._typing import Array, Integers, Mask
 
 _MOST_COLUMNS = 4
 _ROW_WORK = 1000
@@ -78,6 +78,15 @@ class Groups:
         places = self.cells.searchsorted(cells).clip(max=len(self.cells) - 1)
         return np.where((self.cells[places] == cells) & (np.min(codes, axis=0) >= 0), places, -1)
 
+    def absent(self, keys: Collection[tuple[Any, ...]]) -> list[Any]:
+        """Those of some keys that have no group, sorted."""
+        if not (listed := list(keys)):
+            return []
+        pairs = zip(self.labels, zip(*listed, strict=True), strict=True)
+        found = self.find([own.find(as_array(list(part))) for own, part in pairs])
+        absent = sorted((listed[place] for place in np.flatnonzero(found < 0)), key=str)
+        return [key if len(key) > 1 else key[0] for key in absent]
+
     def position(self, key: Any) -> int:
         parts = key if isinstance(key, tuple) else (key,)
         if len(parts) == len(self.labels) and all(np.ndim(part) == 0 for part in parts):
@@ -107,8 +116,16 @@ class Slots:
             return cells
         return np.asarray(self.cells.searchsorted(cells).clip(max=len(self.cells) - 1))
 
+    def has_group(self, block: Block) -> Mask:
+        """All the rows that count have one, and so do the others of their groups."""
+        found = np.min(block.keys["by"], axis=0) >= 0
+        if self.cells is not None:
+            found &= self.cells[self(block)] == self.cells_of(block)
+        return np.asarray(found)
+
     def cells_of(self, block: Block) -> Integers:
-        pairs = zip(self.ranks, block.keys["by"], strict=True)
+        known = (own.clip(min=0) if own.min(initial=0) < 0 else own for own in block.keys["by"])
+        pairs = zip(self.ranks, known, strict=True)
         codes = tuple(own if ranks is None else ranks[own] for ranks, own in pairs)
         return np.asarray(codes[0] if len(codes) == 1 else np.ravel_multi_index(codes, self.counts))
 

@@ -33,7 +33,8 @@ def find_levels(passes: Passes) -> dict[str, Mask]:
 
     def add(seen: _Seen, block: Block) -> None:
         assert block.sparse is not None
-        columns, rows = block.sparse.trimmed().indices.reshape(block.n_rows, -1), block.is_counted()
+        columns = block.sparse.trimmed().indices.reshape(block.n_rows, -1)
+        rows = slots_of.has_group(block)  # a separate fit also has the levels of weightless rows
         seen.mask[slots_of(block)[rows, None], columns[rows]] = True
 
     shape = len(slots_of), schema.design.n_sparse

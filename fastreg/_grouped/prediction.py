@@ -45,10 +45,13 @@ class Predictor:
                     own = _linear_predictor(block, terms[:, :-1], fit.coef.take(slots, axis=0))
                 is_fitted = (groups >= 0) & fit.is_fitted[slots]
                 eta[start : start + step] = np.where(is_fitted, own, np.nan)
+                found = np.zeros(len(slots), dtype=bool)
                 if not fit.parameters["alpha"]:
-                    found = self._break_dependencies(terms[:, :-1], slots)
+                    found |= self._break_dependencies(terms[:, :-1], slots)
+                # Under a penalty, 0 is the prior mean, which the user may have asked for.
+                if not fit.parameters["alpha"] or source.schema.unknown_levels == "raise":
                     found |= self._have_new_levels(engine, source, rows, slots)
-                    n_unidentified += int(np.count_nonzero(found & is_fitted))
+                n_unidentified += int(np.count_nonzero(found & is_fitted))
         if n_unidentified:
             warn(
                 f"The data does not identify the prediction for {n_unidentified:,} row(s): they "

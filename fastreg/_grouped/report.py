@@ -1,5 +1,7 @@
 """The one warning about all the groups that need one."""
 
+from typing import Any
+
 import numpy as np
 
 from fastreg._grouped.fitted import GroupedFit, Status
@@ -23,7 +25,7 @@ FAILURES: dict[int, tuple[str, type[Warning]]] = {
 }
 
 
-def warning_of(fit: GroupedFit, understated: Mask) -> Warning | None:
+def warning_of(fit: GroupedFit, understated: Mask, absent: list[Any]) -> Warning | None:
     """Its category is that of the gravest cause."""
     findings = [
         (fit.status == status, f"cannot be fitted, and get NaN, as {cause}", category)
@@ -50,14 +52,24 @@ def warning_of(fit: GroupedFit, understated: Mask) -> Warning | None:
     if fit.theta is not None:
         poisson = "show no overdispersion, so their theta is infinite and their fit the Poisson one"
         findings.append((np.isinf(fit.theta) & fit.is_fitted, poisson, UserWarning))
-    if not (found := [finding for finding in findings if finding[0].any()]):
+    if not ((found := [finding for finding in findings if finding[0].any()]) or absent):
         return None
     keys, sentences = fit.groups.keys(), []
     for mask, text, _ in found:
-        first, count = keys[mask][:_MOST_NAMED], int(mask.sum())
-        names = ", ".join(
-            map(str, first) if first.dtype.kind in "mM" else map(repr, first.tolist())
+        sentences.append(f"{mask.sum():,} of {len(keys):,} groups ({_first(keys[mask])}) {text}.")
+    if absent:
+        sentences.append(
+            f"{len(absent):,} group(s) ({_first(absent)}) have only rows that are dropped or have "
+            "no weight, and are left out of the results."
         )
-        names += ", ..." * (count > _MOST_NAMED)
-        sentences.append(f"{count:,} of {len(keys):,} groups ({names}) {text}.")
-    return found[0][2](" ".join(sentences))
+    return (found[0][2] if found else UserWarning)(" ".join(sentences))
+
+
+def _first(keys: Any) -> str:
+    names = (
+        str(key)
+        if isinstance(key, np.datetime64 | np.timedelta64)
+        else repr(key.item() if isinstance(key, np.generic) else key)
+        for key in keys[:_MOST_NAMED]
+    )
+    return ", ".join(names) + ", ..." * (len(keys) > _MOST_NAMED)

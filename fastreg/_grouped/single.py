@@ -88,7 +88,10 @@ def _own_terms(fits: GroupedFit, group: int) -> tuple[Layout, Integers]:
         return layout, places
     design = layout.schema.design
     positions = {name: np.flatnonzero(has[group]) for name, has in fits.levels.items()}
-    levels = {name: Labels(design.levels[name].values[positions[name]]) for name in design.levels}
+    levels = {
+        name: Labels(each.values[positions[name]], each.dropped)
+        for name, each in design.levels.items()
+    }
     own = replace(design, levels=levels)
     sparse = places[layout.n_dense + own.columns_among(design, positions)]
     own_layout = replace(layout, schema=replace(layout.schema, design=own))

@@ -3,6 +3,7 @@
 import datetime
 import pickle
 import zipfile
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -120,9 +121,79 @@ def test_keys_are_sorted_and_have_rows_that_count():
     frame = pd.DataFrame(columns()).drop(columns=["kind", "year"])
     labels = frame["shop"].to_numpy(dtype=str)
     frame["shop"] = pd.Categorical(labels, ["z", "c", "b", "a"])
-    fits = fit_by(LinearRegression(), frame, "y", by="shop", sample_weight=labels != "b")
+    with pytest.warns(UserWarning, match=r"1 group\(s\) \('b'\) have only rows"):
+        fits = fit_by(LinearRegression(), frame, "y", by="shop", sample_weight=labels != "b")
     assert fits.keys_.tolist() == ["a", "c"]
     assert_allclose(fits.params_, least_squares(frame["x"], frame["y"], labels)[::2])
+
+
+@pytest.mark.parametrize("kind", EAGER + LAZY)
+@pytest.mark.parametrize("column", ["x", "w"])
+def test_groups_without_rows_that_count_are_named(kind, column, tmp_path):
+    values = columns() | {"w": np.ones(600)}
+    gone = (values["shop"] == "b") & (values["year"] == 2020)
+    values[column][gone | (np.arange(600) < 9)] = np.nan if column == "x" else 0
+    model = LinearRegression(formula="y ~ x", missing="drop", backend="numpy")
+    with pytest.warns(UserWarning, match=r"^1 group\(s\) \(\('b', 2020\)\) have only rows"):
+        fits = fit_by(model, frame_of(kind, values), by=["shop", "year"], sample_weight="w")
+    fits["a", 2020].save(tmp_path / "one")
+    assert len(fits) == 5
+    assert fastreg.load(tmp_path / "one").n_dropped_ == (None if column == "x" else 0)
+
+
+@pytest.mark.parametrize("kind", ["pandas", "lazy"])
+@pytest.mark.parametrize("by", [["shop"], ["shop", "year"]])
+@pytest.mark.parametrize("estimator", [LinearRegression, PoissonRegression])
+@pytest.mark.filterwarnings("ignore::fastreg.exceptions.RankWarning")
+def test_levels_of_weightless_rows(kind, by, estimator):
+    values = columns()
+    shop, level = values["shop"], values["kind"]
+    gone = (shop == "b") & ((values["year"] == 2020) | (len(by) == 1))
+    level[(shop != "c") & ~gone & (level == "w")] = "v"  # no group may take it from those rows
+    values["w"] = 1.0 * ~(gone | ((shop == "c") & (level == "u")))
+    model = estimator(formula="y ~ x + kind", backend="numpy")
+    fits = fit_by(model, frame_of(kind, values), by=by, sample_weight="w")
+    for key, rows in pd.DataFrame(values)[~gone].groupby(by):
+        own = model.fit(rows, sample_weight="w")
+        assert_array_equal(fits[key].param_names_, own.param_names_)
+        assert_allclose([fits[key].params_, fits[key].stderr_], [own.params_, own.stderr_], 1e-6)
+        assert_allclose(
+            [fits[key].predict(rows), fits.predict(rows)], [own.predict(rows)] * 2, 1e-6
+        )
+
+
+def test_a_ridge_warns_of_a_level_that_the_group_lacked():
+    frame = pd.DataFrame(columns()).rename(columns={"shop": "group"})
+    rows = frame[(frame["group"] != "a") | (frame["kind"] != "w")]
+    model = LinearRegression(formula="y ~ x + kind", alpha=5.0)
+    fits = fit_by(model, rows, by="group")
+    fits.predict(rows)
+    with pytest.warns(RankWarning, match=f"for {len(frame) - len(rows)} row"):
+        fits.predict(frame)
+    model.set_params(unknown_levels="prior")
+    fits, new = fit_by(model, rows, by="group"), frame.drop(rows.index)
+    assert_allclose(fits.predict(new), model.fit(rows[rows["group"] == "a"]).predict(new))
+
+
+@pytest.mark.parametrize("kind", ["zone", "date", "period", "interval", "decimal", "whole"])
+def test_the_documented_merges(kind):
+    frame = pd.DataFrame(columns())
+    times = pd.to_datetime(frame["year"].astype(str))
+    column, convert = {
+        "zone": (times.dt.tz_localize("Asia/Tokyo"), lambda c: c.dt.tz_convert(None)),
+        "date": (times.dt.date, pd.to_datetime),
+        "period": (times.dt.to_period("M"), lambda c: c.astype(str)),
+        "interval": (pd.cut(frame["year"], 2), lambda c: c.astype(str)),
+        "decimal": (frame["year"].map(Decimal) / 10, lambda c: c.astype(table["key"].dtype)),
+        "whole": (frame["year"].map(Decimal), lambda c: c.astype(table["key"].dtype)),
+    }[kind]
+    model, weights = LinearRegression(formula="y ~ x"), frame.index > 9
+    fits = fit_by(model, frame.assign(key=column), by="key", sample_weight=weights)
+    table = fits.to_frame()
+    merged = frame[["year"]].assign(key=convert(column)).merge(table, how="left", on="key")
+    counts = frame[weights].value_counts("year")
+    assert_array_equal(merged["n_obs"], frame["year"].map(counts))
+    assert fits[column[0]].n_obs_ == counts[frame["year"][0]]
 
 
 def test_three_columns_and_the_frame():

@@ -78,16 +78,20 @@ def with_keys(
     encoder: Encoder = NUMPY_ENCODER,
     key_labels: Mapping[str, tuple[Labels, ...]] | None = None,
 ) -> Block:
-    codes = partial(key_codes, rows=rows, encoder=encoder)
     wanted = schema.key_labels if key_labels is None else key_labels
-    keys = {role: (*map(codes, key, table.keys[role]),) for role, key in wanted.items()}
+    keys = {}
+    for role, key in wanted.items():
+        codes = partial(key_codes, rows=rows, encoder=encoder, exact=role == "by")
+        keys[role] = (*map(codes, key, table.keys[role]),)
     return replace(block, keys=keys)
 
 
-def key_codes(labels: Labels, column: Column, rows: Rows, encoder: Encoder) -> Integers:
-    # Only a row of weight zero can have a label that was not counted, and any code suits it.
+def key_codes(
+    labels: Labels, column: Column, rows: Rows, encoder: Encoder, exact: bool
+) -> Integers:
+    """Only a row of weight zero can have a label that was not counted. It gets 0 unless `exact`."""
     found = encoder.codes(labels, column, rows)
-    return found.clip(min=0) if found.min(initial=0) < 0 else found
+    return found.clip(min=0) if not exact and found.min(initial=0) < 0 else found
 
 
 def is_in_place(table: Table, schema: Schema) -> bool:

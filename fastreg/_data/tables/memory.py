@@ -69,17 +69,21 @@ class MemorySource(DeferringSource):
             return
         # Every key has the labels of the rows that count, so a column in two roles is coded once.
         wanted = {
-            c: own for role in labels for c, own in zip(table.keys[role], labels[role], strict=True)
+            (c, role == "by"): own
+            for role in labels
+            for c, own in zip(table.keys[role], labels[role], strict=True)
         }
-        kept = {column: np.empty(self.n_rows, dtype=np.int32) for column in wanted}
+        kept = {each: np.empty(self.n_rows, dtype=np.int32) for each in wanted}
 
         def write(part: Any) -> None:
             rows = self._rows(part.start, part.stop)
-            for column, own in wanted.items():
-                kept[column][part] = key_codes(own, column, rows, encoder)
+            for (column, exact), own in wanted.items():
+                kept[column, exact][part] = key_codes(own, column, rows, encoder, exact)
 
         table.workers.map(write, list(chunks(self.n_rows, 2 * CHUNK_ROWS)))
-        self._keys = {role: tuple(kept[column] for column in table.keys[role]) for role in labels}
+        self._keys = {
+            role: tuple(kept[c, role == "by"] for c in table.keys[role]) for role in labels
+        }
 
     def take(self, rows: Integers | None, encoder: Encoder) -> Block:
         """Some rows, in ascending order, or all."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import chain
@@ -74,6 +74,8 @@ class Survey:
     found: dict[tuple[str, Any], LabelSet] = field(default_factory=partial(defaultdict, LabelSet))
     # X's levels again, if they are wanted after each table. Declared orders are slow to look up.
     unordered: dict[str, LabelSet] = field(default_factory=dict)
+    # The labels of the key "by" in the rows that are dropped or have no weight.
+    uncounted_keys: set[tuple[Any, ...]] = field(default_factory=set)
 
     def add(self, table: Table, schema: Schema) -> list[int]:
         """Take in a table, and find the levels of the designs that are drafts.
@@ -103,6 +105,7 @@ class Survey:
                 dropped = np.delete(np.r_[chunk].astype(np.int64), rows - chunk.start)
                 for role, name, column in categorical:
                     self.found[role, name].add_dropped(*column.factorize(dropped))
+            counted: Rows = slice(0)
             if kept[-1]:
                 counted = rows if in_parts else self._add_vectors(table, schema, rows)
                 for role, name, column in categorical:
@@ -117,6 +120,9 @@ class Survey:
                         self.found[role, position].add(codes[counted], dictionary)
             elif self.sums.n_dropped == count_rows(chunk):
                 self.blank = table.blank_column(schema, chunk)
+            if "by" in table.keys and not (isinstance(rows, slice) and isinstance(counted, slice)):
+                others = np.delete(np.r_[chunk], np.r_[rows][counted] - chunk.start)
+                self.uncounted_keys.update(_keys_of(table.keys["by"], others.astype(np.int64)))
         for role, draft in drafts.items():
             for name in draft.undeclared:  # now, before a stream's identifiers fill the memory
                 if (n_levels := self.found[role, name].at_least()) > MAX_TEXT_LEVELS:
@@ -127,6 +133,7 @@ class Survey:
         self.n_kept += other.n_kept
         self.sums = self.sums.merge(other.sums)
         self.blank = self.blank or other.blank
+        self.uncounted_keys |= other.uncounted_keys
         for part in other.class_parts:
             self._add_classes(part, [0.0] * len(part))
         for label, weight in other.class_weights.items():
@@ -287,6 +294,21 @@ def row_sizes(table: Table, rows: Rows) -> tuple[Array | None, Array | None, Row
     trials = _bounded(table.vectors.get("trials"), 0, _LARGEST, table, rows)
     masks = [each > 0 for each in (weights, trials) if each is not None and not each.all()]
     return weights, trials, np.flatnonzero(reduce(np.logical_and, masks)) if masks else np.s_[:]
+
+
+def _keys_of(columns: Sequence[Column], rows: Integers) -> Iterator[tuple[Any, ...]]:
+    """The labels of those rows that lack none."""
+    if not len(rows):
+        return iter(())
+    codes, dictionaries = zip(*(column.factorize(rows) for column in columns), strict=True)
+    ordered = np.array(codes)[:, np.lexsort(codes)]
+    is_new = np.diff(ordered, prepend=MISSING).any(axis=0) & (ordered != MISSING).all(axis=0)
+    if not is_new.any():
+        return iter(())
+    labels = (
+        plain(own.take(each)) for own, each in zip(dictionaries, ordered[:, is_new], strict=True)
+    )
+    return zip(*(own if own.dtype.kind in "mM" else own.tolist() for own in labels), strict=True)
 
 
 def _tallied(
