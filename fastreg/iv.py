@@ -455,4 +455,5 @@ def _with_effects(fit: IVFit, stages: Stages, within: Within) -> IVFit:
     if fit.layout.degree > 1:  # so there are no instruments
         return fit
     shift = np.pad(stack.terms.shift, (0, len(stack.shift)))[places[: fit.layout.n_dense]]
-    return replace(fit, basis=Basis(False, shift, n_sparse=len(places) - len(shift)))
+    fit = replace(fit, basis=Basis(False, shift, n_sparse=len(places) - len(shift)))
+    return replace(fit, solution=replace(fit.solution, estimate=fit.estimate))
