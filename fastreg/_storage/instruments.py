@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fastreg._data import Schema
+from fastreg._data import Absorbed, Schema
 from fastreg._instruments.columns import Partition
 from fastreg._instruments.diagnostics import Diagnostics, Test
 from fastreg._instruments.fitted import IVFit
@@ -36,7 +36,8 @@ def write(fit: IVFit) -> Plain:
 def read(fields: Fields, schema: Schema) -> IVFit:
     part, fit = fields.part("instruments"), read_least_squares(fields, schema)
     training = read_schema(part.part("schema"), schema.estimator_name)
-    training = replace(training, absorbed=schema.absorbed)
+    if known := schema.absorbed:
+        training = replace(training, absorbed=Absorbed(known.columns, known.factors))
     partition = Partition(training, tuple(part["endogenous"]), tuple(part["excluded"]))
     model = partition.model.design
     if (len(model.dense_names), model.n_sparse) != (len(fit.basis.shift), fit.basis.n_sparse):
