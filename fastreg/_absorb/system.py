@@ -22,6 +22,7 @@ from fastreg._typing import Floats, Integers
 
 MOST_ITERATIONS = 10_000
 TOLERANCE = 1e-23  # of the squared residual, over the column's sum of squares
+_STALLED = 1e4  # times that, which will do where rounding stops the progress
 _JITTER = 1e-10  # lets the singular matrix be factored
 _MOST_DENSE = 600  # levels
 _MOST_PRODUCTS, _MOST_ENVELOPE = 2e8, 5e7  # in forming the sparse matrix; entries of its factor
@@ -106,7 +107,7 @@ class _Reduced:
         if isinstance(self.matrix, np.ndarray):
             self.is_factored, upper = True, cholesky(self.matrix + np.diag(jitter))
             factored = partial(cho_solve, (upper, False), check_finite=False)
-            return found, iterate(factored, MOST_ITERATIONS)
+            return found, iterate(factored, MOST_ITERATIONS, is_factored=True)
         diagonal = self.corner.diagonal() - self.cross.power(2).T @ self.inverse
         jacobi = partial(np.multiply, 1 / (np.maximum(diagonal, 0) + jitter)[:, None])
         if self.matrix is None:
@@ -129,7 +130,8 @@ class _Reduced:
         )
         factor = splu(ordered, "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
         self.is_factored, back = True, np.argsort(order)
-        return found, iterate(lambda r: factor.solve(r[order])[back], MOST_ITERATIONS // 50)
+        solve = lambda r: factor.solve(r[order])[back]  # noqa: E731
+        return found, iterate(solve, MOST_ITERATIONS // 50, is_factored=True)
 
     def _form(self) -> None:
         product = self.cross.T @ (_diagonal(self.inverse) @ self.cross)
@@ -174,6 +176,7 @@ def _conjugate_gradients(
     precondition: Callable[[Floats], Floats],
     n_iterations: float,
     impatient: bool = False,
+    is_factored: bool = False,
 ) -> bool:
     """Improve every column of `found` in place, and say whether all are within their limits.
 
@@ -181,6 +184,7 @@ def _conjugate_gradients(
     """
     direction, last = np.zeros(found.shape), np.ones(len(limits))
     gaps: list[float] = []  # the logarithm of the worst residual over its limit
+    loosest = _STALLED * limits
     for count in range(int(min(n_iterations, MOST_ITERATIONS))):
         # A column that is done must stop: the next steps would chase rounding into the null space.
         if not (is_open := (squares := scale @ np.square(residual)) > limits).any():
@@ -196,6 +200,9 @@ def _conjugate_gradients(
         direction += descent
         image, last = times(direction), size
         curvature = np.einsum("ij,ij->j", direction, image)
+        if is_factored:  # its steps are near 1, unless they follow rounding into the null space
+            is_stalled = (squares <= loosest) & ~(size < 10 * curvature)
+            limits, is_open = np.where(is_stalled, loosest, limits), is_open & ~is_stalled
         if not (is_open := is_open & (curvature > 0)).any():
             break
         step = np.divide(size, curvature, out=np.zeros(len(size)), where=is_open)
@@ -203,4 +210,4 @@ def _conjugate_gradients(
         residual -= step * image
     else:
         return bool((scale @ np.square(residual) <= limits).all())
-    return bool((scale @ np.square(residual) <= 1e4 * limits).all())  # stalled by rounding
+    return bool((scale @ np.square(residual) <= loosest).all())

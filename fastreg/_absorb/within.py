@@ -115,14 +115,10 @@ class Within:
             values[span] += centre - mean
             values[span][~census.present[span]] = centre
         infinite = census.sides != 0
-        if infinite.any():  # a level that was dropped earlier outweighs all the later ones
-            depth = np.unique(-census.rounds[infinite], return_inverse=True)[1].clip(max=30)
-            sizes = np.minimum(FAR * float(len(spans)) ** depth, _FARTHEST)
-            values[infinite] = (census.sides[infinite] * sizes)[:, None]
         alone: Integers = np.empty((len(spans), 0), dtype=np.intp)
         if census.singletons is not None:
             alone = census.rows.levels(census.singletons)
-            _fit_singletons(census, alone, values, targets + constant, infinite)
+        _fit_dropped(census, alone, values, targets + constant, infinite)
         components = with_singletons(self.linked, spans, alone, infinite)
         return replace(absorbed, effects=Effects(values, typical, origin, infinite, components))
 
@@ -184,16 +180,23 @@ def absorb(
     return Within(data, census, residualiser, absorption, *found)
 
 
-def _fit_singletons(
+def _fit_dropped(
     census: Census, levels: Integers, values: Floats, targets: Floats, infinite: Mask
 ) -> None:
-    """In place. The last to be dropped come first, since the others' rows depend on them."""
+    """In place, from the singletons' `levels`. Earlier drops depend on later ones, so go back."""
     rounds = np.where(census.sides[levels] == 0, census.rounds[levels], KEPT)
     own, when = levels[rounds.argmin(axis=0), np.arange(len(targets))], rounds.min(axis=0)
-    is_far = np.isinf(targets[:, 0])
+    is_far, alike = np.isinf(targets[:, 0]), np.flatnonzero(census.sides)
     infinite[own[is_far]] = True
-    order = np.argsort(-when, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(when[order])) + 1):
+    # Within a round, levels whose outcomes are alike come first.
+    turns = np.concatenate([-2.0 * census.rounds[alike], 1 - 2.0 * when])
+    order = np.argsort(turns, kind="stable")
+    for turn in np.split(order, np.flatnonzero(np.diff(turns[order])) + 1):
+        if len(turn) and turn[0] < len(alike):  # these outweigh the other effects of their rows
+            size = min(FAR + (len(levels) - 1) * np.abs(values).max(), _FARTHEST)
+            values[alike[turn]] = size * census.sides[alike[turn], None]
+            continue
+        rows = turn - len(alike)
         others = values[levels[:, rows]].sum(axis=0) - values[own[rows]]
         far = np.sign(targets[rows]) * (FAR + np.abs(others))
         values[own[rows]] = np.where(is_far[rows, None], far, targets[rows] - others)

@@ -218,3 +218,30 @@ def test_redundant_levels_are_counted_whatever_the_order_of_the_factors():
     table = without_singletons(table, ["cell"])
     model = LinearRegression(formula="y ~ x | a + c + cell").fit(table)
     assert model.df_resid_ == len(table) - table.cell.nunique() - 1
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.exceptions.SeparationWarning", "ignore:There are only")
+@pytest.mark.parametrize("kind", [PoissonRegression, LogisticRegression])
+def test_predictions_sum_to_the_outcomes_in_levels_that_were_dropped_in_turn(kind):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame({"a": rng.integers(150, size=400), "x": rng.normal(size=400)})
+        table["b"] = table.a // 7 * 3 + rng.integers(3, size=400)
+        table["y"] = rng.binomial(1, 0.4, 400)
+        model = kind(formula="y ~ x | a + b", backend="numpy").fit(table)
+        means = (
+            model.predict(table) if kind is PoissonRegression else model.predict_proba(table)[:, 1]
+        )
+        for factor in "ab":
+            assert_allclose((table.y - means).groupby(table[factor]).sum(), 0, atol=1e-5)
+
+
+def test_iterations_with_a_factor_stop_where_only_rounding_is_left():
+    """The system is singular, and its rounding errors lie just above the tolerance."""
+    laplacian = np.diag([1.0, 2, 2, 1]) - np.eye(4, k=1) - np.eye(4, k=-1)
+    effects = np.array([[-3.0], [0], [1], [2]])
+    found, residual = np.zeros((4, 1)), laplacian @ effects + 1e-11
+    inverse = np.linalg.inv(laplacian + 1e-10 * np.eye(4))
+    arguments = laplacian.dot, found, residual, np.ones(4), np.array([1e-22]), inverse.dot, 100
+    assert system._conjugate_gradients(*arguments, is_factored=True)
+    assert_allclose(found - found.mean(), effects, atol=1e-8)
