@@ -7,7 +7,13 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from fastreg._absorb.fitted import fit_within, for_raw_rows, linear_effects, without_aliased
+from fastreg._absorb.fitted import (
+    before_absorbing,
+    fit_within,
+    for_raw_rows,
+    linear_effects,
+    without_aliased,
+)
 from fastreg._absorb.within import Within, absorb
 from fastreg._data import (
     Absorbed,
@@ -91,12 +97,10 @@ class AbsorbingModel(LinearModel):
 
     def _errors_again(self, fit: LikelihoodFit, X: Any, y: Any, **roles: Any) -> Self:
         """The residualised columns are not kept, so with absorbed effects this fits anew."""
-        if not (known := fit.schema.absorbed):
+        if not fit.schema.absorbed:
             return super()._errors_again(fit, X, y, **roles)
-        if None in known.columns:
-            roles["absorb"] = Absorbed.of(self.absorb, fit.schema.feature_names_in)[1]
-        schema = replace(fit.schema, absorbed=Absorbed(known.columns, known.factors))
-        data = with_class_weights(read_more(schema, X, y, **roles), self._class_weight)
+        schema, labels = before_absorbing(fit.schema, self.absorb)
+        data = with_class_weights(read_more(schema, X, y, **roles | labels), self._class_weight)
         if data.sample(1).y is None:
             raise ValueError("with_covariance needs y.")
         covariance.check_rows(self._parameters(), data)
@@ -122,9 +126,8 @@ class AbsorbingModel(LinearModel):
             check_variances(fit.dispersion, fit.factor.inverse().diagonal()[fit.active])
             absorbed = linear_effects(within, fit.solution.params)
             draft, more = self._draft_of_within(fit, within.data, engine, within, absorbed)
-        rss, within_tss = float(fit.solution.rss), float(fit.solution.tss)
-        is_explained = within_tss <= within.noise[-1] ** 2
-        draft.r2_within_ = math.nan if is_explained else 1 - rss / within_tss
+        rss = float(fit.solution.rss)
+        draft.r2_within_ = within.r_squared(-1, rss, float(fit.solution.tss))
         draft.n_iter_, draft.converged_ = 1, within.converged
         draft._set_absorbed_squares(rss, float(within.squares[-1]))
         return draft, within.warnings + warnings + more

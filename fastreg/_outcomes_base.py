@@ -1,14 +1,13 @@
 """The base class of the estimator that fits many outcomes at once."""
 
 import copy
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastreg._absorb.fitted import for_raw_rows, without_aliased
+from fastreg._absorb.fitted import before_absorbing, for_raw_rows, without_aliased
 from fastreg._absorb_base import AbsorbingModel
 from fastreg._data import Dataset, Layout
 from fastreg._elastic_net_base import ElasticNetModel
@@ -18,7 +17,7 @@ from fastreg._inference.covariance import check_rows, errors_of
 from fastreg._inference.estimability import rank_warnings
 from fastreg._least_squares_base import LeastSquaresModel
 from fastreg._memory import check_memory
-from fastreg._outcomes.absorbed import absorb_outcomes, before_absorbing, outcome_effects
+from fastreg._outcomes.absorbed import absorb_outcomes, outcome_effects
 from fastreg._outcomes.fitted import (
     BY_OUTCOME,
     OutcomesFit,
@@ -123,7 +122,7 @@ class ManyOutcomesModel(LeastSquaresModel, AbsorbingModel, ElasticNetModel):
             draft._fit = for_raw_rows(draft._fit, within, absorbed)
             draft.n_iter_, draft.converged_, draft.df_resid_ = 1, within.converged, fit.df_resid
             rss, tss = fit.solution.rss, fit.solution.tss
-            draft.r2_within_ = 1 - rss / tss if tss > within.noise[place] ** 2 else math.nan
+            draft.r2_within_ = within.r_squared(place, rss, tss)
             draft._set_absorbed_squares(rss, float(within.squares[place]))
             yield draft, within.warnings + shared + own
 

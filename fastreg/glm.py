@@ -26,7 +26,7 @@ from fastreg._solvers.glm import GlmFit, null_model
 from fastreg._solvers.least_squares import effective_rank
 from fastreg._solvers.survey_glm import GlmSurveySums
 from fastreg._solvers.survey_sums import SurveySums
-from fastreg._solvers.theta import estimate_theta, fit_with_theta
+from fastreg._solvers.theta import estimate_theta, fit_with_theta, log_change
 
 _FIRST_THETA = 1.0
 _THETA_PASSES = 4  # how many times as many the search for θ takes
@@ -359,7 +359,7 @@ class GeneralizedLinearRegression(Regressor, GeneralizedLinearModel, LeastSquare
         rows, before = result.fitter.rows, result.fitter.rows.family.distribution.parameter
         theta = estimate_theta(rows.engine, rows.source, rows.basis, rows.family, result.coef)
         # A huge θ is known to few digits, so the change is measured in 1 / θ too.
-        change = 0.0 if theta == before else abs(math.log(theta) - math.log(before))
+        change = log_change(theta, before)
         is_settled = min(change, 100 * abs(1 / theta - 1 / before)) <= max(self.tol, 1e-10)
         return None if is_settled else rows.family.with_parameter(theta)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from narwhals.dependencies import is_pandas_index
 
-from fastreg._absorb.fitted import for_raw_rows
+from fastreg._absorb.fitted import before_absorbing
 from fastreg._absorb.within import Within, absorb
 from fastreg._absorb_base import AbsorbingModel
 from fastreg._base import Regressor
@@ -24,7 +24,6 @@ from fastreg._inference.dispersion import check_variances
 from fastreg._inference.effects import MarginalEffects
 from fastreg._inference.estimability import checking_rows, rank_warnings
 from fastreg._inference.prediction import r_squared
-from fastreg._inference.sandwich import covariance_from_meat, small_sample_factor
 from fastreg._inference.wald import overall_test
 from fastreg._instruments import diagnostics
 from fastreg._instruments.columns import (
@@ -35,6 +34,7 @@ from fastreg._instruments.columns import (
     joined,
     selected,
 )
+from fastreg._instruments.completion import with_effects, with_tests
 from fastreg._instruments.fitted import IVFit, IVSummary
 from fastreg._instruments.formula import (
     formula_of_columns,
@@ -43,11 +43,9 @@ from fastreg._instruments.formula import (
     read_iv_formula,
 )
 from fastreg._instruments.mapped import mapped, on_mapped
-from fastreg._instruments.stages import Stages, fit_stages, second_stage, weighted_residuals
+from fastreg._instruments.stages import fit_stages, second_stage
 from fastreg._kernels import outputs
-from fastreg._outcomes.absorbed import before_absorbing
 from fastreg._outcomes.fitted import check_same_solution
-from fastreg._outcomes.meats import Scores, sum_meats
 from fastreg._parameters import check_matrix_size
 from fastreg._solvers.null_space import null_space_of_least_squares
 from fastreg._solvers.objective import Objective
@@ -379,12 +377,12 @@ class IVRegression(Regressor, AbsorbingModel):
             select = partial(selected, partition.model_columns)
             rows = replace(read, source=mapped(read.source, select))
             fit = replace(fit, null_space=null_space_of_least_squares(engine, rows, solution, None))
-        fit, weak = _with_tests(engine, data, stages, fit, layout.term_names())
+        fit, weak = with_tests(engine, data, stages, fit, layout.term_names())
         errors = covariance.errors_of(fit)
         fit = replace(fit, covariance=errors.fit.covariance)
         warnings = rank_warnings(fit) + warnings + weak + errors.warnings
         draft = self._draft(
-            _with_effects(fit, stages, within) if within else fit, read, engine, fit.params()
+            with_effects(fit, stages, within) if within else fit, read, engine, fit.params()
         )
         draft.cov_, draft.stderr_ = errors.cov, errors.stderr
         draft._set_results(within)
@@ -400,7 +398,7 @@ class IVRegression(Regressor, AbsorbingModel):
         rss, tss = fit.solution.rss, fit.solution.tss
         if within:
             place = within.stack.spans["y"].start
-            self.r2_within_ = 1 - rss / tss if tss > within.noise[place] ** 2 else math.nan
+            self.r2_within_ = within.r_squared(place, rss, tss)
             tss = float(within.squares[place])
         df_total = fit.n_obs - (schema.intercept or bool(within))
         self.sigma_, self.r2_ = math.sqrt(fit.dispersion), 1 - rss / tss if tss else math.nan
@@ -413,47 +411,3 @@ def _names(given: Any) -> Sequence[str]:
         return [given]
     is_list = isinstance(given, list | tuple) or is_pandas_index(given)
     return list(given) if is_list and all(isinstance(name, str) for name in given) else []
-
-
-def _with_tests(
-    engine: Engine, data: Dataset, stages: Stages, fit: IVFit, names: Sequence[str]
-) -> tuple[IVFit, list[Warning]]:
-    """With the covariance and the diagnostics. Robust ones share one pass."""
-    cov_type, spare = fit.parameters["cov_type"], len(stages.instruments) - len(stages.endogenous)
-    df_first = fit.df_resid - spare
-    if len(stages.endogenous) and df_first <= 0:
-        raise ValueError(
-            f"The first stage has as many coefficients as the {fit.n_obs:,} observations, so it "
-            "fits them exactly, and the estimates would be those of least squares. Use fewer "
-            "instruments or terms."
-        )
-    first = diagnostics.classical_first_stages(stages, df_first)
-    if cov_type != "nonrobust":
-        coef, inverses = (
-            stages.residual_coef(),
-            stages.inverses() if cov_type in ("HC2", "HC3") else [],
-        )
-        slopes = partial(weighted_residuals, engine, stages.basis, coef)
-        scores = Scores(engine, stages.basis, len(coef), slopes, inverses)
-        meat, *meats = sum_meats(scores, data, fit.parameters)
-        meat = stages.model_meat(fit.factor, meat)
-        fit = replace(fit, covariance=covariance_from_meat(fit, meat, fit.loss, fit.totals))
-        df = fit.df if cov_type == "cluster" else df_first
-        first = diagnostics.robust_first_stages(stages, meats, small_sample_factor(fit, spare), df)
-    tests = {names[term]: test for term, test in zip(stages.endogenous, first, strict=True)}
-    others = diagnostics.wu_hausman(stages, fit.df_resid), diagnostics.sargan(stages, fit.n_obs)
-    fit = replace(fit, diagnostics=diagnostics.Diagnostics(tests, *others))
-    return fit, diagnostics.weakness(stages, tests, df_first)
-
-
-def _with_effects(fit: IVFit, stages: Stages, within: Within) -> IVFit:
-    """The fit that reads the user's rows. Only X's own dense columns are shifted."""
-    stack, places = within.stack, fit.partition.stacked(within.stack.spans)[stages.model]
-    combination = np.zeros((len(stack.shift), 1))
-    combination[places, 0], combination[stack.spans["y"]] = -fit.solution.params, 1.0
-    fit = for_raw_rows(fit, within, within.effects(combination))
-    if fit.layout.degree > 1:  # so there are no instruments
-        return fit
-    shift = np.pad(stack.terms.shift, (0, len(stack.shift)))[places[: fit.layout.n_dense]]
-    fit = replace(fit, basis=Basis(False, shift, n_sparse=len(places) - len(shift)))
-    return replace(fit, solution=replace(fit.solution, estimate=fit.estimate))

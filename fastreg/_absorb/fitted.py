@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastreg._absorb.within import Within
-from fastreg._data import Absorbed, Basis, Block, Columns, Dataset, Layout
+from fastreg._data import Absorbed, Basis, Block, Columns, Dataset, Layout, Schema
 from fastreg._engine import Engine, row_work
 from fastreg._engine.engine import Sum
 from fastreg._families import LINEAR, Family
@@ -131,3 +131,13 @@ def for_raw_rows(fit: Kind, within: Within, absorbed: Absorbed) -> Kind:
         changes["solution"] = replace(fit.solution, estimate=estimate)
     layout = replace(fit.layout, schema=replace(fit.schema, absorbed=absorbed))
     return replace(fit, layout=layout, covariance=covariance, **changes)
+
+
+def before_absorbing(schema: Schema, given: Any) -> tuple[Schema, dict[str, Any]]:
+    """The schema and the roles that read a fit's own rows again. `given` is its `absorb`."""
+    if (known := schema.absorbed) is None:
+        return schema, {}
+    schema = replace(schema, absorbed=known.unfitted())
+    if None not in known.columns:
+        return schema, {}
+    return schema, {"absorb": Absorbed.of(given, schema.feature_names_in)[1]}

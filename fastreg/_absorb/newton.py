@@ -31,7 +31,7 @@ from fastreg._solvers.glm import GlmFit, null_model
 from fastreg._solvers.least_squares import LeastSquares
 from fastreg._solvers.objective import Estimate
 from fastreg._solvers.step_limit import StepLimit, levels_off
-from fastreg._solvers.theta import estimate_theta
+from fastreg._solvers.theta import estimate_theta, has_settled, log_change
 from fastreg._typing import Floats, Mask
 
 _LONGEST_STEP = 3.0  # of one level's effect, were it to move alone
@@ -264,8 +264,7 @@ def fit_absorbed_glm(
             break
         source, before = within.through(at.residualiser).source, family.distribution.parameter
         theta = estimate_theta(engine, source, basis, family, at.coef)
-        change = 0.0 if theta == before else abs(math.log(theta) - math.log(before))
-        if change <= tol or 1e-5 > change >= last:  # a huge θ is known to few digits
+        if has_settled(change := log_change(theta, before), last, tol):
             break
         family, last = family.with_parameter(theta), change
         step = search.step(at, observed(family)) or step

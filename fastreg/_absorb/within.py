@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -74,6 +75,10 @@ class Within:
     @property
     def warnings(self) -> list[Warning]:
         return [] if self.converged else [ConvergenceWarning(NOT_CONVERGED)]
+
+    def r_squared(self, column: int, rss: float, tss: float) -> float:
+        """Of what the effects leave of one of the stack's columns. NaN if they leave nothing."""
+        return 1 - rss / tss if tss > self.noise[column] ** 2 else math.nan
 
     def through(self, transform: Callable[[Block], Block] | None) -> Dataset:
         data = transformed(self.raw, transform, len(self.noise))

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from fastreg._absorb.within import Within, absorb
-from fastreg._data import Absorbed, Block, Columns, Dataset, Schema
+from fastreg._data import Absorbed, Block, Columns, Dataset
 from fastreg._engine import Engine
 from fastreg._fit import LeastSquaresFit
 from fastreg._outcomes.reading import ROLE
@@ -24,16 +23,6 @@ def outcome_effects(within: Within, fits: Sequence[LeastSquaresFit]) -> Absorbed
     combination[spans["X"]] = -np.array([fit.solution.params for fit in fits]).T
     combination[spans[ROLE]] = np.eye(len(fits))
     return within.effects(combination)
-
-
-def before_absorbing(schema: Schema, given: Any) -> tuple[Schema, dict[str, Any]]:
-    """The schema and the roles that read a fit's own rows again. `given` is its `absorb`."""
-    if (known := schema.absorbed) is None:
-        return schema, {}
-    schema = replace(schema, absorbed=Absorbed(known.columns, known.factors))
-    if None not in known.columns:
-        return schema, {}
-    return schema, {"absorb": Absorbed.of(given, schema.feature_names_in)[1]}
 
 
 def _less_offset(block: Block) -> Block:

@@ -14,6 +14,7 @@ from fastreg._families import LINEAR
 from fastreg._fit import Fit, LeastSquaresFit
 from fastreg._inference import Summary
 from fastreg._inference.covariance import check_same_loss, check_same_totals
+from fastreg._inference.meats import Scores, sum_meats
 from fastreg._inference.names import listing
 from fastreg._inference.prediction import (
     PredictionRule,
@@ -22,7 +23,6 @@ from fastreg._inference.prediction import (
     summarise_predictions,
 )
 from fastreg._inference.sandwich import covariance_from_meat
-from fastreg._outcomes.meats import Scores, sum_meats
 from fastreg._outcomes.solver import of_outcome, outcome_kernels
 from fastreg._typing import Floats, Mask
 

@@ -71,6 +71,16 @@ def estimate_theta(
     return math.exp(at)
 
 
+def log_change(theta: float, before: float) -> float:
+    """Zero if both are infinite."""
+    return 0.0 if theta == before else abs(math.log(theta) - math.log(before))
+
+
+def has_settled(change: float, last: float, tol: float) -> bool:
+    """A huge θ is known to few digits, since it barely matters: rounding ends its search."""
+    return change <= tol or _LAST_STEP > change >= last
+
+
 def fit_with_theta(
     engine: Engine,
     data: Dataset,
@@ -88,9 +98,7 @@ def fit_with_theta(
     for turn in range(_MOST_TURNS):
         estimate, before = found.estimate, family.distribution.parameter
         theta = estimate_theta(engine, data.source, estimate.basis, family, estimate.coef)
-        change = 0.0 if theta == before else abs(math.log(theta) - math.log(before))
-        # A huge θ is known to few digits, since it barely matters: rounding ends its search.
-        if change <= tol or _LAST_STEP > change >= last:
+        if has_settled(change := log_change(theta, before), last, tol):
             return replace(found, n_iter=n_iter, family=family)
         family, last = family.with_parameter(theta), change
         if found.converged:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fastreg._data import Absorbed, Schema
+from fastreg._data import Schema
 from fastreg._instruments.columns import Partition
 from fastreg._instruments.diagnostics import Diagnostics, Test
 from fastreg._instruments.fitted import IVFit
@@ -37,7 +37,7 @@ def read(fields: Fields, schema: Schema) -> IVFit:
     part, fit = fields.part("instruments"), read_least_squares(fields, schema)
     training = read_schema(part.part("schema"), schema.estimator_name)
     if known := schema.absorbed:
-        training = replace(training, absorbed=Absorbed(known.columns, known.factors))
+        training = replace(training, absorbed=known.unfitted())
     partition = Partition(training, tuple(part["endogenous"]), tuple(part["excluded"]))
     model = partition.model.design
     if (len(model.dense_names), model.n_sparse) != (len(fit.basis.shift), fit.basis.n_sparse):

@@ -12,7 +12,7 @@ from sklearn import linear_model
 
 import fastreg
 from fastreg import Batches, LinearRegression, plot
-from fastreg._outcomes import meats
+from fastreg._inference import meats
 from fastreg.exceptions import RankWarning
 
 NAMES = ["a", "b", "c", "d"]

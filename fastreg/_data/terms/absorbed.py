@@ -68,6 +68,10 @@ class Absorbed:
         columns = tuple(key if _is_column(key) else None for key in parts)
         return cls(columns, factors), tuple(parts.values())
 
+    def unfitted(self) -> Absorbed:
+        """The factors alone, without their levels and effects."""
+        return Absorbed(self.columns, self.factors)
+
     @property
     def column_names(self) -> list[str]:
         """Those of X's columns that are absorbed."""
