@@ -1,6 +1,8 @@
 """Fast, exact regression on many rows."""
 
 from fastreg import plot as plot
+from fastreg._anova import anova
+from fastreg._compare import compare
 from fastreg._data import Batches
 from fastreg._fit_by import fit_by
 from fastreg._penalty_selection import select_penalty
@@ -32,6 +34,8 @@ __all__ = [
     "PoissonRegression",
     "PolynomialFeatures",
     "RegressionMixture",
+    "anova",
+    "compare",
     "fit_by",
     "load",
     "select_mixture",

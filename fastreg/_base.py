@@ -21,6 +21,7 @@ from fastreg._data import (
     Dataset,
     Layout,
     Reading,
+    Schema,
     map_rows,
     read_more,
     read_training,
@@ -30,9 +31,11 @@ from fastreg._engine import Engine, Runtime, table_workers
 from fastreg._engine.progress import progress_bar
 from fastreg._families import Distribution
 from fastreg._fit import Fit
-from fastreg._inference import ReportTable, Summary, coefficient_table, prediction
-from fastreg._inference.estimability import checking_rows
+from fastreg._inference import ReportTable, Summary, coefficient_table, prediction, residuals
+from fastreg._inference.estimability import OfSource, checking_rows
+from fastreg._inference.names import Names
 from fastreg._inference.prediction import Rule, Transform, plug_in
+from fastreg._inference.residuals import OfBlock
 from fastreg._kernels import BACKENDS, outputs
 from fastreg._parameters import (
     check_choice,
@@ -47,7 +50,7 @@ from fastreg._warnings import warn
 
 _INFERENCE = frozenset(
     "stderr_ cov_ pvalues_ log_likelihood_ aic_ bic_ conf_int wald_test predict_interval "
-    "marginal_effects with_covariance".split()
+    "marginal_effects with_covariance contrast vif cooks_distance".split()
 )
 _MANY_TERMS = 20_000  # past which names are made when read, and files hold few derived results
 
@@ -289,26 +292,71 @@ class Model(Saveable, BaseEstimator):
         function = checking_rows(fit, runtime, partial(rule.of_source, runtime))
         return map_rows(fit.schema, X, function, names, offset=offset)
 
-    def _tables(
-        self, level: float, exponentiate: bool, titles: Sequence[str] = ("",), tests: bool = True
-    ) -> list[ReportTable]:
-        """A table for each row of `params_`."""
-        fit, stderr = self._fit, getattr(self, "stderr_", None)
+    @property
+    def _ratio(self) -> str:
+        """What the exponential of a coefficient is called."""
+        return self._fit.family.link.ratio
+
+    def _row_titles(self) -> list[str]:
+        """What each row of `params_` is about."""
+        if self.params_.ndim == 1:
+            return [""]
+        return [f"{label} against {self.classes_[0]}" for label in self.classes_[1:]]
+
+    def _table_options(self, level: float, exponentiate: bool) -> dict[str, Any]:
+        """For `coefficient_table`."""
+        df = self._fit.df
         check_level(level)
         check_flag("exponentiate", exponentiate)
+        return {"level": level, "df": df, "ratio": self._ratio if exponentiate else None}
+
+    def _tables(
+        self, level: float, exponentiate: bool, terms: Any, tests: bool = True
+    ) -> list[ReportTable]:
+        """A table for each row of `params_`."""
+        options, stderr = self._table_options(level, exponentiate), getattr(self, "stderr_", None)
+        shown = slice(None) if terms is None else Names(self._fit.layout).of_terms(terms)
         return [
             coefficient_table(
-                self.param_names_,
-                np.atleast_2d(self.params_)[row],
-                None if stderr is None else np.atleast_2d(stderr)[row],
-                level=level,
-                df=fit.df,
+                self.param_names_[shown],
+                np.atleast_2d(self.params_)[row, shown],
+                None if stderr is None else np.atleast_2d(stderr)[row, shown],
                 tests=tests,
-                ratio=fit.family.link.ratio if exponentiate else None,
                 title=title,
+                **options,
             )
-            for row, title in enumerate(titles)
+            for row, title in enumerate(self._row_titles())
         ]
+
+    def _output_names(self, prefix: str) -> list[str]:
+        """Of a lazy result's columns: one, or one for each outcome or each of many classes."""
+        is_single = len(self._fit.coef) == 1
+        return [prefix] if is_single else [f"{prefix}_{label}" for label in self.classes_]
+
+    def _diagnose(
+        self,
+        method: str,
+        of_block: OfBlock,
+        X: Any,
+        names: list[str],
+        weighs: bool = True,
+        **roles: Any,
+    ) -> Any:
+        """`of_block` of each row, with its y if that is among the `roles`. Lazy where X is."""
+        roles = residuals.recalled_roles(self._fit, X, method, weighs, **roles)
+        function = residuals.of_source(self._fit, self._runtime, of_block, method != "residuals")
+        schema, X, function, roles = self._diagnosed_rows(X, function, roles)
+        if roles["trials"] is not None:
+            schema = replace(schema, has_labels=False)
+        needs_y = method if "y" in roles else None
+        checked = partial(residuals.with_checked_vectors, function, needs_y)
+        return map_rows(schema, X, checked, names, **roles)
+
+    def _diagnosed_rows(
+        self, X: Any, function: OfSource, roles: dict[str, Any]
+    ) -> tuple[Schema, Any, OfSource, dict[str, Any]]:
+        """The arguments of `map_rows`, for a model to adapt if it has further designs."""
+        return self._fit.schema, X, function, roles
 
     def _summary(
         self,
@@ -326,7 +374,45 @@ class Model(Saveable, BaseEstimator):
         return Summary(title, counts | statistics, tables, notes, self._fit.warnings)
 
 
-class Regressor(RegressorMixin, Model):
+class MeanModel(Model):
+    """A model of the mean of y, or of each class's probability, through one link."""
+
+    def residuals(
+        self,
+        X: Any,
+        y: Any = None,
+        kind: str = "response",
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Any:
+        """How far each row's y is from its prediction, as R's `residuals` has it.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, trials
+            As in `fit`. A formula's response, and a named offset or trials, are read again from X.
+            A row of frequency weight w gets the result of one of its w copies.
+        kind : {"response", "pearson", "deviance"}, default="response"
+            y less its mean, as a proportion of any trials; that over the root of V(μ) / weight; or
+            the signed root of the row's deviance. None is divided by the dispersion.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,), (n_rows, n_outcomes) or, from three classes, (n_rows, n_classes)
+            A LazyFrame gains the column `residual` instead, and Dask input stays lazy.
+        """
+        return self._residuals(X, kind, y=y, weights=sample_weight, offset=offset, trials=trials)
+
+    def _residuals(self, X: Any, kind: str, **roles: Any) -> Any:
+        of_block = partial(residuals.residuals, self._fit.family, kind, self._rule(np.asarray))
+        check_choice("kind", kind, residuals.KINDS)
+        names, weighs = self._output_names("residual"), kind != "response"
+        return self._diagnose("residuals", of_block, X, names, weighs, **roles)
+
+
+class Regressor(RegressorMixin, MeanModel):
     """A model of a number."""
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
@@ -365,7 +451,7 @@ class Regressor(RegressorMixin, Model):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Classifier(ClassifierMixin, Model):
+class Classifier(ClassifierMixin, MeanModel):
     """A model of a class, through the log odds of each other class against the first."""
 
     class_weight: Any = None

@@ -18,7 +18,7 @@ from fastreg._elastic_net.penalty import check_elastic_net, penalty_factors
 from fastreg._elastic_net.sums import FoldSurveySums
 from fastreg._engine import Engine, row_work
 from fastreg._families import Family
-from fastreg._likelihood_base import LinearModel
+from fastreg._influence_base import InfluenceModel
 from fastreg._parameters import (
     check_number,
     checked_raw_basis,
@@ -30,7 +30,7 @@ _MOST_TURNS = 50
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class ElasticNetModel(LinearModel):
+class ElasticNetModel(InfluenceModel):
     """What `l1_ratio`, `standardize` and `penalty_factor` add to a linear model."""
 
     @property

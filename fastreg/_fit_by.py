@@ -19,7 +19,7 @@ from fastreg._grouped.report import FAILURES, warning_of
 from fastreg._grouped.robust import standard_errors
 from fastreg._grouped.single import fit_of_group
 from fastreg._grouped.training import fit_groups
-from fastreg._inference import covariance
+from fastreg._inference import Report, ReportTable, Summary, covariance
 from fastreg._inference.estimability import rank_warnings
 from fastreg._outcomes.reading import as_outcomes
 from fastreg._parameters import check_choice
@@ -115,7 +115,7 @@ def _check_estimator(estimator: Any) -> None:
             raise ValueError(f"fit_by does not support {text}, or fit the groups one by one.")
 
 
-class GroupFits:
+class GroupFits(Report):
     """The result of `fit_by`. `[key]` is a group's fitted estimator, and iteration gives the keys.
 
     Attributes
@@ -227,15 +227,8 @@ class GroupFits:
             The error of the coefficient `x` is `stderr_x`. A name that is taken gains a "_".
         """
         check_choice("library", library, ("pandas", "polars"))
-        keys, names = self._fit.groups.columns(), self.param_names_.tolist()
-        titles = self._fit.by or ["group", "group_2"][: len(keys)]
-        pairs = [*zip(titles, keys, strict=True), *zip(names, self.params_.T, strict=True)]
-        if not self._fit.parameters["alpha"]:
-            pairs += zip([f"stderr_{name}" for name in names], self.stderr_.T, strict=True)
-        columns: dict[str, Any] = {}
-        for name, values in [*pairs, ("n_obs", self.n_obs_), ("converged", self.converged_)]:
-            while name in columns:
-                name += "_"
+        columns = self._columns()
+        for name, values in columns.items():
             if library == "polars" and values.dtype.str[1:] in ("M8[s]", "m8[s]"):
                 values = values.astype(values.dtype.str.replace("[s]", "[ms]"))  # its coarsest
             columns[name] = values.tolist() if values.dtype == object else values.copy()
@@ -255,6 +248,28 @@ class GroupFits:
     def _errors(self) -> tuple[Floats, Mask]:
         with np.errstate(all="ignore"):
             return standard_errors(self._fit)
+
+    def _columns(self) -> dict[str, Any]:
+        keys, names = self._fit.groups.columns(), self.param_names_.tolist()
+        titles = self._fit.by or ["group", "group_2"][: len(keys)]
+        pairs = [*zip(titles, keys, strict=True), *zip(names, self.params_.T, strict=True)]
+        if not self._fit.parameters["alpha"]:
+            pairs += zip([f"stderr_{name}" for name in names], self.stderr_.T, strict=True)
+        columns: dict[str, Any] = {}
+        for name, values in [*pairs, ("n_obs", self.n_obs_), ("converged", self.converged_)]:
+            while name in columns:
+                name += "_"
+            columns[name] = values
+        return columns
+
+    def _shown(self) -> Summary:
+        keys = self._fit.groups.columns()
+        names = [", ".join(map(str, key)) for key in zip(*keys, strict=True)]
+        # By position, since a column's key chooses its rounding.
+        results = dict(enumerate(list(self._columns().items())[len(keys) :]))
+        columns = {str(place): values for place, (_, values) in results.items()}
+        headings = {str(place): name for place, (name, _) in results.items()}
+        return Summary("", {}, [ReportTable(names, columns, headings=headings)])
 
     def _predict(self, kind: str, X: Any, names: list[str], by: Any, offset: Any) -> Any:
         fit = self._fit

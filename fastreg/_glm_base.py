@@ -45,7 +45,9 @@ class GeneralizedLinearModel(AbsorbingModel, ElasticNetModel):
         null_deviance_: float = field(init=False)
         separated_: list[str] = field(init=False)
 
-    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
+    def summary(
+        self, level: float = 0.95, exponentiate: bool = False, *, terms: Any = None
+    ) -> Summary:
         """The table of coefficients, with the fit's statistics and warnings.
 
         Parameters
@@ -54,14 +56,16 @@ class GeneralizedLinearModel(AbsorbingModel, ElasticNetModel):
             The probability that an interval covers.
         exponentiate : bool, default=False
             Show odds ratios or rate ratios, and their intervals.
+        terms : str or list of str, optional
+            Show only these coefficients, terms or variables.
 
         Returns
         -------
         Summary
-            It prints as text, renders in a notebook, and has `to_dict()`.
+            It prints, and has `to_frame`, `to_markdown`, `to_latex` and `to_dict`.
         """
-        title, table_titles, notes = self._headings()
-        tables = self._tables(level, exponentiate, table_titles)
+        title, notes = self._headings()
+        tables = self._tables(level, exponentiate, terms)
         statistics = {
             "deviance": self.deviance_,
             "null_deviance": self.null_deviance_,
@@ -99,9 +103,9 @@ class GeneralizedLinearModel(AbsorbingModel, ElasticNetModel):
             )
         return prediction.predict_interval(fit, self._runtime, X, level, offset=offset)
 
-    def _headings(self) -> tuple[str, list[str], list[str]]:
-        """The summary's title, that of each table, and notes on how to read them."""
-        return f"{self._fit.family.distribution.name.capitalize()} regression", [""], []
+    def _headings(self) -> tuple[str, list[str]]:
+        """The summary's title, and notes on how to read it."""
+        return f"{self._fit.family.distribution.name.capitalize()} regression", []
 
     def _solve(
         self, engine: Engine, data: Dataset, layout: Layout, basis: Basis, family: Family

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,6 +22,8 @@ from fastreg._engine import Engine
 from fastreg._families import Family
 from fastreg._fit import LikelihoodFit
 from fastreg._inference import covariance
+from fastreg._inference.collinearity import VarianceInflation, variance_inflation_of
+from fastreg._inference.contrast import Contrast, contrast_of, sampling_estimates
 from fastreg._inference.distributions import interval, standardised, two_sided_pvalue
 from fastreg._inference.effects import MarginalEffects, marginal_effects
 from fastreg._inference.estimability import rank_warnings
@@ -83,9 +86,10 @@ class LikelihoodModel(Model):
         Parameters
         ----------
         restriction : str, list of str, or array of shape (n_restrictions, params_.size)
-            Names from `param_names_`; terms, such as "country" for all of that column's levels;
-            or the matrix R of the hypothesis ``R @ params_.ravel() == value``. Where `params_`
-            has several rows, a name stands for its coefficient in each.
+            Names from `param_names_`; terms or variables, such as "country" for all of that
+            column's levels; equations, such as ``"a = 2 * b"``; or the matrix R of the hypothesis
+            ``R @ params_.ravel() == value``. Where `params_` has several rows, text stands for
+            its restriction in each.
         value : float or array of shape (n_restrictions,), default=0
             What the hypothesis says that they equal.
 
@@ -96,6 +100,31 @@ class LikelihoodModel(Model):
             restrictions), `pvalue`, and F's `df_denominator`.
         """
         return hypothesis_test(self._fit, self.params_, self.stderr_, self.cov_, restriction, value)
+
+    def contrast(
+        self, combination: Any, *, level: float = 0.95, exponentiate: bool = False
+    ) -> Contrast:
+        """Estimate linear combinations of the coefficients, each with its error and interval.
+
+        Parameters
+        ----------
+        combination : str, list of str, or array of shape (n_contrasts, params_.size)
+            Such as ``"a - 2 * b"``, or anything else that `wald_test` takes. An equation stands for
+            its left side less its right.
+        level : float, default=0.95
+            The probability that an interval covers.
+        exponentiate : bool, default=False
+            Give the estimates and limits as odds ratios or rate ratios.
+
+        Returns
+        -------
+        Contrast
+            With `estimate`, `stderr`, `lower`, `upper` and `pvalue`. It prints as a table.
+        """
+        self._require_inference("contrast")
+        fit, options = self._fit, self._table_options(level, exponentiate)
+        found = sampling_estimates(fit, self.params_, self.stderr_, self.cov_, combination)
+        return contrast_of(fit, found, self._row_titles(), **options)
 
     def _set_likelihood(self, log_likelihood: float, n_parameters: int) -> None:
         self.log_likelihood_ = log_likelihood
@@ -150,11 +179,27 @@ class LinearModel(LikelihoodModel):
         -------
         MarginalEffects
             With `names`, `estimate` and `stderr`, the last by the delta method from the model's
-            covariance. It prints as a table, and has `to_dict()`.
+            covariance. It prints and exports as a summary does.
         """
         fit = self._finite_fit("marginal_effects", level)
         roles = {"weights": sample_weight, "offset": offset}
         return marginal_effects(fit, self._runtime, X, variables, level, **roles)
+
+    def vif(self) -> VarianceInflation:
+        """How many times each coefficient's variance exceeds what uncorrelated columns would give.
+
+        It comes from the classical covariance under every `cov_type`, as in R's `car::vif`.
+
+        Returns
+        -------
+        VarianceInflation
+            With `names`, `vif`, and `term_vif` for terms of several columns. It prints as a table.
+        """
+        self._require_inference("vif")
+        fit = self._single_fits()[0]
+        self._check_one_predictor(fit, "vif")
+        self._check_not_separated(fit, "vif")
+        return variance_inflation_of(fit)
 
     def with_covariance(
         self,
@@ -215,21 +260,39 @@ class LinearModel(LikelihoodModel):
         """The fit, for a method that gives intervals from all of its coefficients."""
         self._require_inference(method)
         fit = self._fit
-        if fit.absorption and not (
-            method == "marginal_effects" and fit.family.link.name == "identity"
-        ):
+        if method == "marginal_effects" and fit.family.link.name == "identity":
+            self._check_not_separated(fit, method)  # absorbed effects drop out of them
+        else:
+            self._check_finite(fit, method)
+        check_level(level)
+        return fit
+
+    def _single_fits(self) -> Sequence[LikelihoodFit]:
+        """One for each outcome."""
+        return [self._fit]
+
+    def _check_finite(self, fit: LikelihoodFit, method: str) -> None:
+        if fit.absorption:
             raise ValueError(
                 f"{method} needs the covariance of the absorbed effects, which is never formed. "
                 "Enter the factors as categorical terms to have it."
             )
+        self._check_not_separated(fit, method)
+
+    def _check_not_separated(self, fit: LikelihoodFit, method: str) -> None:
         if fit.separated is not None and fit.separated.any():
             names = listing(fit.names_of(np.asarray(fit.separated.any(axis=0))))
             raise ValueError(
                 f"{method} needs every coefficient, but the fit is separated: there is no finite "
                 f"estimate for {names}. Its warning gives the remedies."
             )
-        check_level(level)
-        return fit
+
+    def _check_one_predictor(self, fit: LikelihoodFit, method: str) -> None:
+        if len(fit.coef) > 1:
+            raise ValueError(
+                f"{method} needs two classes, but the model has {len(self.classes_)}. Fit one "
+                "class against another to have it."
+            )
 
     @property
     def _has_frequency_weights(self) -> bool:

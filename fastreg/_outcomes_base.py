@@ -9,12 +9,12 @@ import numpy as np
 
 from fastreg._absorb.fitted import before_absorbing, for_raw_rows, without_aliased
 from fastreg._absorb_base import AbsorbingModel
-from fastreg._data import Dataset, Layout
+from fastreg._data import Dataset, Layout, Schema
 from fastreg._elastic_net_base import ElasticNetModel
 from fastreg._engine import Engine
 from fastreg._fit import LeastSquaresFit
 from fastreg._inference.covariance import check_rows, errors_of
-from fastreg._inference.estimability import rank_warnings
+from fastreg._inference.estimability import OfSource, rank_warnings
 from fastreg._least_squares_base import LeastSquaresModel
 from fastreg._memory import check_memory
 from fastreg._outcomes.absorbed import absorb_outcomes, outcome_effects
@@ -28,6 +28,7 @@ from fastreg._outcomes.fitted import (
 from fastreg._outcomes.reading import (
     ROLE,
     outcome_names,
+    outcome_roles,
     read_outcomes,
     without_outcomes,
 )
@@ -146,6 +147,20 @@ class ManyOutcomesModel(LeastSquaresModel, AbsorbingModel, ElasticNetModel):
             models.append(copy.copy(self))
             vars(models[-1]).update(own, _fit=fit)
         return models
+
+    def _single_fits(self) -> Sequence[LeastSquaresFit]:
+        return self._outcomes.fits if self._outcomes else [self._fit]
+
+    def _output_names(self, prefix: str) -> list[str]:
+        return [f"{prefix}_{name}" for name in self._outcomes.names] if self._outcomes else [prefix]
+
+    def _diagnosed_rows(
+        self, X: Any, function: OfSource, roles: dict[str, Any]
+    ) -> tuple[Schema, Any, OfSource, dict[str, Any]]:
+        if not ((fit := self._outcomes) and "y" in roles):
+            return super()._diagnosed_rows(X, function, roles)
+        schema, X, given = outcome_roles(fit.schema, fit.names, fit.labelled, X, roles["y"])
+        return schema, X, function, roles | given
 
     def _with_covariance(
         self, X: Any, y: Any, cov_type: str, hac_lags: int | None, cluster: Any, **roles: Any

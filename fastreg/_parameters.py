@@ -10,6 +10,7 @@ import numpy as np
 from fastreg._data import Basis, Dataset, Layout
 from fastreg._memory import ALWAYS_FITS, check_memory, gigabytes, usable_memory
 from fastreg._typing import Array
+from fastreg._warnings import warn
 
 COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 MAX_COEFFICIENTS = 20_000
@@ -49,6 +50,11 @@ def check_level(level: Any) -> None:
     check_number("level", level)
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    if level <= 0.1:  # statsmodels takes one less the level
+        warn(
+            f"level={level:g} asks for a {100 * level:g}% interval. For a {100 - 100 * level:g}% "
+            f"one, pass {1 - level:g}: the level is the probability of covering."
+        )
 
 
 def check_cov_type(cov_type: Any, hac_lags: Any, cluster: Any) -> None:

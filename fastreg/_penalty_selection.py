@@ -15,7 +15,7 @@ from fastreg._elastic_net.path import Fitter, Path
 from fastreg._elastic_net_base import ElasticNetModel
 from fastreg._engine import Engine
 from fastreg._families import Family
-from fastreg._inference import ReportTable
+from fastreg._inference import Report, ReportTable, Summary
 from fastreg._memory import check_memory
 from fastreg._parameters import check_choice, check_integer, generator_of
 from fastreg._typing import Array, Floats
@@ -29,8 +29,8 @@ _LEAST_GAIN = 0.1  # over the last tenth of the path, in standard errors, that e
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PenaltySelection:
-    """The result of `select_penalty`. It prints as a table.
+class PenaltySelection(Report):
+    """The result of `select_penalty`. It prints and exports as a table.
 
     Attributes
     ----------
@@ -47,15 +47,12 @@ class PenaltySelection:
     path_: Floats
     table_: dict[str, Array]
 
-    def __repr__(self) -> str:
-        return "\n".join(self._table().text())
+    def _columns(self) -> dict[str, Array]:
+        return self.table_
 
-    def _repr_html_(self) -> str:
-        return self._table().html()
-
-    def _table(self) -> ReportTable:
+    def _shown(self) -> Summary:
         is_best = self.table_["alpha"] == self.best_.alpha
-        return ReportTable(["best" * bool(each) for each in is_best], self.table_)
+        return Summary("", {}, [ReportTable(["best" * bool(b) for b in is_best], self.table_)])
 
 
 def select_penalty(

@@ -16,6 +16,7 @@ from fastreg._bayes.prior import DEFAULT_ALPHA
 from fastreg._data import Basis, Dataset, Layout
 from fastreg._engine import Runtime, row_work
 from fastreg._inference import Summary
+from fastreg._inference.contrast import Contrast, contrast_of, posterior_estimates
 from fastreg._inference.distributions import interval
 from fastreg._parameters import (
     MAX_COEFFICIENTS,
@@ -78,6 +79,29 @@ class PosteriorModel(Model):
         self._check_fitted()
         return interval(self.params_, self.stderr_, level, self._fit.df)
 
+    def contrast(
+        self, combination: Any, *, level: float = 0.95, exponentiate: bool = False
+    ) -> Contrast:
+        """The posterior of linear combinations of the coefficients, such as two levels' difference.
+
+        Parameters
+        ----------
+        combination, level, exponentiate
+            As in `LinearRegression.contrast`.
+
+        Returns
+        -------
+        Contrast
+            With `estimate`, `stderr`, and the credible limits `lower` and `upper`.
+        """
+        fit, options = self._fit, self._table_options(level, exponentiate)
+
+        def variances(rows: Floats) -> Floats:
+            return fit.variances_of(rows) * self._noise_variance
+
+        found = posterior_estimates(fit, self.params_, self.stderr_, variances, combination)
+        return contrast_of(fit, found, [""], tests=False, **options)
+
     def sample_params(self, n_samples: int = 1, *, random_state: Any = None) -> Floats:
         """Draw `params_` from the posterior.
 
@@ -116,10 +140,11 @@ class PosteriorModel(Model):
         title: str,
         level: float,
         exponentiate: bool,
+        terms: Any,
         first: dict[str, Any],
         last: dict[str, Any],
     ) -> Summary:
-        tables = self._tables(level, exponentiate, tests=False)
+        tables = self._tables(level, exponentiate, terms, tests=False)
         alpha = {} if np.ndim(self.alpha_) else {"alpha": self.alpha_}
         statistics = first | alpha | {"log_evidence": self.log_evidence_} | last
         note = "Estimates, standard errors and intervals describe the posterior."

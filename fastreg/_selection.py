@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from fastreg._engine.progress import titled
-from fastreg._inference import ReportTable
+from fastreg._inference import Report, ReportTable, Summary
 from fastreg._mixture.checks import MAX_COMPONENTS
 from fastreg._parameters import check_choice, check_integer
 from fastreg._typing import Array
@@ -19,8 +19,8 @@ from fastreg.mixture import RegressionMixture
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixtureSelection:
-    """The result of `select_mixture`. It prints as a table.
+class MixtureSelection(Report):
+    """The result of `select_mixture`. It prints and exports as a table.
 
     Attributes
     ----------
@@ -36,17 +36,14 @@ class MixtureSelection:
     table_: dict[str, Array]
     _criterion: str = "bic"
 
-    def __repr__(self) -> str:
-        return "\n".join(self._table().text())
+    def _columns(self) -> dict[str, Array]:
+        return self.table_
 
-    def _repr_html_(self) -> str:
-        return self._table().html()
-
-    def _table(self) -> ReportTable:
+    def _shown(self) -> Summary:
         columns = dict(self.table_)
         counts, chosen = columns.pop("n_components").tolist(), self.best_.n_components
         names = [f"K = {count}" + " (best)" * (count == chosen) for count in counts]
-        return ReportTable(names, columns)
+        return Summary("", {}, [ReportTable(names, columns)])
 
 
 def select_mixture(

@@ -189,7 +189,9 @@ class BayesianLogisticRegression(Classifier, PosteriorModel):
         check_classes(data, binary=True, each_present=False)
         return self._begin(data, layout)
 
-    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
+    def summary(
+        self, level: float = 0.95, exponentiate: bool = False, *, terms: Any = None
+    ) -> Summary:
         """Posterior means, standard deviations and credible intervals, with the evidence.
 
         Parameters
@@ -198,11 +200,13 @@ class BayesianLogisticRegression(Classifier, PosteriorModel):
             The posterior probability of each interval.
         exponentiate : bool, default=False
             Show odds ratios.
+        terms : str or list of str, optional
+            Show only these coefficients, terms or variables.
 
         Returns
         -------
         Summary
-            It prints as text, renders in a notebook, and has `to_dict()`.
+            It prints, and has `to_frame`, `to_markdown`, `to_latex` and `to_dict`.
         """
         is_full = self._fit.parameters["covariance"] == "full"
         method = (
@@ -210,7 +214,7 @@ class BayesianLogisticRegression(Classifier, PosteriorModel):
         )
         search = {"n_iter": self.n_iter_[0], "converged": self.converged_}
         title = "Bayesian logistic regression"
-        return self._posterior_summary(title, level, exponentiate, method, search)
+        return self._posterior_summary(title, level, exponentiate, terms, method, search)
 
     def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Any:
         """A credible interval for each row's probability of the second class.

@@ -136,7 +136,9 @@ class BayesianLinearRegression(Regressor, PosteriorModel):
             draft = self._draft_update(fit, problem, fit.posterior)
         return self._publish(draft._with_noise(), warnings)
 
-    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
+    def summary(
+        self, level: float = 0.95, exponentiate: bool = False, *, terms: Any = None
+    ) -> Summary:
         """Posterior means, scales and credible intervals, with the evidence.
 
         Parameters
@@ -145,15 +147,19 @@ class BayesianLinearRegression(Regressor, PosteriorModel):
             The posterior probability of each interval.
         exponentiate : bool, default=False
             Show exp(coefficient) and its interval, as suits a logarithm as the response.
+        terms : str or list of str, optional
+            Show only these coefficients, terms or variables.
 
         Returns
         -------
         Summary
-            It prints as text, renders in a notebook, and has `to_dict()`.
+            It prints, and has `to_frame`, `to_markdown`, `to_latex` and `to_dict`.
         """
         self._check_fitted()
         noise = {"sigma": self.sigma_, "df_resid": self.df_resid_}
-        return self._posterior_summary("Bayesian linear regression", level, exponentiate, noise, {})
+        return self._posterior_summary(
+            "Bayesian linear regression", level, exponentiate, terms, noise, {}
+        )
 
     def predict_interval(
         self, X: Any, level: float = 0.95, *, kind: str = "prediction", offset: Any = None

@@ -118,7 +118,9 @@ class GradientDescentModel(Model):
         warnings = [] if self.tol is None else warnings_of(descent, self._is_automatic, run.origins)
         return self._publish(draft, warnings)
 
-    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
+    def summary(
+        self, level: float = 0.95, exponentiate: bool = False, *, terms: Any = None
+    ) -> Summary:
         """The coefficients, and how the descent went. There are no standard errors.
 
         Parameters
@@ -127,16 +129,15 @@ class GradientDescentModel(Model):
             Unused, as there are no intervals.
         exponentiate : bool, default=False
             Show the exponentials of the coefficients: a classifier's odds ratios.
+        terms : str or list of str, optional
+            Show only these coefficients, terms or variables.
 
         Returns
         -------
         Summary
-            It prints as text, renders in a notebook, and has `to_dict()`.
+            It prints, and has `to_frame`, `to_markdown`, `to_latex` and `to_dict`.
         """
-        parameters, titles = self._fit.parameters, [""]
-        if self.params_.ndim > 1:
-            titles = [f"{label} against {self.classes_[0]}" for label in self.classes_[1:]]
-        tables = self._tables(level, exponentiate, titles)
+        parameters, tables = self._fit.parameters, self._tables(level, exponentiate, terms)
         statistics = {
             "batch_size": parameters["batch_size"] or "all rows",
             "learning_rate": parameters["learning_rate"],

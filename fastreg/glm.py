@@ -14,7 +14,6 @@ from fastreg._families import Family, NegativeBinomial, Normal
 from fastreg._families.choice import DEFAULT_LINKS, LINKS, choose_family
 from fastreg._fit import Absorption, LeastSquaresFit, LikelihoodFit
 from fastreg._glm_base import GeneralizedLinearModel
-from fastreg._inference import ReportTable
 from fastreg._inference.dispersion import estimate_dispersion
 from fastreg._inference.effects import MarginalEffects, marginal_effects
 from fastreg._inference.likelihood import gain_over_poisson, log_likelihood, totals_under
@@ -377,18 +376,17 @@ class GeneralizedLinearRegression(Regressor, GeneralizedLinearModel, LeastSquare
             draft.theta_ = rows.family.distribution.parameter
         return _theta_warnings(rows.family) if self._estimates_theta else []
 
-    def _headings(self) -> tuple[str, list[str], list[str]]:
+    def _headings(self) -> tuple[str, list[str]]:
         name, link = self._fit.parameters["family"], self._fit.family.link.name
-        return f"{_TITLES.get(name, name.capitalize())} regression, {link} link", [""], []
+        return f"{_TITLES.get(name, name.capitalize())} regression, {link} link", []
 
-    def _tables(self, *arguments: Any, **options: Any) -> list[ReportTable]:
+    @property
+    def _ratio(self) -> str:
         """Under a log link, the exponentials are ratios of whatever the family's mean is."""
-        tables, family = super()._tables(*arguments, **options), self._fit.family
-        headings, distribution = tables[0].headings, family.distribution
-        is_count = distribution.code_name in ("poisson", "negative_binomial")
-        if "estimate" in headings and family.link.name == "log" and not is_count:
-            headings["estimate"] = "risk ratio" if distribution.has_classes else "mean ratio"
-        return tables
+        link, distribution = self._fit.family.link, self._fit.family.distribution
+        if link.name != "log" or distribution.code_name in ("poisson", "negative_binomial"):
+            return link.ratio
+        return "risk ratio" if distribution.has_classes else "mean ratio"
 
     def _statistics(self) -> dict[str, Any]:
         own = {"dispersion": self.dispersion_}

@@ -14,7 +14,7 @@ from fastreg._absorb.fitted import before_absorbing
 from fastreg._absorb.within import Within, absorb
 from fastreg._absorb_base import AbsorbingModel
 from fastreg._base import Regressor
-from fastreg._data import Absorbed, Basis, Dataset, Layout, map_rows, read_more
+from fastreg._data import Absorbed, Basis, Dataset, Layout, Schema, map_rows, read_more
 from fastreg._data.reading import reader_of
 from fastreg._data.tables import Request
 from fastreg._engine import Engine, row_work
@@ -22,7 +22,7 @@ from fastreg._families import LINEAR
 from fastreg._inference import Summary, covariance
 from fastreg._inference.dispersion import check_variances
 from fastreg._inference.effects import MarginalEffects
-from fastreg._inference.estimability import checking_rows, rank_warnings
+from fastreg._inference.estimability import OfSource, checking_rows, rank_warnings
 from fastreg._inference.prediction import r_squared
 from fastreg._inference.wald import overall_test
 from fastreg._instruments import diagnostics
@@ -146,9 +146,7 @@ class IVRegression(Regressor, AbsorbingModel):
             A LazyFrame gains the column `prediction` instead, and Dask input stays lazy.
         """
         fit, runtime, rule = self._fit, self._runtime, self._rule(self._output(outputs.MEAN))
-        function = checking_rows(fit, runtime, partial(rule.of_source, runtime))
-        if fit.predicting.designs:
-            function = partial(on_mapped, function, joined)
+        function = self._on_joined(checking_rows(fit, runtime, partial(rule.of_source, runtime)))
         roles = self._values(endogenous=endogenous)
         return map_rows(fit.predicting, X, function, ["prediction"], offset=offset, **roles)
 
@@ -176,20 +174,49 @@ class IVRegression(Regressor, AbsorbingModel):
         data = read_more(fit.predicting, X, y, weights=sample_weight, offset=offset, **roles)
         return r_squared(fit, self._runtime, replace(data, source=mapped(data.source, joined)))
 
-    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
+    def residuals(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any = None,
+        kind: str = "response",
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        endogenous: Any = None,
+    ) -> Any:
+        """The structural residuals: y less `predict`, with the endogenous columns as observed.
+
+        Parameters
+        ----------
+        X, y, kind, sample_weight, offset
+            As in `LinearRegression.residuals`.
+        endogenous : array or frame, optional
+            Needed if the fit was given their values.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            A LazyFrame gains the column `residual` instead, and Dask input stays lazy.
+        """
+        roles = {"y": y, "weights": sample_weight, "offset": offset, "trials": None}
+        return self._residuals(X, kind, **roles, **self._values(endogenous=endogenous))
+
+    def summary(
+        self, level: float = 0.95, exponentiate: bool = False, *, terms: Any = None
+    ) -> Summary:
         """The table of coefficients, with the first stages' F tests, Wu-Hausman's and Sargan's.
 
         Parameters
         ----------
-        level, exponentiate
+        level, exponentiate, terms
             As in `LinearRegression.summary`.
 
         Returns
         -------
         Summary
-            It prints as text, renders in a notebook, and has `to_dict()`.
+            It prints, and has `to_frame`, `to_markdown`, `to_latex` and `to_dict`.
         """
-        fit, tables = self._fit, self._tables(level, exponentiate)
+        fit, tables = self._fit, self._tables(level, exponentiate, terms)
         names = "r2 r2_adj sigma df_resid".split() + ["r2_within"] * bool(fit.absorption)
         statistics = {name: getattr(self, f"{name}_") for name in names}
         if fit.absorption and fit.absorption.n_singletons:
@@ -201,7 +228,7 @@ class IVRegression(Regressor, AbsorbingModel):
         statistics |= covariance.summary_statistics(fit) | overall_test(
             wald, self.stderr_, self.cov_
         )
-        notes = covariance.summary_notes(fit)
+        notes = covariance.uncentred_notes(fit) + covariance.summary_notes(fit)
         if not fit.diagnostics.first_stage:
             notes.append("No column is endogenous, so this is ordinary least squares.")
         elif fit.parameters["cov_type"] != "nonrobust":
@@ -271,6 +298,14 @@ class IVRegression(Regressor, AbsorbingModel):
         return super().marginal_effects(
             X, sample_weight, offset=offset, variables=variables, level=level
         )
+
+    def _diagnosed_rows(
+        self, X: Any, function: OfSource, roles: dict[str, Any]
+    ) -> tuple[Schema, Any, OfSource, dict[str, Any]]:
+        return self._fit.predicting, X, self._on_joined(function), roles
+
+    def _on_joined(self, function: OfSource) -> OfSource:
+        return partial(on_mapped, function, joined) if self._fit.predicting.designs else function
 
     def _values(self, **given: Any) -> dict[str, Any]:
         """Those roles that are not just the fit's own names again."""

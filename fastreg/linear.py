@@ -14,7 +14,7 @@ from fastreg._engine import row_work
 from fastreg._families import LINEAR, Family
 from fastreg._fit import LeastSquaresFit
 from fastreg._inference import Summary
-from fastreg._inference.covariance import summary_notes
+from fastreg._inference.covariance import summary_notes, uncentred_notes
 from fastreg._inference.prediction import predict_interval
 from fastreg._inference.wald import overall_test
 from fastreg._outcomes.fitted import (
@@ -44,7 +44,8 @@ class LinearRegression(Regressor, ManyOutcomesModel):
 
     Many outcomes share their passes. Then `params_`, `coef_`, `intercept_`, `stderr_`, `pvalues_`,
     `cov_`, `sigma_`, R² and the likelihood's results gain a first axis, over the outcomes; and
-    `wald_test`, `predict_interval` and `marginal_effects` return a list, of each one's result.
+    `wald_test`, `contrast`, `predict_interval` and `marginal_effects` return a list, of each one's
+    result.
 
     Parameters
     ----------
@@ -248,8 +249,7 @@ class LinearRegression(Regressor, ManyOutcomesModel):
         """
         if not (fit := self._outcomes):
             return super().predict(X, offset=offset)
-        names = [f"prediction_{name}" for name in fit.names]
-        return self._predict(prediction_rule(fit), X, names, offset)
+        return self._predict(prediction_rule(fit), X, self._output_names("prediction"), offset)
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
@@ -276,6 +276,14 @@ class LinearRegression(Regressor, ManyOutcomesModel):
             return [each.wald_test(restriction, value) for each in self._by_outcome()]
         return super().wald_test(restriction, value)
 
+    def contrast(  # noqa: D102 - inherited
+        self, combination: Any, *, level: float = 0.95, exponentiate: bool = False
+    ) -> Any:
+        options: dict[str, Any] = {"level": level, "exponentiate": exponentiate}
+        if self._outcomes:
+            return [each.contrast(combination, **options) for each in self._by_outcome()]
+        return super().contrast(combination, **options)
+
     def marginal_effects(  # noqa: D102 - inherited
         self,
         X: Any,
@@ -292,7 +300,9 @@ class LinearRegression(Regressor, ManyOutcomesModel):
             ]
         return super().marginal_effects(X, sample_weight, **options)
 
-    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
+    def summary(
+        self, level: float = 0.95, exponentiate: bool = False, *, terms: Any = None
+    ) -> Summary:
         """The table of coefficients, with the fit's statistics and warnings.
 
         Parameters
@@ -301,22 +311,27 @@ class LinearRegression(Regressor, ManyOutcomesModel):
             The probability that an interval covers.
         exponentiate : bool, default=False
             Show exp(coefficient) and its interval, as suits a logarithm as the response.
+        terms : str or list of str, optional
+            Show only these coefficients, terms or variables.
 
         Returns
         -------
         Summary
-            It prints as text, renders in a notebook, and has `to_dict()`.
+            It prints, and has `to_frame`, `to_markdown`, `to_latex` and `to_dict`.
         """
         if outcomes := self._outcomes:
-            summaries = [each.summary(level, exponentiate) for each in self._by_outcome()]
+            summaries = [
+                each.summary(level, exponentiate, terms=terms) for each in self._by_outcome()
+            ]
             return OutcomesSummary.of(outcomes, summaries)
-        fit, tables = self._fit, self._tables(level, exponentiate)
+        fit, tables = self._fit, self._tables(level, exponentiate, terms)
         statistics = {"r2": self.r2_, "r2_adj": self.r2_adj_, "sigma": self.sigma_}
         statistics |= self._statistics()
-        if fit.is_penalised:
-            return self._summary("Linear regression", tables, statistics)
-        statistics |= overall_test(fit, self.stderr_, self.cov_)
-        return self._summary("Linear regression", tables, statistics, summary_notes(fit))
+        notes = uncentred_notes(fit)
+        if not fit.is_penalised:
+            statistics |= overall_test(fit, self.stderr_, self.cov_)
+            notes += summary_notes(fit)
+        return self._summary("Linear regression", tables, statistics, notes)
 
     def predict_interval(
         self,

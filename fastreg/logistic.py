@@ -198,13 +198,12 @@ class LogisticRegression(Classifier, GeneralizedLinearModel):
         roles = {"weights": sample_weight, "offset": offset, "trials": trials}
         return self._with_covariance(X, y, cov_type, hac_lags, cluster, **roles)
 
-    def _headings(self) -> tuple[str, list[str], list[str]]:
-        fit, (baseline, *others) = self._fit, self.classes_
-        contrasts = [f"{label} against {baseline}" for label in others]
-        if len(contrasts) > 1:
-            return "Multinomial logistic regression", contrasts, []
+    def _headings(self) -> tuple[str, list[str]]:
+        fit, (baseline, other, *more) = self._fit, self.classes_
+        if more:
+            return "Multinomial logistic regression", []
         title = "Logistic regression" + " with Firth's correction" * bool(fit.parameters["firth"])
-        return title, [""], [f"The odds are those of {contrasts[0]}."] * fit.schema.has_labels
+        return title, [f"The odds are those of {other} against {baseline}."] * fit.schema.has_labels
 
     def _check_parameters(self, cluster: Any) -> None:
         super()._check_parameters(cluster)

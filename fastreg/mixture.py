@@ -164,7 +164,9 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         roles = {"group": group, "concomitant": concomitant, "offset": offset, "trials": trials}
         return self._publish(*self._solve(X, y, sample_weight, **roles))
 
-    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
+    def summary(
+        self, level: float = 0.95, exponentiate: bool = False, *, terms: Any = None
+    ) -> Summary:
         """The fit's statistics, and a table for each component.
 
         Parameters
@@ -173,15 +175,16 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
             The probability that an interval covers.
         exponentiate : bool, default=False
             Show the coefficients as odds ratios or rate ratios.
+        terms : str or list of str, optional
+            Show only these coefficients, terms or variables.
 
         Returns
         -------
         Summary
-            It prints as text, renders in a notebook, and has `to_dict()`.
+            It prints, and has `to_frame`, `to_markdown`, `to_latex` and `to_dict`.
         """
         fit, membership = self._fit, self._fit.parameters["membership"]
-        titles = [f"Component {k}" for k in range(len(self.params_))]
-        tables = self._tables(level, exponentiate, titles)
+        titles, tables = self._row_titles(), self._tables(level, exponentiate, terms)
         table = partial(coefficient_table, level=level, tests=False)
         names, weights, stderr = titles, self.weights_, self.weights_stderr_
         if fit.model.outliers:
@@ -212,6 +215,9 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         return self._summary(
             "Mixture of regressions", tables, statistics, report.notes(fit, optima)
         )
+
+    def _row_titles(self) -> list[str]:
+        return [f"Component {k}" for k in range(len(self.params_))]
 
     def responsibilities(
         self,

@@ -39,10 +39,17 @@ def results():
     model = fastreg.LinearRegression().fit(X, y[:, 0])
     selection = fastreg.select_mixture(fastreg.RegressionMixture(), X, y[:, 0], n_components=[1])
     path = fastreg.select_penalty(model, X, y[:, 0], alphas=[1.0], random_state=0)
-    tests = model.marginal_effects(X), model.wald_test("x0")
-    for result in (model.summary(), *tests, selection, path):
-        names = [field.name for field in dataclasses.fields(result) if field.name != "tables"]
-        yield f"{type(result).__name__} has {', '.join(name for name in names if name[0] != '_')}"
+    nested = fastreg.anova(model, fastreg.LinearRegression(degree=2).fit(X, y[:, 0]))
+    tests = model.marginal_effects(X), model.wald_test("x0"), model.contrast("x0"), nested
+    for result in (model.summary(), *tests, model.vif(), fastreg.compare([model]), selection, path):
+        title = type(result).__name__
+        fields = [field.name for field in dataclasses.fields(result)]
+        if names := [name for name in fields if name[0] != "_" and name != "tables"]:
+            yield f"{title} has {', '.join(names)}"
+        for name in filter(lambda name: name.startswith("to_"), dir(result)):
+            yield f"{title}.{name}{signature(getattr(result, name))}"
+    yield f"Anova.table_ has {', '.join(nested.table_)}"
+    yield f"Comparison.to_frame() has {', '.join(fastreg.compare([model]).to_frame())}"
     report = model.summary().to_dict()
     yield f"Summary.to_dict() has {', '.join(report)}"
     for key in ("statistics", "coefficients"):

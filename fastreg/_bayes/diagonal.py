@@ -61,6 +61,10 @@ class DiagonalFit(OnlineFit):
         """Of the working coefficients."""
         return np.diag(1 / self.gaussians.precision)
 
+    def variances_of(self, rows: Floats) -> Floats:
+        """Of linear functions of the working coefficients."""
+        return np.asarray(np.square(rows) @ (1 / self.gaussians.precision))
+
     def matrix_for(self, n_rows: int) -> None:
         """Predictions never need it."""
 

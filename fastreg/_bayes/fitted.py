@@ -91,11 +91,15 @@ class BayesianFit(Fit):
         """Of the working coefficients."""
         return self.posterior.covariance
 
+    def variances_of(self, rows: Floats) -> Floats:
+        """Of linear functions of the working coefficients."""
+        upper = self.posterior.estimate.factor.upper
+        return np.asarray(np.square(lapack.dtrtrs(upper, rows.T, trans=1)[0]).sum(axis=0))
+
     def matrix_for(self, n_rows: int) -> Floats | None:
         """The covariance; but between small updates, it costs more than a few `row_variances`."""
         is_few = self.posterior.of_few_rows and n_rows * _TERMS_PER_ROW <= self.basis.size
         return None if is_few else self.covariance()
 
     def row_variances(self, block: Block) -> Floats:
-        upper, terms = self.posterior.estimate.factor.upper, load(block, self.basis).toarray()
-        return np.asarray(np.square(lapack.dtrtrs(upper, terms.T, trans=1)[0]).sum(axis=0))
+        return self.variances_of(load(block, self.basis).toarray())

@@ -55,7 +55,7 @@ def map_rows(
     """
     request = Request.of(schema, **roles)
     keyed = replace(schema, key_labels=key_labels) if key_labels else schema
-    return reader_of(X).map_rows(request, RowFunction(keyed, function, names))
+    return reader_of(X).map_rows(request, RowFunction(keyed, function, names, "y" in roles))
 
 
 def read_more(

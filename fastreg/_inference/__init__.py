@@ -1,3 +1,4 @@
-"""Covariances, intervals, tests, marginal effects, and the tables that report them."""
+"""Covariances, intervals, tests, marginal effects, diagnostics, and the tables that report them."""
 
-from fastreg._inference.summary import ReportTable, Summary, coefficient_table
+from fastreg._inference.summary import Report, Summary
+from fastreg._inference.table import ReportTable, coefficient_table

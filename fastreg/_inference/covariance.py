@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg._data import Dataset, Totals
 from fastreg._engine import Engine, Runtime, row_work
-from fastreg._fit import Covariance, LikelihoodFit, count_observations
+from fastreg._fit import Covariance, Fit, LikelihoodFit, count_observations
 from fastreg._inference.distributions import standard_error
 from fastreg._inference.names import listing, names_by_term
 from fastreg._inference.sandwich import sandwich
@@ -112,6 +112,14 @@ def summary_notes(fit: LikelihoodFit) -> list[str]:
         f"GeneralizedLinearRegression with family={models}."
     )
     return [*notes, f"{note}, so the standard errors and p-values are too small. {remedy}"]
+
+
+def uncentred_notes(fit: Fit) -> list[str]:
+    note = (
+        "The model has no intercept, so R-squared is uncentred: it compares the fit with zero, not "
+        "with the mean of y, and is higher than the same fit's with an intercept."
+    )
+    return [] if fit.schema.intercept or fit.schema.absorbed else [note]
 
 
 def errors_of(fit: LikelihoodFit, inverse: Floats | None = None) -> Errors:

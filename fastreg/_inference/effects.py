@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._data import (
+    Reach,
     Schema,
     Variable,
     read_more,
@@ -14,27 +15,19 @@ from fastreg._engine import Runtime
 from fastreg._fit import LikelihoodFit, count_observations
 from fastreg._inference.averages import average_effects
 from fastreg._inference.covariance import (
-    NEGATIVE_VARIANCE,
-    UNDERSTATED_VARIANCE,
-    VANISHING_VARIANCE,
     summary_statistics,
 )
-from fastreg._inference.distributions import standard_error
+from fastreg._inference.delta import delta_errors
 from fastreg._inference.names import listing
 from fastreg._inference.prediction import naming_non_finite
-from fastreg._inference.summary import Summary, coefficient_table
-from fastreg._inference.vanishing import is_withheld
+from fastreg._inference.summary import Summary
+from fastreg._inference.table import coefficient_table
 from fastreg._typing import Array, Floats
-
-_NOT_IDENTIFIED = (
-    "These depend on a coefficient that the data does not identify, so they are arbitrary and "
-    "have no error"
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MarginalEffects(Summary):
-    """Average marginal effects. They print and render as a table, and have `to_dict()`.
+    """Average marginal effects. They print and export as a summary does.
 
     Attributes
     ----------
@@ -52,35 +45,14 @@ def marginal_effects(
     fit: LikelihoodFit, runtime: Runtime, X: Any, variables: Any, level: float, **roles: Any
 ) -> MarginalEffects:
     """With standard errors by the delta method."""
-    chosen, covariance = _variables(fit.schema, variables), fit.covariance
+    chosen = _variables(fit.schema, variables)
     data = read_more(fit.schema, X, **roles)
     with naming_non_finite(data):
         effects, gradients = average_effects(runtime, data.source, fit, chosen)
-    variance = ((gradients @ fit.working_covariance()) * gradients).sum(axis=-1)
-    # An effect that no estimated coefficient moves is that of an aliased column.
-    unknown = ~gradients[..., fit.factor.active].any(axis=-1)
-    if fit.null_space is not None:
-        unknown |= fit.null_space.moves_gradients(gradients)
-    excess = np.zeros(unknown.shape)
-    if covariance.missed is not None:
-        excess = ((gradients @ covariance.missed) * gradients).sum(axis=-1) * ~unknown
-    vanishing = is_withheld(excess, variance, covariance.withholds_understated)
-    stderr = np.where(unknown | vanishing, np.nan, standard_error(variance, covariance.is_two_way))
-
     names = np.array(
         [name for variable in chosen for name in _effect_names(variable)], dtype=object
     )
-    causes = {
-        _NOT_IDENTIFIED: unknown & bool(fit.aliased),
-        VANISHING_VARIANCE: vanishing,
-        UNDERSTATED_VARIANCE: (excess > 0) & ~vanishing,
-        NEGATIVE_VARIANCE: np.isnan(stderr) & ~unknown & ~vanishing,
-    }
-    notes = [
-        f"{cause}: {listing(names[marked.any(axis=0)].tolist())}."
-        for cause, marked in causes.items()
-        if marked.any()
-    ]
+    stderr, notes = delta_errors(fit, gradients, names)
     is_single = len(effects) == 1
     titles = [""] if is_single else [f"P({label})" for label in np.asarray(fit.schema.classes)]
     tables = [
@@ -102,13 +74,22 @@ def marginal_effects(
 
 def _variables(schema: Schema, wanted: Any) -> list[Variable]:
     absorbed = schema.absorbed.column_names if schema.absorbed else ()
-    known = {each.name: each for each in schema.variables if each.name not in absorbed}
+    known = {each.name: [each] for each in schema.variables if each.name not in absorbed}
+    design = schema.design
+    # Levels that are computed from a number have effects of their own, and give it no slope.
+    for name, expression in design.computed.items():
+        if numbers := [key for key in expression.inputs if isinstance(key, str)]:
+            known[name] = [Variable.of_levels(name, design.levels[name])]
+        for number in known.keys() & numbers:
+            has_slope = len(Reach.of(schema, number).columns)
+            known[number] = [v for v in known[number] if has_slope or v.levels] + known[name]
     names = known if wanted is None else [wanted] if isinstance(wanted, str) else list(wanted)
     if unknown := [name for name in names if name not in known]:
         raise ValueError(
             f"variables has {listing(unknown)}, but the model's are {listing(list(known))}."
         )
-    return [known[name] for name in names]
+    chosen = [each for name in names for each in known[name]]
+    return list({each.name: each for each in chosen}.values()) if design.computed else chosen
 
 
 def _effect_names(variable: Variable) -> list[str]:

@@ -1,6 +1,9 @@
 """Names of terms, as users give them and messages list them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -29,19 +32,79 @@ def names_by_term(layout: Layout, marked: Mask) -> list[str]:
     return list(layout.to_public(names)[layout.to_public(shown)])
 
 
+class Names:
+    """Finds the public positions of the coefficients that users' names stand for."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.schema, self.all = layout.schema, layout.names()
+        self.position = {name: index for index, name in enumerate(self.all)}
+
+    def of_terms(self, terms: Any) -> list[int]:
+        """Of the argument `terms`: one name or several."""
+        return list(dict.fromkeys(p for name in as_names(terms) for p in self.find(name)))
+
+    def find(self, name: str, *, variables: bool = True) -> list[int]:
+        if found := self.exactly(name) or self.loosely(name, variables=variables):
+            return found
+        raise ValueError(
+            f"{name!r} is neither in param_names_ nor a term of the model. {self._hint(name)}"
+        )
+
+    def exactly(self, name: str) -> list[int]:
+        """A coefficient, or else a term."""
+        if name in self.position:
+            return [self.position[name]]
+        terms, dense = self.schema.terms, self.schema.dense_names
+        return [
+            self.position[dense[c] if c < len(dense) else self.schema.sparse_names[c - len(dense)]]
+            for c in terms.get(name, terms.get(f"C({name})", ()))
+        ]
+
+    def loosely(self, name: str, *, variables: bool = True) -> list[int]:
+        """Whatever the spelling; or else a variable, for the terms that are made of it alone."""
+        matches = self._by_spelling.get(_spelling(name), [])
+        if len(matches) > 1:
+            raise ValueError(f"{name!r} could be any of {listing(matches)}: spell it exactly.")
+        if variables and not matches:
+            alone = (term for term in self.schema.design.terms or () if len(term.factors) == 1)
+            matches = [t.name for t in alone if {*t.factors[0].columns} == {name.strip(" `")}]
+        return [position for match in matches for position in self.exactly(match)]
+
+    @cached_property
+    def _by_spelling(self) -> dict[tuple[str, ...], list[str]]:
+        found: dict[tuple[str, ...], list[str]] = {}
+        for name in {**self.position, **self.schema.terms}:
+            found.setdefault(_spelling(name), []).append(name)
+        return found
+
+    def _hint(self, name: str) -> str:
+        for column, levels in self.schema.design.levels.items():
+            if name in (f"{column}[{levels.names()[0]}]", f"C({column})[{levels.names()[0]}]"):
+                return "It is the reference level, whose coefficient is 0: leave it out."
+        terms = [term for term in self.schema.terms if name.startswith(f"{term}[")]
+        own = [each for term in terms for each in self.all[self.exactly(term)]]
+        return f"The model has {listing(own or list(self.schema.terms or self.position))}."
+
+
+def as_names(terms: Any) -> list[str]:
+    names = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
+    if not (names and all(isinstance(name, str) for name in names)):
+        raise ValueError(f"terms must be a name, or a list of names, not {terms!r}.")
+    return names
+
+
 def named_positions(layout: Layout, wanted: Sequence[str], aliased: Mask) -> list[int]:
     """The public positions of parameters and terms. A term leaves out its aliased columns."""
-    schema = layout.schema
-    position = {name: index for index, name in enumerate(layout.names())}
-    columns = (*schema.dense_names, *schema.sparse_names)
-    found = []
-    for name in wanted:
-        term = schema.terms.get(name, schema.terms.get(f"C({name})"))
-        if name in position:
-            found.append(position[name])
-        elif term:
-            members = [position[columns[column]] for column in term]
-            found += [member for member in members if not aliased[member]] or members
-        else:
-            raise ValueError(f"{name!r} is neither in param_names_ nor a term of the model.")
-    return list(dict.fromkeys(found))
+    names = Names(layout)
+    return list(dict.fromkeys(p for name in wanted for p in estimated(names.find(name), aliased)))
+
+
+def estimated(positions: list[int], aliased: Mask) -> list[int]:
+    """Those that are not aliased, or all if there is none."""
+    return [position for position in positions if not aliased[position]] or positions
+
+
+def _spelling(name: str) -> tuple[str, ...]:
+    """The same whatever the spaces, the quotes, and the order of an interaction's factors."""
+    text = re.sub(r"[\s`]", "", name).replace("^", "**").replace('"', "'")
+    return tuple(sorted(re.split(r":(?![^\[(]*[\])])", text)))

@@ -1,17 +1,16 @@
-"""Joint tests of linear restrictions: read a hypothesis, and test it if the fit can."""
+"""Joint tests of linear restrictions: a hypothesis is tested if the fit can test it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
 from fastreg._fit import Fit, LeastSquaresFit, LikelihoodFit
+from fastreg._inference.combinations import finite_numbers, read_combinations
 from fastreg._inference.distributions import joint_pvalue
 from fastreg._inference.estimability import warn_of_hypothesis
-from fastreg._inference.names import listing, named_positions
 from fastreg._inference.vanishing import is_withheld, vanishing_cause
 from fastreg._typing import Floats, Integers
 from fastreg._warnings import warn
@@ -43,20 +42,18 @@ class WaldTest:
 def hypothesis_test(
     fit: Fit, params: Floats, stderr: Floats, cov: Floats, restriction: Any, value: Any
 ) -> WaldTest:
-    names, involved, rows = _read_restriction(fit, restriction)
-    # A negative or vanishing variance gives no standard error, but a combination may have one.
-    unknown = np.isnan(stderr).ravel() & np.isnan(cov.diagonal())
-    if len(blank := involved[unknown[involved]] % fit.basis.size):
-        untestable = listing(fit.layout.names()[np.unique(blank)].tolist())
-        raise ValueError(f"These have no standard error, so they cannot be tested: {untestable}.")
-    count = len(involved if rows is None else rows)
-    value = _finite_numbers("value", value)
+    wanted = read_combinations(fit, restriction, "restriction")
+    involved, rows, count = wanted.involved, wanted.rows, len(wanted.constants)
+    if rows is not None:
+        _check_independent(rows)
+    wanted.check_errors(fit, stderr, cov.diagonal())
+    value = finite_numbers("value", value)
     if value.shape not in ((), (count,)):
         raise ValueError(f"value must be a number, or one for each of {count} restrictions.")
-    warn_of_hypothesis(fit, names, involved, rows)
+    warn_of_hypothesis(fit, wanted.lone_names, involved, rows)
     if isinstance(fit, LikelihoodFit) and not _has_variance(fit, involved, rows):
         return WaldTest(math.nan, count, math.nan, fit.df)
-    return _test(fit, params, cov, involved, rows, np.broadcast_to(value, count))
+    return _test(fit, params, cov, involved, rows, value - wanted.constants)
 
 
 def overall_test(fit: LeastSquaresFit, stderr: Floats, cov: Floats) -> dict[str, float]:
@@ -76,29 +73,6 @@ def overall_test(fit: LeastSquaresFit, stderr: Floats, cov: Floats) -> dict[str,
         except np.linalg.LinAlgError:  # too few clusters for so many slopes
             return {}
     return {"f_statistic": statistic, "f_pvalue": joint_pvalue(statistic, n_slopes, fit.df)}
-
-
-def _read_restriction(fit: Fit, restriction: Any) -> tuple[Sequence[str], Integers, Floats | None]:
-    """Any names; the positions in `params_.ravel()` that it involves; and its rows over those.
-
-    The rows are None for the identity.
-    """
-    entries = np.atleast_1d(np.asarray(restriction, dtype=object))
-    if not entries.size:
-        raise ValueError("restriction is empty.")
-    if all(isinstance(entry, str) for entry in entries):
-        names = entries.tolist()
-        columns = named_positions(fit.layout, names, ~fit.layout.to_public(fit.active))
-        return names, np.arange(fit.coef.size).reshape(fit.coef.shape)[:, columns].ravel(), None
-    rows = _finite_numbers("restriction", np.atleast_2d(entries))
-    if rows.shape[1:] != (fit.coef.size,):
-        raise ValueError(
-            f"restriction needs a column for each of the {fit.coef.size} coefficients, "
-            f"but has shape {rows.shape}."
-        )
-    _check_independent(rows)
-    involved = np.flatnonzero(rows.any(axis=0))
-    return (), involved, rows[:, involved]
 
 
 def _has_variance(fit: LikelihoodFit, involved: Integers, rows: Floats | None) -> bool:
@@ -135,16 +109,6 @@ def _test(
         rows, value = _orthonormal(rows, value, _scales(cov))
         estimate, cov = rows @ estimate, rows @ cov @ rows.T
     return zero_mean_test(estimate - value, cov, fit.df)
-
-
-def _finite_numbers(name: str, values: Any) -> Floats:
-    try:
-        numbers = np.asarray(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must hold numbers, in rows of equal length: {error}") from error
-    if not np.isfinite(numbers).all():
-        raise ValueError(f"{name} must be finite.")
-    return numbers
 
 
 def zero_mean_test(distance: Floats, covariance: Floats, df: float) -> WaldTest:
@@ -208,10 +172,7 @@ def _working_restriction(
 
     full = np.zeros((len(rows), fit.coef.size))
     full[:, involved] = rows
-    dense = full.reshape(len(rows), n_outputs, basis.size)[:, :, : basis.n_dense]
-    added = 0.0 if basis.recoding is None else full.reshape(-1, basis.size) @ basis.recoding.matrix
-    dense[:] = dense @ replace(basis, rotation=None, recoding=None).dense_to_raw()
-    full.reshape(-1, basis.size)[:] += added
+    full = basis.unrotated_rows(full.reshape(-1, basis.size)).reshape(full.shape)
     full[:, ~fit.factor.active] = 0
     if len(full) and basis.rotation is not None:
         sizes = np.linalg.norm(basis.rotation, axis=0)
@@ -230,6 +191,6 @@ def _working_restriction(
 
 def _check_independent(rows: Floats) -> None:
     balanced = rows / np.maximum(np.abs(rows).max(axis=0), 1e-300)
-    balanced /= np.maximum(np.abs(balanced).max(axis=1, keepdims=True), 1e-300)
-    if np.linalg.matrix_rank(balanced) < len(rows):
+    balanced /= np.abs(balanced).max(axis=1, keepdims=True, initial=1e-300)
+    if not rows.size or np.linalg.matrix_rank(balanced) < len(rows):
         raise ValueError("Some rows of restriction are zero, or follow from others: drop them.")

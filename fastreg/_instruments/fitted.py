@@ -60,8 +60,5 @@ class IVSummary(Summary):
             shown = replace(plain, tables=[*plain.tables, table])
         return cls(**vars(replace(plain, statistics=plain.statistics | found)), shown=shown)
 
-    def __repr__(self) -> str:
-        return repr(self.shown)
-
-    def _repr_html_(self) -> str:
-        return self.shown._repr_html_()
+    def _shown(self) -> Summary:
+        return self.shown

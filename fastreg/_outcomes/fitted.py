@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._data import Block, Dataset, NonFinite
+from fastreg._data import Block, Dataset, NonFinite, Totals
 from fastreg._engine import Engine, Runtime
 from fastreg._engine.engine import Summaries
 from fastreg._families import LINEAR
@@ -23,6 +23,7 @@ from fastreg._inference.prediction import (
     summarise_predictions,
 )
 from fastreg._inference.sandwich import covariance_from_meat
+from fastreg._inference.table import statistic_row
 from fastreg._outcomes.solver import of_outcome, outcome_kernels
 from fastreg._typing import Floats, Mask
 
@@ -57,6 +58,10 @@ class OutcomesFit(Fit):
     @property
     def is_penalised(self) -> bool:
         return self.fits[0].is_penalised
+
+    @property
+    def totals(self) -> Totals:
+        return self.fits[0].totals
 
     def raw_coef(self) -> Floats:
         return np.vstack([fit.raw_coef() for fit in self.fits])
@@ -144,17 +149,11 @@ class OutcomesSummary(Summary):
             notes.append("A row that lacks one outcome is dropped for all of them.")
         return cls(each[0].title, statistics | {"outcomes": len(each)}, tables, notes, fit.warnings)
 
-    def __repr__(self) -> str:
-        return repr(self._shown())
-
-    def _repr_html_(self) -> str:
-        return self._shown()._repr_html_()
-
     def _shown(self) -> Summary:
         statistics, tables = self.statistics, []
         for position, table in enumerate(self.tables):
             own = {key: statistics[key][position] for key in _IN_TITLES if key in statistics}
-            cells = ", ".join(map(" ".join, Summary("", own, ())._statistics()))
+            cells = ", ".join(" ".join(statistic_row(key, [each])) for key, each in own.items())
             tables.append(replace(table, title=f"{table.title}: {cells}"))
         shared = {key: each for key, each in statistics.items() if not isinstance(each, np.ndarray)}
         return Summary(self.title, shared, tables, self.notes, self.warnings)

@@ -64,7 +64,15 @@ def without_outcomes(schema: Schema) -> Schema:
 def read_outcomes(
     schema: Schema, names: Sequence[str], labelled: bool, X: Any, y: Any, **roles: Any
 ) -> Dataset:
-    """More rows of a fit's outcomes: matched by label where both have labels, else by position."""
+    """More rows of a fit's outcomes."""
+    schema, X, given = outcome_roles(schema, names, labelled, X, y)
+    return read_more(schema, X, **given, **roles)
+
+
+def outcome_roles(
+    schema: Schema, names: Sequence[str], labelled: bool, X: Any, y: Any
+) -> tuple[Schema, Any, dict[str, Any]]:
+    """How to read them: matched by label where both have labels, and otherwise by position."""
     X, given = as_outcomes(X, y)
     if given is None and y is None and labelled:
         X, given = as_outcomes(X, list(names))
@@ -85,7 +93,7 @@ def read_outcomes(
         )
     else:
         design = Design(tuple(names) if labelled else found, True)
-    return read_more(replace(schema, designs={**schema.designs, ROLE: design}), X, **given, **roles)
+    return replace(schema, designs={**schema.designs, ROLE: design}), X, given
 
 
 def outcome_names(data: Dataset) -> tuple[str, ...]:

@@ -137,6 +137,16 @@ class Basis:
         """Rows of working terms, or a gradient, from the unrotated ones."""
         return rows if self.rotation is None else self.unrotate(rows.T, "T").T
 
+    def unrotated_rows(self, rows: Floats) -> Floats:
+        """Linear functions of the raw coefficients, as those of the unrotated working ones."""
+        result = rows.copy()
+        dense = result[:, : self.n_dense]
+        if self.intercept and self.degree == 1:
+            dense[:, 1:] -= np.outer(dense[:, 0], self.shift)
+        elif self.intercept:
+            dense[:] = dense @ binomial_expansion(self.shift, self.degree)
+        return result if self.recoding is None else result + rows @ self.recoding.matrix
+
     def _unshift(self, coef: Floats, shift: Floats) -> Floats:
         if not self.intercept:
             return coef

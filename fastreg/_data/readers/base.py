@@ -35,6 +35,7 @@ class RowFunction:
     schema: Schema
     function: Callable[[Source], Array]  # raises `NonFinite` to have the cause found and reported
     names: Sequence[str]
+    reads_y: bool = False  # that of batches of pairs
 
     def of_table(self, table: Table) -> Array:
         """With NaN for the rows that are dropped."""
@@ -83,6 +84,10 @@ class Reader(ABC):
     @abstractmethod
     def map_rows(self, request: Request, function: RowFunction) -> Any:
         """The function's values for each row, as lazy as X is."""
+
+    def fold(self, request: Request, function: Callable[[Table], Any]) -> Any:
+        """One pass, which joins what each table gives by its `merge`. None if there is no table."""
+        return function(self.head(request))
 
 
 class MemoryReader(Reader):

@@ -74,6 +74,14 @@ class StreamReader(Reader):
     def fingerprint(self) -> Fingerprint:
         return Fingerprint()
 
+    def fold(self, request: Request, function: Callable[[Table], Any]) -> Any:
+        with closing(self.tables(request)) as tables:
+            parts = map(function, tables)
+            total: Any = next(parts, None)
+            for part in parts:
+                total.merge(part)
+        return total
+
     def survey(
         self, request: Request, schema: Schema, summariser: Summariser | None = None
     ) -> tuple[Survey, SourceOf]:
@@ -185,7 +193,7 @@ class BatchReader(StreamReader):
                 yield table
 
     def map_rows(self, request: Request, function: RowFunction) -> Array:
-        parts = [function.of_table(table) for table in self.tables(request, with_y=False)]
+        parts = [function.of_table(table) for table in self.tables(request, function.reads_y)]
         return np.concatenate(parts) if parts else function.of_no_rows()
 
     @cached_property
