@@ -6,8 +6,10 @@ import pytest
 from data_kinds import EAGER, LAZY, frame_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 import fastreg
 from fastreg import plot
@@ -235,11 +237,12 @@ def test_names_stay_plain_text():
 
 def test_misuse_is_named_and_opens_no_figure():
     linear, logistic = fastreg.LinearRegression().fit(X, REAL), fastreg.LogisticRegression()
-    bad = X.copy()
+    bad, mixture = X.copy(), two_lines().fit(X[:, :1], LINES)
     bad[299, 1] = np.nan
     for error, message, call in [
         (NotFittedError, "not fitted", lambda: plot.coefficients(logistic)),
-        (TypeError, "needs a classifier", lambda: plot.calibration(linear, X, REAL)),
+        (TypeError, "needs a classifier", lambda: plot.decision_surface(linear, X, REAL)),
+        (TypeError, "one for each component", lambda: plot.calibration(mixture, X[:, :1], LINES)),
         (TypeError, "select_mixture", lambda: plot.selection(linear)),
         (TypeError, "'colour'", lambda: plot.residuals(linear, X, REAL, colour="red")),
         (ValueError, "needs y", lambda: plot.residuals(linear, X)),
@@ -308,8 +311,7 @@ def test_coefficients_without_an_estimate_are_labelled_and_not_drawn():
     wide = np.column_stack([X, 2 * X[:, 0], BINARY & LINE])
     model = fastreg.LogisticRegression().fit(wide, BINARY)
     ax = plot.coefficients(model)
-    ticks = [tick.get_text() for tick in ax.get_yticklabels()]
-    assert ticks == ["x0", "x1", "x2 (aliased)", "x3 (separated)"]
+    assert ticks(ax) == ["x0", "x1", "x2 (aliased)", "x3 (separated)"]
     assert_array_equal(ax.lines[1].get_xdata(), [*model.params_[1:3], np.nan, np.nan])
 
 
@@ -329,3 +331,64 @@ def test_arguments_that_do_not_suit_the_model_are_refused():
         plot.residuals(piped, X, "y")
     with pytest.raises(ValueError, match=r"features gives \['x0'\]"):
         plot.decision_surface(fastreg.LogisticRegression().fit(X, BINARY), X, BINARY, features="x0")
+
+
+def ticks(ax):
+    return [tick.get_text() for tick in ax.get_yticklabels()]
+
+
+def test_a_pipeline_names_the_coefficients():
+    frame = frame_of("pandas", {"x1": X[:, 0], r"$\v$": X[:, 1]})
+    model = make_pipeline(StandardScaler(), fastreg.LinearRegression(degree=2)).fit(frame, REAL)
+    assert ticks(plot.coefficients(model)) == ["x1", r"$\v$", "x1^2", r"x1 $\v$", r"$\v$^2"]
+    ax = plot.coefficients(model, terms=[r"$\v$", "x1"])
+    assert_array_equal(ax.lines[1].get_xdata(), model[-1].params_[[2, 1]])
+    nameless = make_pipeline(FunctionTransformer(np.asarray), fastreg.LinearRegression())
+    assert ticks(plot.coefficients(nameless.fit(frame, REAL))) == ["x0", "x1"]
+
+
+def test_a_long_list_is_sorted_by_size_and_loses_its_zeros():
+    wide = np.column_stack([RNG.normal(size=(300, 23)), X])
+    model, names = fastreg.LinearRegression().fit(wide, REAL), [f"x{k}" for k in range(25)]
+    ax, order = plot.coefficients(model), np.argsort(-abs(model.coef_))
+    assert ticks(ax) == [names[k] for k in order]
+    assert_allclose(np.array(ax.collections[0].get_segments())[..., 0], model.conf_int()[1:][order])
+    assert ticks(plot.coefficients(model, terms=names)) == names
+    ax = plot.coefficients(model.set_params(alpha=100.0, l1_ratio=1).fit(wide, REAL))
+    assert sorted(ticks(ax)) == ["x23", "x24"]
+    assert "2 of 25; the others are zero" in ax.get_xlabel()
+
+
+def test_coefficients_of_many_outcomes():
+    model = fastreg.LinearRegression().fit(X, frame_of("pandas", {"_a": REAL, "b": LINES}))
+    ax = plot.coefficients(model)
+    assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == ["_a", "b"]
+    assert_allclose(line(ax, "b")[0], fastreg.LinearRegression().fit(X, LINES).coef_)
+
+
+@pytest.mark.parametrize("rare", [0, 1])
+def test_a_rare_class_lies_on_top_of_bands_about_its_share(rare):
+    x = RNG.normal(size=(5000, 2))
+    y = np.where(x[:, 0] + RNG.logistic(size=5000) > 5, rare, 1 - rare)
+    model = fastreg.GeneralizedLinearRegression(family="binomial", link="probit").fit(x, y)
+    ax = plot.decision_surface(model, x, y)
+    bands, dashed, *_ = contours(ax)
+    assert_allclose(abs(bands.levels[3] - (1 - rare)), np.mean(y == rare), rtol=0.4)
+    assert np.histogram(model.predict(x), bands.levels)[0].min() > 0
+    for level, path in zip(bands.levels[2:5], dashed.get_paths(), strict=True):
+        assert_allclose(model.predict(path.vertices), level, atol=1e-4)
+    points = [part for part in ax.collections if isinstance(part, PathCollection)]
+    assert points[rare].zorder > points[1 - rare].zorder
+    assert points[rare].get_sizes() > 3 * points[1 - rare].get_sizes()
+
+
+@pytest.mark.parametrize("kind", ["pandas", "polars"])
+def test_a_pipeline_s_text_is_held_at_its_commonest_value(kind):
+    frame = frame_of(kind, COLUMNS | {"city": np.where(LINE, "a", "b")})
+    encode = make_column_transformer(
+        (OneHotEncoder(drop="first"), ["city"]), remainder="passthrough"
+    )
+    model = make_pipeline(encode, fastreg.LogisticRegression()).fit(frame, BINARY)
+    u, v = contours(plot.decision_surface(model, frame, BINARY))[1].get_paths()[1].vertices.T
+    on_line = frame_of(kind, {"u": u, "city": np.full(len(u), "b"), "v": v})
+    assert_allclose(model.predict_proba(on_line), 0.5, atol=1e-3)

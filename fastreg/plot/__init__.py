@@ -4,9 +4,11 @@ They need matplotlib, which fastreg's `plot` extra installs.
 """
 
 from fastreg.plot._checks import calibration, residuals
+from fastreg.plot._coefficients import coefficients
+from fastreg.plot._mixture import mixture
 from fastreg.plot._paths import path
-from fastreg.plot._results import coefficients, descent, selection
-from fastreg.plot._spaces import decision_surface, mixture
+from fastreg.plot._results import descent, selection
+from fastreg.plot._surface import decision_surface
 
 __all__ = [
     "calibration",

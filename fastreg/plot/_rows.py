@@ -27,34 +27,51 @@ from fastreg._data import (
     recall,
     spread,
 )
+from fastreg._fit_by import GroupFits
 from fastreg._inference.names import listing
+from fastreg._instruments.columns import joined
+from fastreg._instruments.mapped import mapped
 from fastreg._outcomes.fitted import OutcomesFit
 from fastreg._typing import Array, Floats
+from fastreg.iv import IVRegression
 
 Kind = TypeVar("Kind", bound=Model)
 
 MOST_POINTS = 10_000
+_HOLDERS = ("best_", "best_estimator_")  # where the result of a search keeps its model
 _VECTORS = {"sample_weight": "weights"} | {
-    name: name for name in ("group", "offset", "trials", "concomitant")
+    name: name for name in ("group", "offset", "trials", "concomitant", "endogenous")
 }
 
 
-def fitted(model: Any, kind: type[Kind], wanted: str = "one of fastreg's models") -> Kind:
+def fitted(
+    model: Any, kind: type[Kind], wanted: str = "one of fastreg's models", most_outcomes: int = 1
+) -> Kind:
     """The model itself, or the last step of a pipeline."""
     final = model[-1] if is_pipeline(model) else model
     if not isinstance(final, kind):
-        raise TypeError(f"This picture needs {wanted}, not {type(final).__name__}.")
+        inner = [f" Pass its {name}." for name in _HOLDERS if hasattr(final, name)]
+        inner += [" Pass one group's model, fits[key]."] * isinstance(final, GroupFits)
+        raise TypeError(f"This picture needs {wanted}, not {type(final).__name__}.{''.join(inner)}")
     final._check_fitted()
-    if isinstance(final._fit, OutcomesFit):
+    if isinstance(final._fit, OutcomesFit) and not 1 < most_outcomes >= len(final._fit.names):
+        shown = "one outcome" if most_outcomes == 1 else f"up to {most_outcomes} outcomes"
         raise ValueError(
-            f"This picture shows one outcome, but the model has {len(final._fit.names):,}. Fit "
-            "the one to draw by itself."
+            f"This picture shows {shown}, but the model has {len(final._fit.names):,}. Fit "
+            "what you want to draw by itself."
         )
     return final
 
 
 def is_pipeline(model: Any) -> bool:
     return isinstance(model, BaseEstimator) and hasattr(model, "steps")
+
+
+def through(model: Any, method: Callable[..., Array]) -> Callable[..., Array]:
+    """A method of a pipeline's last step, behind the earlier ones."""
+    if is_pipeline(model) and len(model) > 1:
+        return lambda X, **vectors: method(model[:-1].transform(X), **vectors)
+    return method
 
 
 def read(
@@ -75,7 +92,12 @@ def read(
     schema = schema or final._fit.schema
     given = {_VECTORS[name]: values for name, values in vectors.items()}
     given["group"] = recall(schema, X, "group", given.get("group"))
-    data = read_more(schema, X, y, **given)
+    if isinstance(final, IVRegression):
+        given |= final._values(endogenous=given.pop("endogenous", None))
+        data = read_more(final._fit.predicting, X, y, **given)
+        data = replace(data, source=mapped(data.source, joined))
+    else:
+        data = read_more(schema, X, y, **given)
     if data.sample(MOST_POINTS).y is None:
         raise ValueError("This picture needs y: pass its values, or its column's name.")
     return data
@@ -110,7 +132,9 @@ class Points:
                 "surface of its own. Use plot.residuals, plot.calibration or plot.coefficients."
             )
         points = (cls._of_pipeline if is_pipeline(model) else cls._of_model)(model, X, y, vectors)
-        block, kept = points.block, np.flatnonzero(points.block.is_counted())
+        # A pipeline may fill in missing values, but their rows have no place in the picture.
+        block, placed = points.block, np.isfinite(list(points.values.values())).all(axis=0)
+        kept = np.flatnonzero(block.is_counted() & placed)
         if not all(np.isfinite(part).all() for part in (block.dense.to_array(), outcome_of(block))):
             points.data.refuse_non_finite()
         if not len(kept):
@@ -154,10 +178,19 @@ class Points:
         X = _safe_indexing(columns.native, rows)
         data = read(model, X, y, dict(zip(vectors, parts, strict=True)))
         rows = rows[np.isfinite(data.scatter(np.zeros(data.source.n_rows)))]
-        values = {name: columns.column(name).numbers(rows).astype(float) for name in columns.names}
+        frame = nw.from_native(X, eager_only=True) if columns.labelled else None
+        values, held = {}, {}
+        for name in columns.names:
+            try:
+                values[name] = columns.column(name).numbers(rows).astype(float)
+            except ValueError:  # text, which an earlier step encodes
+                if frame is None:
+                    raise
+                held[name] = (frame[name].drop_nulls().mode().sort()[0],)
         block = data.sample(MOST_POINTS, keys=bool(data.totals.n_keys))
-        library = nw.get_native_namespace(X) if columns.labelled else None
-        return cls(data, block, [Variable(name) for name in values], values, library)
+        variables = [Variable(name, held.get(name)) for name in columns.names]
+        library = None if frame is None else nw.get_native_namespace(frame)
+        return cls(data, block, variables, values, library)
 
     def choose(self, given: Sequence[str | int] | None, count: int, argument: str) -> list[str]:
         """Numeric columns by name or by position in X. By default, the first ones."""
@@ -176,7 +209,7 @@ class Points:
     def on_grid(self, method: Callable[..., Array], grid: dict[str, Floats], among: Any) -> Array:
         """Predict along some columns, with the others at their means `among` the points.
 
-        Categoricals are at their reference level.
+        Categoricals are at their reference level, or behind a pipeline at their commonest.
         """
         n_rows = len(next(iter(grid.values())))
         columns: dict[str, Array] = {}
@@ -188,7 +221,8 @@ class Points:
                 columns[variable.name] = grid.get(variable.name, typical)
         X: Any = np.column_stack(list(columns.values()))
         if self.frame_library is not None:
-            X = nw.from_dict(columns, backend=self.frame_library).to_native()
+            lists = {name: column.tolist() for name, column in columns.items()}
+            X = nw.from_dict(lists, backend=self.frame_library).to_native()
         offset = self.block.offset
         arguments = {} if offset is None else {"offset": np.full(n_rows, offset[among].mean())}
         with warnings.catch_warnings():

@@ -100,7 +100,7 @@ def test_pictures():
     assert plot.coefficients(model, ax=Figure().subplots()).has_data()
     assert "mean ratio" in str(model.summary(exponentiate=True))
     with pytest.raises(TypeError, match="a classifier"):
-        plot.calibration(model, X, y)
+        plot.decision_surface(model, X, y)
 
     X, y, _ = draw("binomial", "probit")
     model = ours("binomial", "probit").fit(X, y)

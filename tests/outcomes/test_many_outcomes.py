@@ -296,11 +296,9 @@ def test_what_is_refused(backend):
             call()
 
 
-def test_pictures_refuse_many_outcomes():
+def test_pictures_of_rows_refuse_many_outcomes():
     pytest.importorskip("matplotlib")
     X, Y, _ = arrays()
     model = LinearRegression().fit(X, Y)
     with pytest.raises(ValueError, match="shows one outcome, but the model has 4"):
-        plot.coefficients(model)
-    with pytest.raises(ValueError, match="shows one outcome"):
         plot.residuals(model, X, Y)
