@@ -7,7 +7,7 @@ from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks import headline, report
+from benchmarks import pages, report
 from benchmarks.cases import CASES
 from benchmarks.measure import close_processes, in_its_process, prepare, profile
 from benchmarks.results import Run
@@ -66,9 +66,9 @@ def rebuild_pages(arguments):
     runnable = [name for name, case in CASES.items() if case.fewest_cores <= run.cores]
     if untried := [name for name in runnable if not run.has_tried(name)]:
         sys.exit(f"Only a whole run is published. Add a run of: {', '.join(untried)}")
-    headline.draw_chart(run, ROOT / "docs" / CHART)
-    replace_results(ROOT / "docs" / "performance.md", report.markdown(run, CHART))
-    replace_results(ROOT / "README.md", headline.headline_table(run))
+    pages.draw_chart(run, ROOT / "docs" / CHART)
+    replace_results(ROOT / "docs" / "performance.md", pages.performance_page(run, CHART))
+    replace_results(ROOT / "README.md", pages.headline(run))
 
 
 def replace_results(page, results):

@@ -41,8 +41,10 @@ THREAD_COUNTS = (1, 2, 4, 8, 16, 32, 64, 128)
 # The tables, in order.
 SECTIONS = (
     MAIN,
+    TABLES,
     ONLINE,
     DEFAULTS,
+    PLAIN,
     WIDTHS,
     SMALL,
     RELATIVE,
@@ -52,9 +54,11 @@ SECTIONS = (
     MEMORY,
     STARTS,
 ) = (
-    "Against the fastest peer",
+    "Dense arrays",
+    "Tables, panels and lasso paths",
     "Sparse and arriving data",
     "Against L-BFGS at its default tolerance",
+    "Against the fastest logistic fit without a prior",
     "Other widths",
     "Small fits",
     "Against a simpler job",
@@ -120,9 +124,7 @@ def dense():
         race(MAIN, TITLES["bayes"], f"bayes_{shape}", target)
         memory(TITLES["bayes"], f"bayes_{shape}", data(shape, "binary").shape)
     for shape in bayes:
-        race(
-            MAIN, "Bayesian against plain logistic", f"bayes_{shape}", peers_job=f"logistic_{shape}"
-        )
+        race(PLAIN, TITLES["bayes"], f"bayes_{shape}", peers_job=f"logistic_{shape}")
 
     add("poisson", Workload(1_000_000, 10, "count"), s.POISSON, s.GLUM_POISSON, s.SKLEARN_POISSON)
     race(MAIN, TITLES["poisson"], "poisson")
@@ -239,14 +241,14 @@ def sparse_and_online():
 def tables():
     cases = s.LOGISTIC, s.GLUM
     add("categorical", Workload(2_000_000, 10, "binary", (20, 500)), *cases, layout="pandas")
-    race(MAIN, "Logistic with 520 levels", "categorical", 3)
+    race(TABLES, "Logistic with 520 levels", "categorical", 3)
     add("text", Workload(1_700_000, 9, "binary", (12, 60, 180)), s.LOGISTIC, layout="text")
 
     add("formula", table := FormulaTable(1_700_000, 9), s.LOGISTIC_FORMULA, s.GLUM_FORMULA)
-    race(MAIN, "Logistic with a formula", "formula", 6)
+    race(TABLES, "Logistic with a formula", "formula", 6)
     for name, *cases in [("tweedie", s.TWEEDIE, s.GLUM_TWEEDIE), ("gamma", s.GAMMA, s.GLUM_GAMMA)]:
         add(name, FormulaTable(1_700_000, 9, name), *cases)
-        race(MAIN, f"{name.capitalize()} with a formula", name, 4)
+        race(TABLES, f"{name.capitalize()} with a formula", name, 4)
     add(job := "marginal_effects", table, s.EFFECTS)
     relative(
         "Marginal effects of `x0`, `x1` and `c12`",
@@ -259,17 +261,17 @@ def tables():
 
 def lasso():
     add("lasso_linear", Workload(110_000, 190, "normal"), s.LASSO, s.LASSO_CV)
-    race(MAIN, "Cross-validated lasso", "lasso_linear", 10)
+    race(TABLES, "Cross-validated lasso", "lasso_linear", 10)
     add("lasso_logistic", Workload(100_000, 90, "binary"), s.LOGISTIC_LASSO, s.GLMNET)
-    race(MAIN, "Cross-validated logistic lasso", "lasso_logistic", 5)
+    race(TABLES, "Cross-validated logistic lasso", "lasso_logistic", 5)
     for n_rows in (500_000, 5_000_000):
         add(job := f"lasso_{n_rows}", Workload(n_rows, 10, "normal"), s.LASSO)
         memory(title("Cross-validated lasso", job), job, "Other data")
 
 
 def panels_and_groups():
-    panels.declare(MAIN)
-    groups.declare(MAIN)
+    panels.declare(TABLES)
+    groups.declare(TABLES)
     outcomes.declare(RELATIVE)
 
 

@@ -1,5 +1,6 @@
 """A run as Markdown tables."""
 
+import re
 from contextlib import suppress
 
 from benchmarks.cases import SECTIONS
@@ -24,8 +25,9 @@ def cell(run, figure):
         return "" if str(reason) == "not run" else str(reason)
 
 
-def section_table(run, section):
-    rows, figures = {}, [figure for figure in FIGURES if figure.section == section]
+def section_table(run, section, title=None, only=""):
+    """`only` is a pattern that the rows' titles must hold."""
+    rows, figures = {}, [f for f in FIGURES if f.section == section and re.search(only, f.row)]
     for figure in figures:
         rows.setdefault(figure.row, {})[figure.column] = cell(run, figure)
     columns = dict.fromkeys(figure.column for figure in figures)
@@ -34,7 +36,7 @@ def section_table(run, section):
         for row, cells in rows.items()
         if any(text for column, text in cells.items() if column != "Against")
     ]
-    return f"### {section}\n\n{table(['Job', *columns], lines)}" if lines else ""
+    return f"### {title or section}\n\n{table(['Job', *columns], lines)}" if lines else ""
 
 
 def misses(run):
@@ -71,9 +73,8 @@ def peer_table(run):
                 text += f" (tol {info['tolerance']:.0e})"
         if text != "not run":
             jobs.setdefault(case.job, []).append(f"{case.contender} {text}")
-    lines = [f"| {job} | {'; '.join(texts)} |" for job, texts in jobs.items()]
-    body = "\n".join(["| Job | Peers |", "| --- | --- |", *lines])
-    return f"<details>\n<summary>Every peer's time</summary>\n\n{body}\n\n</details>"
+    rows = [[job, "; ".join(texts)] for job, texts in jobs.items()]
+    return f"### Every peer's time\n\n{table(['Job', 'Peers'], rows)}" if rows else ""
 
 
 def processor(run):
@@ -97,7 +98,6 @@ def setting(run):
     return text
 
 
-def markdown(run, chart_link=None):
-    chart = chart_link and f"![Speed over the fastest peer, by job]({chart_link})"
+def markdown(run):
     tables = [section_table(run, section) for section in SECTIONS]
-    return "\n\n".join(filter(None, [setting(run), chart, *tables, peer_table(run)]))
+    return "\n\n".join(filter(None, [setting(run), *tables, peer_table(run)]))
