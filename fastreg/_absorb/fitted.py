@@ -11,6 +11,7 @@ from fastreg._engine import Engine, row_work
 from fastreg._engine.engine import Sum
 from fastreg._families import LINEAR, Family
 from fastreg._fit import LeastSquaresFit, LikelihoodFit
+from fastreg._inference.estimability import spline_remedy
 from fastreg._inference.names import listing
 from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.conditioning import whiten
@@ -55,6 +56,7 @@ def without_aliased(
         for cause, mask in causes.items()
         if mask.any()
     )
+    message += spline_remedy(layout.schema.design, list(names[~active[order]]))
     aliased = np.pad(~active, (0, len(within.noise) - len(active)))
     return within.without(aliased), None, [RankWarning(message)]
 

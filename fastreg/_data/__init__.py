@@ -57,6 +57,7 @@ from fastreg._data.tables import (
     sampled_tiles,
     whole_block,
 )
+from fastreg._data.tables.request import WholeOffset
 from fastreg._data.terms.absorbed import Absorbed, Effects, LevelEffects
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.schema import Schema, Variable

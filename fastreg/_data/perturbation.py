@@ -18,7 +18,7 @@ from fastreg._data.columns.column import Column, Rows, count_rows
 from fastreg._data.columns.labels import Labels
 from fastreg._data.deferred import DeferredBlock, DeferringSource
 from fastreg._data.encoder import Encoder
-from fastreg._data.formula.parsing import Term
+from fastreg._data.formula.parsing import Factor, Term
 from fastreg._data.formula.slopes import derivative_of
 from fastreg._data.readers.lazy import LazySource
 from fastreg._data.tables import Change, MemorySource, Table, encode
@@ -45,7 +45,7 @@ class Reach:
         spans = {
             position: design.spans[position]
             for position, term in enumerate(design.terms or ())
-            if any(name in factor.columns for factor in term.factors)
+            if any(factor.follows(name) for factor in term.factors)
         }
         terms = tuple((design.terms or ())[position] for position in spans)
         columns = np.sort([column for span in spans.values() for column in span]).astype(np.intp)
@@ -60,16 +60,33 @@ class Reach:
         return self.schema.design
 
     @cached_property
+    def of_offset(self) -> Reach | None:
+        """Of a formula's offset as a term, if the input occurs in it."""
+        if not (offset := self.whole.formula_offset) or self.name not in offset.columns:
+            return None
+        term = Term("offset", (Factor("offset", expression=offset),))
+        return Reach.of_all_terms(_with_terms(self.whole, (term,)), self.name)
+
+    @cached_property
+    def is_compared(self) -> bool:
+        """For a categorical input: whether it acts through more than its own levels' columns."""
+        expressions = self.design.expressions.values()
+        return bool(self.of_offset) or any(self.name in each.columns for each in expressions)
+
+    @cached_property
     def of_levels(self) -> Schema:
-        """Of all the sparse terms."""
-        return _with_terms(self.whole, self.whole.design.sparse_terms)
+        """Of all the sparse terms, and of the dense ones if the input's level may move them."""
+        design = self.whole.design
+        return _with_terms(
+            self.whole, design.terms or () if self.is_compared else design.sparse_terms
+        )
 
     @cached_property
     def of_slopes(self) -> Schema | None:
         """Of the terms' derivatives, if each has the input in one factor that has a rule."""
         terms = []
         for term in self.design.terms or ():
-            holding = [factor for factor in term.factors if self.name in factor.columns]
+            holding = [factor for factor in term.factors if factor.follows(self.name)]
             if len(holding) != 1 or not (slope := derivative_of(holding[0], self.name)):
                 return None
             factors = tuple(slope if each is holding[0] else each for each in term.factors)
@@ -126,8 +143,14 @@ class InputRows(Block):
 
     def at_level(self, reach: Reach, level: int) -> Block:
         """The block with a categorical input at one level in every row."""
-        changed = self._encode(reach.of_levels, Change(reach.name, level=level))
-        return replace(self, sparse=changed.sparse)
+        change, offset = Change(reach.name, level=level), self.offset
+        changed = self._encode(reach.of_levels, change)
+        if not reach.is_compared:
+            return replace(self, sparse=changed.sparse)
+        if reach.of_offset and offset is not None:
+            new, old = (self._encode(reach.of_offset.schema, each) for each in (change, None))
+            offset = offset + (_entries(new)[0] - _entries(old)[0])
+        return replace(self, dense=changed.dense, sparse=changed.sparse, offset=offset)
 
     def derivative(self, reach: Reach) -> Block:
         """The derivative of each of the reached columns in a numeric input."""

@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data.columns.column import Rows, as_array, count_rows
+from fastreg._data.columns.column import as_array
 from fastreg._data.columns.labels import distinct, plain
 from fastreg._data.dataset import Dataset
 from fastreg._data.encoder import THIS_THREAD, Workers
+from fastreg._data.formula.expression import Expression
 from fastreg._data.formula.parsing import Factor, Formula, Term, read_formula
+from fastreg._data.learning import trained_terms, warn_of_absent_text
 from fastreg._data.readers.base import Reader
 from fastreg._data.readers.runs import RunSummary, Summariser
 from fastreg._data.reading import choose_response, reader_of, recall
-from fastreg._data.tables import DROP_ADVICE, Request, Survey, Table, prepare, row_sizes
+from fastreg._data.tables import DROP_ADVICE, Request, Survey, Table, prepare
 from fastreg._data.tables.survey import is_long
 from fastreg._data.terms.absorbed import Absorbed
 from fastreg._data.terms.design import Design
@@ -83,6 +85,8 @@ def read_training(
     request = Request.of(previous, y=y, **roles)
     if formula is not None:
         request = Request(request.given, Schema(Design(formula.columns, labelled=True)))
+        request = request.with_offset(formula.offset)
+    offset = previous.formula_offset if previous else formula.offset if formula else None
     head = reader.head(request)
     if "y" not in head.vectors:
         raise ValueError(
@@ -109,15 +113,26 @@ def read_training(
         unknown_levels=reading.unknown_levels,
         estimator_name=reading.estimator_name,
         formula_response=response,
-        columns=_remembered_columns(request, drafts, reading, previous),
+        formula_offset=offset,
+        columns=_remembered_columns(request, drafts, reading, previous, offset),
     )
     schema = schema_of(drafts["X"], designs={role: d for role, d in drafts.items() if role != "X"})
     if reader.in_memory:
         head.workers = workers_for(head.n_rows) if is_long(head) else head.workers
         prepare(head, schema, workers_for)
     if formula is not None:
-        terms = _trained_terms(head if reader.in_memory else None, schema, reading)
-        drafts["X"] = replace(drafts["X"], terms=terms)
+        if not (formula.terms or intercept):
+            raise ValueError(
+                f"The formula {reading.formula!r} has no term, and the model no intercept, so "
+                "there is nothing to fit."
+            )
+        request = Request(request.given, schema)
+        terms = trained_terms(reader, request, schema, reading.frequency_weights)
+        if terms is not formula.terms:
+            drafts["X"] = replace(drafts["X"], terms=terms)
+            schema = replace(schema, design=drafts["X"])
+            head.dropped = None if schema.design.computed else head.dropped  # breaks may drop more
+            summary = None  # a further pass then shows whether lazy rows stay the same
 
     request = Request(request.given, schema)
     is_lazy = not reader.in_memory
@@ -134,6 +149,8 @@ def read_training(
     labels = _classes(survey, reading, classes, previous)
     found = survey.labels("X")
     design = drafts["X"].complete("X", found, n_observations, intercept, reading.all_levels)
+    if formula is not None:
+        warn_of_absent_text(design)
     return Dataset.of(survey, source_of, schema_of(design, designs=designs, classes=labels))
 
 
@@ -191,10 +208,15 @@ def _without_positions(draft: Draft, absorbed: Absorbed) -> Draft:
 
 
 def _remembered_columns(
-    request: Request, drafts: dict[str, Draft], reading: Reading, previous: Schema | None
+    request: Request,
+    drafts: dict[str, Draft],
+    reading: Reading,
+    previous: Schema | None,
+    formula_offset: Expression | None,
 ) -> dict[str, Any]:
     """The value of `Schema.columns`. Weights are read again only if they are frequencies."""
-    columns: dict[str, Any] = {"offset": None} if "offset" in request.given else {}
+    is_passed = len(request.given.get("offset", ())) > (formula_offset is not None)
+    columns: dict[str, Any] = {"offset": None} if is_passed else {}
     if previous is not None and "weights" in previous.columns:
         columns["weights"] = previous.columns["weights"]
     for role, parts in request.given.items():
@@ -206,46 +228,6 @@ def _remembered_columns(
         ):
             columns[role] = parts[0]
     return columns
-
-
-def _trained_terms(table: Table | None, schema: Schema, reading: Reading) -> tuple[Term, ...]:
-    """A formula's terms, once its transforms have learned from the rows that count."""
-    design, terms = schema.design, schema.design.terms or ()
-    if not (terms or schema.intercept or schema.absorbed):
-        raise ValueError(
-            f"The formula {reading.formula!r} has no term, and the model no intercept, so "
-            "there is nothing to fit."
-        )
-    for factor, expression in design.expressions.items():
-        for name in design.levels.keys() & expression.columns:
-            raise ValueError(f"The formula's {factor} needs numbers, but {name!r} has labels.")
-    if not (learning := {name: e for name, e in design.expressions.items() if e.is_stateful}):
-        return terms
-    if table is None:
-        raise ValueError(
-            f"The formula's {next(iter(learning))} learns from all the rows at once, so it needs a "
-            "frame in memory. Collect the frame, or compute the columns in the query."
-        )
-
-    def read(rows: Rows, name: str) -> Array:
-        return table.finite_numbers(table.predictors.column(name), rows)
-
-    kept = table.kept_rows(schema, slice(0, table.n_rows))
-    weights, _, counted = row_sizes(table, kept)
-    rows = kept if isinstance(counted, slice) else np.r_[kept][counted]
-    if not count_rows(rows):
-        return terms  # the survey names the cause
-    has_counts = reading.frequency_weights and weights is not None
-    counts = np.asarray(weights, dtype=np.float64)[counted] if has_counts else None
-    for name, expression in learning.items():
-        learning[name] = expression.trained(
-            partial(read, rows), counts, partial(read, kept), table.workers
-        )
-
-    def trained(factor: Factor) -> Factor:
-        return replace(factor, expression=learning.get(factor.name, factor.expression))
-
-    return tuple(Term(term.name, tuple(map(trained, term.factors))) for term in terms)
 
 
 def _require_empty_rows(reader: Reader, request: Request, design: Design, n_skipped: int) -> None:

@@ -73,7 +73,7 @@ def find_coordinates(passes: Passes, data: Dataset, family: Family, ridge: Ridge
         gram = first + ridge.products(shift, np.broadcast_to(np.eye(size), first.shape))
     found, levels = orthogonalise(gram, usable, rounded, noise), {}
     is_suspect = (found.is_doubtful | (squares == 0))[:, form.sparse].any()
-    if data.schema.design.levels and is_suspect:
+    if data.schema.design.categoricals and is_suspect:
         levels = find_levels(passes)
         usable[:, form.sparse] = own_columns(data.schema.design, levels)
         found = orthogonalise(gram, usable, rounded, noise)

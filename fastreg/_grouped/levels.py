@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data import Block, Design, Factor, MemorySource, Schema, Term
+from fastreg._data import Block, Design, MemorySource, Schema, Term
 from fastreg._grouped.passes import Passes
 from fastreg._typing import Mask
 
@@ -26,7 +26,8 @@ def find_levels(passes: Passes) -> dict[str, Mask]:
     """One pass, which reads each categorical as a term of its own with all its levels."""
     source: Any = passes.source
     design, slots_of = source.schema.design, passes.slots
-    terms = tuple(Term(name, (Factor(name, name, None, False),)) for name in design.levels)
+    factors = design.categoricals
+    terms = tuple(Term(name, (replace(each, reduced=False),)) for name, each in factors.items())
     schema: Schema = replace(source.schema, design=replace(design, terms=terms))
     is_here = isinstance(source, MemorySource)
     source = source.with_schema(schema) if is_here else replace(source, schema=schema)
@@ -42,8 +43,8 @@ def find_levels(passes: Passes) -> dict[str, Mask]:
     seen = passes.engine.fold(
         source, start, add, row_work=_ROW_WORK, summary_bytes=n_bytes, keys=True
     )
-    edges = np.cumsum([len(labels) for labels in design.levels.values()])[:-1]
-    return dict(zip(design.levels, np.hsplit(seen.mask, edges), strict=True))
+    edges = np.cumsum([len(design.levels[name]) for name in factors])[:-1]
+    return dict(zip(factors, np.hsplit(seen.mask, edges), strict=True))
 
 
 def own_columns(design: Design, levels: Mapping[str, Mask]) -> Mask:

@@ -90,7 +90,7 @@ class Predictor:
         """Levels that the fit saw, but not in the row's group."""
         found, design = np.zeros(len(slots), dtype=bool), source.schema.design
         for name, has in self.fit.levels.items():
-            column = source.table.predictors.column(name)
+            column = design.labels(name, source.table.predictors.column)
             codes = engine.encoder.codes(design.levels[name], column, rows)
             found |= (codes >= 0) & ~has[slots, np.maximum(codes, 0)]
         return found

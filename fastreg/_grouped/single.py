@@ -88,9 +88,9 @@ def _own_terms(fits: GroupedFit, group: int) -> tuple[Layout, Integers]:
         return layout, places
     design = layout.schema.design
     positions = {name: np.flatnonzero(has[group]) for name, has in fits.levels.items()}
-    levels = {
-        name: Labels(each.values[positions[name]], each.dropped)
-        for name, each in design.levels.items()
+    levels = design.levels | {
+        name: Labels(design.levels[name].values[own], design.levels[name].dropped)
+        for name, own in positions.items()
     }
     own = replace(design, levels=levels)
     sparse = places[layout.n_dense + own.columns_among(design, positions)]

@@ -19,12 +19,13 @@ class Levels:
     """Sums of μ, and their gradients, with every row at each of a variable's levels in turn.
 
     Rows at the last level serve for all of them, under coefficients in which each level's take
-    the last one's place.
+    the last one's place. Where the terms do not allow that, the rows are encoded at each level.
     """
 
     basis: Basis
     coef: Floats
     reach: Reach
+    is_shared: bool  # whether the last level's rows serve for all; otherwise the rest is empty
     terms: Integers  # those that the variable reaches
     levels: Integers  # of each of them
     twins: Integers  # the same terms at the last level
@@ -33,28 +34,31 @@ class Levels:
     @classmethod
     def of(cls, schema: Schema, basis: Basis, coef: Floats, variable: Variable) -> Self:
         reach = Reach.of(schema, variable.name)
+        if basis.recoding is not None or reach.is_compared:  # a recoding gives each its origins
+            none = np.empty(0, dtype=np.intp)
+            return cls(basis, coef, reach, False, none, none, none, coef[:0])
         levels, twins = reach.levels()
         terms, twins = terms_of(basis, reach.columns), terms_of(basis, twins)
         coefs = np.repeat(coef[None], len(variable.levels or ()), axis=0)
         coefs[:, :, terms] = 0.0
         coefs[levels, :, twins] = coef[:, terms].T
-        return cls(basis, coef, reach, terms, levels, twins, coefs)
+        return cls(basis, coef, reach, True, terms, levels, twins, coefs)
 
     def add(
         self, engine: Engine, link: Link, rows: InputRows, values: Floats, gradients: Floats
     ) -> None:
         add_means, basis = engine.kernels.add_means, self.basis
-        if basis.recoding is None:
+        if self.is_shared:
             block = rows.at_level(self.reach, len(values) - 1)
             add_means(values, gradients, block, basis, link, self.coefs)
             return
-        for level in range(len(values)):  # each level has its own origins
+        for level in range(len(values)):
             block, own = rows.at_level(self.reach, level), slice(level, level + 1)
             add_means(values[own], gradients[own], block, basis, link, self.coef[None])
 
     def contrasts(self, values: Floats, gradients: Floats) -> tuple[Floats, Floats]:
         """Of each level with the first. `gradients` is overwritten."""
-        if self.basis.recoding is None:
+        if self.is_shared:
             moved = gradients[self.levels, :, :, self.twins]
             gradients[..., self.terms] = 0.0
             gradients[self.levels, :, :, self.terms] = moved
@@ -86,7 +90,10 @@ class Differences:
             block = self.basis.recoding.of_derivatives(intercept).apply(block, intercept)
         sums = moments(engine, block, self.reached, slopes.reshape(-1, rows.n_rows))
         gradient[:, :, self.terms] += sums.reshape(*slopes.shape[:2], -1)
-        return engine.kernels.project(block, self.reached, self.coef[:, self.terms])[0]
+        step = engine.kernels.project(block, self.reached, self.coef[:, self.terms])[0]
+        if self.reach.of_offset:
+            step = step + rows.derivative(self.reach.of_offset).dense.to_array().T
+        return step
 
 
 @dataclass(frozen=True, eq=False)

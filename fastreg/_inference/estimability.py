@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fastreg._data import Block, BlockSource, Source
+from fastreg._data import Block, BlockSource, Design, Source
 from fastreg._engine import Engine, Runtime, row_work
 from fastreg._fit import Fit
 from fastreg._inference.names import listing, named_positions, names_by_term
@@ -105,7 +105,20 @@ def rank_warnings(fit: Fit, other_dependent: Sequence[str] = ()) -> list[Warning
             " These are in the same dependencies, so they are not identified either, and their "
             f"estimates take up the effects of those left out: {listing(others, 40)}."
         )
-    return [RankWarning(message)]
+    return [RankWarning(message + spline_remedy(fit.schema.design, aliased))]
+
+
+def spline_remedy(design: Design, left_out: Sequence[str]) -> str:
+    """A further sentence, if a spline lost its last column because it repeats a constant."""
+    for name, expression in design.expressions.items():
+        calls = expression.calls("cr", "cs", "cc")
+        is_free = any(all(k.arg != "constraints" for k in call.keywords) for call in calls)
+        if is_free and any(name + expression.suffixes[-1] in each for each in left_out):
+            return (
+                f" The columns of {name} add up to a constant, which the model has already: give "
+                "it constraints='center', or use ns()."
+            )
+    return ""
 
 
 def _count(check: RowCheck, engine: Engine, block: Block) -> int:

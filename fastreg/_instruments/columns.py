@@ -165,5 +165,6 @@ def _restricted(design: Design, removed: Collection[str], last: Collection[str])
     terms = (term for term in design.terms if term.name not in removed)
     kept = tuple(sorted(terms, key=lambda term: term.name in last))
     used = dict.fromkeys(name for term in kept for each in term.factors for name in each.columns)
-    levels = {name: each for name, each in design.levels.items() if name in used}
+    coded = {each.column for term in kept for each in term.factors}
+    levels = {name: each for name, each in design.levels.items() if name in used or name in coded}
     return replace(design, inputs=tuple(used), terms=kept, levels=levels)

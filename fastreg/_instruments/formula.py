@@ -65,8 +65,13 @@ def read_iv_formula(
     own, excluded = (read_formula(f"~ {side}", columns) for side in sides)
     if not (own.intercept and excluded.intercept) or any("." in split(side) for side in sides):
         raise ValueError("A dot, or a 0 for no intercept, belongs in the formula's first part.")
+    if own.offset or excluded.offset:
+        raise ValueError("offset() belongs in the formula's first part.")
     if len(pieces := _cut(main, ".")) > 1:
         taken = {*claimed, *own.columns, *excluded.columns}
+        offsets = [token for token in split(main) if token.startswith("offset(")]
+        if offset := read_formula(" + ".join(["~ 1", *offsets]), ()).offset:
+            taken.update(offset.columns)
         taken.update(*split_absorbed("|".join(["~ 1", *middle]))[1])
         left = _cut(main, "~")[0] if len(_cut(main, "~")) > 1 else ""
         dot = list(map(_quoted, read_formula(f"{left} ~ .", columns, taken).columns))

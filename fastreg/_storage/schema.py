@@ -30,6 +30,8 @@ def write_schema(schema: Schema) -> Plain:
         designs[role] = _write_design(design, True) | {"by_name": role in schema.columns}
     columns = {"trials": None, **schema.columns} if schema.has_trials else schema.columns
     vectors = {field: columns[role] for role, field in _VECTORS.items() if role in columns}
+    if schema.formula_offset:
+        vectors["formula_offset"] = {"expression": _write_expression(schema.formula_offset)}
     response = schema.formula_response
     return {
         "designs": designs,
@@ -62,7 +64,7 @@ def read_schema(fields: Fields, estimator_name: str) -> Schema:
             further[role] = _read_design(other)
             if other["by_name"]:
                 columns[role] = tuple(further[role].inputs)
-    column = response["column"]
+    column, offset = response["column"], vectors.optional_part("formula_offset")
     return Schema(
         _read_design(main),
         distribution=distributions[_KINDS.get(kind, kind)](),
@@ -73,6 +75,7 @@ def read_schema(fields: Fields, estimator_name: str) -> Schema:
         estimator_name=estimator_name,
         classes=response["classes"],
         formula_response=_read_expression(response) or column,
+        formula_offset=_read_expression(offset) if offset else None,
         designs=further,
         columns=columns,
         absorbed=_read_absorbed(part) if (part := fields.optional_part("absorbed")) else None,
@@ -162,17 +165,24 @@ def _write_term(term: Term) -> Plain:
             "expression": factor.expression and _write_expression(factor.expression),
             "omits_reference": factor.reduced,
         }
+        # So that a release that cannot compute levels refuses the file.
+        | ({"computes_levels": True} if factor.has_computed_levels else {})
         for factor in term.factors
     ]
     return {"name": term.name, "factors": factors}
 
 
 def _read_term(fields: Fields) -> Term:
-    factors = (
-        Factor(each["name"], each["column"], _read_expression(each), each["omits_reference"])
-        for each in fields.parts("factors")
+    return Term(fields["name"], tuple(map(_read_factor, fields.parts("factors"))))
+
+
+def _read_factor(fields: Fields) -> Factor:
+    factor = Factor(
+        fields["name"], fields["column"], _read_expression(fields), fields["omits_reference"]
     )
-    return Term(fields["name"], tuple(factors))
+    if fields.get("computes_levels", False) != factor.has_computed_levels:
+        raise ValueError(f"its factor {factor.name} is both a column and an expression, or neither")
+    return factor
 
 
 def _write_expression(expression: Expression) -> Plain:

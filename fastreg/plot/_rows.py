@@ -23,6 +23,7 @@ from fastreg._data import (
     Schema,
     Term,
     Variable,
+    WholeOffset,
     read_more,
     recall,
     spread,
@@ -224,7 +225,7 @@ class Points:
             lists = {name: column.tolist() for name, column in columns.items()}
             X = nw.from_dict(lists, backend=self.frame_library).to_native()
         offset = self.block.offset
-        arguments = {} if offset is None else {"offset": np.full(n_rows, offset[among].mean())}
+        arguments = {} if offset is None else {"offset": WholeOffset(offset[among].mean())}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")
             return np.asarray(method(X, **arguments))

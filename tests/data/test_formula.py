@@ -105,9 +105,7 @@ def test_what_is_not_finite_is_traced_to_its_cause():
         ("pandas", "y ~ C(a, contr.sum)", "Only treatment coding"),
         ("pandas", "y ~ C(a, Treatment('z'))", "reference level 'z'"),
         ("pandas", "y ~ month + C(month):x", "both inside C"),
-        ("pandas", "y ~ offset(x)", "offset="),
         ("pandas", "y ~ np.log(x, x)", "cannot use"),
-        ("lazy", "y ~ bs(x, df=4)", "in memory"),
     ],
 )
 def test_bad_formulas_are_explained(kind, formula, message):

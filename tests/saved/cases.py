@@ -361,11 +361,18 @@ INSTRUMENTS = {
     "robust": {"formula": "amount ~ z | x ~ near + C(month)", "cov_type": "HC1"},
     "absorbed": {"formula": "amount ~ z | month | x ~ near"},
 }
+TERMS_OF_R = {
+    "terms-of-r": {
+        "formula": "~ ns(x, df=3) + cut(year, 3) + C(z > 0) + I(city == '東京') + offset(exposure)",
+        "X": (*CITY, "z", "year", "exposure"),
+    }
+}
 FEW_EPOCHS = {"max_iter": 4, "random_state": 0}
 CASES = {
     **cases("linear", "LinearRegression", SHARED | FREQUENTIST | LINEAR, y="amount"),
     **cases("logistic", "LogisticRegression", SHARED | FREQUENTIST | LOGISTIC, y="won"),
     **cases("poisson", "PoissonRegression", SHARED | FREQUENTIST | POISSON, y="count"),
+    **cases("poisson", "PoissonRegression", TERMS_OF_R, y="count"),
     **cases("generalised", "GeneralizedLinearRegression", GENERALISED, y="count"),
     **cases("lasso", "LinearRegression", LASSO, y="amount", **ELASTIC_NET),
     **cases("lasso-classes", "LogisticRegression", {"three": {}}, y="grade", **ELASTIC_NET),

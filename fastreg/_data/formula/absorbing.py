@@ -5,7 +5,7 @@ from typing import Any
 
 from fastreg._data.formula.spelling import WORD, FormulaSyntaxError, abridged, split
 
-_DECLARED = re.compile(r"C\(\s*(.*?)\s*\)", re.DOTALL)
+_DECLARED = re.compile(r"(?:C|factor)\(\s*(.*?)\s*\)", re.DOTALL)
 
 
 def split_absorbed(formula: Any) -> tuple[Any, list[tuple[str, ...]]]:

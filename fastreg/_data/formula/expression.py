@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import ast
-import math
 import operator
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial, reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from fastreg._data.columns.column import CHUNK_ROWS, Column, Rows, chunks
 from fastreg._data.encoder import NUMPY_ENCODER, THIS_THREAD, Encoder, Workers
+from fastreg._data.formula import cutting
+from fastreg._data.formula.inputs import Input, Match, Read, column_of
+from fastreg._data.formula.observed import HeldRows, TrainingRows
+from fastreg._data.formula.replay import Options
 from fastreg._data.formula.spelling import STRING, abridged, refusing_invalid
-from fastreg._data.formula.transforms import OPEN_SPLINES, ROW_OPTIONS, TRANSFORMS, Call, learn
-from fastreg._typing import Array, Floats
+from fastreg._data.formula.transforms import OPEN_SPLINES, OWN, ROW_OPTIONS, TRANSFORMS, Call, learn
+from fastreg._typing import Floats
 from fastreg._warnings import warn
 
 
@@ -62,6 +64,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
 }
+_WITH_CONSTANT_OPTIONS = set(TRANSFORMS).difference(ROW_OPTIONS)
+_R_CONSTANTS = {"Inf": np.inf, "inf": np.inf, "TRUE": True, "T": True, "FALSE": False, "F": False}
 _NOT_NUMBERS: dict[type, str] = {list: "a list", str: "text", dict: "several columns"}
 # What NumPy and formulaic raise for arguments that make no sense.
 _FAILURES = (TypeError, ValueError, ArithmeticError, LookupError, AttributeError, RecursionError)
@@ -69,7 +73,7 @@ _FAILURES = (TypeError, ValueError, ArithmeticError, LookupError, AttributeError
 
 @dataclass(frozen=True)
 class Expression:
-    """A function of numeric columns, with one or several columns as its result."""
+    """A function of columns, with one or several columns as its result."""
 
     code: str
     state: dict[str, Any] = field(default_factory=dict)  # what each call of a transform learned
@@ -79,71 +83,107 @@ class Expression:
         self.columns  # noqa: B018 - refuses what is not allowed
 
     @cached_property
-    def columns(self) -> tuple[str, ...]:
+    def inputs(self) -> tuple[Input, ...]:
         with refusing_invalid(self.code):
-            return tuple(dict.fromkeys(_columns(parse(self.code), self.code)))
+            return tuple(dict.fromkeys(_inputs(parse(self.code), self.code)))
 
-    @property
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(column_of, self.inputs)))
+
+    @cached_property
     def is_stateful(self) -> bool:
-        return bool(self._transform_calls())
+        return any(map(self._learns, self._transform_calls()))
+
+    @cached_property
+    def is_logical(self) -> bool:
+        """Whether its values are truth values."""
+        node = parse(self.code)
+        while isinstance(node, ast.Call) and callee(node) == "I":
+            node = node.args[0]
+        operation = getattr(node, "op", node)
+        return isinstance(operation, ast.Compare | ast.BitAnd | ast.BitOr | ast.Invert)
+
+    @cached_property
+    def interval_labels(self) -> tuple[str, ...]:
+        """If this is a `cut`, whose values are the numbers of its intervals."""
+        if not isinstance(call := parse(self.code), ast.Call) or callee(call) != "cut":
+            return ()
+        return tuple(cutting.labels(self._settings(call), self.state.get(_spelled(call), {})))
+
+    def calls(self, *names: str) -> list[ast.Call]:
+        nodes = ast.walk(parse(self.code))
+        return [node for node in nodes if isinstance(node, ast.Call) and callee(node) in names]
 
     def trained(
-        self,
-        read: Callable[[str], Array],
-        counts: Floats | None,
-        read_all: Callable[[str], Array],
-        workers: Workers = THIS_THREAD,
+        self, read: Read, counts: Floats | None, read_all: Read, workers: Workers = THIS_THREAD
     ) -> Expression:
         """A copy that has learned from the rows that `read` gives, each taken `counts` times.
 
-        `read_all` gives the rows of weight zero too, which the fit must be able to compute.
+        `read_all` gives the rows of weight zero too.
         """
+        return self.trained_on(HeldRows(read, counts, workers), HeldRows(read_all, None, workers))
+
+    def trained_on(self, counted: TrainingRows, every_row: TrainingRows) -> Expression:
+        """A copy that has learned from the rows that count. The fit must compute `every_row`."""
         for call in self._transform_calls():
-            per_row = ROW_OPTIONS.get(callee(call), ())
-            named = [keyword.value for keyword in call.keywords if keyword.arg not in per_row]
-            for option in [*call.args[:1], *call.args[1 + len(per_row) :], *named][1:]:
-                for name in _columns(option, self.code):
-                    raise ValueError(
-                        f"In the formula's {self.code}, an option of {callee(call)} uses the "
-                        f"column {name!r}. Only its first argument, a centre or a scale can."
-                    )
-        expression = self._learned(read, counts, workers)
-        if not expression.exceeded_range(read_all, strict=True):
+            self._refuse_columns_in_options(call)
+        expression = self._learned(counted)
+        if not expression._ranges("raise", "na") or not every_row.any(
+            partial(expression.exceeded_range, strict=True)
+        ):
             return expression
         warn(
             f"The formula's {self.code} would refuse some rows that count for nothing, so it "
             "learned its range and knots from every row, without weights. Remove those rows, or "
-            "give it extrapolation='clip'."
+            + ("give it breaks." if self.calls("cut") else "give it extrapolation='clip'.")
         )
-        return self._learned(read_all, None, workers)
+        return self._learned(every_row)
 
-    def _learned(
-        self, read: Callable[[str], Array], counts: Floats | None, workers: Workers
-    ) -> Expression:
-        inputs = {name: read(name) for name in self.columns}
-        n_rows = max(map(len, inputs.values()), default=1)
-        # Each part holds the GIL for a while, so they grow more slowly in number than the rows.
-        parts = list(chunks(n_rows, max(CHUNK_ROWS, 100 * math.isqrt(n_rows))))
-        state: dict[str, Any] = {}
+    def _learned(self, rows: TrainingRows) -> Expression:
+        first, state = rows.load(self.inputs), dict[str, Any]()
 
-        def arguments(call: ast.Call, rows: slice) -> Call:
-            floats = {name: np.asarray(x[rows], dtype=np.float64) for name, x in inputs.items()}
-            return _bound(call, floats, state, workers.encoder)
+        def arguments(call: ast.Call, read: Read) -> Call:
+            return _bound(call, self._floats(read), state, rows.encoder)
 
-        # Weights that average less than 1 could add up to fewer rows than a variance needs.
-        counts = None if counts is None else counts / min(counts.mean(), 1.0)
-        part_counts = None if counts is None else [counts[rows] for rows in parts]
         with self._explaining_failure():
             for call in reversed(self._transform_calls()):  # the inner ones first
-                if _spelled(call) not in state:
-                    calls = workers.map(partial(arguments, call), parts)
-                    state[_spelled(call)] = learn(calls, part_counts, workers)
-        result = self._run(parse(self.code), lambda name: inputs[name][:1], state, workers.encoder)
+                if _spelled(call) not in state and self._learns(call):
+                    bind = partial(arguments, call)
+                    state[_spelled(call)] = learn(bind(first), rows.observer(bind))
+        result = self._run(parse(self.code), first, state, rows.encoder)
         return replace(self, state=state, suffixes=tuple(result))
 
-    def evaluate(
-        self, read: Callable[[str], Array], encoder: Encoder = NUMPY_ENCODER
-    ) -> list[Floats]:
+    def _learns(self, call: ast.Call) -> bool:
+        if callee(call) != "cut":
+            return True
+        settings = self._settings(call)
+        with self._explaining_failure():
+            return cutting.learns(settings)
+
+    def _settings(self, call: ast.Call) -> Options:
+        self._refuse_columns_in_options(call)
+        with self._explaining_failure():
+            given = [_interpret(node, {}, {}, NUMPY_ENCODER) for node in call.args[1:]]
+            named = {k.arg: _interpret(k.value, {}, {}, NUMPY_ENCODER) for k in call.keywords}
+            return Call.of(callee(call), [np.empty(0), *given], cast("Options", named)).settings
+
+    def _refuse_columns_in_options(self, call: ast.Call) -> None:
+        per_row = ROW_OPTIONS.get(callee(call), ())
+        named = [keyword.value for keyword in call.keywords if keyword.arg not in per_row]
+        is_own = callee(call) in OWN  # whose first argument has no keyword
+        options = [*call.args[:1], *call.args[1 + len(per_row) :], *named]
+        for option in options[bool(call.args) or not is_own :]:
+            for key in _inputs(option, self.code):
+                raise ValueError(
+                    f"In the formula's {self.code}, an option of {callee(call)} uses the column "
+                    f"{column_of(key)!r}. Only its first argument, a centre or a scale can."
+                )
+
+    def _floats(self, read: Read) -> dict[Input, Floats]:
+        return {key: np.asarray(read(key), dtype=np.float64) for key in self.inputs}
+
+    def evaluate(self, read: Read, encoder: Encoder = NUMPY_ENCODER) -> list[Floats]:
         state = _copied(self.state)
         result = self._run(parse(self.code), read, state, encoder)
         # A transform that does not find its state would silently learn it from these rows.
@@ -154,12 +194,10 @@ class Expression:
             )
         return list(result.values())
 
-    def exceeded_range(
-        self, read: Callable[[str], Array], *, strict: bool = False
-    ) -> tuple[float, float] | None:
+    def exceeded_range(self, read: Read, *, strict: bool = False) -> tuple[float, float] | None:
         """The range of a spline that these rows go beyond, if there is one.
 
-        If `strict`, of the splines that were told to refuse such rows.
+        If `strict`, of the splines that were told to refuse such rows, and of learned breaks.
         """
         for argument, lower, upper in self._ranges("raise", "na") if strict else self.spline_ranges:
             values = self._run(argument, read, _copied(self.state), NUMPY_ENCODER)[""]
@@ -180,24 +218,25 @@ class Expression:
             learned = self.state.get(_spelled(call), {})
             if callee(call) in OPEN_SPLINES and call.args and chosen and "knots" in learned:
                 ranges.append((call.args[0], learned["lower_bound"], learned["upper_bound"]))
+            elif "breaks" in learned and "raise" in extrapolations:
+                ranges.append((call.args[0], learned["breaks"][0], learned["breaks"][-1]))
         return ranges
 
     def _transform_calls(self) -> list[ast.Call]:
-        calls = (node for node in ast.walk(parse(self.code)) if isinstance(node, ast.Call))
-        return [call for call in calls if callee(call) in TRANSFORMS]
+        return self.calls(*TRANSFORMS)
 
     def _run(
-        self, tree: ast.expr, read: Callable[[str], Array], state: dict[str, Any], encoder: Encoder
+        self, tree: ast.expr, read: Read, state: dict[str, Any], encoder: Encoder
     ) -> dict[str, Floats]:
         """The columns of the result, by suffix."""
-        inputs = {name: np.asarray(read(name), dtype=np.float64) for name in self.columns}
+        inputs = self._floats(read)
         with self._explaining_failure():
             result = _interpret(tree, inputs, state, encoder)
             parts = {"": result}
             if isinstance(result, dict) and result:
                 parts = {f"[{key}]": part for key, part in result.items()}
             if {getattr(part, "shape", ()) for part in parts.values()} != {
-                inputs[self.columns[0]].shape
+                inputs[self.inputs[0]].shape
             }:
                 raise ValueError("it does not give a number for each row.")
             parts = {suffix: np.asarray(part, dtype=np.float64) for suffix, part in parts.items()}
@@ -218,35 +257,31 @@ class Expression:
             ) from error
 
 
-class ComputedColumn(Column):
-    """A formula's response, such as `log(y)`."""
-
-    @classmethod
-    def of(cls, expression: Expression, find: Callable[[str], Column], title: str) -> Column:
-        inputs = {name: find(name) for name in expression.columns}
-        return cls((expression, inputs), f"{title} ({expression.code})")
-
-    def __len__(self) -> int:
-        return len(next(iter(self.native[1].values())))
-
-    def missing(self, rows: Rows) -> Any:
-        return np.logical_or.reduce([column.missing(rows) for column in self.native[1].values()])
-
-    def _select(self, rows: Rows) -> Any:
-        expression, inputs = self.native
-        return expression.evaluate(lambda name: inputs[name].numbers(rows))[0]
-
-
 @lru_cache(maxsize=1024)
 def parse(code: str) -> ast.expr:
     """The syntax tree, in which a `quoted name` is a plain name."""
-    source = re.sub(
-        rf"{STRING}|`([^`]*)`",
-        lambda match: match[0] if match[1] is None else f"Q({match[1]!r})",
-        code,
-    )
+
+    def unquoted(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0]
+        if match[2]:  # a keyword of R's, such as include.lowest
+            return match[1].lower().replace(".", "_") + "="
+        return f"Q({match[1]!r})"
+
+    source = re.sub(rf"{STRING}|`([^`]*)`(=(?!=))?", unquoted, code)
     with refusing_invalid(code):
-        return ast.parse(source.strip(), mode="eval").body
+        tree = ast.parse(source.strip(), mode="eval").body
+        for call in ast.walk(tree):
+            # Anywhere else, R's constants may be the names of columns.
+            if isinstance(call, ast.Call) and call.args and callee(call) in _WITH_CONSTANT_OPTIONS:
+                call.args[1:] = map(_ConstantsOfR().visit, call.args[1:])
+                call.keywords = [*map(_ConstantsOfR().visit, call.keywords)]
+    return tree
+
+
+class _ConstantsOfR(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(_R_CONSTANTS[node.id]) if node.id in _R_CONSTANTS else node
 
 
 def column_name(node: ast.expr) -> str | None:
@@ -272,9 +307,11 @@ def _operation(node: ast.expr, code: str = "") -> tuple[Callable[..., Any], list
     match node:
         case ast.Constant(int() | float() | str() | None as value):
             return lambda: value, []
-        case ast.Attribute(ast.Name("np"), "pi" | "e" as constant):
+        case ast.Attribute(ast.Name("np"), "pi" | "e" | "inf" as constant):
             return partial(getattr, np, constant), []
         case ast.List(elements) | ast.Tuple(elements):
+            return lambda *values: list(values), elements
+        case ast.Call(ast.Name("c"), elements, []):
             return lambda *values: list(values), elements
         case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in _OPERATORS:
             return partial(_operate, _OPERATORS[type(op)]), [a, b]
@@ -286,18 +323,21 @@ def _operation(node: ast.expr, code: str = "") -> tuple[Callable[..., Any], list
         case ast.Call(_, arguments, keywords) if called in TRANSFORMS:
             if all(keyword.arg and not keyword.arg.startswith("_") for keyword in keywords):
                 return Call.of, [*arguments, *(keyword.value for keyword in keywords)]
+    if called in ("offset", "C", "factor"):
+        raise ValueError(f"In the formula's {abridged(code)}, {called}() must be the outer call.")
     raise ValueError(
         f"A formula cannot use {abridged(ast.unparse(node))}, in {abridged(code)}. "
         "It has arithmetic, comparisons and the functions "
         f"{', '.join(sorted([*_FUNCTIONS, *TRANSFORMS]))}. "
-        "Compute anything else as a column of the frame, and pass an offset as `offset=`."
+        "Compute anything else as a column of the frame."
     )
 
 
 def _apply(function: Callable[..., Any], *operands: Any) -> Any:
     for operand in operands:
         if kind := _NOT_NUMBERS.get(type(operand)):
-            raise TypeError(f"it has {kind} where one number for each row is needed.")
+            advice = " Text can only be compared with a column, by == or !=." * (kind == "text")
+            raise TypeError(f"it has {kind} where one number for each row is needed.{advice}")
     return function(*operands)
 
 
@@ -312,17 +352,30 @@ def _copied(state: Any) -> Any:
     return {key: _copied(part) if type(part) is dict else part for key, part in state.items()}
 
 
-def _columns(node: ast.expr, code: str) -> list[str]:
-    if (name := column_name(node)) is not None:
-        return [name]
-    return [name for operand in _operation(node, code)[1] for name in _columns(operand, code)]
+def _input(node: ast.expr) -> Input | None:
+    """What a node reads, if it is a column or compares one with text."""
+    match node:
+        case ast.Compare(
+            other, [ast.Eq() | ast.NotEq()], [ast.Constant(str() as text)]
+        ) | ast.Compare(ast.Constant(str() as text), [ast.Eq() | ast.NotEq()], [other]) if (
+            name := column_name(other)
+        ) is not None:
+            return Match(name, text)
+    return column_name(node)
+
+
+def _inputs(node: ast.expr, code: str) -> list[Input]:
+    if (key := _input(node)) is not None:
+        return [key]
+    return [key for operand in _operation(node, code)[1] for key in _inputs(operand, code)]
 
 
 def _interpret(
-    node: Any, inputs: dict[str, Floats], state: dict[str, Any], encoder: Encoder
+    node: Any, inputs: dict[Input, Floats], state: dict[str, Any], encoder: Encoder
 ) -> Any:
-    if (name := column_name(node)) is not None:
-        return inputs[name]
+    if (key := _input(node)) is not None:
+        is_negated = isinstance(key, Match) and isinstance(node.ops[0], ast.NotEq)
+        return 1 - inputs[key] if is_negated else inputs[key]
     if isinstance(node, ast.Call) and callee(node) in TRANSFORMS:
         call = _bound(node, inputs, state, encoder)
         return call.evaluate(state.setdefault(_spelled(node), {}), encoder)
@@ -330,7 +383,7 @@ def _interpret(
     return function(*[_interpret(operand, inputs, state, encoder) for operand in operands])
 
 
-def _bound(node: Any, inputs: dict[str, Floats], state: dict[str, Any], encoder: Encoder) -> Call:
+def _bound(node: Any, inputs: dict[Input, Floats], state: dict[str, Any], encoder: Encoder) -> Call:
     values = [_interpret(operand, inputs, state, encoder) for operand in _operation(node)[1]]
     options = {keyword.arg: values.pop(len(node.args)) for keyword in node.keywords}
     return Call.of(callee(node), values, options)

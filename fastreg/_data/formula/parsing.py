@@ -1,6 +1,7 @@
 """Read a formula into its response and its terms."""
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -9,7 +10,9 @@ from typing import Any
 
 from fastreg._data.formula.algebra import NUMBER, Expansion, Product
 from fastreg._data.formula.expression import Expression, callee, column_name, parse
+from fastreg._data.formula.inputs import Match
 from fastreg._data.formula.spelling import (
+    STRING,
     WORD,
     FormulaSyntaxError,
     abridged,
@@ -22,7 +25,7 @@ from fastreg._warnings import warn
 
 @dataclass(frozen=True)
 class Factor:
-    """A column, or an expression of columns."""
+    """A column, or an expression of columns. With both, the expression gives `column`'s levels."""
 
     name: str
     column: str | None = None
@@ -32,6 +35,17 @@ class Factor:
     @property
     def columns(self) -> tuple[str, ...]:
         return self.expression.columns if self.expression else (str(self.column),)
+
+    @property
+    def has_computed_levels(self) -> bool:
+        return self.column is not None and self.expression is not None
+
+    def follows(self, name: str) -> bool:
+        """Whether a change of this variable moves it. Computed levels have no slope in a number."""
+        if self.expression and self.has_computed_levels:
+            matches = (key for key in self.expression.inputs if isinstance(key, Match))
+            return name == self.column or any(key.column == name for key in matches)
+        return name in self.columns
 
 
 @dataclass(frozen=True)
@@ -48,6 +62,7 @@ class Formula:
     terms: tuple[Term, ...]
     intercept: bool
     categorical: dict[str, Any]  # the columns inside C(), to their reference level or None
+    offset: Expression | None = None  # the sum of what is inside offset()
 
     @property
     def sums_two_columns(self) -> bool:
@@ -92,6 +107,10 @@ def _read(text: str, names: Sequence[str], claimed: Collection[str]) -> Formula:
     dot = [(symbols.column(name),) for name in names if name not in taken] if "." in text else []
     expansion = Expansion(symbols.read, dot, {(symbols.column(name),) for name in taken})
     products = expansion.expand(right)
+    if offset := symbols.offset(products):
+        if dot and not taken.issuperset(offset.columns):
+            return _read(text, names, {*claimed, *offset.columns})
+        products = [product for product in products if product[0] not in symbols.offsets]
     if response and (response,) in products:
         products.remove((response,))
         expansion.warnings.append(
@@ -102,7 +121,7 @@ def _read(text: str, names: Sequence[str], claimed: Collection[str]) -> Formula:
     for message in dict.fromkeys(expansion.warnings[:10]):
         warn(message)
     y = (outcome.expression or outcome.column) if outcome else None
-    return Formula(y, _terms(products, used), expansion.intercept, categorical)
+    return Formula(y, _terms(products, used), expansion.intercept, categorical, offset)
 
 
 def _terms(products: Sequence[Product], factors: dict[str, Factor]) -> tuple[Term, ...]:
@@ -117,6 +136,10 @@ def _terms(products: Sequence[Product], factors: dict[str, Factor]) -> tuple[Ter
     for symbol, factor in factors.items():
         if uses[factor.name] > 1:
             factors[symbol] = replace(factor, name=symbol)
+    columns = {name for factor in factors.values() for name in factor.columns}
+    for factor in factors.values():
+        if factor.has_computed_levels and factor.column in columns:
+            raise ValueError(f"The formula has both {factor.column} and a column of that name.")
     return tuple(map(term, products))
 
 
@@ -131,6 +154,7 @@ class _Symbols:
     def __init__(self) -> None:
         self.factors: dict[str, Factor] = {}
         self.references: dict[str, Any] = {}  # of each C(), or None
+        self.offsets: dict[str, str] = {}  # the code inside each offset()
         self._first_spellings: dict[str, str] = {}
 
     def column(self, name: str) -> str:
@@ -145,14 +169,32 @@ class _Symbols:
         node = parse(code)
         if (name := column_name(node)) is not None:
             return self.column(name)
-        if isinstance(node, ast.Call) and callee(node) == "C":
+        called = callee(node) if isinstance(node, ast.Call) else ""
+        if isinstance(node, ast.Call) and called in ("C", "factor"):
             return self._declare(node, code)
-        expression = Expression(code)
-        if not expression.columns:
-            raise ValueError(f"The formula's {code} uses no column.")
-        symbol = self._first_spellings.setdefault(without_quoting(ast.unparse(node)), code)
-        self.factors.setdefault(symbol, Factor(code.replace("`", ""), expression=expression))
+        symbol = self._spelling(node, code)
+        if isinstance(node, ast.Call) and called == "offset":
+            if len(node.args) != 1 or node.keywords:
+                raise ValueError(f"In a formula offset() takes one expression, not {code}.")
+            self.offsets[symbol] = _first_argument(symbol)
+            return symbol
+        expression, name = _expression(code, called == "cut"), _unquoted(code)
+        self.factors.setdefault(symbol, Factor(name, name if called == "cut" else None, expression))
         return symbol
+
+    def offset(self, products: Sequence[Product]) -> Expression | None:
+        for symbol in self.offsets:
+            if [product for product in products if symbol in product] != [(symbol,)]:
+                raise ValueError(
+                    f"The formula's {symbol} has no coefficient, so it can only be added with +. "
+                    "Put any sign or product inside it, as in offset(-a * b)."
+                )
+        for symbol, code in self.offsets.items():
+            if _expression(code).is_stateful:
+                raise ValueError(f"The formula's {symbol} cannot learn: compute it first.")
+        codes = list(self.offsets.values())
+        total = respell(" + ".join(f"({code})" for code in codes)) if codes[1:] else "".join(codes)
+        return Expression(total) if codes else None
 
     def response(self, text: str) -> str:
         """Left of the tilde, operators are arithmetic."""
@@ -161,7 +203,8 @@ class _Symbols:
                 f"the response must be a column. If it is one, write `{text}`."
             )
         symbol = self.read(text)
-        if (expression := self.factors[symbol].expression) and expression.is_stateful:
+        expression = None if self.offsets else self.factors[symbol].expression
+        if self.offsets or (expression and (expression.is_stateful or expression.calls("cut"))):
             raise ValueError(f"The formula's response cannot be {symbol}: compute it first.")
         return symbol
 
@@ -170,7 +213,10 @@ class _Symbols:
             str(used[key].column): self.references[key] for key in used if key in self.references
         }
         for symbol, factor in used.items():
-            for name in () if symbol in self.references else declared.keys() & factor.columns:
+            plain = () if symbol in self.references else factor.columns
+            for name in declared.keys() & (
+                factor.expression.inputs if factor.expression else plain
+            ):
                 raise ValueError(
                     f"The formula uses {name!r} both inside C() and in {factor.name}. Remove one, "
                     "or copy the column under another name for one of the two."
@@ -180,15 +226,49 @@ class _Symbols:
     def _declare(self, call: ast.Call, code: str) -> str:
         name = column_name(call.args[0]) if call.args else None
         options = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
-        if name is None or len(options) > 1:
+        if not call.args or len(options) > 1:
             raise ValueError(
-                f"In a formula C() takes a column's name, and perhaps Treatment(level), not {code}."
+                "In a formula C() takes a column's name or an expression, and perhaps "
+                f"Treatment(level), not {code}."
             )
-        symbol = f"C({self.column(name)})"
-        self.factors[symbol] = Factor(f"C({name})", name)
+        if name is None:
+            inner = self._spelling(call.args[0], _first_argument(code))
+            symbol, is_cut = f"C({inner})", split(inner) == [inner] and inner.startswith("cut(")
+            title = _unquoted(symbol)
+            self.factors[symbol] = Factor(title, title, _expression(inner, is_cut))
+        else:
+            symbol = f"C({self.column(name)})"
+            self.factors[symbol] = Factor(f"C({name})", name)
         if options or symbol not in self.references:
             self.references[symbol] = _reference(options[0], code) if options else None
         return symbol
+
+    def _spelling(self, node: ast.expr, code: str) -> str:
+        return self._first_spellings.setdefault(without_quoting(ast.unparse(node)), code)
+
+
+def _expression(code: str, is_cut: bool = False) -> Expression:
+    expression = Expression(code)
+    if not expression.columns:
+        raise ValueError(f"The formula's {code} uses no column.")
+    if len(expression.calls("cut")) > is_cut:
+        raise ValueError(f"In the formula's {code}, cut() gives levels where numbers are needed.")
+    return expression
+
+
+def _first_argument(call: str) -> str:
+    """Of a call as `respell` gives it, with its backticks."""
+    inside = call[call.index("(") + 1 : -1]
+    end = 0
+    for token in split(inside):
+        if token == ",":
+            return inside[:end]
+        end = inside.index(token, end) + len(token)
+    return inside
+
+
+def _unquoted(code: str) -> str:
+    return re.sub(rf"{STRING}|`([^`]*)`", lambda found: found[1] or found[0], code)
 
 
 def _reference(node: ast.expr, code: str) -> Any:

@@ -9,11 +9,10 @@ import numpy as np
 
 from fastreg._data.encoder import NUMPY_ENCODER, Encoder
 from fastreg._data.formula.expression import Expression, callee, column_name, parse
+from fastreg._data.formula.inputs import Read
 from fastreg._data.formula.parsing import Factor
 from fastreg._data.formula.replay import replay
-from fastreg._typing import Array, Floats
-
-Read = Callable[[str], Array]
+from fastreg._typing import Floats
 
 # Each function, and its derivative from the argument and the value.
 _FUNCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {

@@ -1,24 +1,27 @@
-"""Calls of formulaic's transforms, which learn from the training rows."""
+"""Calls of the transforms that learn from the training rows. Most of them are formulaic's."""
 
 import inspect
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._data.encoder import Encoder, Workers
-from fastreg._data.formula.learning import LEARNERS, Observed
+from fastreg._data.encoder import Encoder
+from fastreg._data.formula import cutting, natural
+from fastreg._data.formula.learning import LEARNERS
+from fastreg._data.formula.observed import Observed
 from fastreg._data.formula.replay import Options, State, replay
 from fastreg._typing import Floats
 
-TRANSFORMS = ("bs", "cc", "center", "cr", "cs", "poly", "scale", "standardize")
+OWN = {"cut": cutting, "ns": natural}  # R's, which formulaic lacks
+TRANSFORMS = ("bs", "cc", "center", "cr", "cs", "poly", "scale", "standardize", *OWN)
 OPEN_SPLINES = ("bs", "cr", "cs")  # the cyclic one has no outside
 # The options that may be columns, in their order after the first argument.
 ROW_OPTIONS = {"scale": ("center", "scale"), "standardize": ("center", "rescale")}
 _LIMITS = {"degree": 100, "df": 5000}
+_LARGEST = float(np.finfo(np.float64).max)
 
 
 class Call(NamedTuple):
@@ -47,6 +50,11 @@ class Call(NamedTuple):
         }
         return cls(name, x, options, per_row)
 
+    @property
+    def settings(self) -> Options:
+        """The options, with their defaults."""
+        return _defaults(self.name) | self.options
+
     def evaluate(self, state: State, encoder: Encoder) -> Any:
         """A column, or a dict of them. formulaic adds to `state` whatever it misses there."""
         if isinstance(self.x, dict):
@@ -54,7 +62,9 @@ class Call(NamedTuple):
                 key: self._replace(x=part).evaluate(state.setdefault(key, {}), encoder)
                 for key, part in self.x.items()
             }
-        x, options = np.asarray(self.x, dtype=np.float64), _defaults(self.name) | self.options
+        x, options = np.asarray(self.x, dtype=np.float64), self.settings
+        if self.name in OWN:
+            return OWN[self.name].evaluate(x, options, state, encoder)
         result = replay(self.name, x, options, state | self.per_row, encoder)
         return self.by_formulaic(state) if result is None else result
 
@@ -65,28 +75,34 @@ class Call(NamedTuple):
         return _unwrapped(result)
 
 
-def learn(calls: list[Call], counts: list[Floats] | None, workers: Workers) -> State:
-    """The state of a transform, from its call for each part of the rows, taken `counts` times."""
-    first, state = calls[0], State()
+def learn(first: Call, observe: Callable[[Callable[[Call], Any]], Observed]) -> State:
+    """The state of a transform. `first` is its call for the first row.
+
+    `observe(select)` has what `select` takes from its call for each part of the rows.
+    """
+
+    def of_column(key: Any, select: Callable[[Call], Any]) -> Observed:
+        return observe(lambda call: select(call._replace(x=call.x[key])))
+
     if isinstance(first.x, dict):
-        return {
-            key: learn([call._replace(x=call.x[key]) for call in calls], counts, workers)
-            for key in first.x
-        }
-    rows = Observed([np.asarray(call.x, dtype=np.float64) for call in calls], counts, workers)
+        return {k: learn(first._replace(x=x), partial(of_column, k)) for k, x in first.x.items()}
+    rows, state = observe(lambda call: np.asarray(call.x, dtype=np.float64)), State()
+    if first.name in OWN:
+        return OWN[first.name].learn(rows, first.settings)  # type: ignore[no-any-return]
     if first.per_row:
         first.by_formulaic(state)
         if "center" in first.per_row:
-            rows = replace(rows, parts=[call.x - call.per_row["center"] for call in calls])
+            rows = observe(lambda call: call.x - call.per_row["center"])
     elif not np.isfinite(few := _few_rows(rows, first)).all():
-        first._replace(x=np.concatenate(rows.parts)).by_formulaic(state)
+        finite = _few_rows(rows.within(-_LARGEST, _LARGEST), first)
+        first._replace(x=np.append(few, finite)).by_formulaic(state)
         # The fit will name the row, unless the value is infinite and a spline's bounds exclude it.
         bounds = [state.get(end, np.nan) for end in ("lower_bound", "upper_bound")]
         if np.isnan(few).any() or not np.isfinite(bounds).all():
             return state
     else:
         first._replace(x=few).by_formulaic(state)
-    LEARNERS[first.name](rows, _defaults(first.name) | first.options, state)
+    LEARNERS[first.name](rows, first.settings, state)
     return state
 
 
@@ -117,6 +133,8 @@ def _defaults(name: str) -> Options:
 
 @cache
 def _look_up(name: str) -> tuple[Callable[..., Any], inspect.Signature]:
+    if name in OWN:
+        return OWN[name].signature, inspect.signature(OWN[name].signature)
     try:
         import formulaic.transforms
     except ImportError as error:

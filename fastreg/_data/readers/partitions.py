@@ -78,6 +78,12 @@ class PartitionReader(Reader):
         ]
         return dask.array.concatenate(arrays)
 
+    def fold(self, request: Request, function: Callable[[Table], Any]) -> Any:
+        open_partition, alignment = self._align(request)
+        shared, task = Opaque(function, open_partition), delayed(_of_partition)
+        partitions = enumerate(alignment.partitions())
+        return merge_in_tree([task(shared, index, *each) for index, each in partitions])
+
     def _align(self, request: Request) -> tuple[Callable[..., Table], Alignment]:
         """The function that opens a computed partition, and the partitions."""
         names = self.names()
@@ -190,6 +196,11 @@ def _source(shared: Opaque, surveyed: Opaque, *partition: Any) -> MemorySource:
     fingerprint.require_same(seen)
     # A shuffle may order a partition's rows anew, and so move the incomplete ones.
     return MemorySource(table, schema, [n_kept] if n_kept == table.n_rows else None)
+
+
+def _of_partition(shared: Opaque, index: int, *partition: Any) -> Any:
+    function, open_partition = shared.values
+    return function(open_partition(index, *partition))
 
 
 def _call(task: Opaque, *arguments: Any) -> Any:

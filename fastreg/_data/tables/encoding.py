@@ -10,11 +10,20 @@ import numpy as np
 from scipy import sparse
 
 from fastreg._data.block import Block, Columns, SparseRows
-from fastreg._data.columns.column import CHUNK_ROWS, Column, Rows, count_rows, is_readable, readable
+from fastreg._data.columns.column import (
+    CHUNK_ROWS,
+    Column,
+    NumpyColumn,
+    Rows,
+    count_rows,
+    is_readable,
+    readable,
+)
 from fastreg._data.columns.labels import UNKNOWN, Labels
 from fastreg._data.columns.predictors import Predictors
 from fastreg._data.columns.text import appearance
 from fastreg._data.encoder import NUMPY_ENCODER, Encoder, Slot
+from fastreg._data.formula.inputs import Input, read_input
 from fastreg._data.formula.parsing import Factor
 from fastreg._data.tables.effects import summed_effects
 from fastreg._data.tables.table import Table
@@ -124,7 +133,7 @@ class _DesignRows:
     allow_unknown: bool
     change: Change | None = None
     encoder: Encoder = NUMPY_ENCODER
-    _read: dict[str, Any] = field(default_factory=dict)
+    _read: dict[Input, Any] = field(default_factory=dict)
     _computed: dict[str, Sequence[Array]] = field(default_factory=dict)
 
     def predictors(self) -> tuple[Columns, SparseRows | None, SparseRows | None]:
@@ -156,19 +165,27 @@ class _DesignRows:
         n_rows = count_rows(self.rows)
         return Columns(tuple(arrays) if arrays else np.empty((n_rows, 0)), 0, n_rows)
 
-    def _numbers(self, name: str) -> Array:
-        if name not in self._read:
-            values = self.source.column(name).numbers(self.rows)
-            if self.change and self.change.column == name:
+    def _column(self, name: str) -> Column:
+        column = self.source.column(name)
+        if self.change and self.change.column == name and name in self.design.levels:
+            level = self.design.levels[name].values[[self.change.level]]
+            label = level if column.kind == "number" else np.array(Labels(level).names())
+            return NumpyColumn(np.broadcast_to(label, len(column)), column.title)
+        return column
+
+    def _numbers(self, key: Input) -> Array:
+        if key not in self._read:
+            values = read_input(self._column, self.rows, key)
+            if self.change and self.change.column == key:
                 values = values.astype(np.float64) + self.change.step
-            self._read[name] = values
-        return self._read[name]  # type: ignore[no-any-return]
+            self._read[key] = values
+        return self._read[key]  # type: ignore[no-any-return]
 
     def _codes(self, name: str) -> Integers:
         if self.change and self.change.column == name:
             return np.full(count_rows(self.rows), self.change.level, dtype=np.int32)
         if name not in self._read:
-            column = self.source.column(name)
+            column = self.design.labels(name, self._column)
             codes = self.encoder.codes(self.design.levels[name], column, self.rows)
             self._read[name] = codes
             if codes.min(initial=0) < 0:

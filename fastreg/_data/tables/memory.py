@@ -158,6 +158,8 @@ class MemorySource(DeferringSource):
         for rows in self.row_chunks(step):
             self.table.refuse_non_finite_inputs(self.schema, rows)
             for name, expression in self.schema.design.expressions.items():
+                for key in expression.inputs:
+                    self.table.finite_input(rows, key)
                 for values in expression.evaluate(partial(self.table.numbers, rows)):
                     self.table.refuse_non_finite(values, f"X (the formula's {name})", rows, "")
 

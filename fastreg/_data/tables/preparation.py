@@ -130,7 +130,8 @@ def _replace_text(table: Table, schema: Schema, encoder: Encoder) -> list[CodedT
         return coded.get(column, column)
 
     for design, predictors in table.parts(schema):
-        predictors.opened |= {name: replaced(predictors.column(name)) for name in design.levels}
+        names = [name for name in design.levels if name not in design.computed]
+        predictors.opened |= {name: replaced(predictors.column(name)) for name in names}
     table.keys = {role: tuple(map(replaced, key)) for role, key in table.keys.items()}
     if schema.has_labels and "y" in table.vectors:
         table.vectors["y"] = replaced(table.vectors["y"])

@@ -14,7 +14,8 @@ from sklearn.exceptions import DataConversionWarning
 from fastreg._data.columns.column import Column, NumpyColumn, as_array, as_column, to_native
 from fastreg._data.columns.predictors import Predictors, is_frame, no_such_column
 from fastreg._data.columns.records import Records, as_native
-from fastreg._data.formula.expression import ComputedColumn, Expression
+from fastreg._data.formula.computed import ComputedColumn, SummedColumn
+from fastreg._data.formula.expression import Expression
 from fastreg._data.tables.table import Table
 from fastreg._data.terms.absorbed import no_such_position
 from fastreg._data.terms.design import Design
@@ -44,6 +45,13 @@ _TITLES = {role: role for role in ROLES} | {"weights": "sample_weight"}  # as us
 
 
 @dataclass(frozen=True)
+class WholeOffset:
+    """An offset that stands for a formula's too, whose columns X then need not have."""
+
+    values: Any
+
+
+@dataclass(frozen=True)
 class Request:
     """What a call asks to read. Each role has parts: names of X's columns, or the values."""
 
@@ -54,10 +62,13 @@ class Request:
     def of(cls, schema: Schema | None = None, **roles: Any) -> Request:
         """Fill in what the fit was given by name, and insist on what it was given as values."""
         ordered = dict.fromkeys(ROLES) | roles
+        from_formula = schema.formula_offset if schema else None
+        if isinstance(ordered["offset"], WholeOffset):
+            ordered["offset"], from_formula = ordered["offset"].values, None
         if schema is not None:
             for role in ("offset", *schema.designs):
                 ordered[role] = schema.columns.get(role) if ordered[role] is None else ordered[role]
-            if schema.has_offset and ordered["offset"] is None:
+            if "offset" in schema.columns and ordered["offset"] is None:
                 raise ValueError("The model was fitted with an offset, so pass `offset` here too.")
             if schema.absorbed and ordered["absorb"] is None:
                 if None in schema.absorbed.columns:
@@ -73,7 +84,14 @@ class Request:
                 if role not in schema.designs and ordered[role] is not None:
                     raise ValueError(f"`{role}` was given, but the model was fitted without one.")
         given = {role: _parts(role, each) for role, each in ordered.items() if each is not None}
-        return cls(given, schema)
+        return cls(given, schema).with_offset(from_formula)
+
+    def with_offset(self, added: Expression | None) -> Request:
+        """With a formula's offset as the last part of that role, whose parts add up."""
+        if added is None:
+            return self
+        given = self.given | {"offset": (*self.given.get("offset", ()), added)}
+        return Request({role: given[role] for role in ROLES if role in given}, self.schema)
 
     def names(self, role: str) -> tuple[str, ...] | None:
         """The columns of X that a role names, if it has nothing but names."""
@@ -140,7 +158,7 @@ class Request:
                 continue
             columns = tuple(_vector(part, _TITLES[role], predictors) for part in parts)
             if ROLES[role] == "vector":
-                table.vectors[role] = columns[0]
+                table.vectors[role] = SummedColumn(columns, role) if columns[1:] else columns[0]
             elif ROLES[role] == "key":
                 table.keys[role] = columns
             else:
@@ -229,7 +247,7 @@ def _vector(given: Any, title: str, predictors: Predictors) -> Column:
             raise ValueError(f"{title} names a column, but X is not a frame with named columns.")
         if isinstance(given, str):
             return predictors.column(given, title)
-        return ComputedColumn.of(given, predictors.column, title)
+        return ComputedColumn.of(given, predictors.column, f"{title} ({given.code})")
     if title == "absorb" and isinstance(given, int):
         if predictors.is_sparse:
             raise ValueError("With sparse X, absorb must be vectors of labels, not positions.")

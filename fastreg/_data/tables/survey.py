@@ -84,7 +84,7 @@ class Survey:
         """
         drafts = {role: d for role, d in schema.all_designs.items() if isinstance(d, Draft)}
         categorical = [
-            (role, name, table.designs[role].column(name))
+            (role, name, draft.labels(name, table.designs[role].column))
             for role, draft in drafts.items()
             for name in draft.levels
         ]

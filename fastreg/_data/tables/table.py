@@ -13,6 +13,8 @@ from fastreg._data.columns.codes import MISSING
 from fastreg._data.columns.column import Column, Rows, chunks, count_rows
 from fastreg._data.columns.predictors import Predictors
 from fastreg._data.encoder import THIS_THREAD, Workers
+from fastreg._data.formula.computed import ComputedLevels
+from fastreg._data.formula.inputs import Input, read_input
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array, Integers, Mask
@@ -53,8 +55,16 @@ class Table:
         """Each design, with the predictors that it reads."""
         return ((design, self.designs[role]) for role, design in schema.all_designs.items())
 
-    def numbers(self, rows: Rows, name: str) -> Array:
-        return self.predictors.column(name).numbers(rows)
+    def numbers(self, rows: Rows, key: Input) -> Array:
+        return read_input(self.predictors.column, rows, key)
+
+    def finite_input(self, rows: Rows, key: Input) -> Array:
+        """Likewise, but raises if a value is missing or infinite."""
+        if isinstance(key, str):
+            return self.finite_numbers(self.predictors.column(key), rows)
+        values = self.numbers(rows, key)
+        self.refuse_non_finite(values, self.predictors.column(key.column).title, rows)
+        return values
 
     def describe_row(self, rows: Rows, position: int) -> str:
         """How a message refers to the row at a position among the given ones."""
@@ -148,6 +158,17 @@ class Table:
     def refuse_missing(self, column: Column, rows: Rows, codes: Integers) -> None:
         if (missing := codes == MISSING).any():
             row = self.describe_row(rows, int(missing.argmax()))
+            if isinstance(column, ComputedLevels):
+                for key in (expression := column.native[0]).inputs:
+                    self.finite_input(rows, key)
+                cause = "its value is not finite."
+                if expression.calls("cut"):
+                    cause = (
+                        "its value lies in none of the intervals. Widen the breaks, to -Inf and "
+                        "Inf if need be; include_lowest=True takes in a value on the open end. "
+                        'Or skip such rows with missing="drop".'
+                    )
+                raise ValueError(f"{column.title} has no level at {row}: {cause}")
             raise ValueError(f"Input {column.title} contains NaN or null at {row}. {DROP_ADVICE}")
 
     def refuse_empty_column(self, column: Column) -> None:
@@ -166,14 +187,17 @@ class Table:
         mask = np.zeros(count_rows(rows), dtype=bool)
         for design, predictors in self.parts(schema):
             if design.levels or not predictors.is_numeric_matrix:
-                for name in design.inputs:
-                    column = predictors.column(name)
-                    levels = design.levels.get(name)
+                # A transform that has yet to learn cannot tell.
+                ready = (n for n, e in design.computed.items() if e.state or not e.is_stateful)
+                for name in (*design.inputs, *ready):
+                    column = design.labels(name, predictors.column)
+                    levels = design.levels[name] if name in design.categoricals else None
                     if levels is None or (column.has_strings and not levels.dropped):
                         mask |= column.missing(rows)
                         continue
                     codes, dictionary = column.factorize(rows)
-                    mask |= codes < 0
+                    if (absent := codes < 0).any():
+                        mask |= column.missing(rows) if name in design.computed else absent
                     # A level that the fit saw only in dropped rows counts as missing.
                     if levels.dropped and schema.unknown_levels == "raise":
                         mask |= levels.dropped.recode(codes, dictionary) >= 0

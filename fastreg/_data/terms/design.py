@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg._data.columns.column import Column
 from fastreg._data.columns.labels import Labels
 from fastreg._data.columns.predictors import Numbered
+from fastreg._data.formula.computed import ComputedLevels
 from fastreg._data.formula.expression import Expression
 from fastreg._data.formula.parsing import Factor, Term
 from fastreg._typing import Integers
@@ -35,6 +37,7 @@ class Design:
     inputs: Sequence[str]  # the columns that are read
     labelled: bool  # whether the user named them
     terms: tuple[Term, ...] | None = None  # None if every input enters as itself
+    # Of the inputs that have labels, even if they are only compared with text, and of `computed`.
     levels: dict[str, Labels] = field(default_factory=dict)
     dense_inputs: tuple[int, ...] | None = None  # of a sparse matrix: the columns held dense
     headings: tuple[str, ...] = ()  # of a frame whose columns' names are not strings
@@ -172,6 +175,23 @@ class Design:
         """Those of a formula's factors that are computed, by name."""
         factors = (factor for term in self.terms or () for factor in term.factors)
         return {factor.name: factor.expression for factor in factors if factor.expression}
+
+    @cached_property
+    def categoricals(self) -> dict[str, Factor]:
+        """A factor for each of the `levels` that have coefficients."""
+        factors = (factor for term in self.terms or () for factor in term.factors)
+        return {str(factor.column): factor for factor in factors if factor.column in self.levels}
+
+    @cached_property
+    def computed(self) -> dict[str, Expression]:
+        """The categoricals that a formula computes, such as `cut(age, 3)`."""
+        return {name: f.expression for name, f in self.categoricals.items() if f.expression}
+
+    def labels(self, name: str, find: Callable[[str], Column]) -> Column:
+        """The column behind one of the `levels`, where `find` gives the inputs."""
+        if name in self.computed:
+            return ComputedLevels.of(self.computed[name], find, f"The formula's {name}")
+        return find(name)
 
     def _crossing(self, term: Term) -> Crossing:
         numeric, categorical, stride = list[tuple[Factor, int]](), list[tuple[Factor, int]](), 1

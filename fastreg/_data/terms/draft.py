@@ -63,7 +63,12 @@ class Draft(Design):
                     "labels. Convert it to a number (a date to days since some origin, say), list "
                     "it in categorical_features, or leave it out."
                 )
-        if terms is None and levels:
+        if terms is not None:
+            factors = [factor for term in terms for factor in term.factors]
+            levels |= {str(f.column): _NO_LEVELS for f in factors if f.has_computed_levels}
+            coded = {factor.column for factor in factors}  # any text may be compared
+            undeclared = [name for name in undeclared if name in coded]
+        elif levels:
             terms = tuple(Term(name, (Factor(name, name),)) for name in names)
         labelled, headings = predictors.labelled, predictors.headings
         return cls(names, labelled, terms, levels, None, headings, declared, undeclared)
@@ -123,7 +128,7 @@ def declared_categoricals(features: Any, names: Sequence[str]) -> dict[str, Any]
 def _refuse_wide_terms(design: Design) -> None:
     n_computed = 0
     for term in design.terms or ():
-        if expanded := [factor for factor in term.factors if factor.expression]:
+        if expanded := [factor for factor in term.factors if factor.column is None]:
             n_computed += prod(map(design.width, expanded))
         if n_computed > _MAX_COMPUTED_COLUMNS:
             raise ValueError(

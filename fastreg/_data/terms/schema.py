@@ -24,6 +24,10 @@ class Variable:
     level_names: tuple[str, ...] = ()
     position: int | None = None  # in [dense, sparse], if it enters only as itself
 
+    @classmethod
+    def of_levels(cls, name: str, levels: Labels) -> "Variable":
+        return cls(name, tuple(levels.values), tuple(levels.names()))
+
 
 @dataclass(frozen=True, eq=False)
 class Schema:
@@ -36,6 +40,7 @@ class Schema:
     estimator_name: str = ""
     classes: Array | None = None
     formula_response: str | Expression | None = None
+    formula_offset: Expression | None = None  # added to any offset that a call gives
     # Further designs, by role. In a block all their columns are dense, in public order.
     designs: Mapping[str, Design] = field(default_factory=dict)
     # By role, the names of the columns of X that the fit used; None for an offset given as values.
@@ -72,7 +77,7 @@ class Schema:
 
     @property
     def has_offset(self) -> bool:
-        return "offset" in self.columns
+        return "offset" in self.columns or self.formula_offset is not None
 
     @property
     def has_trials(self) -> bool:
@@ -125,8 +130,10 @@ class Schema:
                 alone = len(term.factors) == 1 and factor.expression is None
                 for name in factor.columns:
                     uses[name].append(span.start if alone else None)
+        for name in uses.keys() & (self.formula_offset.columns if self.formula_offset else ()):
+            uses[name].append(None)
         return tuple(
-            Variable(name, tuple(design.levels[name].values), tuple(design.levels[name].names()))
+            Variable.of_levels(name, design.levels[name])
             if name in design.levels
             else Variable(name, position=places[0] if len(places) == 1 else None)
             for name, places in uses.items()
