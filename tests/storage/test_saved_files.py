@@ -34,6 +34,12 @@ CORRECTED = {
     "format1/logistic-multinomial-cluster": TWICE,
     "format1/poisson-aliased": TWICE,
 }
+# Their printed summaries now say that R² is uncentred, or are shortened. The numbers are the same.
+UNCENTRED = {
+    *(f"format1/linear-{name}" for name in ("HC0", "cr-cc", "cs-scale", "only-levels", "sparse")),
+    *("format2/lasso-no-intercept", "format2/linear-sparse"),
+}
+SHORTENED = {"format2/bayes-diagonal-hashed", "format2/descent-hashed"}
 
 
 def name_of(file):
@@ -51,7 +57,11 @@ def test_a_file_gives_its_recorded_answers(file):
     recorded = json.loads(file.with_suffix(".json").read_text())
     for key, value in CORRECTED.get(name_of(file), {}).items():
         recorded[key] = recorded[key] | value if isinstance(value, dict) else value
+    if name_of(file) in UNCENTRED | SHORTENED:
+        del recorded["summary"]
     found = answers(fastreg.load(file), CASES[file.stem], recorded)
+    if name_of(file) in UNCENTRED:
+        assert "R-squared is uncentred" in found["summary dict"]["notes"].pop(0)
     stored = {key: value for key, value in recorded["attributes"].items() if key not in DERIVED}
     assert_agrees(found["attributes"], stored, rtol=0)
     assert_agrees(found, recorded, rtol=1e-9)
