@@ -406,8 +406,8 @@ class MeanModel(Model):
         return self._residuals(X, kind, y=y, weights=sample_weight, offset=offset, trials=trials)
 
     def _residuals(self, X: Any, kind: str, **roles: Any) -> Any:
-        of_block = partial(residuals.residuals, self._fit.family, kind, self._rule(np.asarray))
         check_choice("kind", kind, residuals.KINDS)
+        of_block = partial(residuals.residuals, self._fit.family, kind, self._rule(np.asarray))
         names, weighs = self._output_names("residual"), kind != "response"
         return self._diagnose("residuals", of_block, X, names, weighs, **roles)
 

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fastreg._base import Model
 from fastreg._inference import Report, ReportTable, Summary
-from fastreg._inference.names import Names, as_names
+from fastreg._inference.names import Names, as_names, response_name, spelling
 from fastreg._inference.table import WithError
 from fastreg._outcomes_base import ManyOutcomesModel
 
-_FOOTER = """model absorbed n_obs r2 r2_adj r2_within log_likelihood aic bic alpha cov_type
+_FOOTER = """response model absorbed n_obs r2 r2_adj r2_within log_likelihood aic bic alpha cov_type
 n_clusters""".split()
 
 
@@ -22,7 +22,8 @@ class _Column:
     label: str
     estimates: dict[str, float | WithError]
     statistics: dict[str, Any]
-    warnings: Sequence[str]
+    remarks: Sequence[str]  # the notes and warnings of its summary
+    references: dict[str, str]  # the first level of each categorical
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,9 +59,17 @@ class Comparison(Report):
             del footer["model"]
         has_errors = any(isinstance(each, WithError) for c in columns.values() for each in c)
         notes = ["Standard errors are in parentheses."] * has_errors
-        warnings = [f"Model {model.label}: {text}" for model in models for text in model.warnings]
         table = ReportTable(names, columns, headings=headings, footer=footer)
-        return Summary("", {}, [table], notes, warnings)
+        return Summary("", {}, [table], [*notes, *self._remarks()])
+
+    def _remarks(self) -> Iterator[str]:
+        models = self._models
+        for text in dict.fromkeys(text for model in models for text in model.remarks):
+            labels = [model.label for model in models if text in model.remarks]
+            yield text if len(labels) == len(models) else f"Model {', '.join(labels)}: {text}"
+        for name in dict.fromkeys(name for model in models for name in model.references):
+            if len({model.references[name] for model in models if name in model.references}) > 1:
+                yield f"The models have different reference levels of {name}."
 
 
 def compare(models: Any, *, terms: Any = None) -> Comparison:
@@ -91,7 +100,8 @@ def compare(models: Any, *, terms: Any = None) -> Comparison:
     if len({label for label, _ in labelled}) < len(labelled):
         raise ValueError("The models' labels must differ as text.")
     shown = _positions([model for _, model in labelled], terms)
-    return Comparison([_column(*each, own) for each, own in zip(labelled, shown, strict=True)])
+    columns = [_column(*each, own) for each, own in zip(labelled, shown, strict=True)]
+    return Comparison(_respelled(columns))
 
 
 def _labelled(models: Any) -> Iterator[tuple[str, Model]]:
@@ -116,7 +126,7 @@ def _positions(models: Sequence[Model], terms: Any) -> list[Sequence[int]]:
     indexes = [Names(model._fit.layout) for model in models]
     positions: list[list[int]] = [[] for _ in models]
     for name in as_names(terms):
-        found = [names.exactly(name) or names.loosely(name) for names in indexes]
+        found = [names.search(name) for names in indexes]
         if not any(found):
             raise ValueError(f"{name!r} is neither a coefficient nor a term of any of the models.")
         positions = [known + more for known, more in zip(positions, found, strict=True)]
@@ -125,14 +135,26 @@ def _positions(models: Sequence[Model], terms: Any) -> list[Sequence[int]]:
 
 def _column(label: str, model: Model, positions: Sequence[int]) -> _Column:
     summary: Summary = model.summary()  # type: ignore[attr-defined]
-    estimates: dict[str, float | WithError] = {}
+    schema, estimates = model._fit.schema, dict[str, float | WithError]()
     for table in summary.tables[: len(model._row_titles())]:
         values, errors = table.columns["estimate"], table.columns.get("stderr")
         for position in positions:
             name = f"{table.title}: " * bool(table.title) + table.names[position]
             value = values[position]
             estimates[name] = value if errors is None else WithError(value, errors[position])
-    statistics = summary.statistics | {"model": summary.title}
-    if absorbed := model._fit.schema.absorbed:
-        statistics["absorbed"] = list(absorbed.factors)
-    return _Column(label, estimates, statistics, summary.warnings)
+    statistics = summary.statistics | {"model": summary.title, "response": response_name(schema)}
+    if schema.absorbed:
+        statistics["absorbed"] = list(schema.absorbed.factors)
+    references = {name: levels.names()[0] for name, levels in schema.design.levels.items()}
+    return _Column(label, estimates, statistics, [*summary.notes, *summary.warnings], references)
+
+
+def _respelled(columns: Sequence[_Column]) -> list[_Column]:
+    """With the first model's spelling of each coefficient, so that a:b and b:a share a row."""
+    first: dict[tuple[str, ...], str] = {}
+    result = []
+    for column in columns:
+        estimates = {first.setdefault(spelling(n), n): each for n, each in column.estimates.items()}
+        is_distinct = len(estimates) == len(column.estimates)
+        result.append(replace(column, estimates=estimates) if is_distinct else column)
+    return result

@@ -19,7 +19,8 @@ class InfluenceModel(LinearModel):
     ) -> Any:
         """The diagonal of the hat matrix, as R's `hatvalues` gives it.
 
-        Over the rows of an unpenalised fit, it sums to the number of estimated coefficients.
+        Without a penalty, it sums to the number of estimated coefficients, if each row is counted
+        as often as its frequency or class weight.
 
         Parameters
         ----------
@@ -68,12 +69,12 @@ class InfluenceModel(LinearModel):
     def _influence(self, method: str) -> Influence:
         if isinstance(self._fit, ElasticNetFit):
             raise ValueError(
-                f"{method} is not defined for a fit with l1_ratio, standardize or penalty_factor. "
-                "Fit the columns that it kept without them."
+                f"{method} needs the Hessian, which a fit does not keep if it has l1_ratio, "
+                "standardize or penalty_factor, or comes from select_penalty. Fit without them."
             )
         fits = self._single_fits()
         self._check_one_predictor(fits[0], method)
-        self._check_finite(fits[0], method)
+        self._check_whole_covariance(fits[0], method)
         scale = np.array([[len(fit.factor.upper) * fit.dispersion] for fit in fits])
         return Influence(
             fits[0].family, fits[0].basis, self._fit.coef, fits[0].factor.inverse(), scale

@@ -263,7 +263,7 @@ class LinearModel(LikelihoodModel):
         if method == "marginal_effects" and fit.family.link.name == "identity":
             self._check_not_separated(fit, method)  # absorbed effects drop out of them
         else:
-            self._check_finite(fit, method)
+            self._check_whole_covariance(fit, method)
         check_level(level)
         return fit
 
@@ -271,7 +271,7 @@ class LinearModel(LikelihoodModel):
         """One for each outcome."""
         return [self._fit]
 
-    def _check_finite(self, fit: LikelihoodFit, method: str) -> None:
+    def _check_whole_covariance(self, fit: LikelihoodFit, method: str) -> None:
         if fit.absorption:
             raise ValueError(
                 f"{method} needs the covariance of the absorbed effects, which is never formed. "

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._fit import LikelihoodFit
-from fastreg._inference.names import Names
+from fastreg._inference.names import Names, listing
 from fastreg._inference.summary import Summary
 from fastreg._inference.table import ReportTable
 from fastreg._solvers.cholesky import inverse_factor, variance_inflation
@@ -24,7 +24,7 @@ _ALIASED = "Columns that are exactly collinear get inf. The others' leave out th
 class VarianceInflation(Summary):
     """The result of `vif`. It prints and exports as a summary does.
 
-    `[name]` and `[position]` give a coefficient's factor, and `numpy.asarray` all of them.
+    `[name]` gives the factor of a coefficient, or those of a term; `numpy.asarray` gives all.
 
     Attributes
     ----------
@@ -37,17 +37,28 @@ class VarianceInflation(Summary):
     names: Array
     vif: Floats
     term_vif: Floats
+    _index: Names
 
     def __len__(self) -> int:
         return len(self.vif)
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, str):
-            return dict(zip(self.names, self.vif, strict=True))[key]
-        return self.vif[key]
+        if not isinstance(key, str):
+            return self.vif[key]
+        if key not in self:
+            raise KeyError(f"{key!r} is not among {listing(self.names.tolist())}.")
+        found = self.vif[self._positions(key)]
+        return found[0] if len(found) == 1 else found
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._positions(name))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.vif, dtype=dtype)
+
+    def _positions(self, name: str) -> list[int]:
+        first = self._index.schema.intercept
+        return [position - first for position in self._index.search(name) if position >= first]
 
 
 def variance_inflation_of(fit: LikelihoodFit) -> VarianceInflation:
@@ -80,7 +91,9 @@ def variance_inflation_of(fit: LikelihoodFit) -> VarianceInflation:
     notes = {_OF_TERMS: True, _UNCENTRED: not (first or fit.absorption), _ALIASED: dependent.any()}
     shown = [note for note, holds in notes.items() if holds]
     title = "Variance inflation factors"
-    return VarianceInflation(title, {}, [table], shown, names=names.all[first:], **columns)
+    return VarianceInflation(
+        title, {}, [table], shown, names=names.all[first:], _index=names, **columns
+    )
 
 
 def _triangular_factor(columns: Floats) -> Floats:

@@ -53,22 +53,26 @@ def read_combinations(fit: Fit, given: Any, title: str) -> Combinations:
 def _of_text(fit: Fit, texts: list[str]) -> Combinations:
     names, aliased = Names(fit.layout), ~fit.layout.to_public(fit.active)
     parts = [part for text in texts for part in read_equations(text, names)]
-    found: dict[str, Combination] = {}
+    lone = tuple(part for part in parts if isinstance(part, str))
+    found: list[tuple[str, Combination]] = []
     for part in parts:
         if isinstance(part, str):
             positions = estimated(names.find(part), aliased)
-            found |= {names.all[position]: Combination({position: 1.0}) for position in positions}
+            found += [(names.all[place], Combination({place: 1.0})) for place in positions]
         else:
-            found[part[0]] = part[1]
-    columns = [*dict.fromkeys(p for each in found.values() for p, w in each.weights.items() if w)]
-    n_repeats, lone = len(fit.coef), tuple(part for part in parts if isinstance(part, str))
+            found.append(part)
+    if only_names := len(lone) == len(parts):
+        found = list(dict(found).items())  # a term may repeat a coefficient
+    titles, sums = [title for title, _ in found], [each for _, each in found]
+    columns = [*dict.fromkeys(p for each in sums for p, weight in each.weights.items() if weight)]
+    n_repeats = len(fit.coef)
     involved = np.arange(fit.coef.size).reshape(fit.coef.shape)[:, columns].ravel()
-    constants = np.tile([each.constant for each in found.values()], n_repeats)
-    if len(lone) == len(parts):
-        return Combinations([*found], involved, None, constants, lone, n_repeats)
-    rows = [[each.weights.get(column, 0.0) for column in columns] for each in found.values()]
+    constants = np.tile([each.constant for each in sums], n_repeats)
+    if only_names:
+        return Combinations(titles, involved, None, constants, lone, n_repeats)
+    rows = [[each.weights.get(column, 0.0) for column in columns] for each in sums]
     repeated = np.asarray(np.kron(np.eye(n_repeats), rows))
-    return Combinations([*found], involved, repeated, constants, (), n_repeats)
+    return Combinations(titles, involved, repeated, constants, (), n_repeats)
 
 
 def finite_numbers(name: str, values: Any) -> Floats:

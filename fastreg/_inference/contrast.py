@@ -63,7 +63,10 @@ def sampling_estimates(
     """Of a maximum-likelihood fit."""
     wanted = read_contrasts(fit, given)
     involved, rows = wanted.involved, wanted.rows
-    wanted.check_errors(fit, stderr, cov.diagonal())
+    # The null space tells which combinations of aliased coefficients are estimable.
+    is_judged = rows is not None and fit.null_space is not None and isinstance(fit, LikelihoodFit)
+    if not is_judged or np.any(getattr(fit, "separated", None)):
+        wanted.check_errors(fit, stderr, cov.diagonal())
     warn_of_hypothesis(fit, (), involved, rows)
     if rows is None:
         return Estimates(wanted, params.ravel()[involved], stderr.ravel()[involved])

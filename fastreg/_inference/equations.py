@@ -41,20 +41,20 @@ class Token:
 
 def read_equations(text: str, names: Names) -> Iterator[str | tuple[str, Combination]]:
     """Each part between commas: a lone name, or its text with its left side less its right."""
-    return _Parser(text, names).parts()
+    return iter([text]) if text in names.known else _Parser(text, names).parts()
 
 
 def _tokens(text: str, names: Names) -> Iterator[Token]:
-    variables = names.schema.design.inputs if names.schema.terms else ()
-    known = {*names.position, *names.schema.terms, *variables}
-    start, longest = 0, max(map(len, known), default=0)
+    start = 0
     while (start := len(text) - len(text[start:].lstrip())) < len(text):
         # A name may hold any character, so the longest exact one comes first.
-        stops = range(min(start + longest, len(text)), start, -1)
-        exact = (stop for stop in stops if _END.match(text, stop) and text[start:stop] in known)
+        stops = range(min(start + names.longest, len(text)), start, -1)
+        exact = (
+            stop for stop in stops if _END.match(text, stop) and text[start:stop] in names.known
+        )
         if stop := next(exact, None):
             token = Token("name", text[start:stop], start)
-            if _NUMBER.fullmatch(token.text) and token.text != text.strip():
+            if _NUMBER.fullmatch(token.text):
                 raise ValueError(
                     f"In {text!r}, {token.text} could be a number or a column. Write the column as "
                     f"`{token.text}`, or the number as {token.text}e0."

@@ -13,7 +13,7 @@ _LEAST_WIDTH = 72
 _NO_MATHEMATICS = "tex2jax_ignore mathjax_ignore"
 # Stars between spaces and underscores within a word emphasise nothing, so they stay readable.
 _IN_MARKDOWN = re.compile(
-    r"(?P<harmless>(?<= )\*+(?= )|(?<=[^\W_])_+(?=[^\W_]))|[\\`*_|$~]|(?<=])\("
+    r"(?P<harmless>(?<= )\*+(?= )|(?<=[^\W_])_+(?=[^\W_]))|[\\`*_|$~]|(?<=])\(|(?<=\[)\^"
 )
 _IN_LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data import Layout
+from fastreg._data import Layout, Schema
 from fastreg._typing import Mask
 
 _NAMES_SHOWN = 12
@@ -44,11 +44,15 @@ class Names:
         return list(dict.fromkeys(p for name in as_names(terms) for p in self.find(name)))
 
     def find(self, name: str, *, variables: bool = True) -> list[int]:
-        if found := self.exactly(name) or self.loosely(name, variables=variables):
+        if found := self.search(name, variables=variables):
             return found
         raise ValueError(
             f"{name!r} is neither in param_names_ nor a term of the model. {self._hint(name)}"
         )
+
+    def search(self, name: str, *, variables: bool = True) -> list[int]:
+        """Empty if there is none. With `variables`, one stands for the terms made of it alone."""
+        return self.exactly(name) or self._loosely(name, variables)
 
     def exactly(self, name: str) -> list[int]:
         """A coefficient, or else a term."""
@@ -60,21 +64,32 @@ class Names:
             for c in terms.get(name, terms.get(f"C({name})", ()))
         ]
 
-    def loosely(self, name: str, *, variables: bool = True) -> list[int]:
-        """Whatever the spelling; or else a variable, for the terms that are made of it alone."""
-        matches = self._by_spelling.get(_spelling(name), [])
+    def _loosely(self, name: str, variables: bool) -> list[int]:
+        matches = self._by_spelling.get(spelling(name), [])
         if len(matches) > 1:
             raise ValueError(f"{name!r} could be any of {listing(matches)}: spell it exactly.")
         if variables and not matches:
             alone = (term for term in self.schema.design.terms or () if len(term.factors) == 1)
-            matches = [t.name for t in alone if {*t.factors[0].columns} == {name.strip(" `")}]
+            matches = [
+                t.name for t in alone if {*t.factors[0].columns} in ({name}, {name.strip(" `")})
+            ]
         return [position for match in matches for position in self.exactly(match)]
+
+    @cached_property
+    def known(self) -> set[str]:
+        """The exact names of the coefficients, terms and variables."""
+        variables = self.schema.design.inputs if self.schema.terms else ()
+        return {*self.position, *self.schema.terms, *variables}
+
+    @cached_property
+    def longest(self) -> int:
+        return max(map(len, self.known), default=0)
 
     @cached_property
     def _by_spelling(self) -> dict[tuple[str, ...], list[str]]:
         found: dict[tuple[str, ...], list[str]] = {}
         for name in {**self.position, **self.schema.terms}:
-            found.setdefault(_spelling(name), []).append(name)
+            found.setdefault(spelling(name), []).append(name)
         return found
 
     def _hint(self, name: str) -> str:
@@ -104,7 +119,14 @@ def estimated(positions: list[int], aliased: Mask) -> list[int]:
     return [position for position in positions if not aliased[position]] or positions
 
 
-def _spelling(name: str) -> tuple[str, ...]:
-    """The same whatever the spaces, the quotes, and the order of an interaction's factors."""
-    text = re.sub(r"[\s`]", "", name).replace("^", "**").replace('"', "'")
+def spelling(name: str) -> tuple[str, ...]:
+    """The same whatever the quotes, C(), the order in a:b, and any spaces but between words."""
+    text = re.sub(r"`|(?<!\w)\s+|\s+(?!\w)", "", name).replace("^", "**").replace('"', "'")
+    text = re.sub(r"\bC\(([\w .]+)\)", r"\1", re.sub(r"\bfactor\(", "C(", text))
     return tuple(sorted(re.split(r":(?![^\[(]*[\])])", text)))
+
+
+def response_name(schema: Schema) -> str | None:
+    """As a formula wrote it, if one did."""
+    response = schema.formula_response
+    return response if response is None or isinstance(response, str) else response.code

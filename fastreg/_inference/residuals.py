@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._data import Basis, Block, BlockSource, NonFinite, Source
-from fastreg._data.reading import recall
+from fastreg._data.reading import reader_of, recall
 from fastreg._data.tables import MemorySource, Survey
 from fastreg._engine import Engine, Runtime, passes
 from fastreg._families import Distribution, Family, NegativeBinomial
@@ -119,6 +119,12 @@ def _by_row(values: Floats) -> Floats:
 def recalled_roles(fit: Fit, X: Any, method: str, weighs: bool, **roles: Any) -> dict[str, Any]:
     """With the response and trials that the fit read from X, and without frequency weights."""
     schema, totals = fit.schema, getattr(fit, "totals", None)
+    if (
+        isinstance(y := roles.get("y"), str)
+        and y in KINDS
+        and y not in (reader_of(X).names() or ())
+    ):
+        raise ValueError(f"The second argument is y. Write kind={y!r}.")
     if roles["trials"] is not None and not schema.distribution.has_classes:
         raise ValueError("trials was given, but only the binomial families have them.")
     roles |= {role: recall(schema, X, role, roles[role]) for role in roles.keys() & {"y", "trials"}}
@@ -129,7 +135,9 @@ def recalled_roles(fit: Fit, X: Any, method: str, weighs: bool, **roles: Any) ->
         raise ValueError(f"The fit had trials, so {method} needs them too.")
     if not weighs or fit.has_frequency_weights:
         return roles | {"weights": None}
-    had_weights = totals and totals.weighted and fit.parameters.get("class_weight") is None
+    # Class weights make the totals weighted too, but leave the sum of the logarithms alone.
+    by_class = fit.parameters.get("class_weight") is not None
+    had_weights = totals and (totals.log_weight != 0 if by_class else totals.weighted)
     if roles["weights"] is None and had_weights:
         raise ValueError(f"The fit had precision weights, so {method} needs sample_weight too.")
     return roles

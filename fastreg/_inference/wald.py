@@ -9,6 +9,7 @@ from scipy.linalg import lapack, qr, solve_triangular
 
 from fastreg._fit import Fit, LeastSquaresFit, LikelihoodFit
 from fastreg._inference.combinations import finite_numbers, read_combinations
+from fastreg._inference.delta import quadratic_forms
 from fastreg._inference.distributions import joint_pvalue
 from fastreg._inference.estimability import warn_of_hypothesis
 from fastreg._inference.vanishing import is_withheld, vanishing_cause
@@ -50,6 +51,8 @@ def hypothesis_test(
     value = finite_numbers("value", value)
     if value.shape not in ((), (count,)):
         raise ValueError(f"value must be a number, or one for each of {count} restrictions.")
+    if value.any() and wanted.constants.any():
+        raise ValueError("restriction has its own right side, so leave value out.")
     warn_of_hypothesis(fit, wanted.lone_names, involved, rows)
     if isinstance(fit, LikelihoodFit) and not _has_variance(fit, involved, rows):
         return WaldTest(math.nan, count, math.nan, fit.df)
@@ -80,7 +83,7 @@ def _has_variance(fit: LikelihoodFit, involved: Integers, rows: Floats | None) -
 
     def variances(working: Floats) -> Floats:
         raw = fit.layout.public_covariance(fit.basis, working)[np.ix_(involved, involved)]
-        return np.asarray(raw.diagonal() if rows is None else ((rows @ raw) * rows).sum(axis=1))
+        return np.asarray(raw.diagonal() if rows is None else quadratic_forms(rows, raw))
 
     covariance = fit.covariance
     if covariance.missed is None or not ((excess := variances(covariance.missed)) > 0).any():

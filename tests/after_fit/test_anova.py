@@ -79,11 +79,20 @@ def test_absorbed_effects_are_tested_as_dummies():
     ("cause", "models"),
     [
         ("two or more", lambda: [linear("a")]),
-        ("has 240 and model 2 has 239", lambda: [linear("a"), linear("a + b", DATA[1:])]),
+        ("have 240 and 239", lambda: [linear("a"), linear("a + b", DATA[1:])]),
         ("differ in y", lambda: [linear("a", DATA[:-1]), linear("a + b", DATA[1:])]),
         ("differ in y", lambda: [linear("a"), linear("a + b", y="amount")]),
         ("differ in y", lambda: [linear("0 + a"), linear("a + b", y="amount")]),
         ("differ in y", lambda: [linear("a"), linear("a | firm", y="amount")]),
+        ("differ in y", lambda: [linear("a + offset(b)"), linear("a + b", y="log(amount)")]),
+        ("differ in y", lambda: [linear("0 + a"), linear("a | firm", y="amount")]),
+        (
+            "differ in y",
+            lambda: [
+                LogisticRegression(formula=f).fit(DATA.assign(other=DATA["event"].to_numpy()[::-1]))
+                for f in ("other ~ a", "event ~ a + b")
+            ],
+        ),
         ("as many coefficients", lambda: [linear("a"), linear("b")]),
         ("fits worse", lambda: [linear("a"), linear("w + shift")]),
         ("penalty", lambda: [linear("a"), linear("a + b", alpha=1)]),
@@ -111,7 +120,21 @@ def test_other_models_are_refused():
         anova(linear("a"), fastreg.BayesianLinearRegression(formula="y ~ a + b").fit(DATA))
 
 
+@pytest.mark.parametrize("kind", [LinearRegression, PoissonRegression])
+def test_different_offsets_warn_since_they_may_be_nested(kind):
+    def fit(terms, offset=None):
+        return kind(formula=f"count ~ {terms}").fit(DATA, offset=offset)
+
+    for pair in [(fit("a"), fit("a + b", "shift")), (fit("a + offset(b / 5)"), fit("a + b"))]:
+        with pytest.warns(UserWarning, match="different offsets"):
+            pvalue = anova(*pair).table_["pvalue"][1]
+    assert kind is PoissonRegression or np.isclose(pvalue, pair[1].wald_test("b = 0.2").pvalue)
+    assert not anova(fit("a + offset(shift)"), fit("a + b", DATA["shift"].to_numpy())).notes
+
+
 def test_doubts_are_stated():
+    arrays = [LinearRegression().fit(DATA[c].to_numpy(), DATA["y"]) for c in (["w"], ["a", "b"])]
+    assert "all the smaller's columns" in anova(arrays).notes[0]
     with pytest.warns(UserWarning, match="only the smaller has 'w'"):
         anova(linear("w"), linear("a + b"))
     with pytest.warns(UserWarning, match="ignore cov_type='HC1'"):

@@ -106,6 +106,23 @@ def test_a_matrix_must_fit_and_a_test_needs_independent_rows(model):
     assert len(model.contrast("a = b, 2 * a = 2 * b").estimate) == 2
 
 
+def test_spaces_that_tell_names_apart_count():
+    X = pd.DataFrame(DATA[["a", "b", "w", "z"]].to_numpy(), columns=["a", " a", "", " 1"])
+    model = LinearRegression().fit(X, DATA["y"])
+    assert_allclose(model.contrast(list(X)).estimate, model.coef_)
+    data = DATA.replace({"g": {"east": "De Kalb", "north": "DeKalb"}})
+    model = LinearRegression(formula="y ~ C(g)").fit(data)
+    with pytest.raises(ValueError, match="reference level"):
+        model.contrast("g[south] - g[De Kalb]")
+    assert model.wald_test("factor(g)") == model.wald_test("g[DeKalb], g[south]")
+
+
+def test_a_list_keeps_its_length_and_a_value_is_given_once(model):
+    assert list(model.contrast(["a", "a - b", "a"]).names) == ["a", "a - b", "a"]
+    with pytest.raises(ValueError, match="own right side"):
+        model.wald_test("a = 1", 1)
+
+
 def test_equations_are_tested_jointly(model):
     theirs = smf.ols(f"y ~ {TERMS}", DATA).fit().f_test("a = b = 0.1, g[T.north]")
     ours = model.wald_test(["a = b = 0.1", "g[north]"])
@@ -205,11 +222,11 @@ def test_what_the_data_does_not_identify_gets_no_error():
     with pytest.warns(RankWarning):
         model = LinearRegression(formula="y ~ a + b + I(a + b)").fit(DATA)
     with pytest.raises(ValueError, match="no standard error"):
-        model.contrast("I(a + b) - a")
+        model.contrast("I(a + b)")
     with pytest.warns(RankWarning, match="does not identify"):
         assert np.isnan(model.contrast("a + b").stderr).all()
-    reduced = smf.ols("y ~ a + b", DATA).fit().t_test("a - b")
-    assert_allclose(model.contrast("a - b").stderr, reduced.sd[0])
+    reduced = smf.ols("y ~ a + b", DATA).fit().t_test("a - b, a")
+    assert_same(model.contrast("a - b, a + I(a + b)", level=0.9), reduced)
 
 
 @pytest.mark.parametrize("model", [LinearRegression(alpha=1), fastreg.GradientDescentRegressor()])

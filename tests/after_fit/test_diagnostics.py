@@ -239,9 +239,12 @@ def test_bad_rows_are_refused():
     X = DATA[["a", "b"]]
     counts = PoissonRegression().fit(X, DATA["count"], DATA["w"])
     classes = LogisticRegression().fit(X, np.where(DATA["event"], "yes", "no"))
+    balanced = LogisticRegression(class_weight="balanced").fit(X, DATA["event"], DATA["w"])
     for cause, call in {
         "needs y": lambda: counts.residuals(X),
         "kind must be": lambda: counts.residuals(X, DATA["count"], "working"),
+        "kind='pearson'": lambda: counts.residuals(X, "pearson"),
+        "precision weights": lambda: balanced.leverage(X),
         "needs sample_weight": lambda: counts.leverage(X),
         "not be negative": lambda: counts.residuals(X, -DATA["count"]),
         "sample_weight must": lambda: counts.leverage(X, sample_weight=-DATA["w"]),
@@ -265,6 +268,9 @@ def test_vif_agrees_with_statsmodels(origin):
     expected = [variance_inflation_factor(DESIGN.to_numpy(), j) for j in range(1, 5)]
     assert_allclose(found, expected, rtol=1e-6)
     assert list(found.names) == ["g[north]", "g[south]", "a", "b"]
+    assert_allclose(found["g"], expected[:2], rtol=1e-6)
+    assert "a" in found
+    assert "Intercept" not in found
     assert found["b"] == found[-1] == found.to_frame()["vif"].iloc[-1]
 
 

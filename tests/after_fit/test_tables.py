@@ -162,6 +162,15 @@ def test_compare_aligns_the_models_by_name():
     assert rows["Covariance"] == ["nonrobust", "HC1"]
 
 
+def test_compare_matches_spellings_and_says_what_is_not_comparable():
+    both = compare([linear("y ~ g * a"), linear("y ~ a * C(g)")]).to_frame()
+    assert_allclose(both["estimate_1"], both["estimate_2"])
+    text = repr(compare([linear("y ~ g"), linear("w ~ 0 + C(g, Treatment('south'))")]))
+    assert "Model 2: The model has no intercept" in text
+    assert "different reference levels of g" in text
+    assert re.search(r"Response +y +w", text)
+
+
 def test_compare_takes_any_kind_of_model():
     many = LinearRegression(formula="~ a").fit(DATA, ["y", "w"])
     classes = LogisticRegression(formula="choice ~ a").fit(DATA)

@@ -34,7 +34,7 @@ CORRECTED = {
     "format1/logistic-multinomial-cluster": TWICE,
     "format1/poisson-aliased": TWICE,
 }
-# Their printed summaries now say that R² is uncentred, or are shortened. The numbers are the same.
+# Their recorded summaries lack the note that R² is uncentred, or have every row of a long table.
 UNCENTRED = {
     *(f"format1/linear-{name}" for name in ("HC0", "cr-cc", "cs-scale", "only-levels", "sparse")),
     *("format2/lasso-no-intercept", "format2/linear-sparse"),
@@ -44,6 +44,11 @@ SHORTENED = {"format2/bayes-diagonal-hashed", "format2/descent-hashed"}
 
 def name_of(file):
     return f"{file.parent.name}/{file.stem}"
+
+
+def words(*lines):
+    """Without the spacing and the rules."""
+    return " ".join(word for word in " ".join(lines).split() if word.strip("-="))
 
 
 def test_each_format_has_files_of_every_estimator():
@@ -57,11 +62,15 @@ def test_a_file_gives_its_recorded_answers(file):
     recorded = json.loads(file.with_suffix(".json").read_text())
     for key, value in CORRECTED.get(name_of(file), {}).items():
         recorded[key] = recorded[key] | value if isinstance(value, dict) else value
-    if name_of(file) in UNCENTRED | SHORTENED:
-        del recorded["summary"]
     found = answers(fastreg.load(file), CASES[file.stem], recorded)
     if name_of(file) in UNCENTRED:
-        assert "R-squared is uncentred" in found["summary dict"]["notes"].pop(0)
+        note = found["summary dict"]["notes"].pop(0)
+        assert "R-squared is uncentred" in note
+        assert words(*found["summary"]).replace(f" {note}", "") == words(*recorded.pop("summary"))
+    if name_of(file) in SHORTENED:
+        whole, short = (set(map(words, each["summary"])) for each in (recorded, found))
+        assert sorted(line[:4] for line in short - whole) == ["... ", "Some"]
+        del recorded["summary"]
     stored = {key: value for key, value in recorded["attributes"].items() if key not in DERIVED}
     assert_agrees(found["attributes"], stored, rtol=0)
     assert_agrees(found, recorded, rtol=1e-9)

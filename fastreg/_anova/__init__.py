@@ -1,0 +1,3 @@
+"""F and likelihood-ratio tests of nested fits."""
+
+from fastreg._anova.table import anova as anova
