@@ -2,7 +2,7 @@
 
 python examples/bayesian_logistic.py [--plot]
 
-With --plot, it saves the picture as bayesian_logistic.png.
+With --plot, which needs matplotlib, it saves the picture as bayesian_logistic.png.
 """
 
 import sys

@@ -2,7 +2,7 @@
 
 python examples/least_squares.py [--plot]
 
-With --plot, it saves the picture as least_squares.png.
+With --plot, which needs matplotlib, it saves the picture as least_squares.png.
 """
 
 import sys

@@ -2,7 +2,7 @@
 
 python examples/mixture_of_lines.py [--plot]
 
-With --plot, it saves the pictures as mixture_of_lines.png and mixture_of_segments.png.
+With --plot and matplotlib, it saves mixture_of_lines.png and mixture_of_segments.png.
 """
 
 import sys

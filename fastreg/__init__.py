@@ -1,4 +1,7 @@
-"""Fast, exact regression on many rows."""
+"""Fast, exact regression on many rows.
+
+Begin with `help(fastreg.LinearRegression)`. The manual is the folder docs/ of the source.
+"""
 
 from fastreg import plot as plot
 from fastreg._anova import anova
@@ -19,7 +22,7 @@ from fastreg.mixture import RegressionMixture
 from fastreg.poisson import PoissonRegression
 from fastreg.polynomial import PolynomialFeatures
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Batches",

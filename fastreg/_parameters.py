@@ -59,9 +59,12 @@ def check_level(level: Any) -> None:
 
 def check_cov_type(cov_type: Any, hac_lags: Any, cluster: Any) -> None:
     check_choice("cov_type", cov_type, COV_TYPES)
-    for name, value, owner in (("cluster", cluster, "cluster"), ("hac_lags", hac_lags, "HAC")):
+    for name, value, owner, place in (
+        ("cluster", cluster, "cluster", "an argument of fit"),
+        ("hac_lags", hac_lags, "HAC", "a parameter of the estimator"),
+    ):
         if value is None and cov_type == owner:
-            raise ValueError(f'cov_type="{owner}" needs `{name}`.')
+            raise ValueError(f'cov_type="{owner}" needs `{name}`, {place}.')
         if value is not None and cov_type != owner:
             raise ValueError(
                 f'`{name}` was given, but cov_type is "{cov_type}", which would ignore it. '

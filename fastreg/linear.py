@@ -281,7 +281,10 @@ class LinearRegression(Regressor, ManyOutcomesModel):
     ) -> Any:
         options: dict[str, Any] = {"level": level, "exponentiate": exponentiate}
         if self._outcomes:
-            return [each.contrast(combination, **options) for each in self._by_outcome()]
+            return [
+                replace(each.contrast(combination, **options), title=f"Contrasts for {name}")
+                for each, name in zip(self._by_outcome(), self._outcomes.names, strict=True)
+            ]
         return super().contrast(combination, **options)
 
     def marginal_effects(  # noqa: D102 - inherited

@@ -278,7 +278,9 @@ class RegressionMixture(RegressorMixin, LikelihoodModel):
         """
         roles = {"group": group, "concomitant": concomitant, "offset": offset, "trials": trials}
         answer = MixturePredictor.likeliest
-        return fitted.answer_rows(self._fit, self._runtime, answer, ["component"], X, y=y, **roles)
+        found = fitted.answer_rows(self._fit, self._runtime, answer, ["component"], X, y=y, **roles)
+        fitted.warn_unless_assignable(self._fit, X, y)
+        return found
 
     def log_density(
         self,

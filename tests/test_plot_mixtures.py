@@ -33,6 +33,17 @@ def test_points_keep_their_residuals_from_the_drawn_lines(kind):
     assert ax.get_ylabel() == "y, other predictors held fixed"
 
 
+def test_a_formulas_offset_moves_with_the_axis():
+    X, y, _ = CASES["gaussian"].draw()
+    frame = frame_of("pandas", {"a": X[:, 0], "other": X[:, 1], "y": y})
+    model = RegressionMixture(1, formula="y ~ a + offset(3 * a)").fit(frame)
+    grid, line = plot.mixture(model, frame, ax=Figure().subplots()).lines[0].get_data()
+    assert_allclose(line, np.polyval(np.polyfit(X[:, 0], y, 1), grid), atol=1e-7)
+    model = RegressionMixture(1, formula="y ~ a + offset(a * other)").fit(frame)
+    with pytest.raises(ValueError, match="mixes an axis"):
+        plot.mixture(model, frame, ax=Figure().subplots())
+
+
 def test_counts_keep_their_ratios_to_the_drawn_lines():
     X, y, arguments = CASES["poisson"].draw()
     model = CASES["poisson"].fit(init=Case.COEF, n_init=1)

@@ -1,3 +1,3 @@
 """F and likelihood-ratio tests of nested fits."""
 
-from fastreg._anova.table import anova as anova
+from fastreg._anova.table import anova

@@ -15,7 +15,6 @@ from fastreg._data.dataset import Dataset
 from fastreg._data.encoder import THIS_THREAD, Workers
 from fastreg._data.formula.expression import Expression
 from fastreg._data.formula.parsing import Factor, Formula, Term, read_formula
-from fastreg._data.learning import trained_terms, warn_of_absent_text
 from fastreg._data.readers.base import Reader
 from fastreg._data.readers.runs import RunSummary, Summariser
 from fastreg._data.reading import choose_response, reader_of, recall
@@ -25,6 +24,7 @@ from fastreg._data.terms.absorbed import Absorbed
 from fastreg._data.terms.design import Design
 from fastreg._data.terms.draft import Draft, declared_categoricals
 from fastreg._data.terms.schema import Schema
+from fastreg._data.transform_training import trained_terms, warn_of_absent_text
 from fastreg._families import LINEAR, Distribution, LocationScale
 from fastreg._typing import Array
 from fastreg._warnings import warn

@@ -40,6 +40,7 @@ from fastreg._mixture.quantiles import Predictive
 from fastreg._solvers.coordinates import with_rank_advice
 from fastreg._solvers.null_space import NullSpace, RowCheck, null_space_of_rows
 from fastreg._typing import Array, Floats, Mask
+from fastreg._warnings import warn
 
 Answer = Callable[["MixturePredictor", Engine, Block], Array]
 _DRAWN_ROWS = 1 << 14
@@ -326,7 +327,7 @@ def answer_rows(
     predictor, schema = fit.predictor(), fit.schema
     group = roles["group"] = recall(schema, X, "group", roles["group"])
     if is_density := answer is MixturePredictor.log_density:
-        _require_y(fit, X, roles["y"])
+        predictor.require_y(_has_y(fit, X, roles["y"]))
     is_lazy = is_polars_lazyframe(X) or is_dask(X)
     if group is not None or not is_lazy:
         # Frequencies multiply a group's evidence. The floor keeps a group that has none.
@@ -348,7 +349,7 @@ def answer_rows(
 def mean_log_density(
     fit: MixtureFit, runtime: Runtime, X: Any, y: Any, weights: Any, **roles: Any
 ) -> float:
-    _require_y(fit, X, y)
+    fit.predictor().require_y(_has_y(fit, X, y))
     data = _read(fit, X, weighted=True, y=y, weights=weights, **roles)
     with fit.predictor().engine(runtime, data.source) as engine, naming_non_finite(data):
         predictor = fit.predictor().with_groups(engine, data)
@@ -381,6 +382,11 @@ def _read(fit: MixtureFit, X: Any, group: Any, weighted: bool = False, **roles: 
     return read_more(schema, X, group=recall(schema, X, "group", group), **roles)
 
 
-def _require_y(fit: MixtureFit, X: Any, y: Any) -> None:
-    has_y = recall(fit.schema, X, "y", y) is not None
-    fit.predictor().require_y(has_y or isinstance(X, Batches))  # batches may bring their own
+def warn_unless_assignable(fit: MixtureFit, X: Any, y: Any) -> None:
+    if fit.parameters["membership"] == "constant" and not _has_y(fit, X, y):
+        warn("There is no y, and X says nothing of the components, so every row gets the largest.")
+
+
+def _has_y(fit: MixtureFit, X: Any, y: Any) -> bool:
+    """Batches may bring their own."""
+    return recall(fit.schema, X, "y", y) is not None or isinstance(X, Batches)

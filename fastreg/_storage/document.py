@@ -1,4 +1,4 @@
-"""A fitted estimator as the fields of format 2, which docs/saving.md lists, and back."""
+"""A fitted estimator as the fields of format 2, which docs/file-format.md lists, and back."""
 
 import copy
 from collections.abc import Callable

@@ -6,7 +6,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import narwhals as nw
 import numpy as np
@@ -224,8 +224,26 @@ class Points:
         if self.frame_library is not None:
             lists = {name: column.tolist() for name, column in columns.items()}
             X = nw.from_dict(lists, backend=self.frame_library).to_native()
-        offset = self.block.offset
-        arguments = {} if offset is None else {"offset": WholeOffset(offset[among].mean())}
+        arguments = {}
+        if self.block.offset is not None:
+            arguments["offset"] = WholeOffset(self._offset_on_grid(grid, columns, among))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")
             return np.asarray(method(X, **arguments))
+
+    def _offset_on_grid(
+        self, grid: dict[str, Floats], columns: dict[str, Array], among: Any
+    ) -> Any:
+        """Its mean; but a formula's offset moves with the axes that it is made of."""
+        offset, written = np.asarray(self.block.offset), self.data.schema.formula_offset
+        if written is None or grid.keys().isdisjoint(written.columns):
+            return offset[among].mean()
+        if others := [name for name in written.columns if name not in self.values]:
+            raise ValueError(
+                f"The formula's offset mixes an axis of this picture with {listing(others)}, which "
+                "is not a numeric predictor. Choose other axes, or pass that part as `offset`."
+            )
+        at_points, on_grid = (
+            written.evaluate(cast("Any", own).get)[0] for own in (self.values, columns)
+        )
+        return on_grid + (offset - at_points)[among].mean()

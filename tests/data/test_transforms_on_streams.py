@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from fastreg import Batches, LinearRegression
 from fastreg._data import Reading, read_training
-from fastreg._data.formula import selection
+from fastreg._data.formula import streamed_quantiles
 
 pytest.importorskip("formulaic")
 
@@ -51,7 +51,7 @@ def test_the_fit_is_that_in_memory(terms, kind, weight_kind):
 @pytest.mark.parametrize("n_rows", [1, 64, 128, 3000])
 def test_quantiles_are_exact_over_many_passes(way, n_rows, monkeypatch):
     for name, value in {"MOST_CELLS": 64, "MOST_VALUES": 64, "LANDMARK_STEP": 8}.items():
-        monkeypatch.setattr(selection, name, value)
+        monkeypatch.setattr(streamed_quantiles, name, value)
     rng, levels = np.random.default_rng(n_rows), np.linspace(0, 1, 8)
     kinds = [rng.standard_cauchy(n_rows), 1e9 + rng.normal(size=n_rows) / 1e6, np.arange(n_rows)]
     for x in (*kinds, rng.normal(size=n_rows).round(1), rng.permuted(kinds, axis=0)[0]):
@@ -64,15 +64,15 @@ def test_quantiles_are_exact_over_many_passes(way, n_rows, monkeypatch):
                 total.merge(other)
             return total
 
-        found = selection.quantiles_in_passes(fold, levels, way == "distinct")
+        found = streamed_quantiles.quantiles_in_passes(fold, levels, way == "distinct")
         expected = np.quantile(np.unique(x) if way == "distinct" else x.repeat(counts), levels)
         assert_allclose(found, expected, rtol=1e-15, atol=1e-15)
 
 
 def test_memory_does_not_grow_with_the_rows(monkeypatch):
     monkeypatch.setattr("fastreg._data.readers.stream.SAMPLE_ROWS", 1000)
-    monkeypatch.setattr(selection, "MOST_CELLS", 1 << 11)
-    monkeypatch.setattr(selection, "MOST_VALUES", 1 << 14)
+    monkeypatch.setattr(streamed_quantiles, "MOST_CELLS", 1 << 11)
+    monkeypatch.setattr(streamed_quantiles, "MOST_VALUES", 1 << 14)
 
     def peak(n_batches):
         def batches():

@@ -1,4 +1,4 @@
-"""docs/saving.md describes format 2, which names no class."""
+"""docs/file-format.md describes format 2, which names no class."""
 
 import ast
 import re
@@ -19,7 +19,7 @@ NESTED = ("fit.outcomes.fits", "fit.instruments.schema")  # as at `fit` and `sch
 
 def documented():
     """The first column of each table, under each place that its section names."""
-    page = (ROOT / "docs" / "saving.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "file-format.md").read_text(encoding="utf-8")
     paths = set()
     for section in page.split("\n## Format 2")[1].split("\n## ")[0].split("\n### ")[1:]:
         place = re.search(r"^At (`.*?`)\.", section, re.MULTILINE)

@@ -117,6 +117,10 @@ def no_such_column(title: str, name: str, names: Sequence[str], argument: str | 
     similar = get_close_matches(str(name).strip().casefold(), spellings, 1, cutoff=0.8)
     guess = f" Is it {spellings[similar[0]]!r}?" if similar else ""
     guess = _misread_header(str(name), names) or guess
+    if "~" in str(name):
+        guess += " A formula is a parameter of the estimator: formula=..."
+    elif constant := {"TRUE": "True", "FALSE": "False", "NULL": "None"}.get(name):
+        guess += f" For R's constant, write {constant}."
     return f"{title} has no column {name!r}{purpose}. Its columns are {shown}.{guess}"
 
 
@@ -174,7 +178,7 @@ def _as_matrix(values: Any, title: str) -> Any:
         raise ValueError(
             f"Expected a 2D array for {title}, got a {matrix.ndim}D array instead. Reshape your "
             "data with array.reshape(-1, 1) if it has one feature, or array.reshape(1, -1) if it "
-            "is one row."
+            'is one row. Select one column of a frame as frame[["x"]].'
         )
     if matrix.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {title} has the type {matrix.dtype}.")

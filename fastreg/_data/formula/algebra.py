@@ -54,6 +54,11 @@ class Expansion:
                         "before it, so nothing is removed. Check its spelling. To subtract "
                         "numbers, write I(a - b)."
                     )
+            if tokens and tokens[0] == "|":
+                raise FormulaSyntaxError(
+                    "there are no random effects, such as (1 | g). For fixed ones, write "
+                    "y ~ x | g. For a logical or, write I(a | b)."
+                )
             if tokens and tokens[0] not in ("+", "-"):
                 raise FormulaSyntaxError(
                     f"an operator such as + must come before {abridged(tokens[0])}. Put arithmetic "

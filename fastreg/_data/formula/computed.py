@@ -51,6 +51,20 @@ class ComputedLevels(ComputedColumn):
             mask &= column.kind != "number" or ~np.isinf(column.numbers(rows))
         return mask
 
+    def _select(self, rows: Rows) -> Any:
+        """NaN where an input is infinite. A computed infinity may lie in an interval."""
+        values, expression = super()._select(rows), self.native[0]
+        for column in (column for column in self.inputs if column.kind == "number"):
+            sizes = np.abs(column.numbers(rows), dtype=np.float64)
+            if (huge := sizes > 2**53).any():
+                if "%" in expression.code and np.isfinite(sizes[huge]).any():
+                    raise ValueError(
+                        f"{self.title} takes a remainder of numbers beyond 2**53, whose last "
+                        "digits floats lose. Compute it as a column of the frame."
+                    )
+                values = np.where(np.isinf(sizes), np.nan, values)
+        return values
+
     def factorize(self, rows: Rows) -> tuple[Integers, Dictionary]:
         values = self._select(rows)
         if (present := np.isfinite(values)).all():
@@ -65,6 +79,9 @@ class ComputedLevels(ComputedColumn):
             return codes, Dictionary(np.array(list(places), dtype=object), names, declared=True)
         if expression.is_logical:
             return factorize_array(values != 0)
+        if (values != np.trunc(values)).any():  # to 15 digits, as in R, so that 0.1 + 0.2 is 0.3
+            distinct, places_of_rows = np.unique(values, return_inverse=True)
+            values = np.array([float(f"{value:.15g}") for value in distinct])[places_of_rows]
         is_whole = (values == np.trunc(values)).all() and np.abs(values).max(initial=0) < 2**53
         return factorize_array(values.astype(np.int64) if is_whole else values + 0.0)  # not −0
 

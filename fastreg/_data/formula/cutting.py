@@ -55,7 +55,7 @@ def evaluate(x: Floats, options: Options, state: State, encoder: Encoder) -> Flo
     found = np.searchsorted(breaks, x, side="left" if right else "right") - 1.0
     if options["include_lowest"]:
         found[x == breaks[0 if right else -1]] = 0 if right else len(breaks) - 2
-    return np.where((found >= 0) & (found < len(breaks) - 1) & np.isfinite(x), found, np.nan)
+    return np.where((found >= 0) & (found < len(breaks) - 1), found, np.nan)
 
 
 def labels(options: Options, state: State) -> list[str]:

@@ -18,7 +18,7 @@ from fastreg._data.formula import cutting
 from fastreg._data.formula.inputs import Input, Match, Read, column_of
 from fastreg._data.formula.observed import HeldRows, TrainingRows
 from fastreg._data.formula.replay import Options
-from fastreg._data.formula.spelling import STRING, abridged, refusing_invalid
+from fastreg._data.formula.spelling import STRING, abridged, advice_for, refusing_invalid
 from fastreg._data.formula.transforms import OPEN_SPLINES, OWN, ROW_OPTIONS, TRANSFORMS, Call, learn
 from fastreg._typing import Floats
 from fastreg._warnings import warn
@@ -177,7 +177,8 @@ class Expression:
             for key in _inputs(option, self.code):
                 raise ValueError(
                     f"In the formula's {self.code}, an option of {callee(call)} uses the column "
-                    f"{column_of(key)!r}. Only its first argument, a centre or a scale can."
+                    f"{column_of(key)!r}. Only its first argument (unnamed), a centre or a scale "
+                    "can."
                 )
 
     def _floats(self, read: Read) -> dict[Input, Floats]:
@@ -326,8 +327,8 @@ def _operation(node: ast.expr, code: str = "") -> tuple[Callable[..., Any], list
     if called in ("offset", "C", "factor"):
         raise ValueError(f"In the formula's {abridged(code)}, {called}() must be the outer call.")
     raise ValueError(
-        f"A formula cannot use {abridged(ast.unparse(node))}, in {abridged(code)}. "
-        "It has arithmetic, comparisons and the functions "
+        f"A formula cannot use {abridged(ast.unparse(node))}, in {abridged(code)}."
+        f"{advice_for(code)} It has arithmetic, comparisons and the functions "
         f"{', '.join(sorted([*_FUNCTIONS, *TRANSFORMS]))}. "
         "Compute anything else as a column of the frame."
     )

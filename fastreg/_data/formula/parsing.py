@@ -95,6 +95,7 @@ def _read(text: str, names: Sequence[str], claimed: Collection[str]) -> Formula:
     left, right = tokens[: max(tilde, 0)], tokens[tilde + 1 :]
     if "~" in right or "|" in right:
         bar = " Only the linear and generalised linear models absorb effects after a bar."
+        bar += " A mixture's groups are given to fit, as group."
         if "~" in right:
             bar = " For instruments, use IVRegression." * ("|" in right)
         raise FormulaSyntaxError("it must have one response and one right-hand side." + bar)
@@ -251,7 +252,7 @@ def _expression(code: str, is_cut: bool = False) -> Expression:
     expression = Expression(code)
     if not expression.columns:
         raise ValueError(f"The formula's {code} uses no column.")
-    if len(expression.calls("cut")) > is_cut:
+    if len(expression.calls("cut")) > (1 if is_cut else 0):
         raise ValueError(f"In the formula's {code}, cut() gives levels where numbers are needed.")
     return expression
 

@@ -18,6 +18,14 @@ _IN_PYTHON = {"^": "**", "&": " and ", "|": " or ", "!": " not ", "{": "(", "}":
 _RESERVED = ("True", "False", "None", "and", "or", "not")
 _PLACEHOLDER = "__column_"
 _MODULES = ("np.", "numpy.", "contr.")
+_FOR_USERS_OF_R = {
+    r"\bas\.factor\b": "For as.factor(g), write C(g).",
+    r"\bcbind\(": "For successes and failures, pass trials. For many outcomes, pass a list as y.",
+    r"\bifelse\(": "For ifelse, write where.",
+    r"\brelevel\(": "For a reference level, write C(g, Treatment('b')).",
+    r"% ?in ?%": "For %in%, join comparisons, as in (g == 'a') | (g == 'b').",
+    r"%/?%": "For %/% and %%, write // and %.",
+}
 
 
 class FormulaSyntaxError(ValueError):
@@ -73,6 +81,10 @@ def without_quoting(code: str) -> str:
     return re.sub(r"\bQ\('([^']*)'\)", unquoted, code)
 
 
+def advice_for(code: str) -> str:
+    return "".join(f" {text}" for sign, text in _FOR_USERS_OF_R.items() if re.search(sign, code))
+
+
 def abridged(text: str) -> str:
     return text if len(text) <= 200 else shorten(text, 200, placeholder=" ...")
 
@@ -82,7 +94,9 @@ def refusing_invalid(code: str) -> Iterator[None]:
     try:
         yield
     except SyntaxError:
-        raise ValueError(f"The formula's {abridged(code)} is not a valid expression.") from None
+        raise ValueError(
+            f"The formula's {abridged(code)} is not a valid expression.{advice_for(code)}"
+        ) from None
     except (RecursionError, MemoryError):  # the second is how Python's parser reports its limit
         raise ValueError(
             f"The formula's {abridged(code)} is too long or too deeply nested. "

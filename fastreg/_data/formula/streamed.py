@@ -12,7 +12,7 @@ import numpy as np
 from fastreg._data.encoder import NUMPY_ENCODER, Encoder
 from fastreg._data.formula.inputs import Input, Read
 from fastreg._data.formula.observed import Bound, Observed, least_count
-from fastreg._data.formula.selection import Fold, quantiles_in_passes
+from fastreg._data.formula.streamed_quantiles import Fold, quantiles_in_passes
 from fastreg._typing import Array, Floats
 
 # One pass: it merges what a function gives for each part of the rows, or is None if there are none.

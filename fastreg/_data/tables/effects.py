@@ -70,5 +70,5 @@ def _refuse_unknown(
     label = labels[0] if len(labels) == 1 else tuple(labels)
     raise ValueError(
         f"The absorbed {name!r} has the level {label!r} at {table.describe_row(rows, position)}, "
-        'which the fit did not see. Remove such rows, or set unknown_levels="prior".'
+        'which the fit did not see. Remove such rows, or fit with unknown_levels="prior".'
     )

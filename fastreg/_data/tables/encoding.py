@@ -270,7 +270,7 @@ def _multiples(step: int, count: int) -> Integers:
 
 
 def _refuse_unknown(title: str, label: Any, row: str, levels: Labels) -> NoReturn:
-    advice = 'Remove such rows, or set unknown_levels="prior".'
+    advice = 'Remove such rows, or fit with unknown_levels="prior".'
     for known in levels.values.tolist():
         if appearance(str(known)) == appearance(str(label)):
             advice = f"It saw {known!a}, where this is {label!a}: give both one spelling and type."

@@ -19,7 +19,9 @@ from fastreg._data.terms.design import Design
 from fastreg._data.terms.schema import Schema
 from fastreg._typing import Array, Integers, Mask
 
-DROP_ADVICE = 'Fill or remove such values. A regression can skip their rows with missing="drop".'
+DROP_ADVICE = (
+    'Fill or remove such values. A regression skips their rows if fitted with missing="drop".'
+)
 TOO_LARGE = (
     "The values are all finite, but too large to compute with: their products overflow float64. "
     "Rescale the largest of the columns, y, the weights and the offset."

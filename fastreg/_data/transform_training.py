@@ -44,7 +44,7 @@ def trained_terms(
         )
     else:
         keys = list(dict.fromkeys(key for each in learning.values() for key in each.inputs))
-        passes = _Passes(reader, request, schema)
+        passes = _TablePasses(reader, request, schema)
         counted = StreamedRows(partial(passes.fold, frequency_weights), keys)
         if counted.census is None:
             return terms
@@ -108,7 +108,7 @@ class _Found:
 
 
 @dataclass
-class _Passes:
+class _TablePasses:
     reader: Reader
     request: Request
     schema: Schema
