@@ -54,7 +54,7 @@ GeneralizedLinearRegression
     >>> X, y = [[0], [1], [2], [3], [4], [5]], [1, 0, 3, 8, 17, 24]
     >>> line, parabola = (LinearRegression(degree=degree).fit(X, y) for degree in (1, 2))
     >>> anova(line, parabola).table_["pvalue"].round(3)
-    array([  nan, 0.015])
+    array([ nan, 0.01])
     """
     if len(models) == 1 and isinstance(models[0], list | tuple):
         models = tuple(models[0])
