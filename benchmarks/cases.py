@@ -66,7 +66,7 @@ SECTIONS = (
     "Other layouts: time over that of C-ordered float64",
     "Descent: distance from the exact fit, over scikit-learn's",
     "Peak memory above the inputs",
-    "Starting, and running without Numba",
+    "Compiling, and running without Numba",
 )
 
 
@@ -217,10 +217,13 @@ def sparse_and_online():
         )
 
     add("text_fit", online.Documents(180_000, 1 << 20), s.TEXT_FIT, s.LIBLINEAR)
-    race(ONLINE, "Text, `fit`", "text_fit", 1.5)
+    race(ONLINE, "Sparse text, `fit`", "text_fit", 1.5)
     add(job := "text_stream", online.Documents(60_000, 1 << 20), s.TEXT_STREAM, s.SGD_STREAM)
     held_out(
-        race(ONLINE, "Text, a batch of `partial_fit`", job, 1).title, job, (job, "sklearn"), 0.02
+        race(ONLINE, "Sparse text, a batch of `partial_fit`", job, 1).title,
+        job,
+        (job, "sklearn"),
+        0.02,
     )
 
     add(job := "clicks_stream", online.Clicks(280_000, 1_000_000), s.DIAGONAL_STREAM, s.BATCH_RIDGE)
@@ -251,7 +254,7 @@ def tables():
         race(TABLES, f"{name.capitalize()} with a formula", name, 4)
     add(job := "marginal_effects", table, s.EFFECTS)
     relative(
-        "Marginal effects of `x0`, `x1` and `c12`",
+        "Marginal effects of three variables",
         job,
         "The formula's fit",
         ratio(job, "formula"),

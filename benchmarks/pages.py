@@ -84,7 +84,7 @@ def draw_chart(run, path):
     chart = Figure(figsize=(10, 1.2 + 0.3 * len(races)), layout="constrained")
     ax = chart.subplots()
     bars = ax.barh(
-        [race.title for race, _ in races],
+        [race.title.replace("`", "") for race, _ in races],
         [value - 1 for _, value in races],
         left=1,
         color=[BLUE if value >= 1 else VERMILION for _, value in races],

@@ -80,7 +80,7 @@ def peer_table(run):
 def processor(run):
     """Its brand and its design, since the brand of a virtual machine's may say little."""
     brand = run.saved["machine_info"]["cpu"]["brand_raw"].replace("(R)", "").replace("(TM)", "")
-    return f"{run.cores} cores of {brand} ({run.saved['suite']['cpu_design']})"
+    return f"{run.cores} cores of {brand} (LLVM target {run.saved['suite']['cpu_design']})"
 
 
 def setting(run):
