@@ -103,7 +103,7 @@ def _report_table(fits: Sequence[LikelihoodFit], table: dict[str, Array]) -> Rep
         "df_resid": "residual df",
         "deviance": "RSS" if fits[0].family.is_linear else deviance,
         "deviance_change": "change",
-        "statistic": "F" if fits[0].family.distribution.has_dispersion else "χ²",
+        "statistic": "F" if fits[0].family.distribution.has_dispersion else "chi-squared",
         "pvalue": "p-value",
     }
     return ReportTable(names, table, headings=headings, missing="")
