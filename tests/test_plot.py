@@ -386,7 +386,7 @@ def test_a_rare_class_lies_on_top_of_bands_about_its_share(rare):
 def test_a_pipeline_s_text_is_held_at_its_commonest_value(kind):
     frame = frame_of(kind, COLUMNS | {"city": np.where(LINE, "a", "b")})
     encode = make_column_transformer(
-        (OneHotEncoder(drop="first"), ["city"]), remainder="passthrough"
+        (OneHotEncoder(drop="first"), ["city"]), remainder=StandardScaler()
     )
     model = make_pipeline(encode, fastreg.LogisticRegression()).fit(frame, BINARY)
     u, v = contours(plot.decision_surface(model, frame, BINARY))[1].get_paths()[1].vertices.T
