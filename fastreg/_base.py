@@ -1,4 +1,4 @@
-"""The base classes of every estimator: reading, publishing a fit, predicting and saving.
+"""The base class of every estimator: reading, publishing a fit, predicting and saving.
 
 An estimator reads its parameters, calls a solver, and publishes a `Fit` as `_fit`. Its fitted
 attributes are declared to mypy alone: as real fields, they would break `dataclasses.asdict` and the
@@ -13,7 +13,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
@@ -23,7 +23,6 @@ from fastreg._data import (
     Reading,
     Schema,
     map_rows,
-    read_more,
     read_training,
     with_class_weights,
 )
@@ -31,18 +30,13 @@ from fastreg._engine import Engine, Runtime, table_workers
 from fastreg._engine.progress import progress_bar
 from fastreg._families import Distribution
 from fastreg._fit import Fit
-from fastreg._inference import ReportTable, Summary, coefficient_table, prediction, residuals
+from fastreg._inference import ReportTable, Summary, coefficient_table, residuals
 from fastreg._inference.estimability import OfSource, checking_rows
 from fastreg._inference.names import Names
 from fastreg._inference.prediction import Rule, Transform, plug_in
 from fastreg._inference.residuals import OfBlock
 from fastreg._kernels import BACKENDS, outputs
-from fastreg._parameters import (
-    check_choice,
-    check_flag,
-    check_integer,
-    check_level,
-)
+from fastreg._parameters import check_choice, check_flag, check_integer, check_level
 from fastreg._storage import save
 from fastreg._storage.document import is_result
 from fastreg._typing import Array, Floats
@@ -250,7 +244,7 @@ class Model(Saveable, BaseEstimator):
             draft.feature_names_in_ = np.array(schema.feature_names_in, dtype=object)
         if schema.classes is not None:
             draft.classes_ = schema.classes
-        elif isinstance(self, Classifier):  # of counts of successes
+        elif isinstance(self, ClassifierMixin):  # of counts of successes
             draft.classes_ = np.arange(2)
         if params is not None:
             draft.params_, (draft.intercept_, draft.coef_) = params, draft._split(params)
@@ -261,7 +255,7 @@ class Model(Saveable, BaseEstimator):
     def _split(self, params: Floats) -> tuple[Any, Floats]:
         """`intercept_` and `coef_`."""
         intercept = self._fit.schema.intercept
-        if isinstance(self, Classifier):  # a row for two classes, and otherwise one for each
+        if isinstance(self, ClassifierMixin):  # a row for two classes, and otherwise one for each
             params = params[None] if params.ndim == 1 else np.pad(params, ((1, 0), (0, 0)))
         constant = params[..., 0].copy() if intercept else np.zeros(params.shape[:-1])
         return constant[()], params[..., intercept:].copy()
@@ -372,189 +366,3 @@ class Model(Saveable, BaseEstimator):
         if reason := self._why_no_inference():
             notes = [*notes, reason]
         return Summary(title, counts | statistics, tables, notes, self._fit.warnings)
-
-
-class MeanModel(Model):
-    """A model of the mean of y, or of each class's probability, through one link."""
-
-    def residuals(
-        self,
-        X: Any,
-        y: Any = None,
-        kind: str = "response",
-        *,
-        sample_weight: Any = None,
-        offset: Any = None,
-        trials: Any = None,
-    ) -> Any:
-        """How far each row's y is from its prediction, as R's `residuals` has it.
-
-        Parameters
-        ----------
-        X, y, sample_weight, offset, trials
-            As in `fit`. A formula's response, and a named offset or trials, are read again from X.
-            A row of frequency weight w gets the result of one of its w copies.
-        kind : {"response", "pearson", "deviance"}, default="response"
-            y less its mean, as a proportion of any trials; that over the root of V(μ) / weight; or
-            the signed root of the row's deviance. None is divided by the dispersion.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,), (n_rows, n_outcomes) or, from three classes, (n_rows, n_classes)
-            A LazyFrame gains the column `residual` instead, and Dask input stays lazy.
-        """
-        return self._residuals(X, kind, y=y, weights=sample_weight, offset=offset, trials=trials)
-
-    def _residuals(self, X: Any, kind: str, **roles: Any) -> Any:
-        check_choice("kind", kind, residuals.KINDS)
-        of_block = partial(residuals.residuals, self._fit.family, kind, self._rule(np.asarray))
-        names, weighs = self._output_names("residual"), kind != "response"
-        return self._diagnose("residuals", of_block, X, names, weighs, **roles)
-
-
-class Regressor(RegressorMixin, MeanModel):
-    """A model of a number."""
-
-    def predict(self, X: Any, *, offset: Any = None) -> Any:
-        """Predict the mean of y.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
-            Columns and levels are matched by label.
-        offset : array or str, optional
-            Needed if the fit was given one as an array.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-            A LazyFrame gains the column `prediction` instead, and Dask input stays lazy.
-        """
-        return self._predict(self._rule(self._output(outputs.MEAN)), X, ["prediction"], offset)
-
-    def score(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
-    ) -> float:
-        """The coefficient of determination, R², of the predictions.
-
-        Parameters
-        ----------
-        X, y, sample_weight, offset
-            As in `fit`.
-
-        Returns
-        -------
-        float
-        """
-        data = read_more(self._fit.schema, X, y, weights=sample_weight, offset=offset)
-        return prediction.r_squared(self._fit, self._runtime, data)
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class Classifier(ClassifierMixin, MeanModel):
-    """A model of a class, through the log odds of each other class against the first."""
-
-    class_weight: Any = None
-
-    def decision_function(self, X: Any, *, offset: Any = None) -> Any:
-        """The log odds against the first class.
-
-        Parameters
-        ----------
-        X, offset
-            As in `predict`.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,) for two classes, else (n_rows, n_classes)
-        """
-        self._check_fitted()
-        names = ["decision"] if len(self.classes_) == 2 else self._class_columns("decision")
-        return self._predict(self._rule(self._output(outputs.LOG_ODDS)), X, names, offset)
-
-    def predict(self, X: Any, *, offset: Any = None) -> Any:
-        """Predict the likeliest class.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, frame, LazyFrame, Dask collection or Batches
-            Columns and levels are matched by label.
-        offset : array or str, optional
-            Needed if the fit was given one as an array.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-            A LazyFrame gains the column `prediction` instead, and Dask input stays lazy.
-        """
-        rule = plug_in(self._fit, self._output(outputs.LIKELIEST), self.classes_)
-        return self._predict(rule, X, ["prediction"], offset)
-
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
-        """The probability of each class.
-
-        Parameters
-        ----------
-        X, offset
-            As in `predict`.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_classes)
-            A LazyFrame gains a column `proba_<class>` for each class instead.
-        """
-        rule = self._rule(self._output(outputs.PROBABILITIES))
-        return self._predict(rule, X, self._class_columns("proba"), offset)
-
-    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
-        """The logarithm of `predict_proba`, accurate however small the probability.
-
-        Parameters
-        ----------
-        X, offset
-            As in `predict`.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_classes)
-        """
-        rule = self._rule(self._output(outputs.LOG_PROBABILITIES))
-        return self._predict(rule, X, self._class_columns("log_proba"), offset)
-
-    def score(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-    ) -> float:
-        """The share of rows, or of trials, whose class is predicted correctly.
-
-        Parameters
-        ----------
-        X, y, sample_weight, offset, trials
-            As in `fit`.
-
-        Returns
-        -------
-        float
-        """
-        roles = {"weights": sample_weight, "offset": offset, "trials": trials}
-        data = read_more(self._fit.schema, X, y, new_classes=True, **roles)
-        return prediction.accuracy(self._fit, self._runtime, data)
-
-    @property
-    def _class_weight(self) -> Any:
-        return self.class_weight
-
-    def _check_class_weight_of_update(self) -> None:
-        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
-            raise ValueError(
-                'partial_fit cannot use class_weight="balanced", since a batch does not show how '
-                "common each class is. Give a dict, as from scikit-learn's compute_class_weight."
-            )
-
-    def _class_columns(self, prefix: str) -> list[str]:
-        return [f"{prefix}_{label}" for label in self.classes_]

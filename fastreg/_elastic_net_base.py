@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._base import Classifier
 from fastreg._data import (
     Dataset,
     Layout,
@@ -19,6 +18,7 @@ from fastreg._elastic_net.sums import FoldSurveySums
 from fastreg._engine import Engine, row_work
 from fastreg._families import Family
 from fastreg._influence_base import InfluenceModel
+from fastreg._mean_base import Classifier
 from fastreg._parameters import (
     check_number,
     checked_raw_basis,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._base import Classifier, NoInferenceError
+from fastreg._base import NoInferenceError
 from fastreg._data import Dataset, map_rows
 from fastreg._engine import Engine, Runtime
 from fastreg._grouped.fitted import GroupedFit, Status
@@ -21,6 +21,7 @@ from fastreg._grouped.single import fit_of_group
 from fastreg._grouped.training import fit_groups
 from fastreg._inference import Report, ReportTable, Summary, covariance
 from fastreg._inference.estimability import rank_warnings
+from fastreg._mean_base import Classifier
 from fastreg._outcomes.reading import as_outcomes
 from fastreg._parameters import check_choice
 from fastreg._solvers.glm import deviance

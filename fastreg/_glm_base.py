@@ -9,7 +9,6 @@ from fastreg._absorb.fitted import fit_within, without_aliased
 from fastreg._absorb.newton import SEPARATING_EFFECTS, fit_absorbed_glm, starting_rows
 from fastreg._absorb.within import NOT_CONVERGED, absorb
 from fastreg._absorb_base import AbsorbingModel
-from fastreg._base import Classifier
 from fastreg._data import Basis, Dataset, Layout
 from fastreg._elastic_net.fitted import Result
 from fastreg._elastic_net_base import ElasticNetModel
@@ -19,6 +18,7 @@ from fastreg._fit import Absorption, LikelihoodFit
 from fastreg._inference import Summary, covariance, prediction
 from fastreg._inference.dispersion import overdispersion
 from fastreg._inference.names import listing
+from fastreg._mean_base import Classifier
 from fastreg._parameters import (
     check_integer,
     check_matrix_size,

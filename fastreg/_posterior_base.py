@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastreg._base import Classifier, Model, NoInferenceError
+from fastreg._base import Model, NoInferenceError
 from fastreg._bayes.draws import draw_coef, draw_means
 from fastreg._bayes.laplace import Posterior, PosteriorProblem
 from fastreg._bayes.mean_field import Outcome
@@ -18,6 +18,7 @@ from fastreg._engine import Runtime, row_work
 from fastreg._inference import Summary
 from fastreg._inference.contrast import Contrast, contrast_of, posterior_estimates
 from fastreg._inference.distributions import interval
+from fastreg._mean_base import Classifier
 from fastreg._parameters import (
     MAX_COEFFICIENTS,
     check_level,

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._base import Classifier
 from fastreg._bayes.averages import AVERAGES
 from fastreg._bayes.diagonal import DiagonalFit, first_diagonal, next_diagonal
 from fastreg._bayes.laplace import PosteriorProblem
@@ -20,6 +19,7 @@ from fastreg._engine import row_work
 from fastreg._families import LOGISTIC
 from fastreg._inference import Summary
 from fastreg._inference.prediction import Rule, Transform
+from fastreg._mean_base import Classifier
 from fastreg._parameters import (
     check_choice,
     check_classes,

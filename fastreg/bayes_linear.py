@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
-from fastreg._base import Regressor
 from fastreg._bayes.conjugate import first_conjugate, next_conjugate
 from fastreg._bayes.fitted import BayesianFit
 from fastreg._bayes.prediction import credible_limits
 from fastreg._data import Dataset, Layout
 from fastreg._families import LINEAR
 from fastreg._inference import Summary
+from fastreg._mean_base import Regressor
 from fastreg._parameters import check_choice, check_level, check_matrix_size, check_number
 from fastreg._posterior_base import PosteriorModel
 from fastreg._solvers.coordinates import continued_basis, first_basis

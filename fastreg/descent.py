@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from fastreg._base import Classifier, Model, Regressor
+from fastreg._base import Model
 from fastreg._data import Basis, Dataset, Layout, UsedTerms, used_terms
 from fastreg._descent.automatic import descend_automatically, update_automatically
 from fastreg._descent.fitted import DescentFit, OnlineDescentFit, warnings_of
@@ -19,6 +19,7 @@ from fastreg._families import LINEAR, LOGISTIC, MULTINOMIAL, Family
 from fastreg._fit import Fit
 from fastreg._inference import Summary
 from fastreg._kernels.sweeps import count_outputs
+from fastreg._mean_base import Classifier, Regressor
 from fastreg._parameters import (
     check_class_count,
     check_classes,

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastreg._base import Regressor
 from fastreg._data import Basis, Dataset, Layout, read_more
 from fastreg._elastic_net.fitted import Result
 from fastreg._engine import Engine
@@ -19,6 +18,7 @@ from fastreg._inference.effects import MarginalEffects, marginal_effects
 from fastreg._inference.likelihood import gain_over_poisson, log_likelihood, totals_under
 from fastreg._inference.prediction import deviance_explained
 from fastreg._least_squares_base import LeastSquaresModel
+from fastreg._mean_base import Regressor
 from fastreg._parameters import check_choice, check_number
 from fastreg._solvers.conditioning import LEAST_SQUARE
 from fastreg._solvers.glm import GlmFit, null_model

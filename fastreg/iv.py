@@ -13,7 +13,6 @@ from narwhals.dependencies import is_pandas_index
 from fastreg._absorb.fitted import before_absorbing
 from fastreg._absorb.within import Within, absorb
 from fastreg._absorb_base import AbsorbingModel
-from fastreg._base import Regressor
 from fastreg._data import Absorbed, Basis, Dataset, Layout, Schema, map_rows, read_more
 from fastreg._data.reading import reader_of
 from fastreg._data.tables import Request
@@ -45,6 +44,7 @@ from fastreg._instruments.formula import (
 from fastreg._instruments.mapped import mapped, on_mapped
 from fastreg._instruments.stages import fit_stages, second_stage
 from fastreg._kernels import outputs
+from fastreg._mean_base import Regressor
 from fastreg._outcomes.fitted import check_same_solution
 from fastreg._parameters import check_matrix_size
 from fastreg._solvers.null_space import null_space_of_least_squares

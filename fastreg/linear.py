@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Self
 from sklearn.utils.metaestimators import available_if
 
 from fastreg._absorb_base import ABSORBED_UPDATE
-from fastreg._base import Regressor
 from fastreg._data import Dataset, Layout, counted_sample
 from fastreg._elastic_net.fitted import ElasticNetFit, Result
 from fastreg._engine import row_work
@@ -17,6 +16,7 @@ from fastreg._inference import Summary
 from fastreg._inference.covariance import summary_notes, uncentred_notes
 from fastreg._inference.prediction import predict_interval
 from fastreg._inference.wald import overall_test
+from fastreg._mean_base import Regressor
 from fastreg._outcomes.fitted import (
     OutcomesSummary,
     mean_r_squared,

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fastreg._base import Classifier
 from fastreg._data import Basis, Dataset, Layout
 from fastreg._engine import Engine
 from fastreg._families import LOGISTIC, MULTINOMIAL, Family
 from fastreg._glm_base import GeneralizedLinearModel
 from fastreg._inference.effects import MarginalEffects, marginal_effects
+from fastreg._mean_base import Classifier
 from fastreg._parameters import check_class_count, check_classes, check_flag, check_no_offset
 from fastreg._solvers.firth import fit_firth
 from fastreg._solvers.glm import GlmFit

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fastreg._base import Regressor
 from fastreg._data import Dataset, Layout
 from fastreg._families import POISSON, Family
 from fastreg._glm_base import GeneralizedLinearModel
+from fastreg._mean_base import Regressor
 from fastreg._parameters import check_counts
 from fastreg._solvers.survey_glm import GlmSurveySums
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from fastreg._absorb.census import open_ends
 from fastreg._absorb.fitted import loss_of
-from fastreg._absorb.rows import Residualiser, block_of, columns_of
+from fastreg._absorb.rows import Residualiser, block_of
 from fastreg._absorb.sums import LevelSums, summary_bytes, table_limit
 from fastreg._absorb.system import TOLERANCE, solve_levels
 from fastreg._absorb.within import Within
@@ -232,7 +232,7 @@ class _Search:
             total[1].loss += loss
             if basis.size:
                 kernels.add_products(total[1], block, basis, curvature, downhill)
-            columns = block_of([*columns_of(block.dense), working], block.n_rows, curvature[0])
+            columns = block_of([*block.dense.each(), working], block.n_rows, curvature[0])
             total[0].add(rows.kernels, levels, columns, unshifted)
 
         size = summary_bytes(rows, width, limit) + 8 * width**2

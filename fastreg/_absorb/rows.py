@@ -83,7 +83,7 @@ class Stack:
 
     def of(self, block: Block) -> Block:
         """The unshifted columns, with the rows' weights. Dense terms are not copied."""
-        columns = columns_of(block.dense)
+        columns = block.dense.each()
         if self.terms.degree > 1:
             powers = [tile.dense for _, tile in tiles(Block(block.dense), self._powers)]
             columns = list(np.concatenate(powers).T)
@@ -96,7 +96,7 @@ class Stack:
                     y if block.offset is None else np.subtract(y, block.offset, dtype=float)
                 )
         for role in self.spans:
-            columns += columns_of(block.designs[role].dense) if role in block.designs else []
+            columns += block.designs[role].dense.each() if role in block.designs else []
         return block_of(columns, block.n_rows, block.weights)
 
     @cached_property
@@ -125,7 +125,7 @@ class Residualiser:
         (effects, basis), columns = self._subtracted, self.stack.of(block)
         if self.added is not None:
             offset = np.broadcast_to(0.0, block.n_rows) if block.offset is None else block.offset
-            columns = block_of([*columns_of(columns.dense), offset], block.n_rows)
+            columns = block_of([*columns.dense.each(), offset], block.n_rows)
         out = np.empty((basis.size, block.n_rows))
         self.rows.kernels.subtract_effects(out, effects, levels, columns, basis)
         out[np.flatnonzero(self.zeroed)] = 0.0
@@ -151,8 +151,3 @@ class Residualiser:
 
 def block_of(columns: list[Array], n_rows: int, weights: Array | None = None) -> Block:
     return Block(Columns(tuple(columns) or np.empty((n_rows, 0)), 0, n_rows), weights=weights)
-
-
-def columns_of(dense: Columns) -> list[Array]:
-    arrays = dense.arrays if isinstance(dense.arrays, tuple) else dense.arrays.T
-    return [column[dense.start : dense.stop] for column in arrays]

@@ -89,27 +89,25 @@ class Within:
         zeroed = self.residualiser.zeroed | aliased
         return replace(self, residualiser=replace(self.residualiser, zeroed=zeroed))
 
-    def effects(self, combination: Floats, shifted: bool = True) -> Absorbed:
+    def effects(self, combination: Floats) -> Absorbed:
         """Those of the stack's columns times a matrix, which has a column for each outcome.
 
-        They go with the terms of `stack.terms`, or if not `shifted` with the raw ones.
+        They go with the terms of `stack.terms`.
         """
         stack, alone = self.stack, self.census.singletons
         targets = np.empty((0, combination.shape[1]))
         if alone is not None:
             targets = (stack.of(alone).dense.to_array() - stack.shift) @ combination
         values = self.residualiser.effects @ combination
-        return self.completed(values, targets, stack.shift[:, None] * combination, shifted)
+        return self.completed(values, targets, stack.shift[:, None] * combination)
 
-    def completed(
-        self, values: Floats, targets: Floats, shifts: Floats, shifted: bool = True
-    ) -> Absorbed:
+    def completed(self, values: Floats, targets: Floats, shifts: Floats) -> Absorbed:
         """From the kept levels' effects, and the sum of effects that fits each singleton.
 
         Both lack the sum of `shifts`, which has a row for each of the stack's columns.
         """
         census, absorbed = self.census, self.census.rows.absorbed
-        spans, n_kept = absorbed.spans, len(self.stack.terms.shift) * shifted
+        spans, n_kept = absorbed.spans, len(self.stack.terms.shift)
         n_kept *= self.stack.terms.degree == 1
         constant, origin = shifts[n_kept:].sum(axis=0), shifts[:n_kept].sum(axis=0)
         centre_components(values, self.weights, spans, self.linked)

@@ -41,6 +41,17 @@ class Columns:
     def n_columns(self) -> int:
         return len(self.arrays) if isinstance(self.arrays, tuple) else int(self.arrays.shape[1])
 
+    def column(self, position: int) -> Array:
+        """A view, in its own dtype."""
+        arrays = self.arrays
+        whole: Array = arrays[position] if isinstance(arrays, tuple) else arrays[:, position]
+        return whole[self.start : self.stop]
+
+    def each(self) -> list[Array]:
+        """A view of each column."""
+        arrays = self.arrays if isinstance(self.arrays, tuple) else self.arrays.T
+        return [whole[self.start : self.stop] for whole in arrays]
+
     def slice(self, start: int, stop: int) -> Columns:
         return Columns(self.arrays, self.start + start, self.start + stop, self._located)
 

@@ -11,14 +11,11 @@ from fastreg._grouped.factors import orthogonalise, reciprocal
 from fastreg._grouped.fitted import GroupedFit
 from fastreg._grouped.newton import family_of_rows, row_derivatives, with_predictor
 from fastreg._grouped.passes import Frame, Passes, row_work
-from fastreg._inference.vanishing import is_withheld, sparse_terms
+from fastreg._inference.covariance import LEAST_FIXED_EFFECTS
+from fastreg._inference.sandwich import MOST_LEVERAGE
+from fastreg._inference.vanishing import MOST_MISSED, VANISHED, is_withheld, sparse_terms
 from fastreg._kernels.grouped import load_grouped, term_places
 from fastreg._typing import Floats, Integers, Mask
-
-# As in a single fit: see `sandwich.py`, `vanishing.py` and `covariance.py`.
-_MOST_LEVERAGE = 1 - 1e-7
-_VANISHED, _MOST_MISSED = 1e-9, 1 / 3
-_LEAST_FIXED_EFFECTS = 10
 
 
 def with_meat(fit: GroupedFit, passes: Passes, response_shift: Floats, n_labels: int) -> GroupedFit:
@@ -43,7 +40,7 @@ def with_meat(fit: GroupedFit, passes: Passes, response_shift: Floats, n_labels:
         squares = slope * slope / copies
         if cov_type in ("HC2", "HC3"):
             leverage = curvature / copies * np.einsum("ij,ij->i", terms[:, :-1], terms[:, :-1])
-            left = np.where(leverage > _MOST_LEVERAGE, np.nan, 1 - leverage)
+            left = np.where(leverage > MOST_LEVERAGE, np.nan, 1 - leverage)
             squares /= left if cov_type == "HC2" else left * left
         return terms * squares[:, None], ()
 
@@ -95,7 +92,7 @@ def standard_errors(fit: GroupedFit) -> tuple[Floats, Mask]:
         variance = np.maximum(np.einsum("gij,gij->gi", roots @ fit.meat, roots), 0.0)
         floor = least_variance(fit)
         along = np.square(roots @ _missed_directions(fit, floor)).sum(axis=2)
-        excess = floor[:, None] * (along - _MOST_MISSED * classical) * (fit.pivots > 0)
+        excess = floor[:, None] * (along - MOST_MISSED * classical) * (fit.pivots > 0)
         strict = fit.n_clusters is not None and ~_fixed_effects(fit)
         variance[is_withheld(excess, variance, strict)] = np.nan
         misses = np.asarray((excess > 0).any(axis=1))
@@ -109,7 +106,7 @@ def least_variance(fit: GroupedFit) -> Floats:
         rounding = 1e-24 * (2 * fit.null_loss + fit.totals["weight"] * fit.response_mean**2)
     elif fit.family.distribution.loss_is_half_deviance:
         rounding = 1e-24 * fit.pivots[:, 0]
-    return np.where(deviance > rounding, _VANISHED * deviance / fit.n_obs, 0.0)
+    return np.where(deviance > rounding, VANISHED * deviance / fit.n_obs, 0.0)
 
 
 def _missed_directions(fit: GroupedFit, floor: Floats) -> Floats:
@@ -153,6 +150,6 @@ def _fixed_effects(fit: GroupedFit) -> Mask:
     found = np.zeros(fit.coef.shape, dtype=bool)
     for places in _categorical_places(fit):
         n_levels = np.count_nonzero(fit.squares[:, places], axis=1, keepdims=True) + 1
-        found[:, places] = n_levels >= _LEAST_FIXED_EFFECTS
+        found[:, places] = n_levels >= LEAST_FIXED_EFFECTS
     found[:, 0] = found.any(axis=1)
     return found

@@ -13,13 +13,12 @@ from fastreg._grouped.fitted import GroupedFit
 from fastreg._inference.vanishing import least_variance, missed_variance, vanished_columns
 from fastreg._kernels.grouped import RowForm, term_places
 from fastreg._solvers.cholesky import Cholesky, variance_inflation
-from fastreg._solvers.conditioning import whitened
+from fastreg._solvers.conditioning import MOST_INFLATION, whitened
 from fastreg._solvers.least_squares import LeastSquares
 from fastreg._solvers.null_space import spanned_space
 from fastreg._solvers.objective import Estimate
 from fastreg._typing import Floats, Integers
 
-_MOST_INFLATION = 1e5
 _FAR = 100  # times its spread from zero, at which a column beside levels is recoded
 
 
@@ -39,7 +38,7 @@ def fit_of_group(fits: GroupedFit, group: int) -> LikelihoodFit:
     if basis.recoding is not None:
         root, coef = root + root @ basis.recoding.matrix, basis.recoding.from_raw(coef)
     upper = _qr(root[:, dense][:, active[dense]])[1]
-    if variance_inflation(upper).max(initial=0) > _MOST_INFLATION:
+    if variance_inflation(upper).max(initial=0) > MOST_INFLATION:
         basis = whitened(basis, upper, active[dense])
         root, coef = basis.rotate_rows(root), basis.rotate(coef)
     turn, upper = _qr(root[:, active])

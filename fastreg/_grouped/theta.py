@@ -8,11 +8,10 @@ from fastreg._data import Block
 from fastreg._families.distributions import Poisson
 from fastreg._families.special import gamma_remainder, gamma_remainder_slopes
 from fastreg._grouped.newton import Newton
+from fastreg._solvers.theta import LARGEST, LAST_STEP, LONGEST_STEP
 from fastreg._typing import Floats, Integers
 
 _MOST_PASSES, _MOST_TURNS = 60, 50
-_LAST_STEP, _LONGEST_STEP = 1e-5, 3.0  # in log θ
-_LARGEST = 1e8  # of θ over a typical mean. Beyond, the variance is Poisson's to rounding
 
 
 def alternate(newton: Newton, minimise: Callable[[Integers], None], tol: float) -> None:
@@ -24,7 +23,7 @@ def alternate(newton: Newton, minimise: Callable[[Integers], None], tol: float) 
         found = _estimate(newton, chosen, theta[chosen])
         change = np.where(found == theta[chosen], 0.0, np.abs(np.log(found / theta[chosen])))
         # A huge θ is known to few digits, since it barely matters: rounding ends its search.
-        moves = (change > tol) & ~((change < _LAST_STEP) & (change >= last[chosen]))
+        moves = (change > tol) & ~((change < LAST_STEP) & (change >= last[chosen]))
         last[chosen], chosen = change, chosen[moves]
         if not len(chosen):
             return
@@ -61,16 +60,16 @@ def _estimate(newton: Newton, chosen: Integers, theta: Floats) -> Floats:
         own = np.exp(here := at[live])
         slope, curvature, excess, means, squares = _sums(newton, chosen[live], own)
         slope, curvature = own * slope, own * (slope + own * curvature)
-        is_poisson = (slope > 0) & (own > _LARGEST * np.maximum(squares / means, 1.0))
+        is_poisson = (slope > 0) & (own > LARGEST * np.maximum(squares / means, 1.0))
         step = np.where(curvature < 0, -slope / curvature, np.copysign(1.0, slope))
-        is_last = np.abs(step) < _LAST_STEP
+        is_last = np.abs(step) < LAST_STEP
         low[live[slope > 0]], high[live[slope <= 0]] = here[slope > 0], here[slope <= 0]
-        step[(step > 0.9) & (excess <= 0)] = _LONGEST_STEP  # towards infinity, they stay near 1
-        there = here + step.clip(-_LONGEST_STEP, _LONGEST_STEP)
+        step[(step > 0.9) & (excess <= 0)] = LONGEST_STEP  # towards infinity, they stay near 1
+        there = here + step.clip(-LONGEST_STEP, LONGEST_STEP)
         is_inside = is_last | ((low[live] < there) & (there < high[live]))
         there = np.where(is_inside, there, (low[live] + high[live]) / 2)
         at[live] = np.where(is_poisson, np.inf, there)
-        live = live[~(is_poisson | is_last) & (high[live] - low[live] > _LAST_STEP**2)]
+        live = live[~(is_poisson | is_last) & (high[live] - low[live] > LAST_STEP**2)]
     return np.asarray(np.exp(at))
 
 

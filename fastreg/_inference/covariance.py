@@ -33,7 +33,7 @@ _NESTED_LEVELS = (
     "do, which gives smaller errors."
 )
 _OTHER_DATA = "with_covariance needs the data of the fit, with its weights, offset and trials, but"
-_LEAST_FIXED_EFFECTS = 10  # from which the clusters' own levels are taken to be mere controls
+LEAST_FIXED_EFFECTS = 10  # from which the clusters' own levels are taken to be mere controls
 
 
 class Errors(NamedTuple):
@@ -157,7 +157,7 @@ def _fixed_effects(fit: LikelihoodFit) -> Mask:
     """The columns of terms with many levels, and beside them the intercept."""
     found = np.zeros(fit.basis.size, dtype=bool)
     for columns in sparse_terms(fit.schema, len(found)):
-        found[columns] = len(columns) + 1 >= _LEAST_FIXED_EFFECTS
+        found[columns] = len(columns) + 1 >= LEAST_FIXED_EFFECTS
     found[: fit.schema.intercept] = found.any()
     return found
 
@@ -168,7 +168,7 @@ def _are_cluster_levels(fit: LikelihoodFit, marked: Mask) -> bool:
     return not slopes.all() and any(
         len(columns) in (count - 1, count) and marked[columns].sum() == slopes.sum()
         for count in fit.covariance.n_clusters
-        if count >= _LEAST_FIXED_EFFECTS
+        if count >= LEAST_FIXED_EFFECTS
         for columns in sparse_terms(fit.schema, len(marked))
     )
 

@@ -11,12 +11,12 @@ import numpy as np
 from fastreg._data import Basis, Block, Dataset
 from fastreg._engine import Engine
 from fastreg._engine.engine import Summaries
-from fastreg._engine.keyed import ScoredBlock, Shape, SplitRows
+from fastreg._engine.keyed import ScoredBlock, SplitRows
 from fastreg._engine.passes import Weighting, gram, is_small_table, keyed_sums, row_work
 from fastreg._inference.sandwich import (
-    FEW_SPARSE_TERMS,
     MOST_SERIES_TERMS,
     left_by_leverage,
+    score_shape,
 )
 from fastreg._inference.scores import Series
 from fastreg._typing import Floats
@@ -77,14 +77,9 @@ def _by_row(scores: Scores, data: Dataset, cov_type: str, frequency: bool) -> li
     return gram(engine, data.source, basis, weigh, weights=scores.count)[0].matrices()
 
 
-def _shape(basis: Basis, count: int, all_dense: bool) -> Shape:
-    all_dense = all_dense or basis.n_sparse <= FEW_SPARSE_TERMS
-    return Shape(count, basis.size, basis.size if all_dense else basis.n_dense)
-
-
 def _by_cluster(scores: Scores, data: Dataset) -> list[Floats]:
     n_keys, basis = data.totals.n_keys["cluster"], scores.basis
-    one = _shape(basis, 1, is_small_table(n_keys, basis.size))
+    one = score_shape(basis, 1, is_small_table(n_keys, basis.size))
     n_cells = min(math.prod(n_keys), data.totals.n_rows)
     step, meats = max(_MOST_TABLE_BYTES // (8 * n_cells * max(one.width, 1)), 1), []
     for first in range(0, scores.count, step):
@@ -115,7 +110,7 @@ class _EachSeries(Summaries[Series]):
 
 
 def _over_time(scores: Scores, data: Dataset, lags: int, frequency: bool) -> list[Floats]:
-    engine, shape = scores.engine, _shape(scores.basis, 1, scores.basis.n_sparse <= 8 * lags)
+    engine, shape = scores.engine, score_shape(scores.basis, 1, scores.basis.n_sparse <= 8 * lags)
 
     def start() -> _EachSeries:
         return _EachSeries(Series(shape, lags, frequency) for _ in range(scores.count))

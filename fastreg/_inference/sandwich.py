@@ -30,7 +30,7 @@ FEW_SPARSE_TERMS = 16  # cost less in a dense table than as entries
 _MANY_OUTPUTS, _SCORE_ROWS = 8, 1024
 _LANE_TABLE_BYTES = 16 << 20  # a larger table of clusters is held once, and one thread adds to it
 MOST_SERIES_TERMS = 512  # and lags, for which each block may have a sum of its own
-_MOST_LEVERAGE = 1 - 1e-7  # nearer to 1, the distance is mostly rounding
+MOST_LEVERAGE = 1 - 1e-7  # nearer to 1, the distance is mostly rounding
 
 
 def sandwich(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Covariance, float]:
@@ -166,9 +166,9 @@ class _Scorer:
             return replace(block, y=np.subtract(block.y, block.offset, dtype=float), offset=None)
 
 
-def _shape(fit: LikelihoodFit, all_dense: bool) -> Shape:
-    all_dense = all_dense or fit.basis.n_sparse <= FEW_SPARSE_TERMS
-    return Shape(len(fit.coef), fit.basis.size, fit.basis.size if all_dense else fit.basis.n_dense)
+def score_shape(basis: Basis, count: int, all_dense: bool) -> Shape:
+    all_dense = all_dense or basis.n_sparse <= FEW_SPARSE_TERMS
+    return Shape(count, basis.size, basis.size if all_dense else basis.n_dense)
 
 
 def _by_cluster(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Floats, float]:
@@ -177,7 +177,7 @@ def _by_cluster(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Floa
     That difference need not be positive semi-definite. It is left as it is, as R's vcovCL does.
     """
     n_keys, work = data.totals.n_keys["cluster"], row_work(fit.basis, len(fit.coef))
-    shape = _shape(fit, is_small_table(n_keys, fit.coef.size))
+    shape = score_shape(fit.basis, len(fit.coef), is_small_table(n_keys, fit.coef.size))
     scorer, table_bytes = _Scorer.of(engine, fit), 8 * math.prod(n_keys) * fit.coef.size
     one_key_here = len(n_keys) == 1 and not isinstance(data.source, PartitionSource)
     total: KeyedSums
@@ -198,7 +198,7 @@ def _by_cluster(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Floa
 
 def _over_time(engine: Engine, data: Dataset, fit: LikelihoodFit) -> tuple[Floats, float]:
     lags, work = int(fit.parameters["hac_lags"]), row_work(fit.basis, len(fit.coef))
-    shape = _shape(fit, fit.basis.n_sparse <= 8 * lags)
+    shape = score_shape(fit.basis, len(fit.coef), fit.basis.n_sparse <= 8 * lags)
     start = partial(Series, shape, lags, fit.has_frequency_weights)
     scorer = _Scorer.of(engine, fit)
 
@@ -281,7 +281,7 @@ def _undo_leverage(slope: Floats, curvature: Floats, variance: Floats, cov_type:
 
 
 def left_by_leverage(leverage: Floats, cov_type: str) -> Floats:
-    if leverage.max() > _MOST_LEVERAGE:
+    if leverage.max() > MOST_LEVERAGE:
         raise ValueError(
             f"{cov_type} divides by one less each row's leverage, but a row has leverage 1: it "
             "alone decides a coefficient, as the only row of a level does. Drop the row, merge "

@@ -17,8 +17,8 @@ from fastreg._solvers.cholesky import Cholesky
 from fastreg._solvers.glm import null_model
 from fastreg._typing import Floats, Mask
 
-_VANISHED = 1e-9  # a score's variance, over that which the residuals' typical size would give
-_MOST_MISSED = 1 / 3  # of an estimate's classical variance
+VANISHED = 1e-9  # a score's variance, over that which the residuals' typical size would give
+MOST_MISSED = 1 / 3  # of an estimate's classical variance
 _LEAST_SPARSE_SIZE = 200  # from which sparse products repay their overhead
 
 
@@ -30,7 +30,7 @@ def least_variance(fit: LikelihoodFit, loss: float) -> float:
         deviance, rounding = 2 * (fit.totals.saturated + loss), 1e-12 * abs(loss)
         if fit.family.distribution.loss_is_half_deviance:
             rounding = 1e-24 * null_model(fit.family, fit.totals)[1]
-    return _VANISHED * deviance / fit.n_obs if deviance > rounding else 0.0
+    return VANISHED * deviance / fit.n_obs if deviance > rounding else 0.0
 
 
 def missed_variance(
@@ -133,7 +133,7 @@ def _excess(factor: Cholesky, floor: float, directions: Floats, complement: bool
         along = np.zeros((len(factor.active), Q.shape[1]))
         along[factor.active] = solve_triangular(factor.upper, Q, check_finite=False)
     excess = factor.inverse()
-    excess *= complement - _MOST_MISSED
+    excess *= complement - MOST_MISSED
     excess += (-along if complement else along) @ along.T
     excess *= floor
     return excess

@@ -97,7 +97,7 @@ def check_response(data: Dataset, partition: Partition) -> None:
     """Values are compared, as a lag of y keeps its name. Only a match in a sample takes a pass."""
 
     def matching(block: Block, places: list[int]) -> list[int]:
-        columns = _each_column(joined(block).dense)
+        columns = joined(block).dense.each()
         return [place for place in places if np.array_equal(columns[place], np.asarray(block.y))]
 
     names = partition.whole.dense_names
@@ -115,9 +115,9 @@ def check_response(data: Dataset, partition: Partition) -> None:
 def joined(block: Block, n_dense: int | None = None) -> Block:
     """The further designs' columns follow the dense ones, or the first so many. All are views."""
     parts = [block.designs[role].dense for role in _PREFIXES if role in block.designs]
-    if not (further := [column for part in parts for column in _each_column(part)]):
+    if not (further := [column for part in parts for column in part.each()]):
         return block
-    arrays = _each_column(block.dense)
+    arrays = block.dense.each()
     place = len(arrays) if n_dense is None else n_dense
     arrays[place:place] = further
     return replace(block, dense=Columns(tuple(arrays), 0, block.n_rows), designs={})
@@ -131,11 +131,6 @@ def selected(columns: Integers, block: Block) -> Block:
     rest = columns[columns >= n_dense] - n_dense
     sparse = block.sparse if len(rest) else None
     return replace(block, dense=dense, sparse=sparse and SparseRows.of(sparse.to_scipy()[:, rest]))
-
-
-def _each_column(columns: Columns) -> list[Array]:
-    arrays = columns.arrays if isinstance(columns.arrays, tuple) else columns.arrays.T
-    return [array[columns.start : columns.stop] for array in arrays]
 
 
 def _with_design(schema: Schema, design: Design) -> Schema:

@@ -30,7 +30,7 @@ from fastreg._solvers.least_squares import (
 )
 from fastreg._solvers.objective import Estimate, Objective, Point
 from fastreg._solvers.penalty import Penalty
-from fastreg._typing import Array, Floats, Integers
+from fastreg._typing import Floats, Integers
 
 
 def outcome_kernels(engine: Engine) -> OutcomeKernels:
@@ -44,10 +44,7 @@ def outcome_work(basis: Basis, n_outcomes: int) -> float:
 
 def of_outcome(block: Block, position: int) -> Block:
     """A view in which one of the outcomes is y."""
-    columns = block.designs[ROLE].dense
-    arrays = columns.arrays
-    column: Array = arrays[position] if isinstance(arrays, tuple) else arrays[:, position]
-    return replace(block, y=column[columns.start : columns.stop])
+    return replace(block, y=block.designs[ROLE].dense.column(position))
 
 
 def fit_outcomes(

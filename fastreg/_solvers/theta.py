@@ -21,9 +21,9 @@ from fastreg._solvers.penalty import Penalty
 from fastreg._typing import Array, Floats, Integers
 
 _MOST_PASSES, _MOST_TURNS = 60, 50
-_LAST_STEP = 1e-5  # in log θ. It is taken, and leaves an error near its square
-_LONGEST_STEP = 3.0
-_LARGEST = 1e8  # of θ over a typical mean. Beyond, the variance is Poisson's to rounding
+LAST_STEP = 1e-5  # in log θ. It is taken, and leaves an error near its square
+LONGEST_STEP = 3.0
+LARGEST = 1e8  # of θ over a typical mean. Beyond, the variance is Poisson's to rounding
 _ROW_WORK = 1000
 
 
@@ -55,18 +55,18 @@ def estimate_theta(
         sums = sums_at(theta := math.exp(at))
         slope = theta * sums.slope
         curvature = slope + theta * theta * sums.curvature
-        if slope > 0 and theta > _LARGEST * max(sums.squares / sums.means, 1.0):
+        if slope > 0 and theta > LARGEST * max(sums.squares / sums.means, 1.0):
             return math.inf
         step = -slope / curvature if curvature < 0 else math.copysign(1.0, slope)
-        if abs(step) < _LAST_STEP:
+        if abs(step) < LAST_STEP:
             return math.exp(at + step)
         low, high = (at, high) if slope > 0 else (low, at)
         if step > 0.9 and sums.excess <= 0:  # towards infinity, Newton's steps stay near 1
-            step = _LONGEST_STEP
-        at += min(max(step, -_LONGEST_STEP), _LONGEST_STEP)
+            step = LONGEST_STEP
+        at += min(max(step, -LONGEST_STEP), LONGEST_STEP)
         if not low < at < high:
             at = (low + high) / 2
-        if high - low < _LAST_STEP**2:
+        if high - low < LAST_STEP**2:
             break
     return math.exp(at)
 
@@ -78,7 +78,7 @@ def log_change(theta: float, before: float) -> float:
 
 def has_settled(change: float, last: float, tol: float) -> bool:
     """A huge θ is known to few digits, since it barely matters: rounding ends its search."""
-    return change <= tol or _LAST_STEP > change >= last
+    return change <= tol or LAST_STEP > change >= last
 
 
 def fit_with_theta(

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg._base import Classifier, Model
+from fastreg._base import Model
 from fastreg._data import Block, Dataset
 from fastreg._families import Distribution, LocationScale
+from fastreg._mean_base import Classifier
 from fastreg._parameters import check_integer
 from fastreg._typing import Floats
 from fastreg.mixture import RegressionMixture

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import expit, logit
 
-from fastreg._base import Classifier, Model
+from fastreg._base import Model
+from fastreg._mean_base import Classifier
 from fastreg._typing import Floats
 from fastreg.bayes import BayesianLogisticRegression
 from fastreg.glm import GeneralizedLinearRegression

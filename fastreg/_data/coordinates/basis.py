@@ -205,7 +205,11 @@ class Recoding:
         combinations, levels = self._combinations, block.sparse.to_scipy()
         added = levels @ combinations[n_dense:]
         for term in np.flatnonzero(np.diff(combinations.indptr[: n_dense + 1])).tolist():
-            values = np.ones(block.n_rows) if term < intercept else _column(block, term - intercept)
+            values = (
+                np.ones(block.n_rows)
+                if term < intercept
+                else block.dense.column(term - intercept).astype(np.float64)
+            )
             column = values, np.zeros(block.n_rows, dtype=np.int32), np.arange(block.n_rows + 1)
             added += sparse.csr_array(column, shape=(block.n_rows, 1)) @ combinations[[term]]
         added.data *= self.scale[added.indices]
@@ -223,9 +227,3 @@ class Recoding:
     def _square(self, entries: Entries) -> sparse.csr_array:
         rows, columns, values = entries
         return sparse.csr_array((values, (rows, columns)), shape=(len(self.origins),) * 2)
-
-
-def _column(block: Block, position: int) -> Floats:
-    arrays = block.dense.arrays
-    column = arrays[position] if isinstance(arrays, tuple) else arrays[:, position]
-    return column[block.dense.start : block.dense.stop].astype(np.float64)
